@@ -1,0 +1,1 @@
+"""Shipped configs. Each file has `get_config(variant)`."""

@@ -1,0 +1,1 @@
+"""Readers, annotation, tokenizers, alignment, the dataset on disk and packing."""

@@ -1,0 +1,111 @@
+"""Reading a prepared dataset."""
+
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from syntaxjax.corpus.columns import COLUMNS
+from syntaxjax.corpus.sentence import Sentence, Word
+from syntaxjax.corpus.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.errors import UserError
+from syntaxjax.storage import PathLike, local_path, read_versioned
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+PROGRESS = "progress.json"
+PARTS = ("train", "dev")
+
+
+def is_dataset(path: PathLike) -> bool:
+    return any((Path(path).expanduser() / name).is_file() for name in (MANIFEST, PROGRESS))
+
+
+class Part:
+    """The training or the held-out sentences, as memory-mapped columns."""
+
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.counts: dict[str, int] = manifest[folder.name]
+        self._tags, self._relations = manifest["tags"], manifest["relations"]
+        self.columns: dict[str, np.ndarray] = {}
+        for name, dtype in COLUMNS.items():
+            file = folder / f"{name}.bin"
+            size = manifest["file_bytes"][f"{folder.name}/{file.name}"]
+            if not file.is_file() or file.stat().st_size != size:
+                raise UserError(f"{file} is missing or cut short. Copy or prepare it again.")
+            mapped = np.memmap(file, dtype, mode="r") if size else np.empty(0, dtype)
+            self.columns[name] = np.asarray(mapped)
+
+    def __len__(self) -> int:
+        return len(self.columns["sentence_tokens"])
+
+    def _bounds(self, column: str) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.columns[column], dtype=np.int64)])
+
+    @functools.cached_property
+    def token_bounds(self) -> np.ndarray:
+        """[sentences + 1]: sentence i has the tokens from entry i up to entry i + 1."""
+        return self._bounds("sentence_tokens")
+
+    @functools.cached_property
+    def _word_and_byte_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._bounds("sentence_words"), self._bounds("sentence_bytes")
+
+    def __getitem__(self, index: int) -> Sentence:
+        words, strings = (
+            slice(*bounds[index : index + 2]) for bounds in self._word_and_byte_bounds
+        )
+        text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
+        starts, ends, tags, heads, relations = (
+            self.columns[f"word_{field}"][words].tolist()
+            for field in ("start", "end", "tag", "head", "relation")
+        )
+        tags = [self._tags[tag] for tag in tags]
+        relations = [self._relations[relation] for relation in relations]
+        return Sentence(
+            text,
+            tuple(map(Word, forms, starts, ends, lemmas, tags, heads, relations)),
+            bool(self.columns["sentence_starts_document"][index]),
+        )
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return map(self.__getitem__, range(len(self)))
+
+
+class Dataset:
+    """A folder that `prepare` wrote."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = local_path(path)
+        if not (self.path / MANIFEST).is_file():
+            if (self.path / PROGRESS).is_file():
+                raise UserError(f"{path} is unfinished. Repeat its `syntaxjax prepare` command.")
+            raise UserError(
+                f"{path} is not a prepared dataset. Make one with: "
+                "syntaxjax prepare --input TEXT --out DATASET"
+            )
+        self.manifest = read_versioned(self.path / MANIFEST, FORMAT_VERSION)
+        self.train, self.dev = (Part(self.path / part, self.manifest) for part in PARTS)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.path)
+
+    @property
+    def token_counts(self) -> np.ndarray:
+        """[V] occurrences in the training part."""
+        return np.load(self.path / "token_counts.npy")
+
+    @property
+    def pos_counts(self) -> np.ndarray:
+        """[V, 12] occurrences in the training part under each of `POS_COLUMNS`."""
+        return np.load(self.path / "pos_counts.npy")
+
+
+def unigram_entropy(token_counts: np.ndarray) -> float:
+    """-sum p ln p: the cross-entropy of a model that knows frequencies and no context."""
+    shares = token_counts[token_counts > 0] / token_counts.sum()
+    return float(-np.sum(shares * np.log(shares)))

@@ -1,0 +1,196 @@
+"""One tokenizer type for everything.
+
+Whatever its origin, a tokenizer runs on the `tokenizers` library and is stored as a Hugging Face
+folder. An exported model therefore has the very ids and offsets that it was trained with.
+"""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+from tokenizers import decoders, implementations, processors
+
+from syntaxjax.corpus import hub
+from syntaxjax.errors import UserError
+from syntaxjax.storage import read_json, write_json
+
+# For each role: its keys in tokenizer_config.json, and the usual spellings if none is set.
+_ROLES = {
+    "start": (("cls_token", "bos_token"), ("[CLS]", "<s>", "<|endoftext|>")),
+    "end": (("sep_token", "eos_token"), ("[SEP]", "</s>", "<|endoftext|>")),
+    "pad": (("pad_token",), ("[PAD]", "<pad>")),
+    "mask": (("mask_token",), ("[MASK]", "<mask>")),
+    "unknown": (("unk_token",), ("[UNK]", "<unk>")),
+}
+
+
+class Tokenizer:
+    """Pieces with character offsets. A special token typed in the text stays text."""
+
+    def __init__(self, backend: tokenizers.Tokenizer, roles: Mapping[str, str]) -> None:
+        """`roles` spells those of start, end, pad, mask and unknown that the tokenizer has."""
+        backend.no_padding()
+        backend.no_truncation()
+        backend.add_special_tokens([t for t in roles.values() if t not in _added_tokens(backend)])
+        backend.encode_special_tokens = True
+        self._backend = backend
+        self._roles = dict(roles)
+        self.size: int = max(backend.get_vocab().values()) + 1
+        self.special_ids = sorted(
+            {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
+            | {self.special(role) for role in roles}
+        )
+
+    def has(self, role: str) -> bool:
+        return role in self._roles
+
+    def special(self, role: str) -> int:
+        if not self.has(role):
+            raise UserError(
+                f"This model needs a {role} token, and the tokenizer has none. Prepare the "
+                "dataset with another --tokenizer, or let `prepare` train one."
+            )
+        return self._backend.token_to_id(self._roles[role])
+
+    @property
+    def padding_id(self) -> int:
+        return self.special("pad" if self.has("pad") else "end")
+
+    def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
+        """Encodings without special tokens."""
+        return self._backend.encode_batch(list(texts), add_special_tokens=False)
+
+    def encode_framed(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
+        """Sentences or pairs, with the special tokens and token types that an encoder expects."""
+        return self._backend.encode_batch(list(texts))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._backend.decode(list(ids), skip_special_tokens=False)
+
+    def piece(self, token_id: int) -> str:
+        return self._backend.id_to_token(token_id) or ""
+
+    def is_reachable(self, token_id: int) -> bool:
+        """Whether the piece is whole characters, and is what its own spelling is split into."""
+        split = self._backend.model.tokenize(self.piece(token_id))
+        return [token.id for token in split] == [token_id] and "\ufffd" not in self.decode(
+            [token_id]
+        )
+
+    @property
+    def never_used_ids(self) -> list[int]:
+        """Reserved slots, and the bytes that UTF-8 never uses."""
+        impossible = (0xC0, 0xC1, *range(0xF5, 0x100))
+        pieces = {f"<0x{byte:02X}>" for byte in impossible}
+        if isinstance(self._backend.decoder, decoders.ByteLevel):
+            pieces |= set(map(chr, impossible))
+        vocabulary = self._backend.get_vocab()
+        return sorted(
+            i for p, i in vocabulary.items() if p in pieces or re.fullmatch(r"\[unused\d+\]", p)
+        )
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for tokenizers that turn text into the same ids by the same rules."""
+        state = json.loads(self._backend.to_str())
+        rules = [state[key] for key in ("normalizer", "pre_tokenizer")]
+        rules += [state["model"].get("merges"), sorted(self._backend.get_vocab().items())]
+        return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+
+    def save(self, folder: Path, causal: bool = False, max_length: int | None = None) -> None:
+        """Writes what `AutoTokenizer` loads. A causal model's text must not get an end token."""
+        folder.mkdir(parents=True, exist_ok=True)
+        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        if causal and backend.num_special_tokens_to_add(False):
+            start = self._roles["start"]
+            backend.post_processor = processors.TemplateProcessing(
+                single=[start, "$A"],
+                pair=[start, "$A", "$B"],
+                special_tokens=[(start, self.special("start"))],
+            )
+        backend.save(str(folder / "tokenizer.json"))
+        config: dict[str, Any] = {
+            key: token for role, token in self._roles.items() for key in _ROLES[role][0]
+        }
+        config["tokenizer_class"] = "PreTrainedTokenizerFast"
+        config["clean_up_tokenization_spaces"] = False
+        typed = not causal and any(backend.encode("a", "b").type_ids)
+        config["model_input_names"] = ["input_ids", *["token_type_ids"] * typed, "attention_mask"]
+        if max_length:
+            config["model_max_length"] = max_length
+        write_json(folder / "tokenizer_config.json", config)
+
+
+def load_tokenizer(name: str | Path) -> Tokenizer:
+    """From a dataset or run folder, a Hugging Face name or folder, or a SentencePiece model."""
+    path = Path(name).expanduser()
+    if path.is_file() and path.suffix.lower() != ".json":
+        from syntaxjax.corpus.sentencepiece_model import read_sentencepiece
+
+        return Tokenizer(*read_sentencepiece(path))
+    if path.is_file():
+        backend = _read_backend(path)
+        return Tokenizer(backend, _find_roles(backend, {}))
+    location = str(path / "tokenizer" if (path / "tokenizer").is_dir() else name)
+    config: dict[str, Any] = {}
+    if file := hub.find_file(location, "tokenizer_config.json"):
+        config = read_json(file)
+    if Path(location).is_dir() and (file := hub.find_file(location, "special_tokens_map.json")):
+        config = read_json(file) | config
+    backend = _find_backend(location, config)
+    return Tokenizer(backend, _find_roles(backend, config))
+
+
+def _read_backend(path: Path) -> tokenizers.Tokenizer:
+    try:
+        return tokenizers.Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises nothing narrower
+        raise UserError(f"{path} is not a tokenizer file: {error}.") from None
+
+
+def _find_backend(location: str, config: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    if file := hub.find_file(location, "tokenizer.json"):
+        return _read_backend(file)
+    if file := hub.find_file(location, "vocab.txt"):
+        wordpiece = implementations.BertWordPieceTokenizer(
+            str(file),
+            lowercase=config.get("do_lower_case", True),
+            strip_accents=config.get("strip_accents"),
+            handle_chinese_chars=config.get("tokenize_chinese_chars", True),
+        )
+        return tokenizers.Tokenizer.from_str(wordpiece.to_str())
+    vocabulary, merges = (hub.find_file(location, file) for file in ("vocab.json", "merges.txt"))
+    if not (vocabulary and merges):
+        raise UserError(
+            f"{location} has no tokenizer: no tokenizer.json, vocab.txt, or vocab.json with "
+            "merges.txt. For SentencePiece, name the .model file itself."
+        )
+    prefix_space = config.get("add_prefix_space", False)
+    bpe = implementations.ByteLevelBPETokenizer(str(vocabulary), str(merges), prefix_space)
+    backend = tokenizers.Tokenizer.from_str(bpe.to_str())
+    if None not in (start := backend.token_to_id("<s>"), end := backend.token_to_id("</s>")):
+        backend.post_processor = processors.RobertaProcessing(
+            ("</s>", end), ("<s>", start), add_prefix_space=prefix_space
+        )
+    return backend
+
+
+def _added_tokens(backend: tokenizers.Tokenizer) -> set[str]:
+    return {token.content for token in backend.get_added_tokens_decoder().values()}
+
+
+def _find_roles(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> dict[str, str]:
+    roles = {}
+    for role, (keys, usual) in _ROLES.items():
+        named = [config[key] for key in keys if config.get(key)]
+        spellings = [token["content"] if isinstance(token, dict) else token for token in named]
+        for spelling in (*spellings, *usual):
+            if backend.token_to_id(spelling) is not None:
+                roles[role] = spelling
+                break
+    return roles

@@ -1,0 +1,1 @@
+"""Attention and blocks that the model families share."""

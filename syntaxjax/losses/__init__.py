@@ -1,0 +1,1 @@
+"""The syntactic losses and their schedules: arrays in, arrays out."""

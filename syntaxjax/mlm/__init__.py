@@ -1,0 +1,1 @@
+"""BERT and RoBERTa, masking, and their tasks."""

@@ -1,0 +1,223 @@
+"""The run folder: what it records, and when training may go on in it."""
+
+import dataclasses
+import importlib.metadata
+import logging
+import platform
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.errors import UserError
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.runs.config import flat_config
+from syntaxjax.storage import (
+    plain,
+    read_records,
+    read_versioned,
+    require_empty,
+    write_json,
+    write_records,
+)
+from syntaxjax.training import checkpoints
+from syntaxjax.training.metrics_log import METRICS
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+RECORD = "run.json"
+
+_PACKAGES = (
+    "syntaxjax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "grain",
+    "numpy",
+    "tokenizers",
+)
+_DATASET_FACTS = (
+    "fingerprint",
+    "train",
+    "unigram_entropy",
+    "synthetic",
+    "parser",
+    "tree_schemes",
+    "sources",
+)
+# Keys that may change when a run resumes, and those that may also change in a branch.
+_FREE_ON_RESUME = ("data.path", "model.remat", "train.", "checkpoint.", "eval.", "probes.")
+_FREE_ON_BRANCH = (*_FREE_ON_RESUME, "smoothing.", "attention_penalty.", "optimizer.learning_rate")
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    path: Path
+    record: dict[str, Any]
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        return cls(path, read_versioned(path / RECORD, FORMAT_VERSION))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.record["config"]
+
+    @property
+    def architecture(self) -> Architecture:
+        return Architecture(**self.record["architecture"])
+
+    @property
+    def steps(self) -> list[int]:
+        """Those whose weights are saved."""
+        return checkpoints.saved_steps(self.path / checkpoints.WEIGHTS)
+
+    @property
+    def token_counts(self) -> np.ndarray:
+        return np.load(self.path / "token_counts.npy")
+
+    def stages_until(self, step: int) -> list[dict[str, Any]]:
+        """The settings under which the first `step` updates were made, in order."""
+        current = {key: self.record[key] for key in ("config", "extra_loss", "versions")}
+        stages = [*self.record["earlier_stages"], current | {"until_step": step}]
+        ended = [stage for stage in stages if stage["until_step"] < step]
+        return [*ended, stages[len(ended)] | {"until_step": step}]
+
+    def dataset(self) -> Dataset:
+        path = Path(self.config["data"]["path"])
+        dataset = Dataset(path) if path.is_dir() else None
+        if not dataset or dataset.manifest["fingerprint"] != self.record["dataset"]["fingerprint"]:
+            raise UserError(f"The run's dataset is no longer at {path}. Name the text with --data.")
+        return dataset
+
+
+def find_run(name: str) -> tuple[Run, int | None] | None:
+    """The run that `RUN` or `RUN/checkpoints/STEP` names, and the step. None for anything else."""
+    path = Path(name).expanduser().absolute()
+    if (path / RECORD).is_file():
+        return Run.open(path), None
+    in_series = path.parent.name in (checkpoints.WEIGHTS, checkpoints.RESUME)
+    if in_series and path.name.isdecimal() and (path.parents[1] / RECORD).is_file():
+        return Run.open(path.parents[1]), int(path.name)
+    return None
+
+
+def start_run(
+    path: Path,
+    config: ConfigDict,
+    architecture: Architecture,
+    dataset: Dataset,
+    facts: Mapping[str, Any],
+) -> Run:
+    """Sets up a new run or a branch, or checks that an existing run is this one."""
+    record = plain(
+        {
+            "format_version": FORMAT_VERSION,
+            "config": config.to_dict(),
+            "architecture": dataclasses.asdict(architecture),
+            "dataset": {name: dataset.manifest[name] for name in _DATASET_FACTS},
+            **facts,
+            "versions": {"python": platform.python_version()}
+            | {name: importlib.metadata.version(name) for name in _PACKAGES},
+            "device": jax.devices()[0].device_kind,
+            "earlier_stages": [],
+        }
+    )
+    resumed = checkpoints.resumable_step(path)
+    if not (path / RECORD).is_file():
+        require_empty(path)
+    elif resumed is not None:
+        return _resume(Run.open(path), record, resumed)
+    elif len(Run.open(path).steps) > 1 and not config.train.branch_from:
+        raise UserError(f"{path} has weights but no state in resume/. Train in a new folder.")
+
+    parent = _branch_point(config.train.branch_from, record) if config.train.branch_from else None
+    if parent:
+        record["earlier_stages"] = parent[0].stages_until(parent[1])
+    write_json(path / RECORD, record)
+    dataset.tokenizer.save(path / "tokenizer")
+    np.save(path / "token_counts.npy", dataset.token_counts)
+    if parent:
+        _copy_history(*parent, path)
+    return Run(path, record)
+
+
+def _require_same(run: Run, record: dict[str, Any], free: tuple[str, ...], remedy: str) -> None:
+    old, new = flat_config(run.config), flat_config(record["config"])
+    changes = [
+        f"{key}={old[key]} (now {new[key]})"
+        for key in new
+        if key in old and old[key] != new[key] and not key.startswith(free)
+    ]
+    if run.record["dataset"]["fingerprint"] != record["dataset"]["fingerprint"]:
+        changes.append(f"another dataset ({old['data.path']})")
+    if run.record["extra_loss"] != record["extra_loss"] and free is _FREE_ON_RESUME:
+        changes.append(f"extra_loss={run.record['extra_loss']}")
+    if changes:
+        raise UserError(f"{run.path} was trained with {', '.join(changes)}. {remedy}")
+
+
+def _resume(run: Run, record: dict[str, Any], step: int) -> Run:
+    _require_same(run, record, _FREE_ON_RESUME, "Repeat those settings, or use a new --workdir.")
+    old, new = (config["train"]["steps"] for config in (run.config, record["config"]))
+    if new < step:
+        raise UserError(
+            f"{run.path} is at step {step}, past train.steps={new}. Use a new --workdir."
+        )
+    if new == old == step:
+        return run
+    record["earlier_stages"] = run.record["earlier_stages"]
+    if new != old or record["versions"] != run.record["versions"]:
+        record["earlier_stages"] = run.stages_until(step)
+    if new != old:
+        log.warning(
+            "train.steps was %d and is now %d. Schedules that are fractions of the run change from "
+            "step %d on, so this will differ from a run that was %d steps long from the start.",
+            *(old, new, step, new),
+        )
+    write_json(run.path / RECORD, record)
+    return Run(run.path, record)
+
+
+def _branch_point(name: str, record: dict[str, Any]) -> tuple[Run, int]:
+    found = find_run(name)
+    if not found:
+        raise UserError(f"train.branch_from must be RUN or RUN/checkpoints/STEP, not {name}.")
+    parent, step = found
+    saved = checkpoints.saved_steps(parent.path / checkpoints.RESUME)
+    step = max(saved, default=0) if step is None else step
+    if step not in saved:
+        raise UserError(
+            f"{parent.path} kept the optimiser's state at steps {saved}, not at {step}. Branch from "
+            f"one of those, or train it with checkpoint.keep_state=({step},)."
+        )
+    if step >= record["config"]["train"]["steps"]:
+        raise UserError(
+            f"train.steps counts from the start of {parent.path}, so must exceed {step}."
+        )
+    _require_same(
+        parent, record, _FREE_ON_BRANCH, "A branch may change only the losses and the rate."
+    )
+    return parent, step
+
+
+def _copy_history(parent: Run, step: int, path: Path) -> None:
+    """A branch is a copy of its parent's past, from which it then simply resumes."""
+    lines = read_records(parent.path / METRICS)
+    write_records(path / METRICS, (line for line in lines if line["step"] <= step))
+    folders = [f"{checkpoints.WEIGHTS}/{saved}" for saved in parent.steps if saved <= step]
+    for folder in (*folders, f"{checkpoints.RESUME}/{step}"):
+        partial = path / "copying"
+        shutil.rmtree(partial, ignore_errors=True)
+        if not (path / folder).exists():
+            shutil.copytree(parent.path / folder, partial)
+            (path / folder).parent.mkdir(exist_ok=True)
+            partial.rename(path / folder)

@@ -1,0 +1,1 @@
+"""Reading and writing the folders that transformers loads, without PyTorch."""

@@ -1,0 +1,93 @@
+"""The model card of an export."""
+
+from pathlib import Path
+from typing import Any
+
+from syntaxjax import __version__
+from syntaxjax.corpus.files import abridged
+from syntaxjax.runs.folder import Run
+from syntaxjax.runs.models import Model
+
+
+def _code(text: object) -> str:
+    """Users' names stay text in Markdown."""
+    return "`" + " ".join(str(text).replace("`", "'").split()) + "`"
+
+
+def model_card(model: Model) -> str:
+    architecture = model.architecture
+    lines = [
+        "---",
+        "library_name: transformers",
+        f"pipeline_tag: {'text-generation' if architecture.causal else 'fill-mask'}",
+        "tags: [syntaxjax]",
+        "---",
+        f"# {_code(Path(model.name).name)}",
+        "",
+        f"A {'pre' if architecture.pre_norm else 'post'}-LayerNorm {architecture.family} model of "
+        f"{architecture.layers} layers and width {architecture.width}, exported by syntaxjax "
+        f"{__version__}. Load it with `AutoTokenizer` and "
+        f"`AutoModelFor{'Causal' if architecture.causal else 'Masked'}LM`.",
+    ]
+    if model.run is None:
+        lines += ["", f"The weights are those of {_code(model.name)}, unchanged."]
+    else:
+        lines += ["", "## Data", *_data(model, model.run), "", "## Objectives"]
+        first = 1
+        for stage in model.run.stages_until(model.step or 0):
+            if first <= stage["until_step"]:
+                lines.append(f"- Steps {first:,} to {stage['until_step']:,}:")
+                lines += [f"  - {line}" for line in _objectives(stage)]
+            first = stage["until_step"] + 1
+        lines += ["- None yet: these are the initial weights."] * (not model.step)
+    return "\n".join(lines) + "\n"
+
+
+def _data(model: Model, run: Run) -> list[str]:
+    dataset, progress, config = run.record["dataset"], model.progress, run.config
+    sources = [_code(Path(s["name"]).name) for s in dataset["sources"] if s["part"] == "train"]
+    lines = [
+        f"- Training text: {abridged(sources, 20)}; {dataset['train']['whitespace_words']:,} words, "
+        "counted by white space.",
+        f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
+        f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
+        f"- Longest input seen: {run.record['packing']['longest_segment']} tokens. Later positions "
+        "were not trained here.",
+    ]
+    if dataset["synthetic"]:
+        lines.append(
+            "- **The data is synthetic**, wholly or in part: generated, not natural language."
+        )
+    if parser := dataset["parser"]:
+        lines.append(
+            f"- Tagged and parsed by the spaCy pipeline {_code(parser['name'])} {_code(parser['version'])}."
+        )
+    if dataset["tree_schemes"]:
+        lines.append(f"- Trees: {' and '.join(dataset['tree_schemes'])}.")
+    if pretrained := config["model"]["pretrained"]:
+        lines.append(f"- Continued from {_code(pretrained)}, whose own data is not counted here.")
+    return lines
+
+
+def _objectives(stage: dict[str, Any]) -> list[str]:
+    config = stage["config"]
+    smoothing, penalty = config["smoothing"], config["attention_penalty"]
+    lines = [f"Masked language modelling, with {config['masking']['rate']:.0%} of tokens chosen."]
+    if config["model"]["family"] == "gpt2":
+        lines = ["Causal language modelling."]
+    if smoothing["kind"] != "none":
+        name = (
+            "Syntactic Smoothing" if smoothing["kind"] == "syntactic" else "Uniform label smoothing"
+        )
+        pacing = f", paced to {smoothing['final_alpha']} ({smoothing['pacing']})"
+        lines.append(
+            f"{name}, alpha {smoothing['alpha']}{pacing * (smoothing['pacing'] != 'constant')}."
+        )
+    if penalty["weight"] or penalty["changes"]:
+        settings = ", ".join(
+            f"{key} {value}" for key, value in penalty.items() if value not in (None, [])
+        )
+        lines.append(f"Attention-syntax penalty (a positive weight suppresses): {settings}.")
+    if stage["extra_loss"]:
+        lines.append(f"A further loss of the user's own, {_code(stage['extra_loss'])}.")
+    return lines

@@ -1,0 +1,94 @@
+"""A model is a model: one of our runs, one checkpoint of it, or a Hugging Face name or folder."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+
+from syntaxjax.corpus.dataset import is_dataset
+from syntaxjax.corpus.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.errors import UserError
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.transformer import LanguageModel, Params
+from syntaxjax.mlm.model import MaskedLM
+from syntaxjax.runs.folder import Run, find_run
+from syntaxjax.runs.huggingface import configs, weights
+from syntaxjax.storage import PathLike
+from syntaxjax.training import checkpoints
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A language model ready to be probed: float32, and without dropout."""
+
+    name: str
+    architecture: Architecture
+    params: Params = dataclasses.field(repr=False)
+    tokenizer: Tokenizer = dataclasses.field(repr=False)
+    step: int | None = None
+    run: Run | None = dataclasses.field(default=None, repr=False)
+    progress: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
+
+
+ModelLike = Model | PathLike
+
+
+def network_of(architecture: Architecture) -> type[LanguageModel]:
+    return LanguageModel if architecture.causal else MaskedLM
+
+
+def load_model(model: ModelLike) -> Model:
+    """Opens `RUN` (its last checkpoint), `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+
+    `NAME@REVISION` picks a branch of a Hugging Face repository. A `Model` is returned as it is.
+    """
+    if isinstance(model, Model):
+        return model
+    name = str(model)
+    if found := find_run(name):
+        return load_checkpoint(*found)
+    if is_dataset(name):
+        raise UserError(f"{name} is a dataset, not a model. Name a run's folder.")
+    architecture = configs.read_architecture(name)
+    architecture, params = weights.read_weights(name, architecture, network_of(architecture))
+    tokenizer = load_tokenizer(name)
+    if tokenizer.size > architecture.vocab_size:
+        raise UserError(
+            f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
+            f"{architecture.vocab_size}. They do not belong together."
+        )
+    return Model(name, architecture, jax.device_put(params), tokenizer)
+
+
+def load_checkpoint(run: Run, step: int | None = None) -> Model:
+    if not run.steps:
+        raise UserError(f"{run.path} has no checkpoint yet.")
+    step = run.steps[-1] if step is None else step
+    if step not in run.steps:
+        raise UserError(f"{run.path} has no checkpoint at step {step}, only at {run.steps}.")
+    shapes = network_of(run.architecture).param_shapes(run.architecture)
+    return model_of_run(run, step, *checkpoints.load_weights(run.path, step, shapes))
+
+
+def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, float]) -> Model:
+    architecture = run.architecture.for_inference()
+    return Model(str(run.path), architecture, params, load_tokenizer(run.path), step, run, progress)
+
+
+def initial_model(model: Model) -> Model | None:
+    """The random weights that this very model started from, if they are known."""
+    run = model.run
+    if run is None or run.config["model"]["pretrained"]:
+        return None
+    if model.step == 0:
+        return model
+    return load_checkpoint(run, 0) if 0 in run.steps else None
+
+
+def untrained_model(model: Model) -> Model:
+    """The control of most probes: the model's own first weights, or else a fresh draw."""
+    if initial := initial_model(model):
+        return initial
+    draw = jax.jit(network_of(model.architecture).initial_params, static_argnums=0)
+    params = draw(model.architecture, jax.random.key(0))
+    return dataclasses.replace(model, name=f"{model.name}, untrained", params=params, step=None)

@@ -1,0 +1,124 @@
+"""What a config means: its architecture, task, optimiser and schedules."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from syntaxjax.causal.task import CausalTask
+from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.errors import UserError
+from syntaxjax.layers.architecture import CAUSAL_FAMILIES, Architecture
+from syntaxjax.losses.schedules import Pacing, Stages
+from syntaxjax.mlm.masking import Masking
+from syntaxjax.mlm.task import MaskedTask
+from syntaxjax.training.language_task import ExtraLoss, LanguageTask, Penalty, Smoothing
+from syntaxjax.training.optimizer import Optimizer, adamw
+
+#: The `model` keys that a pretrained model decides.
+SHAPE_KEYS = (
+    "family",
+    "layers",
+    "width",
+    "heads",
+    "feedforward",
+    "max_positions",
+    "pre_norm",
+    "tie_embeddings",
+    "norm_epsilon",
+)
+
+
+def compute_dtype(name: str) -> str:
+    if name == "auto":
+        return "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return name
+
+
+def architecture_of(
+    config: ConfigDict, dataset: Dataset, pretrained: Architecture | None
+) -> Architecture:
+    model, causal = config.model, config.model.family in CAUSAL_FAMILIES
+    shape = pretrained or Architecture(
+        **{key: model[key] for key in SHAPE_KEYS},
+        vocab_size=dataset.tokenizer.size,
+        padding_id=dataset.tokenizer.padding_id,
+        activation="gelu_new" if causal else "gelu",
+        token_types=0 if causal else 2,
+    )
+    if config.data.sequence_length > shape.max_positions:
+        raise UserError(
+            f"data.sequence_length is {config.data.sequence_length}, and the model has "
+            f"{shape.max_positions} positions. Lower it, or raise model.max_positions."
+        )
+    return dataclasses.replace(
+        shape,
+        dropout=model.dropout,
+        attention_dropout=model.dropout
+        if model.attention_dropout is None
+        else model.attention_dropout,
+        dtype=compute_dtype(model.dtype),
+        remat=model.remat,
+    )
+
+
+def penalty_weight(config: ConfigDict) -> Stages:
+    penalty = config.attention_penalty
+    release = penalty.release_step
+    if penalty.release_fraction is not None:
+        release = round(penalty.release_fraction * config.train.steps)
+    changes = penalty.changes if release is None else [(release, 0.0)]
+    return Stages(penalty.weight, tuple((step, float(weight)) for step, weight in changes))
+
+
+def task_of(
+    config: ConfigDict,
+    dataset: Dataset,
+    architecture: Architecture,
+    devices: int = 1,
+    extra_loss: ExtraLoss | None = None,
+) -> LanguageTask:
+    smoothing, penalty = config.smoothing, config.attention_penalty
+    alpha = Pacing(
+        smoothing.alpha,
+        smoothing.final_alpha,
+        smoothing.pacing,
+        config.train.steps,
+        smoothing.start_fraction,
+        smoothing.end_fraction,
+    )
+    shared: dict[str, Any] = {
+        "architecture": architecture,
+        "dataset": dataset,
+        "batch_size": config.data.batch_size,
+        "sequence_length": config.data.sequence_length,
+        "seed": config.seed,
+        "context": config.data.context,
+        "smoothing": Smoothing(smoothing.kind, alpha, smoothing.temperature),
+        "penalty": Penalty(
+            penalty_weight(config), penalty.kind, penalty.direction, penalty.normalize
+        ),
+        "extra_loss": extra_loss,
+        "splits": devices * config.train.accumulate,
+    }
+    if architecture.causal:
+        return CausalTask(**shared)
+    return MaskedTask(**shared, masking=Masking(**config.masking))
+
+
+def optimizer_of(config: ConfigDict) -> Optimizer:
+    settings, steps = config.optimizer.to_dict(), config.train.steps
+    fraction = settings.pop("warmup_fraction")
+    if settings["warmup_steps"] is None:
+        settings["warmup_steps"] = round(fraction * steps)
+    return adamw(**settings | {"decay_steps": settings["decay_steps"] or steps})
+
+
+def scheduled_steps(steps: int, every: int, per_decade: int = 0) -> set[int]:
+    """0, the last step, multiples of `every`, and `per_decade` steps in each factor of ten."""
+    chosen = {0, steps, *(range(0, steps, every) if every else ())}
+    return chosen | {
+        round(10 ** (i / per_decade)) for i in range(math.ceil(math.log10(steps) * per_decade))
+    }

@@ -1,0 +1,139 @@
+"""Checks of a config that need no data and no compilation."""
+
+import logging
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from syntaxjax.corpus.packing import CONTEXTS
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.layers.architecture import CAUSAL_FAMILIES, MASKED_FAMILIES
+from syntaxjax.losses import attention, schedules
+from syntaxjax.runs.config import flat_config
+from syntaxjax.runs.defaults import default_config
+from syntaxjax.training.language_task import NORMALIZATIONS, SMOOTHING_KINDS
+from syntaxjax.training.optimizer import DECAYS
+
+log = logging.getLogger(__name__)
+
+_CHOICES: dict[str, Collection[str]] = {
+    "data.context": CONTEXTS,
+    "model.family": MASKED_FAMILIES + CAUSAL_FAMILIES,
+    "model.dtype": ("auto", "float32", "bfloat16"),
+    "smoothing.kind": SMOOTHING_KINDS,
+    "smoothing.pacing": schedules.PACINGS,
+    "attention_penalty.kind": attention.KINDS,
+    "attention_penalty.direction": attention.DIRECTIONS,
+    "attention_penalty.normalize": NORMALIZATIONS,
+    "optimizer.decay": DECAYS,
+}
+
+# Each rule covers the keys that end in one of its names. Any other number must not be negative.
+_RANGES: list[tuple[str, Callable[[float], bool], str]] = [
+    ("may be any number", lambda x: True, "weight"),
+    ("must be from 0 to 4294967295", lambda x: 0 <= x < 2**32, "seed"),
+    ("must be at least 4", lambda x: x >= 4, "sequence_length"),
+    ("must be above 0 and at most 1", lambda x: 0 < x <= 1, "masking.rate"),
+    ("must be at least 0 and below 1", lambda x: 0 <= x < 1, "dropout beta1 beta2"),
+    ("must be from 0 to 1", lambda x: 0 <= x <= 1, "alpha fraction share"),
+    (
+        "must be above 0",
+        lambda x: x > 0,
+        "batch_size layers width heads feedforward max_positions epsilon temperature "
+        "train.steps decay_steps log_every accumulate limit",
+    ),
+    ("must not be negative", lambda x: x >= 0, ""),
+]
+
+
+def validate(config: ConfigDict) -> None:
+    values = flat_config(config)
+    for key, choices in _CHOICES.items():
+        require_choice(key, values[key], choices)
+    for key, value in values.items():
+        if isinstance(value, int | float):
+            rule, holds, _ = next(r for r in _RANGES if key.endswith(tuple(r[2].split(" "))))
+            if not holds(value):
+                raise UserError(f"{key} is {value}, but {rule}.")
+    for broken, message in _conflicts(config):
+        if broken:
+            raise UserError(message)
+    _warn_of_idle_settings(config, values)
+
+
+def _is_step(value: Any) -> bool:
+    return isinstance(value, int) and value >= 0
+
+
+def _are_changes(changes: tuple[Any, ...]) -> bool:
+    pairs = all(
+        isinstance(c, tuple | list)
+        and len(c) == 2
+        and _is_step(c[0])
+        and isinstance(c[1], int | float)
+        for c in changes
+    )
+    return pairs and [c[0] for c in changes] == sorted({c[0] for c in changes})
+
+
+def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
+    model, penalty, optimizer = config.model, config.attention_penalty, config.optimizer
+    releases = [penalty.release_step, penalty.release_fraction, penalty.changes or None]
+    return [
+        (
+            not config.data.path,
+            "Name a dataset with --config.data.path=DATASET; `syntaxjax prepare` makes one.",
+        ),
+        (
+            model.width % model.heads != 0,
+            f"model.heads ({model.heads}) must divide model.width ({model.width}).",
+        ),
+        (
+            model.family in CAUSAL_FAMILIES and not model.pre_norm,
+            "GPT-2 has no post-LayerNorm form. Set model.pre_norm to true.",
+        ),
+        (
+            config.masking.mask_share + config.masking.random_share > 1 + 1e-9,
+            "masking.mask_share and masking.random_share must not add up to more than 1.",
+        ),
+        (
+            config.smoothing.start_fraction >= config.smoothing.end_fraction,
+            "smoothing.start_fraction must be below smoothing.end_fraction.",
+        ),
+        (
+            sum(release is not None for release in releases) > 1,
+            "Set one of attention_penalty.release_step, .release_fraction and .changes.",
+        ),
+        (
+            not _are_changes(penalty.changes),
+            "attention_penalty.changes must be (step, weight) pairs with rising steps, such as "
+            "((100,0.064),(500,0)).",
+        ),
+        (
+            not all(map(_is_step, config.checkpoint.keep_state)),
+            "checkpoint.keep_state must be steps, such as (100,200).",
+        ),
+        (
+            optimizer.decay != "constant"
+            and (optimizer.decay_steps or config.train.steps) < config.train.steps,
+            "optimizer.decay_steps is below train.steps, so the last steps would learn nothing.",
+        ),
+    ]
+
+
+def _warn_of_idle_settings(config: ConfigDict, values: dict[str, Any]) -> None:
+    defaults = flat_config(default_config())
+    smoothing, penalty = config.smoothing, config.attention_penalty
+    pacing = ("smoothing.final_alpha", "smoothing.start_fraction", "smoothing.end_fraction")
+    idle: list[tuple[bool, tuple[str, ...], str]] = [
+        (smoothing.kind == "none", ("smoothing.",), "smoothing.kind is none"),
+        (smoothing.pacing == "constant", pacing, "smoothing.pacing is constant"),
+        (not (penalty.weight or penalty.changes), ("attention_penalty.",), "its weight is 0"),
+        (config.model.family in CAUSAL_FAMILIES, ("masking.",), "the model is causal"),
+        (not config.probes.names, ("probes.",), "probes.names is empty"),
+    ]
+    for applies, prefixes, reason in idle:
+        changed = [k for k in values if k.startswith(prefixes) and values[k] != defaults[k]]
+        if applies and changed:
+            log.warning("%s has no effect, because %s.", ", ".join(changed), reason)

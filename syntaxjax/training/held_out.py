@@ -1,0 +1,39 @@
+"""Cross-entropy on fixed held-out batches, during training."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.layers.transformer import Params
+from syntaxjax.training.language_task import LanguageTask
+from syntaxjax.training.mesh import DataParallel
+from syntaxjax.training.task import Batch
+
+
+def held_out_loss(
+    task: LanguageTask, mesh: DataParallel, batches: Callable[[], Iterable[dict[str, np.ndarray]]]
+) -> Callable[[int, Params], Iterator[dict[str, float]]]:
+    """A monitor's `look`: unsmoothed, without dropout, and divided once by all the targets."""
+
+    @functools.partial(jax.jit, in_shardings=(mesh.replicated, mesh.by_row))
+    def totals(params: Params, parts: Batch) -> tuple[jax.Array, jax.Array]:
+        batch = jax.tree.map(lambda x: x[0], parts)
+        term = task.loss_terms(params, batch, jnp.int32(0), None, False)["cross_entropy"]
+        return jnp.asarray(term.total), jnp.asarray(term.count)
+
+    # Compiled now, so that a resumed run does not compile in mid-stage.
+    shapes = jax.eval_shape(task.initial_params, jax.random.key(0))
+    program = totals.lower(shapes, mesh.place(next(iter(batches())))).compile()
+
+    def look(step: int, params: Params) -> Iterator[dict[str, float]]:
+        total, targets = 0.0, 0
+        for batch in batches():
+            batch_total, batch_targets = program(params, mesh.place(batch))
+            total, targets = total + float(batch_total), targets + int(batch_targets)
+        if targets:
+            yield {"dev_cross_entropy": total / targets, "dev_targets": targets}
+
+    return look
