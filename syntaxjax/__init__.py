@@ -1,1 +1,50 @@
+"""Train language models with syntax, and see what changed inside them.
+
+The names below are the whole public API. Each is imported when it is first used.
+"""
+
+import importlib
+from typing import Any
+
 __version__ = "0.1.0"
+
+_PUBLIC = {
+    "errors": ["UserError"],
+    "corpus.prepare": ["prepare"],
+    "losses.smoothing": ["smoothed_cross_entropy"],
+    "losses.attention": ["attention_penalty"],
+    "training.task": ["LossTerm"],
+    "runs.config": ["load_config"],
+    "runs.models": ["load_model"],
+    "runs.export": ["export"],
+    "probes.activations": ["activations"],
+    "probes.anisotropy": ["anisotropy"],
+    "probes.complexity": ["attention_entropy", "empirical_fisher", "weight_norm"],
+    "probes.context": ["context_window"],
+    "probes.frequency_bias": ["frequency_bias"],
+    "probes.frequency_direction": ["frequency_direction"],
+    "probes.geometry": ["cka", "intrinsic_dimension", "twonn"],
+    "probes.onsets": ["find_onset", "onsets"],
+    "probes.pairs": ["minimal_pairs"],
+    "probes.perplexity": ["perplexity"],
+    "probes.scoring": ["score_sentences"],
+    "probes.steering": ["frequency_steering"],
+    "probes.tracking": ["track"],
+    "probes.uas": ["attention_uas"],
+    "probes.undertrained": ["undertrained_tokens"],
+    "studies.demo": ["demo"],
+    "studies.finetuning": ["finetune"],
+    "studies.training": ["train"],
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'syntaxjax' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"syntaxjax.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -50,9 +50,9 @@ def find_files(paths: Paths, extensions: Collection[str], recursive: bool = True
     found: dict[Path, Path] = {}
     for name in as_list(paths):
         path = local_path(name)
-        matches = (
-            [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
-        )  # noqa: PTH207
+        matches = [path]
+        if not path.exists():
+            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         if not matches:
             raise UserError(f"{name}: no such file or folder.")
         for match in matches:

@@ -35,10 +35,18 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
+class Linear(nnx.Linear):
+    """Multiplies as one 2-D matrix, for which XLA's CPU gradients are about 1.4 times as fast."""
+
+    def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
+        outputs = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
+        return outputs.reshape(*inputs.shape[:-1], -1)
+
+
 def linear(
     inputs: int, outputs: int, architecture: Architecture, rngs: nnx.Rngs, std: float = INITIAL_STD
-) -> nnx.Linear:
-    return nnx.Linear(
+) -> Linear:
+    return Linear(
         inputs,
         outputs,
         dtype=jnp.dtype(architecture.dtype),

@@ -17,9 +17,7 @@ Params = dict[str, Any]
 
 class Outputs(NamedTuple):
     final: jax.Array  # [B, M, D]: what a head reads, after the final LayerNorm if there is one
-    layers: list[
-        jax.Array
-    ]  # [B, T, D] each: the embeddings, then each block; the last is [B, M, D]
+    layers: list[jax.Array]  # the embeddings, then each block: [B, T, D], the last [B, M, D]
     observed: list[Any]  # what the observer returned in each block
 
 
@@ -131,12 +129,13 @@ class LanguageModel(Network):
         """[..., D] -> [..., V] float32 logits."""
         table = self.body.tokens if self.architecture.tie_embeddings else self.output
         dtype = self.architecture.dtype
-        return jnp.einsum(
-            "...d,vd->...v",
-            features.astype(dtype),
+        logits = jnp.einsum(
+            "nd,vd->nv",
+            features.reshape(-1, features.shape[-1]).astype(dtype),
             table.embedding[...].astype(dtype),
             preferred_element_type=jnp.float32,
         )
+        return logits.reshape(*features.shape[:-1], -1)
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return self.project(self.features(hidden))

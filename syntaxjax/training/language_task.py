@@ -59,8 +59,8 @@ class LanguageTask(abc.ABC):
     sequence_length: int
     seed: int = 0
     context: str = "sentence"
-    smoothing: Smoothing = Smoothing()  # noqa: RUF009
-    penalty: Penalty = Penalty()  # noqa: RUF009
+    smoothing: Smoothing = Smoothing()
+    penalty: Penalty = Penalty()
     extra_loss: ExtraLoss | None = None
     splits: int = 1  # devices x accumulated parts
 

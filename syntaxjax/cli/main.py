@@ -1,0 +1,51 @@
+"""The `syntaxjax` command."""
+
+import argparse
+import contextlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+import syntaxjax
+from syntaxjax.cli import demo, evaluate, export, finetune, prepare, track, train
+from syntaxjax.cli.flags import Parser
+from syntaxjax.cli.tables import render
+from syntaxjax.errors import UserError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = Parser(prog="syntaxjax", description=(syntaxjax.__doc__ or "").partition("\n")[0])
+    parser.add_argument("--version", action="version", version=syntaxjax.__version__)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for module in (demo, prepare, train, evaluate, track, finetune, export):
+        module.add_to(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    log, handler = logging.getLogger("syntaxjax"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    log.propagate = False
+    try:
+        rest, overrides = train.split_overrides(arguments)
+        options = vars(build_parser().parse_args(rest or ["--help"]))
+        run, as_json = options.pop("run"), options.pop("json", False)
+        # Standard output is for the result alone, whatever a library prints.
+        with contextlib.redirect_stdout(sys.stderr):
+            result = run(**options, **({"overrides": overrides} if overrides else {}))
+        print(json.dumps(result, allow_nan=False) if as_json else render(result), flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+    return 0

@@ -1,0 +1,34 @@
+"""`syntaxjax prepare`."""
+
+from typing import Any
+
+import syntaxjax
+from syntaxjax.cli.flags import COUNT, ENCODING_HELP, PATHS, SWITCH, Commands, add_command
+
+
+def add_to(commands: Commands) -> None:
+    summary = "Tokenize, tag and parse text into a dataset. Repeat the command to resume."
+    add = add_command(commands, "prepare", summary, run).add_argument
+    inputs = "files, folders or globs of text, JSON Lines or CoNLL-U, gzipped or not; or tfds:NAME"
+    add("--input", dest="inputs", required=True, help=inputs, **PATHS)
+    add("--out", required=True, metavar="DIR", help="a new folder")
+    add("--dev", help="held-out text (default: 2%% of the input)", **PATHS)
+    add("--vocab_size", help="of the SentencePiece tokenizer to train (default: 8192)", **COUNT)
+    add("--lowercase", help="make the trained tokenizer fold case", **SWITCH)
+    add("--tokenizer", metavar="NAME_OR_DIR", help="use this one: Hugging Face, a dataset or a run")
+    add(
+        "--parser", metavar="NAME_OR_DIR", help="a spaCy pipeline; without one, text stays unparsed"
+    )
+    add("--workers", help="processes (default: one per core)", **COUNT)
+    add("--encoding", help=ENCODING_HELP)
+    add("--text_field", metavar="NAME", help="of JSON Lines and TFDS records (default: text)")
+    add("--skip_bad", help="skip and count malformed CoNLL-U sentences", **SWITCH)
+
+
+def run(**options: Any) -> dict[str, Any]:
+    manifest = syntaxjax.prepare(**options)
+    facts = {key: manifest[key] for key in ("vocab_size", "unigram_entropy", "synthetic")}
+    facts["tree_schemes"] = list(manifest["tree_schemes"]) or "none"
+    shown = ("sentences", "words", "tokens", "sentences_with_trees")
+    parts = {part: {key: manifest[part][key] for key in shown} for part in ("train", "dev")}
+    return {"dataset": options["out"], **facts, "parts": parts}

@@ -1,0 +1,27 @@
+"""`syntaxjax track`."""
+
+from typing import Any
+
+import syntaxjax
+from syntaxjax.cli.flags import COUNT, PATHS, Commands, add_command
+
+
+def add_to(commands: Commands) -> None:
+    summary = "Run probes over all checkpoints of a run, skipping what is already measured."
+    add = add_command(commands, "track", summary, run).add_argument
+    add("--model", required=True, metavar="RUN", help="the run's folder")
+    add("--probes", metavar="NAME,NAME,...", help="names from `syntaxjax eval` (default: all)")
+    add("--pairs", help="minimal pairs, for pairs and frequency_bias", **PATHS)
+    add("--treebank", help="trees, for uas (default: the run's held-out trees)", **PATHS)
+    add("--text", help="for the other probes (default: the run's held-out text)", **PATHS)
+    add("--limit", help="sentences, and pairs of each paradigm (default: 200; 0: all)", **COUNT)
+
+
+def run(model: str, limit: int = 200, **options: Any) -> dict[str, Any]:
+    from syntaxjax.probes.tracking import PROBES, TRACKED, open_run
+
+    rows: dict[int, dict[str, Any]] = {}
+    for record in syntaxjax.track(model, limit=limit or None, **options):
+        row = rows.setdefault(record["step"], {"step": record["step"]})
+        row[record["probe"]] = record[PROBES[record["probe"]].headline]
+    return {"results": str(open_run(model).path / TRACKED), "headlines": list(rows.values())}

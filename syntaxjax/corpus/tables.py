@@ -1,0 +1,103 @@
+"""CSV, TSV and JSON Lines files as records, the way that spreadsheets and GLUE save them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from syntaxjax.corpus import files
+from syntaxjax.errors import UserError
+
+JSON_EXTENSIONS = (".jsonl", ".ndjson", ".json")
+TABLE_EXTENSIONS = (".csv", ".tsv", *JSON_EXTENSIONS)
+_SEPARATORS = ("\t", ",", ";", "|")
+_LINES_ABOVE_HEADER = 20
+
+#: Where a record is, for messages, and its cells by `column_name`.
+Record = tuple[str, dict[str, Any]]
+
+
+def column_name(spelling: str) -> str:
+    """`sentence_good` for ` Sentence Good`."""
+    return re.sub(r"[\s_-]+", "_", spelling.strip().lower())
+
+
+def first_present(names: Sequence[str], columns: Collection[str]) -> str | None:
+    return next((name for name in names if name in columns), None)
+
+
+def read_table(
+    path: Path, is_header: Callable[[Collection[str]], bool], needs: str, encoding: str = "utf-8"
+) -> Iterator[Record]:
+    """The rows below the first line that `is_header` accepts. `needs` describes that line."""
+    if files.extension(path) in JSON_EXTENSIONS:
+        for number, record in files.read_json_lines(path, encoding):
+            cells = {column_name(key): value for key, value in record.items()}
+            if not is_header(cells):
+                raise UserError(f"{path}, line {number}: needs {needs}; has {', '.join(cells)}.")
+            yield f"{path}, line {number}", cells
+        return
+    lines = [line for _, line in files.read_lines(path, encoding)]
+    for above, separator in itertools.product(range(_LINES_ABOVE_HEADER), _SEPARATORS):
+        line = lines[above] if above < len(lines) else ""
+        header = [column_name(cell.strip().strip('"')) for cell in line.split(separator)]
+        if is_header(header):
+            if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+                raise UserError(f"{path}, line {above + 1}: two columns are named {repeated[0]}.")
+            yield from _records(path, lines[above + 1 :], above + 1, header, separator)
+            return
+    start = next((line for line in lines if line.strip()), "")[:80]
+    raise UserError(f"{path} has no header line with {needs}. It starts with {start!r}.")
+
+
+def read_headless_tsv(path: Path, header: Sequence[str], encoding: str) -> Iterator[Record]:
+    lines = [line for _, line in files.read_lines(path, encoding)]
+    return _records(path, lines, 0, header, "\t")
+
+
+def _records(
+    path: Path, lines: list[str], lines_before: int, header: Sequence[str], separator: str
+) -> Iterator[Record]:
+    literal = separator == "\t" and not _has_csv_quoting(lines, len(header))
+    reader = csv.reader(
+        io.StringIO("\n".join(lines)),
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
+        skipinitialspace=separator != "\t",
+        strict=True,
+    )
+    first_line = lines_before + 1
+    try:
+        for cells in reader:
+            place, first_line = f"{path}, line {first_line}", lines_before + reader.line_num + 1
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UserError(
+                    f"{place}: {len(cells)} cells under {len(header)} columns. Put text that "
+                    f"contains {separator!r} in double quotes."
+                )
+            if any(cell.strip() for cell in cells):
+                yield place, dict(zip(header, itertools.chain(cells, itertools.repeat(""))))  # noqa: B905
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {first_line}: {error}. Put a cell that contains quotes in double "
+            "quotes, and double those inside it."
+        ) from None
+
+
+def _has_csv_quoting(lines: list[str], columns: int) -> bool:
+    """Whether a TSV's quotes all enclose cells, as a spreadsheet's do. GLUE's are plain text."""
+    one_row_a_line = all(line.count("\t") == columns - 1 for line in lines if line.strip())
+    inside = r'[^"\t\n]' if one_row_a_line else r'[^"]'
+    cell = rf'(?:"(?:{inside}|"")*+"|[^"\t\n]*+)'
+    return re.fullmatch(rf"{cell}(?:[\t\n]{cell})*+", "\n".join(lines)) is not None
+
+
+def text_cell(record: Record, column: str) -> str:
+    place, cells = record
+    text = cells.get(column)
+    if not isinstance(text, str) or not text.strip():
+        raise UserError(f"{place}: no text in {column}. Fill it in, or remove the row.")
+    return text.strip()

@@ -1,0 +1,153 @@
+"""Sentence classification and regression on top of a pre-trained body."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from syntaxjax.corpus.tokenizer import Tokenizer
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.block import INITIAL_STD, linear
+from syntaxjax.layers.dropout import dropout, dropout_seeds
+from syntaxjax.layers.transformer import Params, Transformer
+from syntaxjax.losses.smoothing import cross_entropy
+from syntaxjax.training.order import EpochOrder
+from syntaxjax.training.task import Batch, LossTerm
+
+
+class Classifier(nnx.Module):
+    """An encoder's start token goes through a tanh pooler. A causal model's last token does not."""
+
+    def __init__(self, architecture: Architecture, outputs: int, rngs: nnx.Rngs) -> None:
+        self.architecture, width = architecture, architecture.width
+        self.body = Transformer(architecture, rngs)
+        if not architecture.causal:
+            self.pooler = linear(width, width, architecture, rngs)
+        self.scores = nnx.Linear(
+            width,
+            outputs,
+            use_bias=not architecture.causal,
+            kernel_init=nnx.initializers.normal(INITIAL_STD),
+            rngs=rngs,
+        )
+
+    def __call__(self, rows: Mapping[str, Any], at: jax.Array, key: jax.Array | None) -> jax.Array:
+        """[B, M, outputs], for the examples that are read at positions `at` [B, M]."""
+        x = self.body(rows, dropout_key=key, at=at).final
+        if not self.architecture.causal:
+            seed = None if key is None else dropout_seeds(jax.random.fold_in(key, 1), 1)[0]
+            x = dropout(jnp.tanh(self.pooler(x)), self.architecture.dropout, seed)
+        return self.scores(x)
+
+
+def bind_classifier(architecture: Architecture, params: Params) -> Classifier:
+    outputs = params["scores"]["kernel"].shape[1]
+    shapes = nnx.eval_shape(lambda: Classifier(architecture, outputs, nnx.Rngs(0)))
+    return nnx.merge(nnx.graphdef(shapes), params)
+
+
+class Encoded(NamedTuple):
+    tokens: np.ndarray
+    token_types: np.ndarray
+    at: int  # where the head reads
+    truncated: bool
+
+
+def encode_example(
+    tokenizer: Tokenizer, architecture: Architecture, texts: Sequence[str], max_length: int
+) -> Encoded:
+    """As the exported tokenizer frames it. What is too long is cut from the longer text's end."""
+    (encoding,) = tokenizer.encode_framed([texts[0] if len(texts) == 1 else (texts[0], texts[1])])
+    owners = encoding.sequence_ids
+    parts = [[i for i, owner in enumerate(owners) if owner == text] for text in (1, 0)]
+    kept = np.ones(len(owners), bool)
+    if architecture.causal:
+        kept[1:] = [owner is not None for owner in owners[1:]]
+    excess = kept.sum() - max_length
+    for _ in range(excess):
+        kept[max(parts, key=len).pop()] = False
+    tokens = np.array(encoding.ids, np.int32)[kept]
+    types = np.array(encoding.type_ids, np.int32)[kept] * (architecture.token_types > 1)
+    return Encoded(tokens, types, len(tokens) - 1 if architecture.causal else 0, bool(excess > 0))
+
+
+@dataclasses.dataclass(eq=False)
+class ClassificationTask:
+    """Each batch is `batch_size` examples, packed into rows of one fixed shape."""
+
+    architecture: Architecture
+    examples: Sequence[Encoded]
+    labels: np.ndarray
+    classes: int  # 0 for regression
+    batch_size: int
+    steps: int
+    seed: int
+    row_multiple: int  # devices x accumulated parts
+
+    def __post_init__(self) -> None:
+        self._order = EpochOrder(len(self.examples), self.seed)
+        self._lengths = np.array([len(example.tokens) for example in self.examples])
+        rows = self.batch_size * self._lengths.mean() / self._lengths.max()
+        self._rows = self.row_multiple * max(1, int(rows / self.row_multiple))
+        self._length = self._slots = 0
+        for rows_of_step in map(self._packed, range(self.steps)):
+            self._length = max(self._length, *(self._lengths[row].sum() for row in rows_of_step))
+            self._slots = max(self._slots, *map(len, rows_of_step))
+        self._length = 8 * math.ceil(self._length / 8)
+
+    def _packed(self, step: int) -> list[list[int]]:
+        """The longest example first, each into the emptiest row."""
+        chosen = np.asarray(self._order.take(step * self.batch_size, self.batch_size))
+        rows: list[list[int]] = [[] for _ in range(self._rows)]
+        filled = np.zeros(self._rows, int)
+        for index in chosen[np.argsort(-self._lengths[chosen], kind="stable")].tolist():
+            emptiest = int(filled.argmin())
+            rows[emptiest].append(index)
+            filled[emptiest] += self._lengths[index]
+        return rows
+
+    def initial_params(self, key: jax.Array) -> Params:
+        network = Classifier(self.architecture, self.classes or 1, nnx.Rngs(key))
+        return nnx.to_pure_dict(nnx.state(network))
+
+    def batch(self, step: int) -> dict[str, np.ndarray]:
+        names = ("tokens", "token_types", "positions", "segments")
+        batch: dict[str, Any] = {n: np.zeros((self._rows, self._length), np.int32) for n in names}
+        for name, dtype in (("at", np.int32), ("labels", np.float32), ("used", np.float32)):
+            batch[name] = np.zeros((self._rows, self._slots), dtype)
+        for row, indices in enumerate(self._packed(step)):
+            start = 0
+            for slot, index in enumerate(indices):
+                example = self.examples[index]
+                span = row, slice(start, start + len(example.tokens))
+                batch["tokens"][span], batch["token_types"][span] = example[:2]
+                batch["positions"][span] = np.arange(len(example.tokens))
+                batch["segments"][span] = slot + 1
+                batch["at"][row, slot], batch["used"][row, slot] = start + example.at, 1
+                batch["labels"][row, slot] = self.labels[index]
+                start += len(example.tokens)
+        return batch
+
+    def stage(self, step: int) -> None:
+        return None
+
+    def loss_terms(
+        self, params: Params, batch: Batch, step: jax.Array, key: jax.Array | None, stage: None
+    ) -> dict[str, LossTerm]:
+        scores = bind_classifier(self.architecture, params)(batch, batch["at"], key)
+        if self.classes:
+            name, losses = "cross_entropy", cross_entropy(scores, batch["labels"].astype(jnp.int32))
+        else:
+            name, losses = "squared_error", jnp.square(scores[..., 0] - batch["labels"])
+        return {name: LossTerm(jnp.sum(losses * batch["used"]), batch["used"].sum())}
+
+    def scheduled_values(self, step: jax.Array, stage: None) -> dict[str, jax.Array]:
+        return {}
+
+    def progress(self, step: int) -> dict[str, float]:
+        return {"epochs": step * self.batch_size / len(self.examples)}

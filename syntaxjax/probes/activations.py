@@ -1,0 +1,56 @@
+"""Hidden states and attention maps, for analyses of your own."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from syntaxjax.errors import UserError
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.transformer import Params
+from syntaxjax.probes.batches import Rows, bound, map_rows
+from syntaxjax.probes.scoring import encode_whole
+from syntaxjax.runs.models import ModelLike, load_model
+
+
+def activations(
+    model: ModelLike, sentences: Sequence[str], *, attention: bool = False, logits: bool = False
+) -> list[dict[str, Any]]:
+    """For each sentence: `ids` and `tokens` [T], with the start and end tokens, and NumPy arrays.
+
+    `hidden_states` is [layers + 1, T, D]: the embeddings, then each block's output, before any
+    final LayerNorm. On request, `attention` is [layers, heads, T, T] and `logits` is [T, V].
+    """
+    if isinstance(sentences, str):
+        raise UserError("activations takes a list of sentences. Put this one in brackets.")
+    model = load_model(model)
+    sequences = encode_whole(model, sentences, [f"Sentence {n + 1}" for n in range(len(sentences))])
+    found: list[dict[str, Any]] = [
+        {"ids": ids, "tokens": list(map(model.tokenizer.piece, ids))}
+        for ids in (sequence.tokens.tolist() for sequence in sequences)
+    ]
+    rows = ((entry, {"tokens": entry["ids"]}) for entry in found)
+    for entry, arrays in map_rows(_forward, model, rows, attention, logits):
+        length = len(entry["ids"])
+        entry["hidden_states"] = arrays["hidden_states"][:, :length].copy()
+        if attention:
+            entry["attention"] = arrays["attention"][:, :, :length, :length].copy()
+        if logits:
+            entry["logits"] = arrays["logits"][:length].copy()
+    return found
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+def _forward(
+    architecture: Architecture, params: Params, rows: Rows, attention: bool, logits: bool
+) -> dict[str, jax.Array]:
+    network = bound(architecture, params)
+    outputs = network.body(rows, observe=(lambda weights: weights) if attention else None)
+    arrays = {"hidden_states": jnp.stack(outputs.layers, 1)}
+    if attention:
+        arrays["attention"] = jnp.stack(outputs.observed, 1)
+    if logits:
+        arrays["logits"] = network.logits(outputs.final)
+    return arrays

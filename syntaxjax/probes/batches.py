@@ -1,0 +1,89 @@
+"""Running a function over a stream of sequences, in batches of a few fixed shapes.
+
+A sequence's batch shape depends on its own length alone, so its result does not depend on what
+else is in the data.
+"""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.transformer import LanguageModel, Params
+from syntaxjax.runs.models import Model, network_of
+
+Key = TypeVar("Key")
+#: `tokens`, other arrays with one entry per token, and scalars. All are integers.
+Row = Mapping[str, Any]
+Rows = dict[str, jax.Array]
+
+# Tokens x width in one batch.
+_CPU_BATCH, _ACCELERATOR_BATCH = 2**19, 2**22
+_PADDING = collections.defaultdict(int, word_ids=-1, labels=-1)
+
+
+def bucket_length(length: int, longest: int) -> int:
+    """The first of 8, 12, 16, 24, 32, 48, ... that holds `length`, and at most `longest`."""
+    power = max(8, 1 << (length - 1).bit_length())
+    return min(longest, power * 3 // 4 if 8 < length <= power * 3 // 4 else power)
+
+
+def bound(architecture: Architecture, params: Params) -> LanguageModel:
+    return network_of(architecture).bind(architecture, params)
+
+
+def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]:
+    """[count, length] arrays ([count] for scalars), with `segments` and `positions` added."""
+    batch = {"segments": np.zeros((count, length), np.int32)}
+    for name, value in rows[0].items():
+        shape = (count, length) if np.ndim(value) else (count,)
+        batch[name] = np.full(shape, _PADDING[name], np.int32)
+    for index, row in enumerate(rows):
+        batch["segments"][index, : len(row["tokens"])] = 1
+        for name, value in row.items():
+            if batch[name].ndim == 1:
+                batch[name][index] = value
+            else:
+                batch[name][index, : len(value)] = value
+    batch["positions"] = np.arange(length, dtype=np.int32) * batch["segments"]
+    return batch
+
+
+def map_rows(
+    function: Callable[..., Any],
+    model: Model,
+    rows: Iterable[tuple[Key, Row]],
+    *arguments: Any,
+    batch_rows: int | None = None,
+) -> Iterator[tuple[Key, Any]]:
+    """Each row's key with its share of `function(architecture, params, batch, *arguments)`.
+
+    Results come as their batches fill up, which is not the order of `rows`.
+    """
+    architecture = model.architecture
+    size = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+    waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
+
+    def capacity(length: int) -> int:
+        return batch_rows or max(1, size // (max(architecture.width, 256) * length))
+
+    def run(length: int) -> Iterator[tuple[Key, Any]]:
+        keys, filled = zip(*waiting.pop(length), strict=True)
+        batch = stack(filled, capacity(length), length)
+        # Accelerators round float32 products unless told not to.
+        with jax.default_matmul_precision("highest"):
+            results = function(architecture, model.params, batch, *arguments)
+        leaves, structure = jax.tree.flatten(jax.device_get(results))
+        for index, key in enumerate(keys):
+            yield key, structure.unflatten([leaf[index] for leaf in leaves])
+
+    for key, row in rows:
+        length = bucket_length(len(row["tokens"]), architecture.max_positions)
+        waiting[length].append((key, row))
+        if len(waiting[length]) == capacity(length):
+            yield from run(length)
+    for length in sorted(waiting):
+        yield from run(length)

@@ -1,0 +1,138 @@
+"""Is token frequency a direction in an embedding table, and did training put it there?
+
+Throughout, the target is y = log10(count + 1), and special tokens are left out.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from syntaxjax.corpus.files import Paths
+from syntaxjax.probes.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.probes.results import Result, pearson, result
+from syntaxjax.probes.text import frequency_bins, token_counts
+from syntaxjax.runs.models import ModelLike, initial_model, load_model, untrained_model
+
+_FOLDS = 5
+_RIDGE = 1e-3
+_FEWEST_TOKENS = 4 * _FOLDS
+
+
+def frequency_direction(
+    model: ModelLike,
+    *,
+    counts: Paths | None = None,
+    well_trained: int = 1000,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """How well a ridge probe on a token's embedding predicts its log count, on held-out tokens.
+
+    `held_out_pearson` is that of the input table. Each table, under its name, has the PCA method
+    too, and four controls: the untrained table and shuffled counts; tokens seen at least
+    `well_trained` times alone; what norm and displacement explain; and displacement by count.
+    Displacement needs a run's own step-0 weights.
+    """
+    model = load_model(model)
+    ids = ordinary_ids(model)
+    frequencies = token_counts(model, counts, encoding)[ids]
+    initial = initial_model(model)
+    untrained = embedding_tables(initial or untrained_model(model))
+    tables = {
+        name: probe_table(
+            table[ids], untrained[name][ids], initial is not None, frequencies, well_trained, seed
+        )
+        for name, table in embedding_tables(model).items()
+    }
+    first = next(iter(tables.values()))
+    values = {key: first[key] for key in ("held_out_pearson", "untrained_pearson")}
+    values |= {"tokens": len(ids), "unseen_tokens": (frequencies == 0).sum()}
+    return result(model, values | {"tokens_counted": frequencies.sum()} | tables)
+
+
+def probe_table(
+    table: np.ndarray,
+    untrained: np.ndarray,
+    started_there: bool,
+    counts: np.ndarray,
+    well_trained: int,
+    seed: int,
+) -> dict[str, Any]:
+    y = np.log10(counts + 1)
+    predicted = held_out_predictions(table, y, seed)
+    shuffled = np.random.default_rng([seed, 1]).permutation(y)
+    often = counts >= well_trained
+    direction, components = pca_direction(table, y)
+    sizes = {"norm": np.linalg.norm(table, axis=1)}
+    if started_there:
+        sizes["displacement"] = np.linalg.norm(table - untrained, axis=1)
+
+    def held_out(rows: np.ndarray, target: np.ndarray) -> float:
+        enough = len(target) >= _FEWEST_TOKENS
+        return pearson(held_out_predictions(rows, target, seed), target) if enough else np.nan
+
+    values = {
+        "held_out_pearson": pearson(predicted, y),
+        "held_out_spearman": pearson(stats.rankdata(predicted), stats.rankdata(y)),
+        "held_out_r2": 1 - np.mean((predicted - y) ** 2) / y.var() if y.var() else None,
+        "pca_in_sample_pearson": pearson(table @ direction, y),
+        "pca_components": components,
+        "untrained_pearson": held_out(untrained, y),
+        "shuffled_counts_pearson": held_out(table, shuffled),
+        "well_trained_pearson": held_out(table[often], y[often]),
+        "well_trained_tokens": often.sum(),
+        **{f"{name}_pearson": pearson(size, y) for name, size in sizes.items()},
+        "partial_pearson": _partial_correlation(predicted, y, list(sizes.values())),
+    }
+    if started_there:
+        cosines = np.sum(unit_rows(table) * unit_rows(untrained), axis=1)
+        bins, names = frequency_bins(counts)
+        values["by_count"] = {
+            names[each]: {
+                "tokens": np.sum(bins == each),
+                "displacement": sizes["displacement"][bins == each].mean(),
+                "cosine_to_start": cosines[bins == each].mean(),
+            }
+            for each in np.unique(bins)
+        }
+    return values
+
+
+def ridge_weights(table: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """[D], on centred rows E, with a penalty of 0.001 times the mean eigenvalue of E'E."""
+    centred = table - table.mean(axis=0)
+    gram = centred.T @ centred
+    penalty = _RIDGE * np.trace(gram) / len(gram) or 1.0
+    return np.linalg.solve(gram + penalty * np.eye(len(gram)), centred.T @ (y - y.mean()))
+
+
+def held_out_predictions(table: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+    """[V], each from a ridge probe that was fitted and centred without that token's fold."""
+    folds = np.random.default_rng(seed).permutation(len(y)) % _FOLDS
+    predicted = np.empty(len(y))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        rows, targets = table[~held], y[~held]
+        weights = ridge_weights(rows, targets)
+        predicted[held] = (table[held] - rows.mean(axis=0)) @ weights + targets.mean()
+    return predicted
+
+
+def pca_direction(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
+    """Least squares on the principal components that predict y at p <= 0.05 / D; and how many."""
+    centred, target = table - table.mean(axis=0), y - y.mean()
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    real = variances > variances[-1] * 1e-12
+    variances, axes = variances[real], axes[:, real]
+    products = (centred.T @ target) @ axes
+    critical_t = stats.t.isf(0.05 / table.shape[1] / 2, len(y) - 2)
+    critical_r2 = critical_t**2 / (critical_t**2 + len(y) - 2)
+    kept = products**2 > critical_r2 * variances * (target @ target)
+    return unit_rows(axes[:, kept] @ (products[kept] / variances[kept])), int(kept.sum())
+
+
+def _partial_correlation(x: np.ndarray, y: np.ndarray, given: list[np.ndarray]) -> float:
+    design, both = np.stack([np.ones(len(x)), *given], axis=1), np.stack([x, y], axis=1)
+    residuals = both - design @ np.linalg.lstsq(design, both)[0]
+    return pearson(*residuals.T) if np.ptp(y) else np.nan

@@ -1,0 +1,91 @@
+"""Onsets (Chen et al., 2024): the step at which a curve bends upwards most sharply."""
+
+import collections
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.probes.results import Result
+from syntaxjax.probes.tracking import TRACKED, open_run
+from syntaxjax.storage import PathLike, plain, read_records
+from syntaxjax.training.metrics_log import METRICS
+
+# The paper's window is 5,000 steps of 300,000.
+_WINDOWS_IN_A_RUN = 60
+_WEIGHT = "attention_penalty_weight"
+
+
+def find_onset(
+    steps: ArrayLike, values: ArrayLike, window: float, *, falling: bool = False
+) -> Result:
+    """The observed step t with the largest f(t + window) - 2 f(t) + f(t - window).
+
+    f is interpolated linearly, and the earliest step wins a tie. Set `falling` for a loss, or you
+    find where its drop ends. A flat curve has an onset too: compare `second_difference` with
+    `range`. `at_edge` says that the onset may lie outside the steps that could be tried.
+
+    >>> find_onset([0, 10, 20, 30, 40], [0, 0, 0, 1, 1], window=10)["step"]
+    20
+    """
+    require_positive(window=window)
+    at, curve = np.asarray(steps), np.asarray(values, np.float64) * (-1 if falling else 1)
+    if at.ndim != 1 or at.shape != curve.shape or len(np.unique(at)) < len(at):
+        raise UserError("An onset needs one value at each step, and each step once.")
+    if not np.isfinite(curve).all():
+        raise UserError("An onset needs finite values.")
+    at, curve = np.sort(at), curve[np.argsort(at)]
+    tried = at[(at - window >= at[0]) & (at + window <= at[-1])] if len(at) else at
+    if not len(tried):
+        raise UserError(
+            f"No measured step is {window:g} steps away from both ends of the curve. Measure more "
+            "checkpoints, or use a smaller window."
+        )
+    before, now, after = (np.interp(tried + shift, at, curve) for shift in (-window, 0, window))
+    bends = (after - now) - (now - before)
+    best = int(np.argmax(bends >= bends.max() - 1e-12 * np.abs(curve).max()))
+    values = {"step": tried[best], "second_difference": bends[best], "range": np.ptp(curve)}
+    return plain(values | {"at_edge": best in (0, len(tried) - 1), "points": len(at)})
+
+
+def onsets(model: PathLike, *, window: int | None = None) -> Result:
+    """A run's structure onset (in UAS) and capability onset (in minimal-pair accuracy).
+
+    If it suppressed attention syntax, also the alternative-strategy onset (in held-out loss,
+    while suppression was on). The curves are the longest that training or `track` recorded.
+    `window` is in steps, and defaults to a sixtieth of the run.
+    """
+    run = open_run(model)
+    records = read_records(run.path / METRICS) + read_records(run.path / TRACKED)
+    last = max((record["step"] for record in records), default=0)
+    window = max(1, last // _WINDOWS_IN_A_RUN) if window is None else window
+    require_positive(window=window)
+    curves = {
+        "structure": (_curve(records, "uas", "uas"), False),
+        "capability": (_curve(records, "pairs", "accuracy"), False),
+    }
+    weights = {r["step"]: r[_WEIGHT] for r in records if _WEIGHT in r}
+    if suppressed := [step for step, weight in weights.items() if weight > 0]:
+        loss = _curve(records, None, "dev_cross_entropy")
+        start = 0 if suppressed[0] == min(weights) else suppressed[0]
+        within = {step: value for step, value in loss.items() if start <= step <= suppressed[-1]}
+        curves["alternative_strategy"] = (within, True)
+    found, missing = {}, {}
+    for name, (curve, falling) in curves.items():
+        try:
+            found[name] = find_onset(list(curve), list(curve.values()), window, falling=falling)
+        except UserError as error:
+            missing[name] = str(error) if curve else "Not measured. Run `syntaxjax track`."
+    if not found:
+        raise UserError(" ".join(f"{name}: {reason}" for name, reason in missing.items()))
+    return {"model": str(run.path), "window": window, "onsets": found, "missing": missing}
+
+
+def _curve(records: list[dict[str, Any]], probe: str | None, key: str) -> dict[int, float]:
+    """Measurements on different data never share a curve. The latest of the longest is taken."""
+    series: dict[Any, dict[int, float]] = collections.defaultdict(dict)
+    for record in records:
+        if record.get("probe") == probe and record.get(key) is not None:
+            series[record.get("series")][record["step"]] = record[key]
+    return max(reversed(series.values()), key=len, default={})

@@ -1,0 +1,162 @@
+"""Minimal pairs: does the model prefer the grammatical sentence?"""
+
+import collections
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from syntaxjax.corpus.files import Paths
+from syntaxjax.corpus.pairs import Pair, PairFiles
+from syntaxjax.errors import UserError
+from syntaxjax.probes.results import Result, result, wilson_interval
+from syntaxjax.probes.scoring import encode_whole, scoring_of, sentence_score, token_scores
+from syntaxjax.probes.text import Framed, chunks, with_progress
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.storage import PathLike, local_path, plain
+
+_SCORED_AT_ONCE = 2048
+
+#: Pairs, correct pairs and ties, by phenomenon and paradigm.
+_Outcomes = dict[tuple[str, str], np.ndarray]
+
+
+class ScoredPair(NamedTuple):
+    pair: Pair
+    sequences: list[Framed]  # good, bad
+    tokens: list[np.ndarray]  # their tokens' log-probabilities
+    good: float
+    bad: float
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.good) and np.isfinite(self.bad))
+
+    @property
+    def correct(self) -> bool:
+        return self.finite and self.good > self.bad
+
+    @property
+    def tied(self) -> bool:
+        return self.finite and self.good == self.bad
+
+
+class PairScorer:
+    """One pass over the pairs, and what a result must say about it."""
+
+    def __init__(
+        self, model: Model, pairs: PairFiles, scoring: str, per_token: bool = False
+    ) -> None:
+        self._model, self._pairs, self._scoring, self._per_token = model, pairs, scoring, per_token
+        tokenizer = model.tokenizer
+        unknown = tokenizer.special("unknown") if tokenizer.has("unknown") else -1
+        self._ties = self._non_finite = 0
+        # This pass also finds a sentence that cannot be scored before any time is spent.
+        self._with_unknown = sum(
+            unknown in sequence.tokens[sequence.text_positions]
+            for chunk in chunks(pairs, _SCORED_AT_ONCE)
+            for sequence in self._encode(chunk)
+        )
+
+    def _encode(self, pairs: list[Pair]) -> list[Framed]:
+        sentences = [sentence for pair in pairs for sentence in (pair.good, pair.bad)]
+        return encode_whole(self._model, sentences, [p.place for p in pairs for _ in range(2)])
+
+    def __iter__(self) -> Iterator[ScoredPair]:
+        pairs = with_progress(self._pairs, "pairs", self._pairs.count)
+        for chunk in chunks(pairs, _SCORED_AT_ONCE):
+            sequences = self._encode(chunk)
+            scores = token_scores(self._model, sequences, self._scoring)
+            for index, pair in enumerate(chunk):
+                both = slice(2 * index, 2 * index + 2)
+                good, bad = (sentence_score(values, self._per_token) for values in scores[both])
+                scored = ScoredPair(pair, sequences[both], scores[both], good, bad)
+                self._ties += scored.tied
+                self._non_finite += not scored.finite
+                yield scored
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "pairs": self._pairs.count,
+            "ties": self._ties,
+            "non_finite": self._non_finite,
+            "sentences_with_unknown_tokens": self._with_unknown,
+            "scoring": self._scoring,
+            "per_token": self._per_token,
+            "data": self._pairs.name,
+            "data_hash": self._pairs.hash,
+        }
+
+
+def minimal_pairs(
+    model: ModelLike,
+    data: Paths,
+    *,
+    limit: int | None = None,
+    scoring: str | None = None,
+    per_token: bool = False,
+    items: PathLike | None = None,
+    encoding: str = "utf-8",
+) -> Result:
+    """Accuracy on minimal pairs: the mean over paradigms of the share with good > bad.
+
+    Ties and non-finite scores are counted, and are never correct. `limit` takes the first pairs
+    of each paradigm, and `items` is a JSON Lines file to write each pair's scores to. See
+    `score_sentences` for `scoring` and `per_token`.
+    """
+    pairs = PairFiles(data, limit, encoding)
+    model = load_model(model)
+    scorer = PairScorer(model, pairs, scoring_of(model, scoring), per_token)
+    outcomes: _Outcomes = collections.defaultdict(lambda: np.zeros(3, int))
+    with _items_path(items, pairs).open("w", encoding="utf-8") as file:
+        for scored in scorer:
+            outcomes[scored.pair.phenomenon, scored.pair.paradigm] += 1, scored.correct, scored.tied
+            if items:
+                file.write(json.dumps(plain(_item(scored))) + "\n")
+
+    def by(part: int) -> dict[str, Any]:
+        return {
+            name: _accuracy((key, tally) for key, tally in outcomes.items() if key[part] == name)
+            for name in sorted({key[part] for key in outcomes})
+        }
+
+    values = _accuracy(outcomes.items()) | {"chance": 0.5}
+    values["pooled_accuracy"] = sum(tally[1] for tally in outcomes.values()) / pairs.count
+    return result(model, values | scorer.summary() | {"paradigms": by(1), "phenomena": by(0)})
+
+
+def _accuracy(outcomes: Iterable[tuple[tuple[str, str], np.ndarray]]) -> dict[str, Any]:
+    paradigms: dict[str, Any] = collections.defaultdict(int)
+    for (_, paradigm), tally in outcomes:
+        paradigms[paradigm] = paradigms[paradigm] + tally
+    pairs, correct, ties = np.transpose([paradigms[name] for name in sorted(paradigms)])
+    accuracy = float(np.mean(correct / pairs))
+    # A mean over paradigms of unequal sizes is as uncertain as this many pairs.
+    trials = len(pairs) ** 2 / np.sum(1 / pairs)
+    interval = wilson_interval(accuracy, trials)
+    return {"accuracy": accuracy, "interval": interval, "pairs": pairs.sum(), "ties": ties.sum()}
+
+
+def _items_path(items: PathLike | None, pairs: PairFiles) -> Path:
+    if not items:
+        return Path(os.devnull)
+    path = local_path(items)
+    if path.exists() and any(map(path.samefile, pairs.files)):
+        raise UserError(f"--items {items} is one of the inputs. Name a file outside --data.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _item(scored: ScoredPair) -> dict[str, Any]:
+    return {
+        "paradigm": scored.pair.paradigm,
+        "phenomenon": scored.pair.phenomenon,
+        "sentence_good": scored.pair.good,
+        "sentence_bad": scored.pair.bad,
+        "good_score": scored.good,
+        "bad_score": scored.bad,
+        "correct": scored.correct,
+    }

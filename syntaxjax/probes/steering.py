@@ -1,0 +1,89 @@
+"""Steering along the frequency direction."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.corpus.files import Paths
+from syntaxjax.errors import UserError
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.transformer import Params
+from syntaxjax.losses.smoothing import cross_entropy
+from syntaxjax.probes.batches import Rows, bound, map_rows
+from syntaxjax.probes.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.probes.frequency_direction import ridge_weights
+from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.scoring import question
+from syntaxjax.probes.text import Text, token_counts
+from syntaxjax.runs.models import ModelLike, load_model
+
+
+def frequency_steering(
+    model: ModelLike,
+    data: Paths | None = None,
+    *,
+    limit: int | None = 500,
+    counts: Paths | None = None,
+    strengths: Sequence[float] = (-4, -2, -1, 1, 2, 4),
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """Adds the output table's frequency direction to the last hidden state, and measures the shift.
+
+    The shift is that of the expected log10(count + 1) of the predicted token, at one random
+    position in each sentence. Strength 1 changes the logits with a standard deviation of 1. The
+    control is a random direction of the same length. `shift` is that at strength 1.
+    """
+    model = load_model(model)
+    text, generator = Text(model, data, limit, encoding), np.random.default_rng(seed)
+    log_counts, ids = np.log10(token_counts(model, counts, encoding) + 1), ordinary_ids(model)
+    table = list(embedding_tables(model).values())[-1][ids]
+    if not np.ptp(log_counts[ids]):
+        raise UserError("All tokens have the same count, so there is no direction to steer along.")
+    direction = unit_rows(ridge_weights(table, log_counts[ids]))
+    length = 1 / np.std(table @ direction)
+    directions = length * np.stack([direction, unit_rows(generator.normal(size=len(direction)))])
+    scales = sorted({0.0, 1.0, *map(float, strengths)})
+    additions = np.multiply.outer(scales, directions).reshape(2 * len(scales), -1)
+
+    rows = (
+        (None, question(model, sequence, generator.choice(sequence.text_positions)))
+        for _, sequence in text.sequences(model)
+    )
+    total, positions = np.zeros((len(additions), 3)), 0
+    for _, values in map_rows(_steered, model, rows, jnp.array(additions), jnp.array(log_counts)):
+        total, positions = total + values, positions + 1
+    means = total.reshape(len(scales), 2, 3) / positions
+    unsteered = means[scales.index(0), 0, 0]
+    table_of_strengths = [
+        {
+            "strength": scale,
+            "shift": steered[0] - unsteered,
+            "random_shift": random[0] - unsteered,
+            "top_token_log10_count": steered[1],
+            "nats_per_token": steered[2],
+        }
+        for scale, (steered, random) in zip(scales, means, strict=True)
+    ]
+    values = {key: table_of_strengths[scales.index(1)][key] for key in ("shift", "random_shift")}
+    values |= {"expected_log10_count": unsteered, "vector_length": length, "positions": positions}
+    return result(model, values | text.summary() | {"strengths": table_of_strengths})
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _steered(
+    architecture: Architecture, params: Params, rows: Rows, additions: jax.Array, y: jax.Array
+) -> jax.Array:
+    """[B, additions, 3]: the expected y, the y of the likeliest token, and the loss."""
+    network = bound(architecture, params)
+    features = network.features(network.body(rows, at=rows["at"][:, None]).final[:, 0])
+
+    def measure(addition: jax.Array) -> jax.Array:
+        logits = network.project(features + addition)
+        loss = cross_entropy(logits, rows["label"])
+        return jnp.stack([jax.nn.softmax(logits) @ y, y[logits.argmax(-1)], loss], -1)
+
+    return jax.lax.map(measure, additions).swapaxes(0, 1)

@@ -1,0 +1,166 @@
+"""Probes over time: during training, or afterwards over a run's checkpoints."""
+
+import dataclasses
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from syntaxjax.corpus import files, tfds
+from syntaxjax.corpus.dataset import Dataset, is_dataset
+from syntaxjax.corpus.pairs import PairFiles
+from syntaxjax.corpus.readers import find_sources
+from syntaxjax.errors import UserError, require_choice, require_positive
+from syntaxjax.probes.anisotropy import anisotropy
+from syntaxjax.probes.complexity import attention_entropy, empirical_fisher, weight_norm
+from syntaxjax.probes.context import context_window
+from syntaxjax.probes.frequency_bias import frequency_bias
+from syntaxjax.probes.frequency_direction import frequency_direction
+from syntaxjax.probes.geometry import cka, intrinsic_dimension
+from syntaxjax.probes.pairs import minimal_pairs
+from syntaxjax.probes.perplexity import perplexity
+from syntaxjax.probes.results import Result
+from syntaxjax.probes.steering import frequency_steering
+from syntaxjax.probes.uas import attention_uas
+from syntaxjax.probes.undertrained import undertrained_tokens
+from syntaxjax.runs.folder import Run, find_run
+from syntaxjax.runs.models import Model, load_checkpoint
+from syntaxjax.storage import PathLike, append_record, exclusive, read_records, write_records
+
+log = logging.getLogger(__name__)
+
+TRACKED = Path("probes/results.jsonl")
+
+
+class Probe(NamedTuple):
+    function: Callable[..., Result]
+    headline: str
+    reads: str | None  # pairs, treebank or text
+
+
+PROBES = {
+    "pairs": Probe(minimal_pairs, "accuracy", "pairs"),
+    "perplexity": Probe(perplexity, "perplexity", "text"),
+    "uas": Probe(attention_uas, "uas", "treebank"),
+    "frequency_bias": Probe(frequency_bias, "bias", "pairs"),
+    "anisotropy": Probe(anisotropy, "anisotropy", "text"),
+    "frequency_direction": Probe(frequency_direction, "held_out_pearson", None),
+    "undertrained": Probe(undertrained_tokens, "lowest_indicator", None),
+    "steering": Probe(frequency_steering, "shift", "text"),
+    "twonn": Probe(intrinsic_dimension, "dimension", "text"),
+    "weight_norm": Probe(weight_norm, "weight_norm", None),
+    "fisher": Probe(empirical_fisher, "fisher", "text"),
+    "attention_entropy": Probe(attention_entropy, "entropy", "text"),
+    "cka": Probe(cka, "cka", "text"),
+    "context": Probe(context_window, "gain", "text"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class TrackedProbe:
+    name: str
+    options: dict[str, Any]
+    series: str  # equal for measurements of the same probe on the same data
+
+    def __call__(self, model: Model) -> dict[str, Any]:
+        values = PROBES[self.name].function(model, **self.options)
+        del values["model"]
+        return {"step": model.step, "probe": self.name, "series": self.series, **values}
+
+
+def tracked_probes(
+    names: str | Sequence[str], data: Mapping[str, Any], limit: int | None, dataset: Dataset | None
+) -> list[TrackedProbe]:
+    """`names` may be separated by commas. `all` leaves out those that have no data to read."""
+    listed = (names if isinstance(names, str) else ",".join(names)).replace(",", " ").split()
+    require_positive(limit=limit)
+    held_out = dataset.dev.counts if dataset else {"arcs": 0, "tokens": 0}
+    defaults = {"pairs": 0, "treebank": held_out["arcs"], "text": held_out["tokens"]}
+    lacking = {kind for kind, default in defaults.items() if not (data[kind] or default)}
+    if listed == ["all"]:
+        listed = [name for name, probe in PROBES.items() if probe.reads not in lacking]
+        if left_out := [name for name in PROBES if name not in listed]:
+            log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(sorted(lacking)))
+    if not listed:
+        raise UserError(f"Name some probes, or all: {', '.join(PROBES)}.")
+    probes = []
+    for name in dict.fromkeys(listed):
+        require_choice("A probe", name, PROBES)
+        function, _, kind = PROBES[name]
+        options: dict[str, Any] = {}
+        if "control" in inspect.signature(function).parameters:
+            options["control"] = False  # step 0 is the control of a series
+        if kind in lacking:
+            raise UserError(
+                f"The probe {name} has no data. Name it with --{kind} or probes.{kind}."
+            )
+        identity = [name]
+        if kind:
+            options |= {"data": data[kind] or None, "limit": limit}
+            identity += [str(limit), *_content_hashes(kind, data[kind])]
+        series = hashlib.sha256(" ".join(identity).encode()).hexdigest()[:12]
+        probes.append(TrackedProbe(name, options, series))
+    return probes
+
+
+def _content_hashes(kind: str, paths: files.Paths | None) -> list[str]:
+    if not paths:
+        return []
+    if kind == "pairs":
+        return [PairFiles(paths).hash]
+    if datasets := list(filter(is_dataset, files.as_list(paths))):
+        return [Dataset(path).manifest["fingerprint"] for path in datasets]
+    return [name if tfds.is_tfds(name) else _file_hash(name) for name in find_sources(paths)]
+
+
+def _file_hash(name: str) -> str:
+    with Path(name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def open_run(name: PathLike) -> Run:
+    found = find_run(str(name))
+    if not found or found[1] is not None:
+        raise UserError(f"{name} is not a run. Name the --workdir of `syntaxjax train`.")
+    return found[0]
+
+
+def track(
+    run: PathLike,
+    probes: str | Sequence[str] = "all",
+    *,
+    pairs: files.Paths | None = None,
+    treebank: files.Paths | None = None,
+    text: files.Paths | None = None,
+    limit: int | None = 200,
+) -> list[Result]:
+    """Runs probes on each checkpoint of a run, and returns their results in the order of steps.
+
+    Results are kept in RUN/probes/results.jsonl, and what is there for the same data and limit
+    is not measured again. `treebank` and `text` default to the run's held-out sentences.
+    """
+    opened = open_run(run)
+    data = {"pairs": pairs, "treebank": treebank, "text": text}
+    dataset = None
+    try:
+        dataset = opened.dataset()
+    except UserError:
+        log.info("The run's dataset has moved, so its held-out text is not available.")
+    wanted, path = tracked_probes(probes, data, limit, dataset), opened.path / TRACKED
+    with exclusive(path.parent):
+        records = read_records(path)
+        write_records(path, records)  # drops a line that an interruption left unfinished
+        done = {(record["step"], record["series"]): record for record in records}
+        steps = opened.steps
+        for step in steps:
+            missing = [probe for probe in wanted if (step, probe.series) not in done]
+            log.info("Step %d: %s", step, ", ".join(p.name for p in missing) or "already measured")
+            if not missing:
+                continue
+            model = load_checkpoint(opened, step)
+            for probe in missing:
+                done[step, probe.series] = probe(model)
+                append_record(path, done[step, probe.series])
+    return [done[step, probe.series] for step in steps for probe in wanted]

@@ -1,0 +1,197 @@
+"""The attention probe (Clark et al., 2019; Chen et al., 2024): which heads point at parents?"""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.corpus.alignment import encode_word_by_word
+from syntaxjax.corpus.files import Paths
+from syntaxjax.corpus.sentence import ROOT, Sentence, tree_scheme
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.transformer import Params
+from syntaxjax.losses.attention import word_attention
+from syntaxjax.probes.batches import Row, Rows, bound, map_rows
+from syntaxjax.probes.results import Result, controlled
+from syntaxjax.probes.text import Text, frame, room_for_text
+from syntaxjax.runs.models import Model, ModelLike, load_model
+
+log = logging.getLogger(__name__)
+
+#: Each variant's directions, in the order that breaks ties.
+VARIANTS = {
+    "standard": ("dependent_to_parent", "parent_to_dependent"),
+    "dependent_to_parent": ("dependent_to_parent",),
+    "symmetric": ("symmetric",),
+    "continuous": ("dependent_to_parent", "parent_to_dependent"),
+}
+OFFSETS = (-3, -2, -1, 1, 2, 3)
+
+
+@dataclasses.dataclass
+class Tally:
+    """By relation: scored words, and the credit of each head and of each offset."""
+
+    words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [directions, L, H]
+    offsets: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [offsets]
+    read: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def attention_uas(
+    model: ModelLike,
+    data: Paths | None = None,
+    *,
+    limit: int | None = None,
+    select_on: Paths | None = None,
+    variant: str = "standard",
+    all_words: bool = False,
+    control: bool = False,
+    encoding: str = "utf-8",
+) -> Result:
+    """The share of words whose parent is named by the best head for their relation.
+
+    A head names the word that a word attends to most, or the word that attends to it most.
+    Heads are chosen on `data` itself, or on the trees of `select_on`. Roots and punctuation are
+    scored only with `all_words`. Read the result against `offset_floor`, which needs no model.
+    `symmetric` takes the larger of the two directions' weights, and `continuous` averages the
+    weight on the true arc.
+    """
+    require_choice("variant", variant, VARIANTS)
+    model = load_model(model)
+    texts = [Text(model, data, limit, encoding)]
+    texts += [Text(model, select_on, limit, encoding)] if select_on else []
+
+    def measure(model: Model) -> dict[str, Any]:
+        tallies = [_tally(model, text, variant, all_words) for text in texts]
+        scored, selection = tallies[0], tallies[-1]
+        if len({tally.read["tree_scheme"] for tally in tallies}) > 1:
+            log.warning("--data and --select_on have trees of different schemes.")
+        values = summarise(scored, selection, VARIANTS[variant])
+        relations = values.pop("relations")
+        values |= {"variant": variant, "all_words": all_words, **scored.read}
+        values |= {"selected_on": selection.read} if select_on else {}
+        return values | {"relations": relations}
+
+    return controlled(model, measure, control, "uas")
+
+
+def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> dict[str, Any]:
+    total = scored.words.total()
+
+    def best(table: Mapping[str, np.ndarray], relation: str | None = None) -> tuple[Any, ...]:
+        """The first of the best. A relation that selection never met gets the best overall."""
+        credit = table[relation] if relation in table else np.sum(list(table.values()), axis=0)
+        return np.unravel_index(np.argmax(credit), credit.shape)
+
+    def named(head: tuple[Any, ...]) -> dict[str, Any]:
+        return {"layer": head[1], "head": head[2], "direction": directions[head[0]]}
+
+    relations, correct, by_offset = {}, 0.0, 0.0
+    for relation, words in sorted(scored.words.items(), key=lambda item: (-item[1], item[0])):
+        head, offset = best(selection.heads, relation), best(selection.offsets, relation)
+        correct += scored.heads[relation][head]
+        by_offset += scored.offsets[relation][offset]
+        relations[relation] = {
+            "words": words,
+            "uas": scored.heads[relation][head] / words,
+            **named(head),
+            "offset_floor": scored.offsets[relation][offset] / words,
+            "offset": OFFSETS[offset[0]],
+        }
+    single = best(selection.heads)
+    return {
+        "uas": correct / total,
+        "offset_floor": by_offset / total,
+        "next_word_floor": sum(hits[OFFSETS.index(1)] for hits in scored.offsets.values()) / total,
+        "words": total,
+        "best_head": {"uas": sum(c[single] for c in scored.heads.values()) / total} | named(single),
+        "relations": relations,
+    }
+
+
+def _tally(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
+    tally, skipped = Tally(), collections.Counter[str]()
+    for sentence, credit in map_rows(_credit, model, _rows(model, text, skipped), variant):
+        for index, word in enumerate(sentence.words):
+            relation = word.relation.lower()
+            if word.head < 0 or (not all_words and (word.head == ROOT or relation == "punct")):
+                continue
+            hits = np.array(
+                [word.head != ROOT and word.head - 1 - index == o for o in OFFSETS], int
+            )
+            tally.words[relation] += 1
+            tally.heads[relation] = tally.heads.get(relation, 0) + credit[index].astype(np.float64)
+            tally.offsets[relation] = tally.offsets.get(relation, 0) + hits
+    if not tally.words:
+        reason = "are all too long for the model" if skipped["too_long"] else "have no arcs"
+        raise UserError(f"The sentences of {text.name} {reason}. Name a CoNLL-U file with --data.")
+    if skipped.total():
+        log.info("Left out %d sentences with no tree, and %d too long for the model.",
+                 skipped["no_tree"], skipped["too_long"])  # fmt: skip
+    tally.read = text.summary() | {
+        "sentences_without_tree": skipped["no_tree"],
+        "sentences_too_long": skipped["too_long"],
+        "tree_scheme": tree_scheme(tally.words),
+    }
+    return tally
+
+
+def _rows(
+    model: Model, text: Text, skipped: collections.Counter[str]
+) -> Iterator[tuple[Sentence, Row]]:
+    for _, sentence in text.sentences():
+        if not sentence.has_tree:
+            skipped["no_tree"] += 1
+            continue
+        ids, word_ids = encode_word_by_word(model.tokenizer, sentence)
+        if max(len(ids), len(sentence.words)) > room_for_text(model):
+            skipped["too_long"] += 1
+            continue
+        tokens, words = frame(model, ids, word_ids)
+        # A word with no piece gives and gets no attention. Words must still fit in the row.
+        spare = (0, max(0, len(sentence.words) - len(tokens)))
+        row = {
+            "tokens": np.pad(tokens, spare),
+            "word_ids": np.pad(words, spare, constant_values=-1),
+            "length": len(tokens),
+            "parents": [word.head for word in sentence.words],
+        }
+        yield sentence, row
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _credit(architecture: Architecture, params: Params, rows: Rows, variant: str) -> jax.Array:
+    """[B, W, directions, L, H]: 1 where the head names the word's parent, or its weight on it."""
+    words = rows["tokens"].shape[1]
+    rows = rows | {"segments": rows["segments"] * (jnp.arange(words) < rows["length"][:, None])}
+    parent_B1W = rows["parents"][:, None, :] - 1
+    has_pieces = (rows["word_ids"][:, :, None] == jnp.arange(words)).any(axis=1)
+    visible = has_pieces[:, :, None] & has_pieces[:, None, :] & ~jnp.eye(words, dtype=bool)
+    if architecture.causal:
+        visible &= jnp.tri(words, dtype=bool)
+
+    def observe(weights: jax.Array) -> jax.Array:
+        upward = jnp.where(visible[:, None], word_attention(weights, rows["word_ids"], words), -1)
+        candidates = {
+            "dependent_to_parent": upward,
+            "parent_to_dependent": upward.mT,
+            "symmetric": jnp.maximum(upward, upward.mT),
+        }
+        credits = []
+        for direction in VARIANTS[variant]:
+            attention = candidates[direction]
+            on_parent = jnp.where(parent_B1W[..., None] == jnp.arange(words), attention, -1).max(-1)
+            hit = (attention.argmax(-1) == parent_B1W) & (on_parent >= 0)
+            credits.append(jnp.maximum(on_parent, 0) if variant == "continuous" else hit)
+        return jnp.stack(credits, 1)
+
+    observed = bound(architecture, params).body(rows, observe=observe).observed
+    return jnp.stack(observed, 2).transpose(0, 4, 1, 2, 3)

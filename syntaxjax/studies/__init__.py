@@ -1,0 +1,1 @@
+"""Whole jobs, put together from training and probes."""

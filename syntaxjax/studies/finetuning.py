@@ -1,0 +1,263 @@
+"""Fine-tuning on GLUE or on a user's own labelled sentences, over several seeds."""
+
+import dataclasses
+import functools
+import hashlib
+import logging
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from syntaxjax.corpus import labelled, tfds
+from syntaxjax.corpus.labelled import LabelledData
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.transformer import Params
+from syntaxjax.mlm.classifier import ClassificationTask, Encoded, bind_classifier, encode_example
+from syntaxjax.probes.batches import Rows, map_rows
+from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.task_metrics import task_metrics
+from syntaxjax.runs.export import export_classifier
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.storage import (
+    PathLike,
+    exclusive,
+    local_path,
+    plain,
+    read_records,
+    read_versioned,
+    require_empty,
+    write_json,
+    write_records,
+)
+from syntaxjax.training import checkpoints
+from syntaxjax.training.loop import Plan, fit
+from syntaxjax.training.mesh import DataParallel
+from syntaxjax.training.optimizer import adamw
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_RECORD, _PREDICTIONS = "finetune.json", "predictions.jsonl"
+_DROPOUT, _WARMUP_FRACTION, _WEIGHT_DECAY = 0.1, 0.1, 0.01
+_SHORTEST_LENGTH = 8
+_CHECKPOINT_EVERY = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    epochs: float
+    batch_size: int
+    learning_rate: float
+    max_length: int
+    limit: int | None
+
+
+def finetune(
+    model: ModelLike,
+    data: PathLike,
+    out: PathLike,
+    *,
+    task: str | None = None,
+    dev: PathLike | None = None,
+    columns: Sequence[str] = (),
+    regression: bool = False,
+    seeds: Sequence[int] = (0,),
+    limit: int | None = None,
+    epochs: float = 3,
+    batch_size: int = 32,
+    learning_rate: float = 2e-5,
+    max_length: int = 128,
+    encoding: str = "utf-8",
+) -> Result:
+    """Trains all weights with a new head, and scores the last step on dev. Calling again resumes.
+
+    For GLUE, `data` is its folder or `tfds:glue`, and `task` is one name, several with commas, or
+    `all`. Otherwise `data` and `dev` are CSV, TSV or JSON Lines files. `limit` trains on a fixed
+    random sample of that many rows. A task's score is the mean of its metrics, and `score` is the
+    mean over tasks, without WNLI.
+    """
+    recipe = _Recipe(epochs, batch_size, learning_rate, max_length, limit)
+    require_positive(**dataclasses.asdict(recipe))
+    if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**31 for seed in seeds):
+        raise UserError("seeds must be different whole numbers from 0.")
+    if max_length < _SHORTEST_LENGTH:
+        raise UserError(f"max_length must be at least {_SHORTEST_LENGTH}.")
+    tasks = _read_tasks(str(data), task, dev, columns, regression, encoding)
+    model, folder = load_model(model), local_path(out)
+    if not any(folder.glob(f"*/{_RECORD}")):
+        require_empty(folder)
+    with exclusive(folder):
+        results = {
+            name: _run_task(model, name, rows, recipe, seeds, folder / name)
+            for name, rows in tasks.items()
+        }
+        counted = [values for name, values in results.items() if name != "wnli" or len(tasks) == 1]
+        means = {key: np.mean([each[key] for each in counted]) for key in ("score", "baseline")}
+        summary = result(model, means | dataclasses.asdict(recipe) | results)
+        write_json(folder / "results.json", {"format_version": FORMAT_VERSION, **summary})
+    return summary
+
+
+def _read_tasks(
+    data: str,
+    task: str | None,
+    dev: PathLike | None,
+    columns: Sequence[str],
+    regression: bool,
+    encoding: str,
+) -> dict[str, LabelledData]:
+    if not task:
+        if not dev:
+            raise UserError("Name a GLUE task with --task, or your own held-out rows with --dev.")
+        return {"task": labelled.read_own(data, str(dev), columns, regression, encoding)}
+    if dev or columns or regression:
+        raise UserError("--dev, --columns and --regression are for your own data. Drop --task.")
+    names = [labelled.glue_name(name) for name in task.split(",")]
+    if names == ["all"]:
+        present = {labelled.glue_name(path.name) for path in Path(data).expanduser().glob("*")}
+        wanted = [name for name in labelled.GLUE if name != "wnli"]
+        names = [name for name in wanted if tfds.is_tfds(data) or name in present]
+        if not names:
+            raise UserError(f"{data} has none of GLUE's task folders, such as CoLA.")
+        if absent := [name for name in wanted if name not in names]:
+            log.warning("%s lacks %s, so the mean is not GLUE's.", data, ", ".join(absent))
+    return {name: labelled.read_glue(name, data, encoding) for name in names}
+
+
+def _run_task(
+    model: Model, name: str, data: LabelledData, recipe: _Recipe, seeds: Sequence[int], folder: Path
+) -> dict[str, Any]:
+    _claim(folder, model, data, recipe)
+    sample = np.random.default_rng(0).permutation(len(data.train))[: recipe.limit]
+    parts = {"train": [data.train[index] for index in np.sort(sample)], **data.dev}
+    length = min(recipe.max_length, model.architecture.max_positions)
+    encode = functools.partial(encode_example, model.tokenizer, model.architecture)
+    encoded = {part: [encode(row.texts, length) for row in rows] for part, rows in parts.items()}
+    labels = {part: np.array([row.label for row in rows]) for part, rows in parts.items()}
+    truncated = {part: sum(each.truncated for each in rows) for part, rows in encoded.items()}
+    if any(truncated.values()):
+        log.info("%s: %d rows are cut to %d tokens.", name, sum(truncated.values()), length)
+
+    def scores(predictions: dict[str, np.ndarray]) -> dict[str, Any]:
+        metrics = {
+            metric + split.removeprefix("dev"): value
+            for split, predicted in predictions.items()
+            for metric, value in task_metrics(data.metrics, labels[split], predicted).items()
+        }
+        return {"score": np.mean(list(metrics.values())), **metrics}
+
+    runs = {}
+    for seed in seeds:
+        run = folder / f"seed_{seed}"
+        if not (run / _PREDICTIONS).is_file():
+            log.info("%s, seed %d: %d training rows.", name, seed, len(sample))
+            _train_and_predict(model, data, encoded, labels["train"], recipe, seed, run)
+        predictions = _read_predictions(run, data)
+        collapsed = any(len(np.unique(predicted)) == 1 for predicted in predictions.values())
+        if collapsed:
+            log.warning("%s, seed %d collapsed: it gives every dev row the same label.", name, seed)
+        runs[f"seed {seed}"] = scores(predictions) | {"collapsed": collapsed}
+
+    values, frequencies = np.unique(labels["train"], return_counts=True)
+    guess = values[frequencies.argmax()] if data.classes else labels["train"].mean()
+    baseline = scores({split: np.full(len(rows), guess) for split, rows in data.dev.items()})
+    by_seed = [run["score"] for run in runs.values()]
+    mean = {key: np.mean([run[key] for run in runs.values()]) for key in baseline}
+    return {
+        "score": mean["score"],
+        "standard_deviation": np.std(by_seed, ddof=1) if len(by_seed) > 1 else None,
+        "baseline": baseline["score"],
+        "rows": {part: len(rows) for part, rows in parts.items()},
+        "rows_truncated": truncated,
+        "metrics": runs | {"mean": mean, "majority" if data.classes else "constant": baseline},
+    }
+
+
+def _claim(folder: Path, model: Model, data: LabelledData, recipe: _Recipe) -> None:
+    """Finished seeds are reused, so a folder holds one model, dataset and recipe."""
+    weights, rows = hashlib.sha256(), hashlib.sha256()
+    for leaf in jax.tree.leaves(model.params["body"]):
+        weights.update(np.asarray(leaf).tobytes())
+    for part in (data.train, *data.dev.values()):
+        for example in part:
+            rows.update(repr(tuple(example)).encode())
+    record = {"format_version": FORMAT_VERSION, "model": weights.hexdigest()}
+    record = plain(record | {"data": rows.hexdigest(), **dataclasses.asdict(recipe)})
+    if (folder / _RECORD).is_file():
+        stored = read_versioned(folder / _RECORD, FORMAT_VERSION)
+        if changed := [key for key in record if record[key] != stored.get(key)]:
+            raise UserError(f"{folder} was made with another {changed[0]}. Name a new --out.")
+    folder.mkdir(exist_ok=True)
+    write_json(folder / _RECORD, record)
+
+
+def _train_and_predict(
+    model: Model,
+    data: LabelledData,
+    encoded: dict[str, list[Encoded]],
+    labels: np.ndarray,
+    recipe: _Recipe,
+    seed: int,
+    run: Path,
+) -> None:
+    architecture = dataclasses.replace(
+        model.architecture, dropout=_DROPOUT, attention_dropout=_DROPOUT
+    )
+    mesh, steps = DataParallel(0), math.ceil(recipe.epochs * len(labels) / recipe.batch_size)
+    task = ClassificationTask(
+        architecture,
+        encoded["train"],
+        labels,
+        len(data.classes),
+        recipe.batch_size,
+        steps,
+        seed,
+        mesh.devices,
+    )
+    warmup = round(_WARMUP_FRACTION * steps)
+    optimizer = adamw(recipe.learning_rate, warmup, steps, weight_decay=_WEIGHT_DECAY)
+    saves = range(0, steps, _CHECKPOINT_EVERY)
+    plan = Plan(steps, seed, 10, saves, pretrained={"body": model.params["body"]})
+    run.mkdir(exist_ok=True)
+    params = jax.tree.map(lambda x: x.addressable_data(0), fit(task, optimizer, plan, mesh, run))
+    if not (run / "model").is_dir():
+        export_classifier(model, architecture, params, data.classes, run / "model")
+
+    def named(label: float) -> Any:
+        return data.classes[int(label)] if data.classes else label
+
+    records = []
+    for split, examples in data.dev.items():
+        rows = (
+            (index, {"tokens": each.tokens, "token_types": each.token_types, "at": each.at})
+            for index, each in enumerate(encoded[split])
+        )
+        outputs = dict(map_rows(_outputs, dataclasses.replace(model, params=params), rows))
+        for index, example in enumerate(examples):
+            guess = named(outputs[index].argmax() if data.classes else outputs[index][0])
+            record = {"split": split, "texts": example.texts, "label": named(example.label)}
+            records.append(record | {"prediction": guess, "outputs": outputs[index]})
+    write_records(run / _PREDICTIONS, records)
+    # The exported model is the result. These were only for resuming, and are several times its size.
+    for series in (checkpoints.WEIGHTS, checkpoints.RESUME):
+        shutil.rmtree(run / series)
+
+
+def _read_predictions(run: Path, data: LabelledData) -> dict[str, np.ndarray]:
+    records = read_records(run / _PREDICTIONS)
+    value = data.classes.index if data.classes else float
+    return {
+        split: np.array([value(r["prediction"]) for r in records if r["split"] == split])
+        for split in data.dev
+    }
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _outputs(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    return bind_classifier(architecture, params)(rows, rows["at"][:, None], None)[:, 0]
