@@ -79,7 +79,7 @@ def prepare(
     pipeline = annotation.describe_pipeline(parser) if parser else None
     text = SplitInput(inputs, dev, PassageReader(encoding, text_field, skip_bad))
 
-    options = [given.fingerprint if given else [vocab_size, lowercase], pipeline]
+    options: list[Any] = [given.fingerprint if given else [vocab_size, lowercase], pipeline]
     options += [[source.part, source.sha256] for source in text.sources]
     recipe = hashlib.sha256(json.dumps(options).encode()).hexdigest()
     if (folder / MANIFEST).is_file():

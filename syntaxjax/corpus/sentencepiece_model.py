@@ -20,7 +20,7 @@ _ROLES = {"start": "<s>", "pad": "<pad>", "end": "</s>", "unknown": "<unk>", "ma
 _RESERVED = len(_ROLES) + 256  # bytes spell whatever the pieces cannot
 MIN_VOCAB_SIZE = 300
 _MAX_UNIT_CHARACTERS = 200
-_ModelProto: Any = sentencepiece_model_pb2.ModelProto
+_ModelProto: Any = sentencepiece_model_pb2.ModelProto  # type: ignore[attr-defined]
 _Piece = _ModelProto.SentencePiece
 
 Parts = tuple[tokenizers.Tokenizer, dict[str, str]]

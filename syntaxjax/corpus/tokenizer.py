@@ -50,12 +50,18 @@ class Tokenizer:
         return role in self._roles
 
     def special(self, role: str) -> int:
-        if not self.has(role):
+        token_id = self._backend.token_to_id(self._roles[role]) if self.has(role) else None
+        if token_id is None:
             raise UserError(
                 f"This model needs a {role} token, and the tokenizer has none. Prepare the "
                 "dataset with another --tokenizer, or let `prepare` train one."
             )
-        return self._backend.token_to_id(self._roles[role])
+        return token_id
+
+    @property
+    def unknown_id(self) -> int:
+        """-1 if any text can be spelled."""
+        return self.special("unknown") if self.has("unknown") else -1
 
     @property
     def padding_id(self) -> int:
@@ -173,7 +179,8 @@ def _find_backend(location: str, config: Mapping[str, Any]) -> tokenizers.Tokeni
     prefix_space = config.get("add_prefix_space", False)
     bpe = implementations.ByteLevelBPETokenizer(str(vocabulary), str(merges), prefix_space)
     backend = tokenizers.Tokenizer.from_str(bpe.to_str())
-    if None not in (start := backend.token_to_id("<s>"), end := backend.token_to_id("</s>")):
+    start, end = backend.token_to_id("<s>"), backend.token_to_id("</s>")
+    if start is not None and end is not None:
         backend.post_processor = processors.RobertaProcessing(
             ("</s>", end), ("<s>", start), add_prefix_space=prefix_space
         )

@@ -78,7 +78,7 @@ def map_rows(
             results = function(architecture, model.params, batch, *arguments)
         leaves, structure = jax.tree.flatten(jax.device_get(results))
         for index, key in enumerate(keys):
-            yield key, structure.unflatten([leaf[index] for leaf in leaves])
+            yield key, jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
     for key, row in rows:
         length = bucket_length(len(row["tokens"]), architecture.max_positions)

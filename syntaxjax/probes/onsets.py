@@ -45,8 +45,8 @@ def find_onset(
     before, now, after = (np.interp(tried + shift, at, curve) for shift in (-window, 0, window))
     bends = (after - now) - (now - before)
     best = int(np.argmax(bends >= bends.max() - 1e-12 * np.abs(curve).max()))
-    values = {"step": tried[best], "second_difference": bends[best], "range": np.ptp(curve)}
-    return plain(values | {"at_edge": best in (0, len(tried) - 1), "points": len(at)})
+    onset = {"step": tried[best], "second_difference": bends[best], "range": np.ptp(curve)}
+    return plain(onset | {"at_edge": best in (0, len(tried) - 1), "points": len(at)})
 
 
 def onsets(model: PathLike, *, window: int | None = None) -> Result:

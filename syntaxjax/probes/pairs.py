@@ -51,8 +51,7 @@ class PairScorer:
         self, model: Model, pairs: PairFiles, scoring: str, per_token: bool = False
     ) -> None:
         self._model, self._pairs, self._scoring, self._per_token = model, pairs, scoring, per_token
-        tokenizer = model.tokenizer
-        unknown = tokenizer.special("unknown") if tokenizer.has("unknown") else -1
+        unknown = model.tokenizer.unknown_id
         self._ties = self._non_finite = 0
         # This pass also finds a sentence that cannot be scored before any time is spent.
         self._with_unknown = sum(

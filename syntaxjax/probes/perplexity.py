@@ -38,11 +38,11 @@ def perplexity(
     sources: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
     for chunk in chunks(text.sequences(model), _SCORED_AT_ONCE):
         scores = token_scores(model, [sequence for _, sequence in chunk], scoring)
-        for (place, sequence), values in zip(chunk, scores, strict=True):
-            if len(values):
-                sources[place.source] += [-values.sum(), len(values)]
+        for (place, sequence), logs in zip(chunk, scores, strict=True):
+            if len(logs):
+                sources[place.source] += [-logs.sum(), len(logs)]
                 if frequency:
-                    frequency.add(scored_tokens(sequence, scoring), -values)
+                    frequency.add(scored_tokens(sequence, scoring), -logs)
     if not sources:
         raise UserError(f"{text.name} has no token that {scoring} scores.")
 

@@ -61,7 +61,7 @@ def encode_whole(model: Model, sentences: Sequence[str], places: Sequence[str]) 
             raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
         if len(encoding) > room:
             raise UserError(
-                f"{place}: {len(encoding)} tokens, and the model takes {room}. Shorten or remove it."
+                f"{place}: {len(encoding)} tokens, and the model takes {room}. Shorten it."
             )
         sequences.append(frame(model, encoding.ids, encoding.word_ids))
     return sequences

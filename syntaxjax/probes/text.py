@@ -94,13 +94,12 @@ class Text:
     def sequences(self, model: Model) -> Iterator[tuple[Place, Framed]]:
         """Each sentence, framed. One that is too long for the model comes in parts."""
         room, tokenizer = room_for_text(model), model.tokenizer
-        unknown = tokenizer.special("unknown") if tokenizer.has("unknown") else None
         for chunk in chunks(self.sentences(), _ENCODED_AT_ONCE):
             encodings = tokenizer.encode([sentence.text.strip() for _, sentence in chunk])
             for (place, _), encoding in zip(chunk, encodings, strict=True):
                 ids, words = encoding.ids, encoding.word_ids
                 self.counts["tokens"] += len(ids)
-                self.counts["unknown_tokens"] += ids.count(unknown)
+                self.counts["unknown_tokens"] += ids.count(tokenizer.unknown_id)
                 self.counts["sentences_split"] += len(ids) > room
                 for start in range(0, len(ids), room):
                     part = slice(start, start + room)

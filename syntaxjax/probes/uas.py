@@ -88,7 +88,8 @@ def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> d
 
     def best(table: Mapping[str, np.ndarray], relation: str | None = None) -> tuple[Any, ...]:
         """The first of the best. A relation that selection never met gets the best overall."""
-        credit = table[relation] if relation in table else np.sum(list(table.values()), axis=0)
+        credit = np.sum(list(table.values()), axis=0)
+        credit = credit if relation is None else table.get(relation, credit)
         return np.unravel_index(np.argmax(credit), credit.shape)
 
     def named(head: tuple[Any, ...]) -> dict[str, Any]:

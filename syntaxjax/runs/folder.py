@@ -196,8 +196,8 @@ def _branch_point(name: str, record: dict[str, Any]) -> tuple[Run, int]:
     step = max(saved, default=0) if step is None else step
     if step not in saved:
         raise UserError(
-            f"{parent.path} kept the optimiser's state at steps {saved}, not at {step}. Branch from "
-            f"one of those, or train it with checkpoint.keep_state=({step},)."
+            f"{parent.path} kept the optimiser's state at steps {saved}, not at {step}. Branch "
+            f"from one of those, or train it with checkpoint.keep_state=({step},)."
         )
     if step >= record["config"]["train"]["steps"]:
         raise UserError(

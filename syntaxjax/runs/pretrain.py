@@ -44,7 +44,7 @@ def pretrain(
     packing = task.rows.summary()
     facts = {
         "packing": packing,
-        "extra_loss": extra_loss and getattr(extra_loss, "__name__", "unnamed"),
+        "extra_loss": getattr(extra_loss, "__name__", "unnamed") if extra_loss else None,
     }
 
     with exclusive(path):
@@ -103,7 +103,8 @@ def _describe(task: LanguageTask, packing: dict[str, float], steps: int, devices
     shapes = task.network.param_shapes(task.architecture)
     counts = task.dataset.train.counts
     log.info(
-        "%s parameters in %s on %d x %s; %d steps are %.2f epochs of %s%s tokens, with %.1f%% padding.",
+        "%s parameters in %s on %d x %s; %d steps are %.2f epochs of %s%s tokens, "
+        "with %.1f%% padding.",
         f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
         task.architecture.dtype,
         devices,

@@ -244,7 +244,7 @@ def _train_and_predict(
             record = {"split": split, "texts": example.texts, "label": named(example.label)}
             records.append(record | {"prediction": guess, "outputs": outputs[index]})
     write_records(run / _PREDICTIONS, records)
-    # The exported model is the result. These were only for resuming, and are several times its size.
+    # The exported model is the result. These were for resuming, and are several times its size.
     for series in (checkpoints.WEIGHTS, checkpoints.RESUME):
         shutil.rmtree(run / series)
 

@@ -22,7 +22,7 @@ def held_out_loss(
     def totals(params: Params, parts: Batch) -> tuple[jax.Array, jax.Array]:
         batch = jax.tree.map(lambda x: x[0], parts)
         term = task.loss_terms(params, batch, jnp.int32(0), None, False)["cross_entropy"]
-        return jnp.asarray(term.total), jnp.asarray(term.count)
+        return jnp.asarray(term.total), jnp.asarray(term.divisor)
 
     # Compiled now, so that a resumed run does not compile in mid-stage.
     shapes = jax.eval_shape(task.initial_params, jax.random.key(0))

@@ -6,6 +6,7 @@ import functools
 import logging
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
@@ -72,7 +73,7 @@ def fit(
         checkpoints.saver(run, resumed, plan.keep_state) as saver,
         contextlib.closing(iter(steps)) as batches,
         _stop_requests() as stop,
-        tqdm(desc="Training", total=plan.steps, initial=first, unit="step", mininterval=1) as bar,
+        _progress_bar(first, plan.steps) as bar,
     ):
 
         def watch(step: int) -> None:
@@ -130,6 +131,13 @@ def fit(
         log.info("Stopped and saved at step %d. Repeat the command to go on.", step)
         raise KeyboardInterrupt
     return state.params
+
+
+def _progress_bar(first: int, steps: int) -> tqdm:
+    seconds = 1 if sys.stderr.isatty() else 60  # a log file keeps every redraw
+    return tqdm(
+        desc="Training", total=steps, initial=first, unit="step", mininterval=seconds, miniters=1
+    )
 
 
 def _first_state(

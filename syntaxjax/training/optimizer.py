@@ -34,7 +34,8 @@ def adamw(
 
     def schedule(step: jax.Array) -> jax.Array:
         left = jnp.clip((decay_steps - step) / max(1, decay_steps - warmup_steps), 0, 1)
-        falling = {"linear": left, "cosine": (1 - jnp.cos(jnp.pi * left)) / 2, "constant": 1.0}
+        cosine = (1 - jnp.cos(jnp.pi * left)) / 2
+        falling = {"linear": left, "cosine": cosine, "constant": jnp.ones_like(left)}
         return learning_rate * jnp.minimum((step + 1) / max(1, warmup_steps), falling[decay])
 
     transformation = optax.chain(

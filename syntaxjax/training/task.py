@@ -14,14 +14,14 @@ Batch = Mapping[str, Any]
 
 
 class LossTerm(NamedTuple):
-    """Adds weight * total / count to the loss, and logs total / count.
+    """Adds weight * total / divisor to the loss, and logs total / divisor.
 
     Both are summed over all devices and accumulated parts before the division, so the result
-    does not depend on how a batch is split. A count of 0 gives 0.
+    does not depend on how a batch is split. A divisor of 0 gives 0.
     """
 
     total: ArrayLike
-    count: ArrayLike | None  # must depend on the batch alone; None leaves the total undivided
+    divisor: ArrayLike | None  # must depend on the batch alone; None leaves the total undivided
     weight: ArrayLike | None = 1.0  # None logs the term without training on it
 
 

@@ -27,7 +27,7 @@ def update(
 
     def counts_of(part: Batch, key: jax.Array) -> dict[str, Any]:
         terms = task.loss_terms(state.params, part, state.step, key, stage)
-        return {name: term.count for name, term in terms.items()}
+        return {name: term.divisor for name, term in terms.items()}
 
     # Counts depend on the batch alone, so the compiler removes the model from this pass.
     counts = jax.tree.map(jnp.sum, jax.vmap(counts_of)(parts, keys)) if count > 1 else None
@@ -35,7 +35,7 @@ def update(
     def share_of_loss(params: Params, part: Batch, key: jax.Array) -> tuple[jax.Array, Any]:
         loss, metrics = jnp.float32(0), {}
         for name, term in task.loss_terms(params, part, state.step, key, stage).items():
-            divisor = term.count if counts is None else counts[name]
+            divisor = term.divisor if counts is None else counts[name]
             metrics[name] = term.total / jnp.maximum(1 if divisor is None else divisor, 1)
             if term.weight is not None:
                 loss += term.weight * metrics[name]

@@ -47,8 +47,8 @@ def _data(model: Model, run: Run) -> list[str]:
     dataset, progress, config = run.record["dataset"], model.progress, run.config
     sources = [_code(Path(s["name"]).name) for s in dataset["sources"] if s["part"] == "train"]
     lines = [
-        f"- Training text: {abridged(sources, 20)}; {dataset['train']['whitespace_words']:,} words, "
-        "counted by white space.",
+        f"- Training text: {abridged(sources, 20)}; {dataset['train']['whitespace_words']:,} "
+        "words, counted by white space.",
         f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
         f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
         f"- Longest input seen: {run.record['packing']['longest_segment']} tokens. Later positions "
@@ -59,9 +59,8 @@ def _data(model: Model, run: Run) -> list[str]:
             "- **The data is synthetic**, wholly or in part: generated, not natural language."
         )
     if parser := dataset["parser"]:
-        lines.append(
-            f"- Tagged and parsed by the spaCy pipeline {_code(parser['name'])} {_code(parser['version'])}."
-        )
+        pipeline = f"{_code(parser['name'])} {_code(parser['version'])}"
+        lines.append(f"- Tagged and parsed by the spaCy pipeline {pipeline}.")
     if dataset["tree_schemes"]:
         lines.append(f"- Trees: {' and '.join(dataset['tree_schemes'])}.")
     if pretrained := config["model"]["pretrained"]:

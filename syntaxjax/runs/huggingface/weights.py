@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -26,7 +27,7 @@ def _dotted(params: Params) -> dict[str, tuple[str | int, ...]]:
 
 def to_tensors(params: Params, names: Names) -> dict[str, np.ndarray]:
     leaves, paths = flatten_dict(params), _dotted(params)
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for name, tensor in names.items():
         joined = np.concatenate([leaves[paths[path]] for path in tensor.paths], axis=-1)
         tensors[name] = np.ascontiguousarray(joined.T if tensor.transposed else joined)
@@ -92,7 +93,7 @@ def _read_all(name: str) -> dict[str, np.ndarray]:
                 "transformers and call save_pretrained."
             )
         shards = sorted(set(read_json(index)["weight_map"].values()))
-    tensors = {}
+    tensors: dict[str, Any] = {}
     for shard in shards:
         file = hub.find_file(name, shard)
         if file is None:

@@ -1,0 +1,25 @@
+"""Settings for the tests and the doctests. They run on four simulated CPU devices."""
+
+import os
+
+import hypothesis
+import jax
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # for the commands that tests start
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+
+hypothesis.settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]

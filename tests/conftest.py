@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from support import config_for
+
+import syntaxjax
+from syntaxjax.corpus.synthetic import write_synthetic
+
+
+@pytest.fixture(scope="session")
+def synthetic(tmp_path_factory):
+    """Paths of the training trees, the held-out trees and the minimal pairs."""
+    return write_synthetic(tmp_path_factory.mktemp("text"), sentences=1200, pairs_per_paradigm=8)
+
+
+@pytest.fixture(scope="session")
+def dataset(synthetic, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset")
+    syntaxjax.prepare(synthetic[0], folder, dev=synthetic[1], vocab_size=420, workers=1)
+    return folder
+
+
+def _trained(name, dataset, folder):
+    settings = {"train.steps": 60, "checkpoint.every": 20, "optimizer.learning_rate": 1e-2}
+    return syntaxjax.train(config_for(dataset, settings, name), folder)
+
+
+@pytest.fixture(scope="session")
+def masked(dataset, tmp_path_factory):
+    return _trained("mlm:tiny", dataset, tmp_path_factory.mktemp("masked"))
+
+
+@pytest.fixture(scope="session")
+def causal(dataset, tmp_path_factory):
+    return _trained("causal:tiny", dataset, tmp_path_factory.mktemp("causal"))
+
+
+@pytest.fixture(params=["masked", "causal"])
+def model(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("SYNTAXJAX_TEST_DATA", ""))
+    assert (folder / "blimp").is_dir(), "Set SYNTAXJAX_TEST_DATA; see docs/development.md."
+    return folder

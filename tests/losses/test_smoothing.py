@@ -1,0 +1,77 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import log_softmax, softmax
+from support import reference
+
+import syntaxjax
+from syntaxjax.losses.schedules import Pacing, Stages
+from syntaxjax.losses.smoothing import uniform_cross_entropy
+
+REFERENCE = reference("smoothing")
+LOGITS, COUNTS = np.array(REFERENCE["logits"], np.float32), np.array(REFERENCE["counts"])
+TOLERANCE = REFERENCE["tolerance"]
+
+
+@pytest.mark.parametrize("case", REFERENCE["cases"], ids=lambda c: f"{c['objective']}-{c['alpha']}")
+def test_losses_targets_and_gradients_match_the_reference(case):
+    labels, expected = np.full(LOGITS.shape[:2], -100), case["default"]
+    for row, position, label in case["scored"]:
+        labels[row, position] = label
+    scored = tuple(np.array(case["scored"]).T[:2])
+
+    def losses(logits):
+        return syntaxjax.smoothed_cross_entropy(
+            logits, labels, COUNTS, alpha=case["alpha"], temperature=case["temperature"]
+        )
+
+    count = len(case["scored"])
+    loss, gradient = jax.jit(jax.value_and_grad(lambda z: losses(z).sum() / count))(LOGITS)
+    targets = (softmax(LOGITS, axis=-1) - count * gradient)[scored]
+    assert loss == pytest.approx(expected["loss"], abs=TOLERANCE["loss_abs"])
+    for name, found, tolerance in (
+        ("losses", losses(LOGITS)[scored], "loss_abs"),
+        ("targets", targets, "targets_abs"),
+        ("grad_logits", gradient, "grad_abs"),
+    ):
+        np.testing.assert_allclose(found, expected[name], atol=TOLERANCE[tolerance], rtol=0)
+
+
+@pytest.mark.parametrize("case", REFERENCE["uniform_label_smoothing"]["cases"])
+def test_uniform_smoothing_matches_the_reference(case):
+    labels = np.array(REFERENCE["uniform_label_smoothing"]["labels"])
+    loss = uniform_cross_entropy(LOGITS, labels, case["alpha"]).sum() / (labels >= 0).sum()
+    assert loss == pytest.approx(case["loss"], abs=TOLERANCE["loss_abs"])
+
+
+@given(st.integers(0, 2**16), st.floats(0, 1), st.floats(-20, 20))
+def test_the_loss_is_linear_in_alpha_and_ignores_a_shift_of_the_logits(seed, alpha, shift):
+    generator = np.random.default_rng(seed)
+    logits, labels = generator.normal(size=(3, 12)), generator.integers(12, size=3)
+    plain = -log_softmax(logits, axis=-1)[np.arange(3), labels]
+    full = syntaxjax.smoothed_cross_entropy(logits, labels, COUNTS, alpha=1.0)
+    found = syntaxjax.smoothed_cross_entropy(logits + shift, labels, COUNTS, alpha=alpha)
+    np.testing.assert_allclose(found, (1 - alpha) * plain + alpha * full, atol=2e-5)
+
+
+def test_a_label_outside_the_vocabulary_is_not_silently_scored():
+    assert np.isnan(syntaxjax.smoothed_cross_entropy(LOGITS[0, :1], np.array([12]), COUNTS)).all()
+
+
+@pytest.mark.parametrize("case", REFERENCE["pacing"]["cases"])
+def test_pacing_matches_the_reference(case):
+    for curve, gates in case["gate"].items():
+        fractions = case["start_fraction"], case["end_fraction"]
+        pacing = Pacing(
+            case["gate_start"], case["gate_end"], curve, case["total_steps"], *fractions
+        )
+        found = [pacing(step) for step in case["steps"]]
+        np.testing.assert_allclose(found, gates, atol=TOLERANCE["pacing_abs"], rtol=0)
+
+
+def test_stages_change_at_their_step():
+    stages = Stages(0.5, ((3, 0.0), (5, -1.0)))
+    assert [float(stages(step)) for step in range(6)] == [0.5, 0.5, 0.5, 0, 0, -1]
+    assert [stages.is_on(step) for step in range(6)] == [True, True, True, False, False, True]

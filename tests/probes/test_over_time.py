@@ -1,0 +1,73 @@
+import shutil
+
+import numpy as np
+import pytest
+from support import command, write
+
+import syntaxjax
+from syntaxjax.probes import tracking
+from syntaxjax.storage import read_records, write_records
+
+STEPS = np.arange(0, 60_001, 1000)
+SIGMOID = 1 / (1 + np.exp(-(STEPS - 25_000) / 1500))
+
+
+def test_the_onset_of_a_sigmoid():
+    onset = syntaxjax.find_onset(STEPS, SIGMOID, 5000)
+    assert (onset["step"], onset["at_edge"]) == (22_000, False)
+    assert onset["second_difference"] == pytest.approx(0.55779, abs=1e-5)
+    assert syntaxjax.find_onset(STEPS, 6 - 3 * SIGMOID, 5000, falling=True)["step"] == 22_000
+    assert syntaxjax.find_onset(STEPS, 6 - 3 * SIGMOID, 5000)["step"] == 28_000
+
+
+def test_a_straight_line_breaks_at_the_edge_by_nothing():
+    steps = np.array([0, 1, 3, 10, 30, 100])
+    onset = syntaxjax.find_onset(steps, steps / 7, 2)
+    assert (onset["step"], onset["at_edge"]) == (3, True)
+    assert onset["second_difference"] == pytest.approx(0, abs=1e-12)
+
+
+@pytest.fixture
+def run(masked, tmp_path):
+    return shutil.copytree(masked.run.path, tmp_path / "run")
+
+
+def test_the_three_onsets_of_a_run(run):
+    records = []
+    for step, value, later in zip(
+        STEPS, SIGMOID, np.roll(SIGMOID, 4) * (STEPS > 4000), strict=True
+    ):
+        records += [
+            {"step": step, "probe": "uas", "series": "a", "uas": value},
+            {"step": step, "probe": "pairs", "series": "b", "accuracy": later},
+            {"step": step, "attention_penalty_weight": 0.1},
+            {"step": step, "dev_cross_entropy": 6 - 3 * value},
+        ]
+    other_data = {"step": 40_000, "probe": "uas", "series": "c", "uas": -5}
+    write_records(run / "metrics.jsonl", [*records, other_data])
+    found = syntaxjax.onsets(run, window=5000)["onsets"]
+    steps = {name: onset["step"] for name, onset in found.items()}
+    assert steps == {"structure": 22_000, "capability": 26_000, "alternative_strategy": 22_000}
+
+
+def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monkeypatch):
+    arguments = ("track", "--model", run, "--pairs", synthetic[2], "--limit", 8)
+    first = command(capsys, *arguments)["headlines"]
+    assert [row["step"] for row in first] == [0, 20, 40, 60]
+    assert all(row.keys() == {"step", *tracking.PROBES} for row in first)
+    assert all(None not in row.values() for row in first)
+    assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]
+    assert first[0]["cka"] == pytest.approx(1)
+    assert set(syntaxjax.onsets(run)["onsets"]) == {"structure", "capability"}
+    monkeypatch.setattr(tracking, "load_checkpoint", lambda *_: pytest.fail("measured again"))
+    assert command(capsys, *arguments)["headlines"] == first
+
+
+def test_changed_data_and_a_cut_line_are_measured_again(run, tmp_path):
+    text, results = write(tmp_path / "text.txt", "Birds fly."), run / tracking.TRACKED
+    before = syntaxjax.track(run, "perplexity", text=text)
+    results.write_text(results.read_text()[:-20])
+    assert syntaxjax.track(run, "perplexity", text=text) == before
+    after = syntaxjax.track(run, "perplexity", text=write(text, "Dogs sing."))
+    assert after[-1]["perplexity"] != before[-1]["perplexity"]
+    assert len(read_records(results)) == 8

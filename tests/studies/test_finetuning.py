@@ -1,0 +1,93 @@
+import logging
+
+import numpy as np
+import pytest
+from support import SENTENCES, command, write
+
+import syntaxjax
+from syntaxjax.mlm.classifier import encode_example
+from syntaxjax.probes.task_metrics import task_metrics
+from syntaxjax.storage import read_records
+from syntaxjax.studies import finetuning
+
+FAST = {"epochs": 12, "batch_size": 8, "learning_rate": 1e-2}
+
+
+def table(path, labels):
+    rows = (
+        f"{SENTENCES[0]}\t{text}\t{label}\n" for text, label in zip(SENTENCES, labels, strict=True)
+    )
+    return write(path, "sentence1\tsentence2\tlabel\n" + "".join(rows) * 8)
+
+
+def test_metrics_are_those_of_the_confusion_table():
+    labels = np.repeat([1, 0, 1, 0], [6, 2, 3, 9])  # TP, FP, FN, TN
+    predicted = np.repeat([1, 1, 0, 0], [6, 2, 3, 9])
+    found = task_metrics(("accuracy", "f1", "macro_f1", "matthews"), labels, predicted)
+    matthews = (6 * 9 - 2 * 3) / np.sqrt(8 * 9 * 11 * 12)
+    expected = [15 / 20, 12 / 17, (12 / 17 + 18 / 23) / 2, matthews]
+    assert list(found.values()) == pytest.approx(expected)
+    assert task_metrics(["matthews"], labels, np.ones(20)) == {"matthews": 0}
+    assert task_metrics(["spearman"], np.arange(5), np.exp(range(5)))["spearman"] == pytest.approx(
+        1
+    )
+
+
+def test_truncation_takes_from_the_longer_text(masked):
+    texts = (SENTENCES[2], SENTENCES[3])
+    long, short = (each.ids for each in masked.tokenizer.encode(texts))
+    encoded = encode_example(masked.tokenizer, masked.architecture, texts, 2 * len(short) + 6)
+    kept = [token for token in encoded.tokens if token not in masked.tokenizer.special_ids]
+    assert (len(encoded.tokens), encoded.truncated) == (2 * len(short) + 6, True)
+    assert kept == long[: len(kept) - len(short)] + short
+
+
+def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypatch):
+    rows = table(tmp_path / "rows.tsv", "abbcb")
+    options = {"dev": rows, **FAST}
+    result = syntaxjax.finetune(model, rows, tmp_path / "out", **options)
+    metrics = result["task"]["metrics"]
+    assert (metrics["seed 0"]["accuracy"], metrics["majority"]["accuracy"]) == (1, 0.6)
+    monkeypatch.setattr(finetuning, "fit", lambda *_: pytest.fail("trained again"))
+    assert syntaxjax.finetune(model, rows, tmp_path / "out", **options) == result
+    with pytest.raises(syntaxjax.UserError, match="another epochs"):
+        syntaxjax.finetune(model, rows, tmp_path / "out", **options | {"epochs": 1})
+
+
+def test_regression_over_seeds(masked, tmp_path, capsys):
+    for split in ("train", "dev"):
+        table(tmp_path / "glue" / "STS-B" / f"{split}.tsv", [0.5, 1, 2, 3, 4.5])
+    flags = [f"--{name}={value}" for name, value in FAST.items()]
+    paths = ("--model", masked.run.path, "--data", tmp_path / "glue", "--out", tmp_path / "out")
+    result = command(capsys, "finetune", *paths, "--task", "all", "--seeds", "0,1", *flags)
+    scores = [result["stsb"]["metrics"][f"seed {seed}"]["score"] for seed in (0, 1)]
+    assert scores[0] != scores[1]
+    assert result["score"] == pytest.approx(np.mean(scores))
+    assert result["score"] > 0.7 > result["baseline"] == 0
+
+
+def test_a_collapse_is_reported(masked, tmp_path, caplog):
+    rows = write(tmp_path / "rows.csv", "text,label\n" + "Same.,a\n" * 3 + "Same.,b\n")
+    with caplog.at_level(logging.WARNING):
+        result = syntaxjax.finetune(masked, rows, tmp_path / "out", dev=rows)
+    assert result["task"]["metrics"]["seed 0"]["collapsed"]
+    assert "collapsed" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["masked", "causal", "bert-base-uncased"])
+def test_transformers_gives_the_exported_classifiers_outputs(name, tmp_path, request):
+    import torch
+    import transformers
+
+    model = name if "-" in name else request.getfixturevalue(name)
+    rows = table(tmp_path / "rows.tsv", "abbcb")
+    syntaxjax.finetune(model, rows, tmp_path / "out", dev=rows, epochs=0.1, batch_size=4)
+    run = tmp_path / "out" / "task" / "seed_0"
+    network = transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
+    for record in read_records(run / "predictions.jsonl")[:5]:
+        with torch.no_grad():
+            logits = network(**tokenizer(*record["texts"], return_tensors="pt")).logits[0]
+        np.testing.assert_allclose(record["outputs"], logits, atol=1e-5)
+        assert record["prediction"] == network.config.id2label[int(logits.argmax())]

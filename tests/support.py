@@ -1,0 +1,80 @@
+"""Small models, stored references, and the command line, for all tests."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import syntaxjax
+from syntaxjax.cli.main import main
+from syntaxjax.probes.batches import bound
+from syntaxjax.storage import read_records
+
+SMALL = {
+    "model.width": 16,
+    "model.heads": 2,
+    "model.feedforward": 32,
+    "model.max_positions": 64,
+    "data.batch_size": 8,
+    "data.sequence_length": 32,
+    "train.steps": 4,
+    "train.log_every": 1,
+    "train.devices": 1,
+    "eval.tokens": 300,
+}
+BOTH_LOSSES = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.1}
+SENTENCES = [
+    "The dogs near the river sleep.",
+    "Who sang?",
+    "A teacher that the children like was seen by the farmers.",
+    "Birds fly.",
+    "The old woman reads unbelievably quickly.",
+]
+AWKWARD_TEXT = [
+    "Café naïve Ångström, e\u0301",
+    "I can't, won't  and   shouldn't've.",
+    "emoji 👩‍👩‍👧 🙂!",
+    "Привет, мир. 你好，世界。 مرحبا",
+]
+
+
+def config_for(dataset, settings=None, name="mlm:tiny"):
+    return syntaxjax.load_config(name, SMALL | {"data.path": dataset} | (settings or {}))
+
+
+def logged(run, key="loss"):
+    return [record[key] for record in read_records(run / "metrics.jsonl") if key in record]
+
+
+def reference(name):
+    return json.loads((Path(__file__).parent / "references" / f"{name}.json").read_text())
+
+
+def write(path, text, encoding="utf-8"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(text.encode(encoding))
+    return path
+
+
+def command(capsys, *arguments):
+    """The JSON that a successful command prints."""
+    capsys.readouterr()
+    status = main([*map(str, arguments), "--json"])
+    output = capsys.readouterr()
+    assert status == 0, output.err
+    return json.loads(output.out)
+
+
+@jax.jit(static_argnums=0)
+def _logits(architecture, params, tokens, length):
+    real = (np.arange(tokens.shape[1]) < length)[None]
+    rows = {"tokens": tokens, "segments": real * 1, "positions": real * np.arange(real.size)}
+    network = bound(architecture, params)
+    return jax.nn.log_softmax(network.logits(network.body(rows).final))[0]
+
+
+def log_probabilities(model, ids):
+    """[T, V] of one sequence, with none of the probes' batching or shortcuts."""
+    tokens = np.pad(ids, (0, 64 - len(ids)))[None]
+    return np.asarray(_logits(model.architecture, model.params, tokens, len(ids)))[: len(ids)]
