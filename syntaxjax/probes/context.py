@@ -1,4 +1,4 @@
-"""The context-window probe (Chen et al., 2024): how much does a wider context help?"""
+"""The context-window probe: how much does a wider context help?"""
 
 from collections.abc import Iterator, Sequence
 

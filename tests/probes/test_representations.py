@@ -59,7 +59,10 @@ def test_berts_anisotropy_matches_the_reference(tmp_path, capsys):
 @pytest.mark.parametrize(
     "probe", ["anisotropy", "perplexity", "attention_entropy", "minimal_pairs"]
 )
-def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe):
+def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe, monkeypatch):
+    for size in ("text._ENCODED_AT_ONCE", "pairs._SCORED_AT_ONCE", "perplexity._SCORED_AT_ONCE"):
+        monkeypatch.setattr(f"syntaxjax.probes.{size}", 100)
+
     def peak(lines):
         line = '{"text": "Birds fly.", "good": "Birds fly.", "bad": "Birds flies."}\n'
         file = write(tmp_path / f"{lines}.jsonl", line * lines)
@@ -70,7 +73,7 @@ def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe):
         return size
 
     peak(2)
-    assert peak(25_000) < 1.3 * peak(8_500)
+    assert peak(3000) < 1.3 * peak(750)
 
 
 @pytest.mark.parametrize("dimension", [1, 2, 5])

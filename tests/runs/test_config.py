@@ -37,7 +37,6 @@ def test_the_manual_lists_every_key():
         ({"train.steps": "many"}, "whole number"),
         ({"smoothing.kind": "syntax"}, "syntactic"),
         ({"smoothing.kind": "uniform", "smoothing.alpha": 2}, r"smoothing\.alpha"),
-        ({"smoothing.alpha": 0.5}, r"smoothing\.kind"),
         ({"model.heads": 3}, "heads"),
         ({"train.devices": 3}, "batch"),
         ({"probes.names": "usa"}, "uas"),
@@ -58,6 +57,11 @@ def test_a_syntactic_loss_needs_annotation(dataset, tmp_path, settings):
     syntaxjax.prepare(text, tmp_path / "raw", tokenizer=dataset, workers=1)
     with pytest.raises(syntaxjax.UserError, match="--parser"):
         syntaxjax.train(config_for(tmp_path / "raw", settings), tmp_path / "run")
+
+
+def test_a_setting_with_no_effect_gets_a_warning(caplog):
+    validate(syntaxjax.load_config("mlm:tiny", {"data.path": "somewhere", "smoothing.alpha": 0.5}))
+    assert "smoothing.alpha has no effect" in caplog.text
 
 
 def test_a_config_file_takes_a_variant(tmp_path):

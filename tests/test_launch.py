@@ -1,0 +1,24 @@
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from support import write
+
+SLURM = Path(__file__).parents[1] / "launch" / "slurm.sh"
+ARGUMENTS = ["--workdir=my run", "--config.data.path=it's $HOME"]
+
+
+def test_a_dry_run_quotes_its_arguments():
+    printed = subprocess.check_output(["bash", SLURM, "--dry-run", *ARGUMENTS], text=True)
+    assert shlex.split(printed) == ["syntaxjax", "train", *ARGUMENTS]
+
+
+def test_the_time_limit_saves_and_then_requeues(tmp_path):
+    trainer = """printf '%s\\n' "$@"; trap 'echo saved; exit 130' TERM
+    sleep 0.5; kill -USR1 $PPID; for _ in {1..100}; do sleep 0.1; done"""
+    for name, script in (("syntaxjax", trainer), ("scontrol", 'echo "$@"')):
+        write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    job = subprocess.run(["bash", SLURM, *ARGUMENTS], env=environment, capture_output=True, text=True)
+    assert job.stdout.splitlines() == ["train", *ARGUMENTS, "saved", "requeue 7"]
