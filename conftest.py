@@ -4,6 +4,7 @@ import os
 
 import hypothesis
 import jax
+import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"  # for the commands that tests start
 jax.config.update("jax_platforms", "cpu")
@@ -13,6 +14,15 @@ hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(tmp_path_factory):
+    """Many tests compile the same small programs."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def pytest_addoption(parser):

@@ -20,5 +20,7 @@ def test_the_time_limit_saves_and_then_requeues(tmp_path):
     for name, script in (("syntaxjax", trainer), ("scontrol", 'echo "$@"')):
         write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    job = subprocess.run(["bash", SLURM, *ARGUMENTS], env=environment, capture_output=True, text=True)
+    job = subprocess.run(
+        ["bash", SLURM, *ARGUMENTS], env=environment, capture_output=True, text=True
+    )
     assert job.stdout.splitlines() == ["train", *ARGUMENTS, "saved", "requeue 7"]

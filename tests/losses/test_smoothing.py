@@ -31,11 +31,11 @@ def test_losses_targets_and_gradients_match_the_reference(case):
     loss, gradient = jax.jit(jax.value_and_grad(lambda z: losses(z).sum() / count))(LOGITS)
     targets = (softmax(LOGITS, axis=-1) - count * gradient)[scored]
     assert loss == pytest.approx(expected["loss"], abs=TOLERANCE["loss_abs"])
-    for name, found, tolerance in (
-        ("losses", losses(LOGITS)[scored], "loss_abs"),
-        ("targets", targets, "targets_abs"),
-        ("grad_logits", gradient, "grad_abs"),
-    ):
+    checks = [("losses", losses(LOGITS)[scored], "loss_abs"), ("targets", targets, "targets_abs")]
+    if "grad_logits" in expected:
+        checks.append(("grad_logits", gradient[scored], "grad_abs"))
+    assert not gradient[labels < 0].any()
+    for name, found, tolerance in checks:
         np.testing.assert_allclose(found, expected[name], atol=TOLERANCE[tolerance], rtol=0)
 
 
