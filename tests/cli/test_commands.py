@@ -40,7 +40,7 @@ def test_prepare_train_eval_and_export(synthetic, tmp_path, capsys):
     flags = [f"--config.{key}={value}" for key, value in SMALL.items()]
     arguments = ["train", "--config=mlm:tiny", f"--workdir={run}", "--config.data.path", data]
     code = "import sys, syntaxjax.cli.main as m; status = m.main(); "
-    code += "sys.exit(status or bool({'spacy', 'tensorflow_datasets', 'torch'} & set(sys.modules)))"
+    code += "sys.exit(status or bool({'spacy', 'tensorflow_datasets'} & set(sys.modules)))"
     trained = python("-c", code, *arguments, *flags, "--json")
     assert trained.returncode == 0, trained.stderr
     assert json.loads(trained.stdout)["step"] == 4

@@ -77,6 +77,9 @@ def test_each_variant_exports_with_the_same_ids_logits_and_gradients(
         syntaxjax.export(gradient, tmp_path / "g")[0], model.architecture.causal
     )
     for (key, theirs), ours in zip(network.named_parameters(), renamed.parameters(), strict=True):
+        if theirs.grad is None:  # an untied head keeps a second, unused copy of its bias
+            assert key in ("cls.predictions.bias", "lm_head.bias")
+            continue
         np.testing.assert_allclose(ours.detach(), theirs.grad, atol=2e-5, rtol=1e-4, err_msg=key)
 
 

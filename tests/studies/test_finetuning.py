@@ -10,7 +10,7 @@ from syntaxjax.probes.task_metrics import task_metrics
 from syntaxjax.storage import read_records
 from syntaxjax.studies import finetuning
 
-FAST = {"epochs": 12, "batch_size": 8, "learning_rate": 1e-2}
+FAST = {"epochs": 40, "batch_size": 8, "learning_rate": 1e-2}
 
 
 def table(path, labels):
