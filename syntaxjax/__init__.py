@@ -14,6 +14,7 @@ _PUBLIC = {
     "losses.smoothing": ["smoothed_cross_entropy"],
     "losses.attention": ["attention_penalty"],
     "training.task": ["LossTerm"],
+    "seq2seq.transformations": ["transform"],
     "runs.config": ["load_config"],
     "runs.models": ["load_model"],
     "runs.export": ["export"],

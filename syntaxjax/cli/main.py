@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 
 import syntaxjax
-from syntaxjax.cli import demo, evaluate, export, finetune, prepare, track, train
+from syntaxjax.cli import demo, evaluate, export, finetune, prepare, track, train, transform
 from syntaxjax.cli.flags import Parser
 from syntaxjax.cli.tables import render
 from syntaxjax.errors import UserError
@@ -19,7 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="syntaxjax", description=(syntaxjax.__doc__ or "").partition("\n")[0])
     parser.add_argument("--version", action="version", version=syntaxjax.__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (demo, prepare, train, evaluate, track, finetune, export):
+    for module in (demo, prepare, train, evaluate, track, finetune, export, transform):
         module.add_to(commands)
     return parser
 
@@ -34,10 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         rest, overrides = train.split_overrides(arguments)
         options = vars(build_parser().parse_args(rest or ["--help"]))
         run, as_json = options.pop("run"), options.pop("json", False)
+        as_text = options.pop("render", render)
         # Standard output is for the result alone, whatever a library prints.
         with contextlib.redirect_stdout(sys.stderr):
             result = run(**options, **({"overrides": overrides} if overrides else {}))
-        print(json.dumps(result, allow_nan=False) if as_json else render(result), flush=True)
+        print(json.dumps(result, allow_nan=False) if as_json else as_text(result), flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:

@@ -1,6 +1,7 @@
 """CSV, TSV and JSON Lines files as records, the way that spreadsheets and GLUE save them."""
 
 import csv
+import functools
 import io
 import itertools
 import re
@@ -20,6 +21,7 @@ _LINES_ABOVE_HEADER = 20
 Record = tuple[str, dict[str, Any]]
 
 
+@functools.lru_cache(maxsize=1024)
 def column_name(spelling: str) -> str:
     """`sentence_good` for ` Sentence Good`."""
     return re.sub(r"[\s_-]+", "_", spelling.strip().lower())

@@ -148,3 +148,26 @@ def test_real_treebanks_keep_every_word(prepared, public_data, treebank):
     gold = [tree.filter(id=lambda i: isinstance(i, int)) for tree in conllu.parse(content.decode())]
     found = [[(word.form, word.head) for word in s.words] for s in prepared(file).train]
     assert found == [[(word["form"], word["head"]) for word in tree] for tree in gold]
+
+
+def test_a_book_on_one_line_loses_no_word(prepared, tmp_path):
+    line = " ".join(SENTENCES * 300)
+    book = prepared(write(tmp_path / "book.txt", line))
+    assert " ".join(sentence.text for sentence in book.train) == line
+    assert book.manifest["repairs"]["long_lines_cut"] == 1
+
+
+def test_files_left_unread_are_named(prepared, tmp_path, caplog):
+    for name in ("text.txt", "README.txt", "LICENSE", ".hidden.txt"):
+        write(tmp_path / "in" / name, TEXT)
+    with caplog.at_level(logging.INFO, "syntaxjax"):
+        assert len(prepared(tmp_path / "in").train) == len(SENTENCES)
+    assert ".hidden.txt, LICENSE, README.txt" in caplog.text
+
+
+def test_a_small_corpus_reports_its_vocabulary_and_is_never_overwritten(tmp_path, caplog):
+    text = write(tmp_path / "text.txt", TEXT * 3)
+    size = syntaxjax.prepare(text, tmp_path / "out")["vocab_size"]
+    assert f"yields {size} pieces, not the 8192" in caplog.text
+    with pytest.raises(syntaxjax.UserError, match="already holds another dataset"):
+        syntaxjax.prepare(write(text, TEXT), tmp_path / "out")

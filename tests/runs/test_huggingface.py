@@ -74,3 +74,11 @@ def test_pre_training_continues_from_an_imported_model(masked, exported, dataset
 def test_export_leaves_a_used_folder_alone(masked, exported):
     with pytest.raises(syntaxjax.UserError, match="not empty"):
         syntaxjax.export(masked, exported)
+
+
+def test_a_dataset_with_another_tokenizer_is_refused(exported, synthetic, tmp_path):
+    syntaxjax.prepare(synthetic[1], tmp_path / "other", vocab_size=420)
+    with pytest.raises(syntaxjax.UserError, match="another tokenizer"):
+        syntaxjax.train(
+            config_for(tmp_path / "other", {"model.pretrained": exported}), tmp_path / "r"
+        )

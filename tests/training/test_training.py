@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support import BOTH_LOSSES, config_for, logged
+from support import BOTH_LOSSES, config_for, logged, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import syntaxjax
@@ -130,3 +130,17 @@ def test_training_learns(model):
     losses = logged(model.run.path, "dev_cross_entropy")
     assert losses[0] == pytest.approx(np.log(420), abs=0.1)
     assert losses[-1] < losses[0] - 1
+
+
+def test_a_batch_with_no_target_or_arc_from_a_tiny_dataset_gives_no_nan(dataset, tmp_path):
+    word = "{}\tHi\t_\tINTJ\t_\t_\t{}\tdep\t_\t_\n".format
+    trees = write(tmp_path / "tiny.conllu", f"{word(1, 0)}\n" * 40 + word(1, 0) + word(2, 1))
+    syntaxjax.prepare(
+        trees, tmp_path / "tiny", dev=write(tmp_path / "d.txt", "Hi"), tokenizer=dataset
+    )
+    settings = BOTH_LOSSES | {"masking.rate": 1e-6, "attention_penalty.normalize": "arc"}
+    settings |= {"optimizer.warmup_steps": 0, "data.batch_size": 2, "train.steps": 8}
+    syntaxjax.train(config_for(tmp_path / "tiny", settings), tmp_path / "run")
+    assert logged(tmp_path / "run", "cross_entropy") == [0] * 8
+    assert min(logged(tmp_path / "run", "attention_penalty")) == 0
+    assert np.isfinite(logged(tmp_path / "run", "gradient_norm")).all()

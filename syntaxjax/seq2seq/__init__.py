@@ -1,0 +1,1 @@
+"""STEP (Lindemann et al., 2024): syntactic transformations of sentences."""
