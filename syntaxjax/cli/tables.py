@@ -44,7 +44,7 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _label(key: str) -> str:
-    return key.replace("_", " ")
+    return _cell(key).replace("_", " ")
 
 
 def _cell(value: Any, key: str = "") -> str:

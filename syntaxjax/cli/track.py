@@ -3,17 +3,19 @@
 from typing import Any
 
 import syntaxjax
-from syntaxjax.cli.flags import COUNT, PATHS, Commands, add_command
+from syntaxjax.cli.flags import COUNT, ENCODING_HELP, PATHS, Commands, add_command
 
 
 def add_to(commands: Commands) -> None:
     summary = "Run probes over all checkpoints of a run, skipping what is already measured."
     add = add_command(commands, "track", summary, run).add_argument
     add("--model", required=True, metavar="RUN", help="the run's folder")
-    add("--probes", metavar="NAME,NAME,...", help="names from `syntaxjax eval` (default: all)")
+    add("--probes", metavar="NAME,NAME,...", help="those of `eval`, but onsets (default: all)")
     add("--pairs", help="minimal pairs, for pairs and frequency_bias", **PATHS)
     add("--treebank", help="trees, for uas (default: the run's held-out trees)", **PATHS)
     add("--text", help="for the other probes (default: the run's held-out text)", **PATHS)
+    add("--counts", help="a corpus to count tokens in (default: the training text)", **PATHS)
+    add("--encoding", help=ENCODING_HELP)
     add("--limit", help="sentences, and pairs of each paradigm (default: 200; 0: all)", **COUNT)
 
 

@@ -90,6 +90,7 @@ def abridged(names: Sequence[str], most: int = 8) -> str:
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
     """(line number from 1, line without its ending) of a plain or gzipped file."""
     try:
+        "a".encode(encoding)
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     except LookupError:
         raise UserError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None

@@ -10,6 +10,8 @@ def find_file(name: str, filename: str) -> Path | None:
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder / filename if (folder / filename).is_file() else None
+    if folder.is_file():
+        raise UserError(f"{name} is a file. Name the folder that holds the model.")
 
     from huggingface_hub import errors, hf_hub_download
 

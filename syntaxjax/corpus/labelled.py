@@ -201,7 +201,7 @@ def _cells(
 def _label_name(value: Any) -> str:
     """`Yes ` is `yes`, and `1.0` is `1`."""
     name = "" if value is None else str(value).strip().casefold()
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", name)
+    return re.sub(r"^(-?\d+)(\.0*|,00?)$", r"\1", name)
 
 
 def _examples(
@@ -215,6 +215,8 @@ def _examples(
     indices |= {str(index): index for index in range(len(classes)) if numbered}
     examples = []
     for place, sentences, name in rows:
+        if not classes and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", name):
+            raise UserError(f"{place}: the comma in {name} is ambiguous. Use a decimal point only.")
         try:
             label = indices[name] if classes else float(name.replace(",", "."))
         except (KeyError, ValueError):

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syntaxjax.corpus import files, tables, tfds
+from syntaxjax.corpus.dataset import is_dataset
 from syntaxjax.errors import UserError, require_positive
 
 log = logging.getLogger(__name__)
 
 _GOOD = ("sentence_good", "good_sentence", "good", "grammatical", "acceptable")
 _BAD = ("sentence_bad", "bad_sentence", "bad", "ungrammatical", "unacceptable")
-_PARADIGM = ("uid", "paradigm")
+_PARADIGM = ("paradigm", "uid")
 _PHENOMENON = ("linguistics_term", "phenomenon")
 _NEEDS = "the columns sentence_good and sentence_bad (or good and bad)"
 # BLiMP's paper counts its two s-selection paradigms under argument structure.
@@ -41,6 +42,8 @@ class PairFiles:
         if not names:
             raise UserError("Name the minimal pairs with --data.")
         require_positive(limit=limit)
+        if datasets := list(filter(is_dataset, names)):
+            raise UserError(f"{datasets[0]} is a prepared dataset, not a set of minimal pairs.")
         local = [name for name in names if not tfds.is_tfds(name)]
         self.name = " ".join(names)
         self.files = files.find_files(local, (*tables.TABLE_EXTENSIONS, ".txt"), recursive=False)
@@ -104,8 +107,9 @@ def _pair(record: tables.Record, default_paradigm: str) -> Pair:
 
 def _read_zorro(path: Path, encoding: str) -> Iterator[Pair]:
     lines = [(n, line.strip()) for n, line in files.read_lines(path, encoding) if line.strip()]
-    if lines and "\t" in lines[0][1]:
-        raise UserError(f"{path} has tabs. Name it .tsv if it is a table, with {_NEEDS}.")
+    first = lines[0][1] if lines else ""
+    if "\t" in first or any(_has_both(tables.header_of(first, s)) for s in tables.SEPARATORS):
+        raise UserError(f"{path} looks like a table. Name it .tsv or .csv, with {_NEEDS}.")
     if len(lines) % 2:
         raise UserError(
             f"{path} has an odd number of sentences, {len(lines)}. A .txt file holds each "

@@ -82,7 +82,7 @@ class PassageReader:
             if not isinstance(text, str):
                 raise UserError(
                     f"{place} {number}: no text in the field {self.text_field!r}. The fields are "
-                    f"{', '.join(record)}; name the right one with --text_field."
+                    f"{', '.join(record)}; name another with `prepare --text_field`."
                 )
             self.counts["empty_records"] += not text.strip()
             lines = (line for line in re.split(r"[\r\n]", text) if line.strip())

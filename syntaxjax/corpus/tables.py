@@ -14,8 +14,9 @@ from syntaxjax.errors import UserError
 
 JSON_EXTENSIONS = (".jsonl", ".ndjson", ".json")
 TABLE_EXTENSIONS = (".csv", ".tsv", *JSON_EXTENSIONS)
-_SEPARATORS = ("\t", ",", ";", "|")
+SEPARATORS = ("\t", ",", ";", "|")
 _LINES_ABOVE_HEADER = 20
+_LONGEST_HEADER = 100_000
 
 #: Where a record is, for messages, and its cells by `column_name`.
 Record = tuple[str, dict[str, Any]]
@@ -43,27 +44,40 @@ def read_table(
             yield f"{path}, line {number}", cells
         return
     lines = [line for _, line in files.read_lines(path, encoding)]
-    for above, separator in itertools.product(range(_LINES_ABOVE_HEADER), _SEPARATORS):
+    for above, separator in itertools.product(range(_LINES_ABOVE_HEADER), SEPARATORS):
         line = lines[above] if above < len(lines) else ""
-        header = [column_name(cell.strip().strip('"')) for cell in line.split(separator)]
+        header = header_of(line, separator)
         if is_header(header):
             if repeated := sorted({name for name in header if name and header.count(name) > 1}):
                 raise UserError(f"{path}, line {above + 1}: two columns are named {repeated[0]}.")
-            yield from _records(path, lines[above + 1 :], above + 1, header, separator)
+            quoted = line.lstrip().startswith('"')
+            yield from _records(path, lines[above + 1 :], above + 1, header, separator, quoted)
             return
     start = next((line for line in lines if line.strip()), "")[:80]
     raise UserError(f"{path} has no header line with {needs}. It starts with {start!r}.")
 
 
+def header_of(line: str, separator: str) -> list[str]:
+    cells = csv.reader(
+        [line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=separator != "\t"
+    )
+    return list(map(column_name, next(cells, [])))
+
+
 def read_headless_tsv(path: Path, header: Sequence[str], encoding: str) -> Iterator[Record]:
     lines = [line for _, line in files.read_lines(path, encoding)]
-    return _records(path, lines, 0, header, "\t")
+    return _records(path, lines, 0, header, "\t", quoted=False)
 
 
 def _records(
-    path: Path, lines: list[str], lines_before: int, header: Sequence[str], separator: str
+    path: Path,
+    lines: list[str],
+    lines_before: int,
+    header: Sequence[str],
+    separator: str,
+    quoted: bool,
 ) -> Iterator[Record]:
-    literal = separator == "\t" and not _has_csv_quoting(lines, len(header))
+    literal = separator == "\t" and not (quoted or _has_csv_quoting(lines, len(header)))
     reader = csv.reader(
         io.StringIO("\n".join(lines)),
         delimiter=separator,
@@ -80,6 +94,12 @@ def _records(
                     f"{place}: {len(cells)} cells under {len(header)} columns. Put text that "
                     f"contains {separator!r} in double quotes."
                 )
+            if (
+                cells
+                and column_name(cells[0].lstrip("\ufeff")) == header[0]
+                and [*map(column_name, cells[1:])] == [*header[1:]]
+            ):
+                raise UserError(f"{place} repeats the header. Remove it.")
             if any(cell.strip() for cell in cells):
                 yield place, dict(zip(header, itertools.chain(cells, itertools.repeat(""))))  # noqa: B905
     except csv.Error as error:
@@ -100,6 +120,7 @@ def _has_csv_quoting(lines: list[str], columns: int) -> bool:
 def text_cell(record: Record, column: str) -> str:
     place, cells = record
     text = cells.get(column)
+    text = str(text) if type(text) in (int, float) else text
     if not isinstance(text, str) or not text.strip():
         raise UserError(f"{place}: no text in {column}. Fill it in, or remove the row.")
     return text.strip()

@@ -59,6 +59,11 @@ class Tokenizer:
         return token_id
 
     @property
+    def frames_text(self) -> bool:
+        """Whether it adds special tokens of its own accord, as GPT-2's does not."""
+        return self._backend.num_special_tokens_to_add(False) > 0
+
+    @property
     def unknown_id(self) -> int:
         """-1 if any text can be spelled."""
         return self.special("unknown") if self.has("unknown") else -1
@@ -112,12 +117,12 @@ class Tokenizer:
         """Writes what `AutoTokenizer` loads. A causal model's text must not get an end token."""
         folder.mkdir(parents=True, exist_ok=True)
         backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
-        if causal and backend.num_special_tokens_to_add(False):
-            start = self._roles["start"]
+        if causal:
+            start = [self._roles["start"]] * self.frames_text
             backend.post_processor = processors.TemplateProcessing(
-                single=[start, "$A"],
-                pair=[start, "$A", "$B"],
-                special_tokens=[(start, self.special("start"))],
+                single=[*start, "$A"],
+                pair=[*start, "$A", self._roles["end"], "$B"],
+                special_tokens=list({(self._roles[r], self.special(r)) for r in ("start", "end")}),
             )
         backend.save(str(folder / "tokenizer.json"))
         config: dict[str, Any] = {

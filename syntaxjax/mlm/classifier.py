@@ -62,17 +62,23 @@ def encode_example(
     tokenizer: Tokenizer, architecture: Architecture, texts: Sequence[str], max_length: int
 ) -> Encoded:
     """As the exported tokenizer frames it. What is too long is cut from the longer text's end."""
-    (encoding,) = tokenizer.encode_framed([texts[0] if len(texts) == 1 else (texts[0], texts[1])])
-    owners = encoding.sequence_ids
-    parts = [[i for i, owner in enumerate(owners) if owner == text] for text in (1, 0)]
-    kept = np.ones(len(owners), bool)
+    owners: list[int | None]
     if architecture.causal:
-        kept[1:] = [owner is not None for owner in owners[1:]]
-    excess = kept.sum() - max_length
+        ids = [tokenizer.special("start")] * tokenizer.frames_text
+        owners = [None] * len(ids)
+        for text, encoding in enumerate(tokenizer.encode(texts)):
+            ids += [tokenizer.special("end")] * text + encoding.ids
+            owners += [None] * text + [text] * len(encoding)
+        type_ids = [0] * len(ids)
+    else:
+        (encoding,) = tokenizer.encode_framed([(texts[0], texts[1]) if texts[1:] else texts[0]])
+        ids, owners, type_ids = encoding.ids, encoding.sequence_ids, encoding.type_ids
+    parts = [[i for i, owner in enumerate(owners) if owner == text] for text in (1, 0)]
+    kept, excess = np.ones(len(ids), bool), len(ids) - max_length
     for _ in range(excess):
         kept[max(parts, key=len).pop()] = False
-    tokens = np.array(encoding.ids, np.int32)[kept]
-    types = np.array(encoding.type_ids, np.int32)[kept] * (architecture.token_types > 1)
+    tokens = np.array(ids, np.int32)[kept]
+    types = np.array(type_ids, np.int32)[kept] * (architecture.token_types > 1)
     return Encoded(tokens, types, len(tokens) - 1 if architecture.causal else 0, bool(excess > 0))
 
 

@@ -11,7 +11,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.transformer import Params
 from syntaxjax.probes.batches import Rows, bound, map_rows
-from syntaxjax.probes.scoring import encode_whole
+from syntaxjax.probes.scoring import count_past_training, encode_whole, warn_of_untrained_positions
 from syntaxjax.runs.models import ModelLike, load_model
 
 
@@ -27,6 +27,7 @@ def activations(
         raise UserError("activations takes a list of sentences. Put this one in brackets.")
     model = load_model(model)
     sequences = encode_whole(model, sentences, [f"Sentence {n + 1}" for n in range(len(sentences))])
+    warn_of_untrained_positions(model, count_past_training(model, sequences))
     found: list[dict[str, Any]] = [
         {"ids": ids, "tokens": list(map(model.tokenizer.piece, ids))}
         for ids in (sequence.tokens.tolist() for sequence in sequences)

@@ -13,7 +13,7 @@ from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.transformer import Params
 from syntaxjax.losses.smoothing import cross_entropy
 from syntaxjax.probes.batches import Row, Rows, bound, map_rows
-from syntaxjax.probes.results import Result, controlled, result
+from syntaxjax.probes.results import Result, controlled, result, seeded
 from syntaxjax.probes.text import Framed, Text
 from syntaxjax.runs.models import Model, ModelLike, load_model
 
@@ -49,7 +49,7 @@ def empirical_fisher(
     text = Text(model, data, limit, encoding)
 
     def measure(model: Model) -> dict[str, Any]:
-        generator, sums = np.random.default_rng(seed), np.zeros(3)
+        generator, sums = seeded(seed), np.zeros(3)
         rows = ((None, fisher_row(model, each, generator)) for _, each in text.sequences(model))
         for _, square in map_rows(_squared_gradient, model, rows, batch_rows=1):
             sums += float(square) ** np.arange(3)

@@ -7,7 +7,7 @@ import numpy as np
 from syntaxjax.corpus.files import Paths
 from syntaxjax.errors import require_positive
 from syntaxjax.probes.batches import Row, map_rows
-from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.scoring import question, score_at
 from syntaxjax.probes.text import Text, frame
 from syntaxjax.runs.models import ModelLike, load_model
@@ -31,7 +31,7 @@ def context_window(
     for size in sizes:
         require_positive(sizes=size)
     model = load_model(model)
-    text, generator = Text(model, data, limit, encoding), np.random.default_rng(seed)
+    text, generator = Text(model, data, limit, encoding), seeded(seed)
     widths = [*sorted(set(sizes)), model.architecture.max_positions]
 
     def rows() -> Iterator[tuple[tuple[int, int], Row]]:

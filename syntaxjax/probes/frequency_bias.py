@@ -12,9 +12,9 @@ from syntaxjax.corpus.pairs import PairFiles
 from syntaxjax.errors import require_choice
 from syntaxjax.probes.pairs import PairScorer
 from syntaxjax.probes.perplexity import FrequencyEffects
-from syntaxjax.probes.results import Result, controlled
+from syntaxjax.probes.results import Result, controlled, seeded
 from syntaxjax.probes.scoring import scored_tokens, scoring_of
-from syntaxjax.probes.text import token_counts
+from syntaxjax.probes.text import counts_source, token_counts
 from syntaxjax.runs.models import Model, ModelLike, load_model
 
 FILTERS = ("default", "authors")
@@ -42,6 +42,7 @@ def frequency_bias(
     `frequency_correlation` and `by_count` are those of `perplexity`, on the good sentences.
     """
     require_choice("pair_filter", pair_filter, FILTERS)
+    seeded(seed)  # checked before the slow part
     pairs = PairFiles(data, limit, encoding)
     model = load_model(model)
     convention = scoring_of(model, scoring)
@@ -71,6 +72,7 @@ def frequency_bias(
             "accuracy_of_kept": correct.mean() if len(correct) else None,
             "pairs_kept": len(deltas),
             "pair_filter": pair_filter,
+            **counts_source(counts),
             **scorer.summary(),
             **overall,
             **effects.summary(),
@@ -140,7 +142,7 @@ def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float
     if np.isnan(accuracy_gap(deltas, correct)["bias"]):
         return None
     order = np.lexsort((correct, deltas))  # so that the order of the input does not matter
-    deltas, correct, generator = deltas[order], correct[order], np.random.default_rng(seed)
+    deltas, correct, generator = deltas[order], correct[order], seeded(seed)
     draws = (generator.integers(len(deltas), size=len(deltas)) for _ in range(_RESAMPLES))
     biases = [accuracy_gap(deltas[draw], correct[draw])["bias"] for draw in draws]
     return np.nanpercentile(biases, [2.5, 97.5]).tolist()

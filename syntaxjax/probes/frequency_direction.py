@@ -10,8 +10,8 @@ from scipy import stats
 
 from syntaxjax.corpus.files import Paths
 from syntaxjax.probes.embeddings import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.probes.results import Result, pearson, result
-from syntaxjax.probes.text import frequency_bins, token_counts
+from syntaxjax.probes.results import Result, pearson, result, seeded
+from syntaxjax.probes.text import counts_source, frequency_bins, token_counts
 from syntaxjax.runs.models import ModelLike, initial_model, load_model, untrained_model
 
 _FOLDS = 5
@@ -48,7 +48,9 @@ def frequency_direction(
     first = next(iter(tables.values()))
     values = {key: first[key] for key in ("held_out_pearson", "untrained_pearson")}
     values |= {"tokens": len(ids), "unseen_tokens": (frequencies == 0).sum()}
-    return result(model, values | {"tokens_counted": frequencies.sum()} | tables)
+    return result(
+        model, values | {"tokens_counted": frequencies.sum()} | counts_source(counts) | tables
+    )
 
 
 def probe_table(
@@ -61,8 +63,9 @@ def probe_table(
 ) -> dict[str, Any]:
     y = np.log10(counts + 1)
     predicted = held_out_predictions(table, y, seed)
-    shuffled = np.random.default_rng([seed, 1]).permutation(y)
-    often = counts >= well_trained
+    (generator,) = seeded(seed).spawn(1)
+    shuffled, often = generator.permutation(y), counts >= well_trained
+    as_many = generator.permutation(often)
     direction, components = pca_direction(table, y)
     sizes = {"norm": np.linalg.norm(table, axis=1)}
     if started_there:
@@ -81,6 +84,7 @@ def probe_table(
         "untrained_pearson": held_out(untrained, y),
         "shuffled_counts_pearson": held_out(table, shuffled),
         "well_trained_pearson": held_out(table[often], y[often]),
+        "as_many_random_pearson": held_out(table[as_many], y[as_many]),
         "well_trained_tokens": often.sum(),
         **{f"{name}_pearson": pearson(size, y) for name, size in sizes.items()},
         "partial_pearson": _partial_correlation(predicted, y, list(sizes.values())),
@@ -109,7 +113,7 @@ def ridge_weights(table: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def held_out_predictions(table: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
     """[V], each from a ridge probe that was fitted and centred without that token's fold."""
-    folds = np.random.default_rng(seed).permutation(len(y)) % _FOLDS
+    folds = seeded(seed).permutation(len(y)) % _FOLDS
     predicted = np.empty(len(y))
     for fold in range(_FOLDS):
         held = folds == fold

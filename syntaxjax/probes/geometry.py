@@ -15,7 +15,7 @@ from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.block import take_positions
 from syntaxjax.layers.transformer import Params
 from syntaxjax.probes.batches import Rows, bound, map_rows
-from syntaxjax.probes.results import Result, controlled, result
+from syntaxjax.probes.results import Result, controlled, result, seeded
 from syntaxjax.probes.text import Text
 from syntaxjax.runs.models import Model, ModelLike, load_model, untrained_model
 
@@ -102,7 +102,7 @@ def cka(
         _sentence_vectors(each, text, pooling, distinct=False) for each in (model, second)
     )
     between = [[linear_cka(x, y) for y in theirs] for x in ours]
-    shuffled = linear_cka(ours[-1], np.random.default_rng(seed).permutation(theirs[-1]))
+    shuffled = linear_cka(ours[-1], seeded(seed).permutation(theirs[-1]))
     name = second.name + (f", step {second.step}" if second.step is not None else "")
     values = {"cka": between[-1][-1], "shuffled_cka": shuffled, "other": name, "pooling": pooling}
     return result(model, values | text.summary() | {"between_blocks": between})

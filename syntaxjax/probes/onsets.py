@@ -9,11 +9,13 @@ from numpy.typing import ArrayLike
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.probes.results import Result
 from syntaxjax.probes.tracking import TRACKED, open_run
-from syntaxjax.storage import PathLike, plain, read_records
+from syntaxjax.runs.models import ModelLike
+from syntaxjax.storage import plain, read_records
 from syntaxjax.training.metrics_log import METRICS
 
 # The paper's window is 5,000 steps of 300,000.
 _WINDOWS_IN_A_RUN = 60
+_CLEAR_SHARE = 0.1
 _WEIGHT = "attention_penalty_weight"
 
 
@@ -23,8 +25,10 @@ def find_onset(
     """The observed step t with the largest f(t + window) - 2 f(t) + f(t - window).
 
     f is interpolated linearly, and the earliest step wins a tie. Set `falling` for a loss, or you
-    find where its drop ends. A flat curve has an onset too: compare `second_difference` with
-    `range`. `at_edge` says that the onset may lie outside the steps that could be tried.
+    find where its drop ends. `step` is None if the curve never bends upwards, and is only known to
+    lie `between` its two measured neighbours. Noise bends too: the onset is `clear` if its second
+    difference is at least a tenth of the curve's largest change over one window. `at_edge` says
+    that it is the first or last step that could be tried.
 
     >>> find_onset([0, 10, 20, 30, 40], [0, 0, 0, 1, 1], window=10)["step"]
     20
@@ -44,12 +48,24 @@ def find_onset(
         )
     before, now, after = (np.interp(tried + shift, at, curve) for shift in (-window, 0, window))
     bends = (after - now) - (now - before)
-    best = int(np.argmax(bends >= bends.max() - 1e-12 * np.abs(curve).max()))
-    onset = {"step": tried[best], "second_difference": bends[best], "range": np.ptp(curve)}
-    return plain(onset | {"at_edge": best in (0, len(tried) - 1), "points": len(at)})
+    noise = 1e-12 * np.abs(curve).max()
+    best = int(np.argmax(bends >= bends.max() - noise))
+    starts = np.clip(np.concatenate([at, at - window]), at[0], at[-1] - window)
+    steepest = np.abs(np.interp(starts + window, at, curve) - np.interp(starts, at, curve)).max()
+    bends_up, index = bends[best] > noise, np.searchsorted(at, tried[best])
+    return plain(
+        {
+            "step": tried[best] if bends_up else None,
+            "between": at[[index - 1, index + 1]] if bends_up else None,
+            "second_difference": bends[best],
+            "clear": bends_up and bends[best] >= _CLEAR_SHARE * steepest,
+            "at_edge": best in (0, len(tried) - 1),
+            "points": len(at),
+        }
+    )
 
 
-def onsets(model: PathLike, *, window: int | None = None) -> Result:
+def onsets(model: ModelLike, *, window: int | None = None) -> Result:
     """A run's structure onset (in UAS) and capability onset (in minimal-pair accuracy).
 
     If it suppressed attention syntax, also the alternative-strategy onset (in held-out loss,

@@ -13,7 +13,14 @@ from syntaxjax.corpus.files import Paths
 from syntaxjax.corpus.pairs import Pair, PairFiles
 from syntaxjax.errors import UserError
 from syntaxjax.probes.results import Result, result, wilson_interval
-from syntaxjax.probes.scoring import encode_whole, scoring_of, sentence_score, token_scores
+from syntaxjax.probes.scoring import (
+    count_past_training,
+    encode_whole,
+    scoring_of,
+    sentence_score,
+    token_scores,
+    warn_of_untrained_positions,
+)
 from syntaxjax.probes.text import Framed, chunks, with_progress
 from syntaxjax.runs.models import Model, ModelLike, load_model
 from syntaxjax.storage import PathLike, local_path, plain
@@ -52,13 +59,12 @@ class PairScorer:
     ) -> None:
         self._model, self._pairs, self._scoring, self._per_token = model, pairs, scoring, per_token
         unknown = model.tokenizer.unknown_id
-        self._ties = self._non_finite = 0
+        self._ties = self._non_finite = self._with_unknown = self._past_training = 0
         # This pass also finds a sentence that cannot be scored before any time is spent.
-        self._with_unknown = sum(
-            unknown in sequence.tokens[sequence.text_positions]
-            for chunk in chunks(pairs, _SCORED_AT_ONCE)
-            for sequence in self._encode(chunk)
-        )
+        for sequences in map(self._encode, chunks(pairs, _SCORED_AT_ONCE)):
+            self._with_unknown += sum(unknown in s.tokens[s.text_positions] for s in sequences)
+            self._past_training += count_past_training(model, sequences)
+        warn_of_untrained_positions(model, self._past_training)
 
     def _encode(self, pairs: list[Pair]) -> list[Framed]:
         sentences = [sentence for pair in pairs for sentence in (pair.good, pair.bad)]
@@ -83,6 +89,7 @@ class PairScorer:
             "ties": self._ties,
             "non_finite": self._non_finite,
             "sentences_with_unknown_tokens": self._with_unknown,
+            "sentences_past_trained_length": self._past_training,
             "scoring": self._scoring,
             "per_token": self._per_token,
             "data": self._pairs.name,

@@ -9,7 +9,14 @@ from syntaxjax.corpus.files import Paths
 from syntaxjax.errors import UserError
 from syntaxjax.probes.results import Result, result
 from syntaxjax.probes.scoring import scored_tokens, scoring_of, token_scores
-from syntaxjax.probes.text import Text, chunks, frequency_bins, token_counts
+from syntaxjax.probes.text import (
+    Text,
+    chunks,
+    counts_source,
+    frequency_bins,
+    knows_its_counts,
+    token_counts,
+)
 from syntaxjax.runs.models import ModelLike, load_model
 
 _SCORED_AT_ONCE = 4096
@@ -33,7 +40,7 @@ def perplexity(
     model = load_model(model)
     scoring, text = scoring_of(model, scoring), Text(model, data, limit, encoding)
     frequency = None
-    if counts or model.run:
+    if counts or knows_its_counts(model):
         frequency = FrequencyEffects(token_counts(model, counts, encoding))
     sources: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
     for chunk in chunks(text.sequences(model), _SCORED_AT_ONCE):
@@ -52,7 +59,7 @@ def perplexity(
 
     values = summary(np.sum(list(sources.values()), axis=0))
     values |= {"uniform_perplexity": model.architecture.vocab_size}
-    values |= frequency.summary() if frequency else {}
+    values |= frequency.summary() | counts_source(counts) if frequency else {}
     values |= {"scoring": scoring, **text.summary()}
     return result(model, values | {"sources": {name: summary(t) for name, t in sources.items()}})
 

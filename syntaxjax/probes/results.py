@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from syntaxjax.errors import UserError
 from syntaxjax.runs.models import Model, untrained_model
 from syntaxjax.storage import plain
 
@@ -34,6 +35,12 @@ def controlled(
         if key in keys and key in untrained:
             merged[f"untrained_{key}"] = untrained[key]
     return result(model, merged)
+
+
+def seeded(seed: int) -> np.random.Generator:
+    if seed < 0:
+        raise UserError(f"seed must not be negative, and is {seed}.")
+    return np.random.default_rng(seed)
 
 
 def wilson_interval(share: float, trials: float) -> list[float]:

@@ -1,6 +1,7 @@
 """Log-probabilities of tokens and sentences, in nats."""
 
 import functools
+import logging
 from collections.abc import Iterator, Sequence
 
 import jax
@@ -13,6 +14,8 @@ from syntaxjax.losses.smoothing import cross_entropy
 from syntaxjax.probes.batches import Row, Rows, bound, map_rows
 from syntaxjax.probes.text import Framed, frame, room_for_text, with_progress
 from syntaxjax.runs.models import Model, ModelLike, load_model
+
+log = logging.getLogger(__name__)
 
 MASKED_SCORINGS = ("original", "within_word_l2r")
 CAUSAL_SCORINGS = ("causal", "causal_no_bos")
@@ -41,6 +44,7 @@ def score_sentences(
     model = load_model(model)
     places = [f"Sentence {number}" for number in range(1, len(sentences) + 1)]
     sequences = encode_whole(model, sentences, places)
+    warn_of_untrained_positions(model, count_past_training(model, sequences))
     scores = token_scores(model, sequences, scoring_of(model, scoring))
     return [sentence_score(values, per_token) for values in scores]
 
@@ -55,7 +59,7 @@ def scoring_of(model: Model, scoring: str | None) -> str:
 
 def encode_whole(model: Model, sentences: Sequence[str], places: Sequence[str]) -> list[Framed]:
     """A score of part of a sentence would pass for that of the whole, so nothing is cut."""
-    sequences, room = [], room_for_text(model)
+    sequences, room = [], room_for_text(model, model.architecture.max_positions)
     for place, encoding in zip(places, model.tokenizer.encode(sentences), strict=True):
         if not len(encoding):
             raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
@@ -65,6 +69,19 @@ def encode_whole(model: Model, sentences: Sequence[str], places: Sequence[str]) 
             )
         sequences.append(frame(model, encoding.ids, encoding.word_ids))
     return sequences
+
+
+def count_past_training(model: Model, sequences: Sequence[Framed]) -> int:
+    return sum(len(sequence.tokens) > model.trained_length for sequence in sequences)
+
+
+def warn_of_untrained_positions(model: Model, sentences: int) -> None:
+    if sentences:
+        log.warning(
+            "%d sentences are longer than the %d tokens that the model was trained on. They reach "
+            "untrained positions, so their results are unreliable.",
+            *(sentences, model.trained_length),
+        )
 
 
 def sentence_score(token_scores: np.ndarray, per_token: bool) -> float:

@@ -15,9 +15,9 @@ from syntaxjax.losses.smoothing import cross_entropy
 from syntaxjax.probes.batches import Rows, bound, map_rows
 from syntaxjax.probes.embeddings import embedding_tables, ordinary_ids, unit_rows
 from syntaxjax.probes.frequency_direction import ridge_weights
-from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.scoring import question
-from syntaxjax.probes.text import Text, token_counts
+from syntaxjax.probes.text import Text, counts_source, token_counts
 from syntaxjax.runs.models import ModelLike, load_model
 
 
@@ -38,7 +38,7 @@ def frequency_steering(
     control is a random direction of the same length. `shift` is that at strength 1.
     """
     model = load_model(model)
-    text, generator = Text(model, data, limit, encoding), np.random.default_rng(seed)
+    text, generator = Text(model, data, limit, encoding), seeded(seed)
     log_counts, ids = np.log10(token_counts(model, counts, encoding) + 1), ordinary_ids(model)
     table = list(embedding_tables(model).values())[-1][ids]
     if not np.ptp(log_counts[ids]):
@@ -70,7 +70,9 @@ def frequency_steering(
     ]
     values = {key: table_of_strengths[scales.index(1)][key] for key in ("shift", "random_shift")}
     values |= {"expected_log10_count": unsteered, "vector_length": length, "positions": positions}
-    return result(model, values | text.summary() | {"strengths": table_of_strengths})
+    return result(
+        model, values | counts_source(counts) | text.summary() | {"strengths": table_of_strengths}
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-import logging
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,9 +14,9 @@ from syntaxjax.corpus.dataset import Dataset, Part, is_dataset
 from syntaxjax.corpus.readers import PassageReader, find_sources
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.errors import UserError, require_positive
+from syntaxjax.runs.folder import find_run
 from syntaxjax.runs.models import Model
 
-log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 _ENCODED_AT_ONCE = 1024
@@ -44,8 +44,9 @@ def frame(model: Model, ids: Iterable[int], word_ids: Iterable[Any]) -> Framed:
     return Framed(np.array(tokens, np.int32), np.array([-1, *word_ids, *[-1] * len(end)], np.int32))
 
 
-def room_for_text(model: Model) -> int:
-    return model.architecture.max_positions - (1 if model.architecture.causal else 2)
+def room_for_text(model: Model, length: int | None = None) -> int:
+    """The text tokens in an input of `length`, by default the longest that the model trained on."""
+    return (length or model.trained_length) - (1 if model.architecture.causal else 2)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -66,10 +67,15 @@ class Text:
     """
 
     def __init__(
-        self, model: Model, data: files.Paths | None, limit: int | None, encoding: str = "utf-8"
+        self,
+        model: Model,
+        data: files.Paths | None,
+        limit: int | None,
+        encoding: str = "utf-8",
+        part: str = "dev",
     ) -> None:
         require_positive(limit=limit)
-        self._limit, self._encoding = limit, encoding
+        self._limit, self._encoding, self._part = limit, encoding, part
         self._dataset = _dataset_named(data) if data else None
         if not data:
             if model.run is None:
@@ -107,6 +113,11 @@ class Text:
         if not self.counts["tokens"]:
             raise UserError(f"The tokenizer finds no tokens in {self.name}.")
 
+    def shares_files_with(self, other: "Text") -> bool:
+        return bool(
+            {*map(os.path.realpath, self._sources)} & {*map(os.path.realpath, other._sources)}
+        )
+
     def summary(self) -> dict[str, Any]:
         """What the last pass read."""
         synthetic = bool(self._dataset and self._dataset.manifest["synthetic"])
@@ -121,7 +132,7 @@ class Text:
                 yield source, sentence
 
     def _of_dataset(self, dataset: Dataset) -> Iterator[tuple[str, Sentence]]:
-        part, sources = dataset.dev, dataset.manifest["sources"]
+        part, sources = getattr(dataset, self._part), dataset.manifest["sources"]
         count = min(len(part), self._limit or len(part))
         for number in range(count):
             index = number * len(part) // count
@@ -130,6 +141,8 @@ class Text:
 
 def _dataset_named(paths: files.Paths) -> Dataset | None:
     names = files.as_list(paths)
+    if runs := list(filter(find_run, names)):
+        raise UserError(f"{runs[0]} is a run, where text or a dataset should be named.")
     if not any(map(is_dataset, names)):
         return None
     if len(names) > 1:
@@ -137,14 +150,23 @@ def _dataset_named(paths: files.Paths) -> Dataset | None:
     return Dataset(names[0])
 
 
+def knows_its_counts(model: Model) -> bool:
+    """A run that started from a pretrained model has counted only a part of what it saw."""
+    return model.run is not None and not model.run.config["model"]["pretrained"]
+
+
+def counts_source(counts: files.Paths | None) -> dict[str, str]:
+    return {"counts": " ".join(files.as_list(counts)) if counts else "the run's training text"}
+
+
 def token_counts(model: Model, counts: files.Paths | None, encoding: str = "utf-8") -> np.ndarray:
     """[V] occurrences in text files, in a dataset's training part, or in that of the run."""
     size = model.architecture.vocab_size
     if not counts:
-        if model.run is None:
+        if model.run is None or not knows_its_counts(model):
             raise UserError(
-                f"The training text of {model.name} is unknown. Name a corpus to count tokens "
-                "in with --counts."
+                f"The text that {model.name} was first trained on is unknown. Name a corpus to "
+                "count tokens in with --counts."
             )
         return _padded(model.run.token_counts, size)
     dataset = _dataset_named(counts)

@@ -26,8 +26,8 @@ from syntaxjax.probes.steering import frequency_steering
 from syntaxjax.probes.uas import attention_uas
 from syntaxjax.probes.undertrained import undertrained_tokens
 from syntaxjax.runs.folder import Run, find_run
-from syntaxjax.runs.models import Model, load_checkpoint
-from syntaxjax.storage import PathLike, append_record, exclusive, read_records, write_records
+from syntaxjax.runs.models import Model, ModelLike, load_checkpoint
+from syntaxjax.storage import append_record, exclusive, read_records, write_records
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +37,24 @@ TRACKED = Path("probes/results.jsonl")
 class Probe(NamedTuple):
     function: Callable[..., Result]
     headline: str
-    reads: str | None  # pairs, treebank or text
+    needs: tuple[str, ...]  # one of pairs, treebank and text, if any; then counts
 
 
 PROBES = {
-    "pairs": Probe(minimal_pairs, "accuracy", "pairs"),
-    "perplexity": Probe(perplexity, "perplexity", "text"),
-    "uas": Probe(attention_uas, "uas", "treebank"),
-    "frequency_bias": Probe(frequency_bias, "bias", "pairs"),
-    "anisotropy": Probe(anisotropy, "anisotropy", "text"),
-    "frequency_direction": Probe(frequency_direction, "held_out_pearson", None),
-    "undertrained": Probe(undertrained_tokens, "lowest_indicator", None),
-    "steering": Probe(frequency_steering, "shift", "text"),
-    "twonn": Probe(intrinsic_dimension, "dimension", "text"),
-    "weight_norm": Probe(weight_norm, "weight_norm", None),
-    "fisher": Probe(empirical_fisher, "fisher", "text"),
-    "attention_entropy": Probe(attention_entropy, "entropy", "text"),
-    "cka": Probe(cka, "cka", "text"),
-    "context": Probe(context_window, "gain", "text"),
+    "pairs": Probe(minimal_pairs, "accuracy", ("pairs",)),
+    "perplexity": Probe(perplexity, "perplexity", ("text",)),
+    "uas": Probe(attention_uas, "uas", ("treebank",)),
+    "frequency_bias": Probe(frequency_bias, "bias", ("pairs", "counts")),
+    "anisotropy": Probe(anisotropy, "anisotropy", ("text",)),
+    "frequency_direction": Probe(frequency_direction, "held_out_pearson", ("counts",)),
+    "undertrained": Probe(undertrained_tokens, "lowest_indicator", ()),
+    "steering": Probe(frequency_steering, "shift", ("text", "counts")),
+    "twonn": Probe(intrinsic_dimension, "dimension", ("text",)),
+    "weight_norm": Probe(weight_norm, "weight_norm", ()),
+    "fisher": Probe(empirical_fisher, "fisher", ("text",)),
+    "attention_entropy": Probe(attention_entropy, "entropy", ("text",)),
+    "cka": Probe(cka, "cka", ("text",)),
+    "context": Probe(context_window, "gain", ("text",)),
 }
 
 
@@ -71,16 +71,21 @@ class TrackedProbe:
 
 
 def tracked_probes(
-    names: str | Sequence[str], data: Mapping[str, Any], limit: int | None, dataset: Dataset | None
+    names: str | Sequence[str],
+    data: Mapping[str, Any],
+    limit: int | None,
+    dataset: Dataset | None,
+    pretrained: bool,
+    encoding: str = "utf-8",
 ) -> list[TrackedProbe]:
     """`names` may be separated by commas. `all` leaves out those that have no data to read."""
     listed = (names if isinstance(names, str) else ",".join(names)).replace(",", " ").split()
     require_positive(limit=limit)
     held_out = dataset.dev.counts if dataset else {"arcs": 0, "tokens": 0}
-    defaults = {"pairs": 0, "treebank": held_out["arcs"], "text": held_out["tokens"]}
-    lacking = {kind for kind, default in defaults.items() if not (data[kind] or default)}
+    defaults = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not pretrained}
+    lacking = {kind for kind in data if not (data[kind] or defaults.get(kind))}
     if listed == ["all"]:
-        listed = [name for name, probe in PROBES.items() if probe.reads not in lacking]
+        listed = [name for name, probe in PROBES.items() if not lacking & set(probe.needs)]
         if left_out := [name for name in PROBES if name not in listed]:
             log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(sorted(lacking)))
     if not listed:
@@ -88,31 +93,36 @@ def tracked_probes(
     probes = []
     for name in dict.fromkeys(listed):
         require_choice("A probe", name, PROBES)
-        function, _, kind = PROBES[name]
-        options: dict[str, Any] = {}
-        if "control" in inspect.signature(function).parameters:
-            options["control"] = False  # step 0 is the control of a series
-        if kind in lacking:
-            raise UserError(
-                f"The probe {name} has no data. Name it with --{kind} or probes.{kind}."
-            )
+        function, _, needs = PROBES[name]
+        for kind in lacking & set(needs):
+            raise UserError(f"The probe {name} needs data. Name it with --{kind} or probes.{kind}.")
+        # Step 0 is the control of a series.
+        offered: dict[str, Any] = {"control": False, "limit": limit, "encoding": encoding}
+        offered |= {"counts": data["counts"] or None}
         identity = [name]
-        if kind:
-            options |= {"data": data[kind] or None, "limit": limit}
-            identity += [str(limit), *_content_hashes(kind, data[kind])]
+        if needs and needs[0] != "counts":
+            offered["data"] = data[needs[0]] or None
+            identity += [str(limit), *_content_hashes(needs[0], data[needs[0]], limit, encoding)]
+        accepted = inspect.signature(function).parameters
+        if "counts" in accepted and data["counts"]:
+            identity += ["counts", *_content_hashes("text", data["counts"], None, encoding)]
         series = hashlib.sha256(" ".join(identity).encode()).hexdigest()[:12]
+        options = {key: value for key, value in offered.items() if key in accepted}
         probes.append(TrackedProbe(name, options, series))
     return probes
 
 
-def _content_hashes(kind: str, paths: files.Paths | None) -> list[str]:
+def _content_hashes(
+    kind: str, paths: files.Paths | None, limit: int | None, encoding: str
+) -> list[str]:
     if not paths:
         return []
     if kind == "pairs":
-        return [PairFiles(paths).hash]
+        return [PairFiles(paths, limit, encoding).hash]
     if datasets := list(filter(is_dataset, files.as_list(paths))):
         return [Dataset(path).manifest["fingerprint"] for path in datasets]
-    return [name if tfds.is_tfds(name) else _file_hash(name) for name in find_sources(paths)]
+    sources = find_sources(paths)
+    return [encoding, *(name if tfds.is_tfds(name) else _file_hash(name) for name in sources)]
 
 
 def _file_hash(name: str) -> str:
@@ -120,7 +130,8 @@ def _file_hash(name: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def open_run(name: PathLike) -> Run:
+def open_run(model: ModelLike) -> Run:
+    name = model.name if isinstance(model, Model) else model
     found = find_run(str(name))
     if not found or found[1] is not None:
         raise UserError(f"{name} is not a run. Name the --workdir of `syntaxjax train`.")
@@ -128,27 +139,30 @@ def open_run(name: PathLike) -> Run:
 
 
 def track(
-    run: PathLike,
+    model: ModelLike,
     probes: str | Sequence[str] = "all",
     *,
     pairs: files.Paths | None = None,
     treebank: files.Paths | None = None,
     text: files.Paths | None = None,
+    counts: files.Paths | None = None,
     limit: int | None = 200,
+    encoding: str = "utf-8",
 ) -> list[Result]:
     """Runs probes on each checkpoint of a run, and returns their results in the order of steps.
 
     Results are kept in RUN/probes/results.jsonl, and what is there for the same data and limit
     is not measured again. `treebank` and `text` default to the run's held-out sentences.
     """
-    opened = open_run(run)
-    data = {"pairs": pairs, "treebank": treebank, "text": text}
+    opened = open_run(model)
+    data = {"pairs": pairs, "treebank": treebank, "text": text, "counts": counts}
     dataset = None
     try:
         dataset = opened.dataset()
     except UserError:
         log.info("The run's dataset has moved, so its held-out text is not available.")
-    wanted, path = tracked_probes(probes, data, limit, dataset), opened.path / TRACKED
+    pretrained, path = bool(opened.config["model"]["pretrained"]), opened.path / TRACKED
+    wanted = tracked_probes(probes, data, limit, dataset, pretrained, encoding)
     with exclusive(path.parent):
         records = read_records(path)
         write_records(path, records)  # drops a line that an interruption left unfinished
@@ -159,8 +173,8 @@ def track(
             log.info("Step %d: %s", step, ", ".join(p.name for p in missing) or "already measured")
             if not missing:
                 continue
-            model = load_checkpoint(opened, step)
+            checkpoint = load_checkpoint(opened, step)
             for probe in missing:
-                done[step, probe.series] = probe(model)
+                done[step, probe.series] = probe(checkpoint)
                 append_record(path, done[step, probe.series])
     return [done[step, probe.series] for step in steps for probe in wanted]

@@ -59,15 +59,18 @@ def attention_uas(
     """The share of words whose parent is named by the best head for their relation.
 
     A head names the word that a word attends to most, or the word that attends to it most.
-    Heads are chosen on `data` itself, or on the trees of `select_on`. Roots and punctuation are
+    Heads are chosen on `data` itself, or on `select_on` (of a dataset, its training part).
+    Roots and punctuation are
     scored only with `all_words`. Read the result against `offset_floor`, which needs no model.
     `symmetric` takes the larger of the two directions' weights, and `continuous` averages the
-    weight on the true arc.
+    weight on the true arc; its floor is the untrained model.
     """
     require_choice("variant", variant, VARIANTS)
     model = load_model(model)
     texts = [Text(model, data, limit, encoding)]
-    texts += [Text(model, select_on, limit, encoding)] if select_on else []
+    texts += [Text(model, select_on, limit, encoding, part="train")] if select_on else []
+    if select_on and texts[0].shares_files_with(texts[1]):
+        raise UserError("--select_on names a file of --data. Name other trees, or drop it.")
 
     def measure(model: Model) -> dict[str, Any]:
         tallies = [_tally(model, text, variant, all_words) for text in texts]
@@ -76,11 +79,17 @@ def attention_uas(
             log.warning("--data and --select_on have trees of different schemes.")
         values = summarise(scored, selection, VARIANTS[variant])
         relations = values.pop("relations")
+        if (
+            variant == "continuous"
+        ):  # the floors are hit rates, which a weight cannot be read against
+            for table in (values, *relations.values()):
+                for key in ("offset_floor", "next_word_floor", "offset"):
+                    table.pop(key, None)
         values |= {"variant": variant, "all_words": all_words, **scored.read}
         values |= {"selected_on": selection.read} if select_on else {}
         return values | {"relations": relations}
 
-    return controlled(model, measure, control, "uas")
+    return controlled(model, measure, control or variant == "continuous", "uas")
 
 
 def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> dict[str, Any]:

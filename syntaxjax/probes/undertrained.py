@@ -10,7 +10,7 @@ from syntaxjax.probes.batches import map_rows
 from syntaxjax.probes.embeddings import embedding_tables, ordinary_ids, unit_rows
 from syntaxjax.probes.results import Result, result
 from syntaxjax.probes.scoring import score_at
-from syntaxjax.probes.text import token_counts
+from syntaxjax.probes.text import knows_its_counts, token_counts
 from syntaxjax.runs.models import Model, ModelLike, load_model
 
 # The token goes between the parts, and is to be predicted after the last.
@@ -36,7 +36,7 @@ def undertrained_tokens(model: ModelLike, *, share: float = 0.02, verify: bool =
     if verify and not model.architecture.causal:
         raise UserError("Only a causal model can be asked to repeat a token. Drop --verify.")
     tokenizer = model.tokenizer
-    counts = token_counts(model, None) if model.run else None
+    counts = token_counts(model, None) if knows_its_counts(model) else None
     name, indicator, reference = _indicator(model, counts)
     ordinary = np.setdiff1d(ordinary_ids(model), tokenizer.never_used_ids)
     reachable = np.array([i for i in ordinary.tolist() if tokenizer.is_reachable(i)], int)

@@ -79,6 +79,7 @@ def default_config() -> ConfigDict:
                 "pairs": "",
                 "treebank": "",
                 "text": "",
+                "counts": "",
             },
         }
     ).lock()

@@ -65,6 +65,6 @@ def _whole_or_nothing(folder: Path, model: Model) -> Iterator[Path]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".export") as scratch:
         partial = Path(scratch) / "model"
-        model.tokenizer.save(partial, model.architecture.causal, model.architecture.max_positions)
+        model.tokenizer.save(partial, model.architecture.causal, model.trained_length)
         yield partial
         partial.replace(folder)

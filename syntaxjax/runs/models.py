@@ -1,10 +1,12 @@
 """A model is a model: one of our runs, one checkpoint of it, or a Hugging Face name or folder."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 
 import jax
 
+from syntaxjax.corpus import hub
 from syntaxjax.corpus.dataset import is_dataset
 from syntaxjax.corpus.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
@@ -13,7 +15,7 @@ from syntaxjax.layers.transformer import LanguageModel, Params
 from syntaxjax.mlm.model import MaskedLM
 from syntaxjax.runs.folder import Run, find_run
 from syntaxjax.runs.huggingface import configs, weights
-from syntaxjax.storage import PathLike
+from syntaxjax.storage import PathLike, read_json
 from syntaxjax.training import checkpoints
 
 
@@ -25,6 +27,7 @@ class Model:
     architecture: Architecture
     params: Params = dataclasses.field(repr=False)
     tokenizer: Tokenizer = dataclasses.field(repr=False)
+    trained_length: int  # positions past this have embeddings that were never trained
     step: int | None = None
     run: Run | None = dataclasses.field(default=None, repr=False)
     progress: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
@@ -57,7 +60,10 @@ def load_model(model: ModelLike) -> Model:
             f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
             f"{architecture.vocab_size}. They do not belong together."
         )
-    return Model(name, architecture, jax.device_put(params), tokenizer)
+    settings = hub.find_file(name, "tokenizer_config.json")
+    stated = settings and read_json(settings).get("model_max_length")
+    length = int(min(stated or math.inf, architecture.max_positions))
+    return Model(name, architecture, jax.device_put(params), tokenizer, length)
 
 
 def load_checkpoint(run: Run, step: int | None = None) -> Model:
@@ -71,8 +77,9 @@ def load_checkpoint(run: Run, step: int | None = None) -> Model:
 
 
 def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, float]) -> Model:
-    architecture = run.architecture.for_inference()
-    return Model(str(run.path), architecture, params, load_tokenizer(run.path), step, run, progress)
+    architecture, tokenizer = run.architecture.for_inference(), load_tokenizer(run.path)
+    length = run.record["trained_length"]
+    return Model(str(run.path), architecture, params, tokenizer, length, step, run, progress)
 
 
 def initial_model(model: Model) -> Model | None:
@@ -82,7 +89,9 @@ def initial_model(model: Model) -> Model | None:
         return None
     if model.step == 0:
         return model
-    return load_checkpoint(run, 0) if 0 in run.steps else None
+    if 0 not in run.steps:
+        return None
+    return dataclasses.replace(load_checkpoint(run, 0), trained_length=model.trained_length)
 
 
 def untrained_model(model: Model) -> Model:

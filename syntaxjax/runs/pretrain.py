@@ -44,6 +44,9 @@ def pretrain(
     packing = task.rows.summary()
     facts = {
         "packing": packing,
+        "trained_length": max(
+            packing["longest_segment"], pretrained.trained_length if pretrained else 0
+        ),
         "extra_loss": getattr(extra_loss, "__name__", "unnamed") if extra_loss else None,
     }
 

@@ -144,6 +144,11 @@ def _run_task(
     if any(truncated.values()):
         log.info("%s: %d rows are cut to %d tokens.", name, sum(truncated.values()), length)
 
+    trained_on = {row.texts for row in parts["train"]}
+    seen = sum(row.texts in trained_on for rows in data.dev.values() for row in rows)
+    if seen:
+        log.warning("%s: %d dev rows are also training rows.", name, seen)
+
     def scores(predictions: dict[str, np.ndarray]) -> dict[str, Any]:
         metrics = {
             metric + split.removeprefix("dev"): value
@@ -173,6 +178,10 @@ def _run_task(
         "score": mean["score"],
         "standard_deviation": np.std(by_seed, ddof=1) if len(by_seed) > 1 else None,
         "baseline": baseline["score"],
+        "dev_rows_in_training": seen,
+        "training_classes": {
+            label: np.sum(labels["train"] == index) for index, label in enumerate(data.classes)
+        },
         "rows": {part: len(rows) for part, rows in parts.items()},
         "rows_truncated": truncated,
         "metrics": runs | {"mean": mean, "majority" if data.classes else "constant": baseline},
@@ -181,7 +190,7 @@ def _run_task(
 
 def _claim(folder: Path, model: Model, data: LabelledData, recipe: _Recipe) -> None:
     """Finished seeds are reused, so a folder holds one model, dataset and recipe."""
-    weights, rows = hashlib.sha256(), hashlib.sha256()
+    weights, rows = hashlib.sha256(), hashlib.sha256(repr(data.classes).encode())
     for leaf in jax.tree.leaves(model.params["body"]):
         weights.update(np.asarray(leaf).tobytes())
     for part in (data.train, *data.dev.values()):
@@ -227,7 +236,9 @@ def _train_and_predict(
     run.mkdir(exist_ok=True)
     params = jax.tree.map(lambda x: x.addressable_data(0), fit(task, optimizer, plan, mesh, run))
     if not (run / "model").is_dir():
-        export_classifier(model, architecture, params, data.classes, run / "model")
+        longest = max(model.trained_length, *(len(each.tokens) for each in encoded["train"]))
+        base = dataclasses.replace(model, trained_length=longest)
+        export_classifier(base, architecture, params, data.classes, run / "model")
 
     def named(label: float) -> Any:
         return data.classes[int(label)] if data.classes else label

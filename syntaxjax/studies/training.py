@@ -30,8 +30,14 @@ def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None
     settings = config.probes
     if not settings.names:
         return pretrain(config, workdir, extra_loss)
-    data = {kind: settings[kind] for kind in ("pairs", "treebank", "text")}
-    probes = tracked_probes(settings.names, data, settings.limit or None, Dataset(config.data.path))
+    data = {kind: settings[kind] for kind in ("pairs", "treebank", "text", "counts")}
+    probes = tracked_probes(
+        settings.names,
+        data,
+        settings.limit or None,
+        Dataset(config.data.path),
+        bool(config.model.pretrained),
+    )
 
     def look(model: Model) -> Iterator[dict[str, Any]]:
         return (probe(model) for probe in probes)

@@ -32,6 +32,7 @@ def sentences(path):
         ("p.CSV", "\ufeffMy pairs;\r\n\r\n" + saved([("Good", " BAD"), ("", ""), *PAIRS], ";")),
         ("p.csv", saved([("Sentence Good", "Sentence Bad"), *PAIRS], "\t", quoting=csv.QUOTE_ALL)),
         ("p.tsv", "bad\tgood\n" + "".join(f"{bad}\t{good}\n" for good, bad in PAIRS)),
+        ("p.csv", saved([("Item, no.", "good", "bad", "x"), *((1, *p, 2) for p in PAIRS)], ",")),
         ("p.txt", "".join(f"{bad}\r\n{good}\r\n\r\n" for good, bad in PAIRS)),
     ],
 )
@@ -52,6 +53,11 @@ def test_what_a_spreadsheet_writes_is_read_back(tmp_path_factory, rows, separato
     assert sentences(write(file, saved([("good", "bad"), *rows], separator))) == rows
 
 
+def test_na_and_numbers_stay_text_and_an_id_column_is_no_paradigm(tmp_path):
+    file = write(tmp_path / "p.csv", "uid,paradigm,good,bad\n1,p,NA,null\n2,p,007,1e3")
+    assert [pair[:3] for pair in PairFiles(file)] == [("NA", "null", "p"), ("007", "1e3", "p")]
+
+
 def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):
     file = write(tmp_path / "p.tsv", 'good\tbad\n"Open\ta\nclose"\tb\n')
     assert sentences(file) == [('"Open', "a"), ('close"', "b")]
@@ -66,8 +72,11 @@ def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):
         ("p.csv", "good,bad\na,", "line 2: no text in bad"),
         ("p.csv", "good,bad,good\na,b,c", "two columns"),
         ("p.csv", "good,bad\n", "no pairs"),
-        ("p.jsonl", '{"good": "a", "bad": 3}', "line 1: no text in bad"),
+        ("p.jsonl", '{"good": "a", "bad": null}', "line 1: no text in bad"),
         ("p.txt", "a\nb\nc", "odd number"),
+        ("p.txt", "good,bad\na,b", "looks like a table"),
+        ("p.csv", "good,bad\na,b\n\ufeffGood,Bad\nc,d", "line 3 repeats the header"),
+        ("p.tsv", '"good"\t"bad"\n"a \\"b\\""\t"c"', "line 2"),
     ],
 )
 def test_bad_pairs_are_named(tmp_path, name, content, message):
@@ -109,6 +118,8 @@ def test_own_labels_ignore_case_and_number_format(tmp_path):
     assert data.classes == ("1", "yes")
     assert [example.label for example in data.train + data.dev["dev"]] == [1, 1, 0, 0]
     scores = own(tmp_path, "x;y;Z\na;b;3,5", "x,y,z\na,b,3.5", ("x", "y", "z"), regression=True)
+    with pytest.raises(UserError, match="1,000 is ambiguous"):
+        own(tmp_path, "text;score\na;1,000", "text;score\na;1", regression=True)
     assert scores.train == scores.dev["dev"] == [Example(("a", "b"), 3.5)]
 
 

@@ -14,17 +14,19 @@ SIGMOID = 1 / (1 + np.exp(-(STEPS - 25_000) / 1500))
 
 def test_the_onset_of_a_sigmoid():
     onset = syntaxjax.find_onset(STEPS, SIGMOID, 5000)
-    assert (onset["step"], onset["at_edge"]) == (22_000, False)
+    assert (onset["step"], onset["clear"], onset["at_edge"]) == (22_000, True, False)
     assert onset["second_difference"] == pytest.approx(0.55779, abs=1e-5)
     assert syntaxjax.find_onset(STEPS, 6 - 3 * SIGMOID, 5000, falling=True)["step"] == 22_000
     assert syntaxjax.find_onset(STEPS, 6 - 3 * SIGMOID, 5000)["step"] == 28_000
 
 
-def test_a_straight_line_breaks_at_the_edge_by_nothing():
+def test_a_straight_line_has_no_onset_and_a_slight_bend_is_not_clear():
     steps = np.array([0, 1, 3, 10, 30, 100])
     onset = syntaxjax.find_onset(steps, steps / 7, 2)
-    assert (onset["step"], onset["at_edge"]) == (3, True)
-    assert onset["second_difference"] == pytest.approx(0, abs=1e-12)
+    assert (onset["step"], onset["clear"]) == (None, False)
+    # The real jump comes before the first step that this window can try.
+    onset = syntaxjax.find_onset([0, 4, 10, 20, 30, 40], [0, 0, 1, 1, 1, 1.01], 10)
+    assert (onset["step"], onset["between"], onset["clear"]) == (30, [20, 40], False)
 
 
 @pytest.fixture
@@ -71,3 +73,15 @@ def test_changed_data_and_a_cut_line_are_measured_again(run, tmp_path):
     after = syntaxjax.track(run, "perplexity", text=write(text, "Dogs sing."))
     assert after[-1]["perplexity"] != before[-1]["perplexity"]
     assert len(read_records(results)) == 8
+
+
+def test_reordered_pairs_under_a_limit_are_measured_again(run, tmp_path):
+    rows = [
+        "Birds fly.,Birds fly and the old dogs sleep.",
+        "Birds fly and the old dogs sleep.,Birds fly.",
+    ]
+    accuracies = []
+    for order in (rows, rows[::-1]):
+        pairs = write(tmp_path / "pairs.csv", "\n".join(["good,bad", *order]))
+        accuracies.append(syntaxjax.track(run, "pairs", pairs=pairs, limit=1)[-1]["accuracy"])
+    assert accuracies == [1, 0]

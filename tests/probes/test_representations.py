@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import tracemalloc
 
@@ -14,6 +15,17 @@ import syntaxjax
 from syntaxjax.probes.batches import bound, stack
 from syntaxjax.probes.context import span_around
 from syntaxjax.probes.geometry import linear_cka
+from syntaxjax.runs.models import untrained_model
+
+
+@pytest.fixture(scope="module")
+def masked(masked):
+    return dataclasses.replace(masked, trained_length=64)  # so that no sentence is split
+
+
+@pytest.fixture(scope="module")
+def causal(causal):
+    return dataclasses.replace(causal, trained_length=64)
 
 
 @pytest.fixture
@@ -42,7 +54,7 @@ def test_anisotropy_is_the_mean_over_all_pairs_from_different_sentences(model, t
     assert result["anisotropy"] == pytest.approx(np.mean(expected[1:]), abs=1e-6)
     table = 1 - pdist(model.params["body"]["tokens"]["embedding"], "cosine").mean()
     assert result["embedding_tables"] == {"tied": pytest.approx(table)}
-    untrained = syntaxjax.anisotropy(model.run.path / "checkpoints" / "0", text)
+    untrained = syntaxjax.anisotropy(untrained_model(model), text)
     assert result["untrained_anisotropy"] == untrained["anisotropy"] != result["anisotropy"]
 
 

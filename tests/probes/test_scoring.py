@@ -117,7 +117,7 @@ def test_intervals_are_wilsons(trials, share):
 def test_perplexity_and_its_frequency_effects(model, tmp_path):
     text = tmp_path / "text.txt.gz"
     text.write_bytes(gzip.compress("\n".join(SENTENCES).encode()))
-    result = syntaxjax.perplexity(model, text)
+    result = syntaxjax.perplexity(dataclasses.replace(model, trained_length=64), text)
     scores = [token_scores_one_by_one(model, each, default_scoring(model)) for each in SENTENCES]
     counts = [model.run.token_counts[each.ids] for each in model.tokenizer.encode(SENTENCES)]
     losses, seen = -np.concatenate(scores), np.concatenate(counts)
@@ -136,3 +136,15 @@ def test_perplexity_splits_a_long_line_and_loses_no_token(causal, tmp_path):
     result = syntaxjax.perplexity(causal, write(tmp_path / "long.txt", line))
     assert result["scored_tokens"] == len(causal.tokenizer.encode([line])[0]) > 64
     assert result["sentences_split"] == 1
+
+
+def test_positions_that_were_never_trained_are_avoided_or_reported(masked, tmp_path, caplog):
+    long = f"{SENTENCES[2]} {SENTENCES[0]}"
+    assert masked.trained_length == 32 < len(masked.tokenizer.encode([long])[0]) <= 62
+    (exported,) = syntaxjax.export(masked, tmp_path / "model")
+    text = write(tmp_path / "long.txt", long)
+    for model in (masked, exported):
+        assert syntaxjax.perplexity(model, text)["sentences_split"] == 1
+    pairs = write(tmp_path / "pairs.tsv", f"good\tbad\n{long}\tBirds fly.")
+    assert syntaxjax.minimal_pairs(masked, pairs)["sentences_past_trained_length"] == 1
+    assert "untrained positions" in caplog.text

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import itertools
 
 import numpy as np
@@ -36,6 +37,7 @@ def uas_word_by_word(model, sentences, variant):
 
 @pytest.mark.parametrize("variant", ["standard", "dependent_to_parent", "symmetric", "continuous"])
 def test_uas_is_that_of_the_definition(model, synthetic, variant):
+    model = dataclasses.replace(model, trained_length=64)
     sentences = list(itertools.islice(PassageReader().read(str(synthetic[1])), 12))
     result = syntaxjax.attention_uas(model, synthetic[1], limit=12, variant=variant)
     assert result["uas"] == pytest.approx(uas_word_by_word(model, sentences, variant), abs=1e-6)
@@ -45,7 +47,17 @@ def test_uas_is_that_of_the_definition(model, synthetic, variant):
         for index, word in enumerate(sentence.words)
         if word.head and word.relation != "punct"
     ]
-    assert (result["words"], result["next_word_floor"]) == (len(next_word), np.mean(next_word))
+    assert result["words"] == len(next_word)
+    assert result.get("next_word_floor") == (
+        None if variant == "continuous" else np.mean(next_word)
+    )
+
+
+def test_heads_are_never_selected_on_the_scored_sentences(masked, dataset, synthetic):
+    result = syntaxjax.attention_uas(masked, limit=10, select_on=dataset)
+    assert result["uas"] < syntaxjax.attention_uas(masked, limit=10)["uas"]
+    with pytest.raises(syntaxjax.UserError, match="--select_on"):
+        syntaxjax.attention_uas(masked, synthetic[1], select_on=synthetic[1])
 
 
 def test_heads_come_from_the_selection_set_and_a_new_relation_gets_the_best_overall():
@@ -58,9 +70,9 @@ def test_heads_come_from_the_selection_set_and_a_new_relation_gets_the_best_over
     assert summarise(scored, selection, ("up",))["uas"] == (2 + 3 + 4) / 30
 
 
-def test_sentences_that_cannot_be_scored_are_counted(masked, synthetic, tmp_path):
+def test_sentences_that_cannot_be_scored_are_counted(masked, tmp_path):
     long = "".join(f"{i}\tword\t_\tX\t_\t_\t{i - 1}\tdep\t_\t_\n" for i in range(1, 80))
-    first = synthetic[1].read_text().split("\n\n")[0]
+    first = "".join(long.splitlines(keepends=True)[:3])
     untreed = "1\tHello\t_\t_\t_\t_\t_\t_\t_\t_\n"
     file = write(tmp_path / "mixed.conllu", f"{long}\n{untreed}\n{first}\n")
     result = syntaxjax.attention_uas(masked, file)

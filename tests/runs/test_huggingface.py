@@ -69,6 +69,8 @@ def test_pre_training_continues_from_an_imported_model(masked, exported, dataset
     syntaxjax.train(config_for(dataset, settings), tmp_path / "run")
     first = logged(tmp_path / "run", "dev_cross_entropy")[0]
     assert first == pytest.approx(logged(masked.run.path, "dev_cross_entropy")[-1], rel=1e-5)
+    with pytest.raises(syntaxjax.UserError, match="--counts"):
+        syntaxjax.frequency_direction(tmp_path / "run")
 
 
 def test_export_leaves_a_used_folder_alone(masked, exported):

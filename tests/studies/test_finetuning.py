@@ -48,10 +48,20 @@ def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypat
     result = syntaxjax.finetune(model, rows, tmp_path / "out", **options)
     metrics = result["task"]["metrics"]
     assert (metrics["seed 0"]["accuracy"], metrics["majority"]["accuracy"]) == (1, 0.6)
+    assert result["task"]["dev_rows_in_training"] == 40
     monkeypatch.setattr(finetuning, "fit", lambda *_: pytest.fail("trained again"))
     assert syntaxjax.finetune(model, rows, tmp_path / "out", **options) == result
     with pytest.raises(syntaxjax.UserError, match="another epochs"):
         syntaxjax.finetune(model, rows, tmp_path / "out", **options | {"epochs": 1})
+    with pytest.raises(syntaxjax.UserError, match="another data"):
+        syntaxjax.finetune(model, table(rows, "xyyzy"), tmp_path / "out", **options)
+
+
+def test_a_causal_model_gets_an_end_token_between_two_texts(causal):
+    first, second = (each.ids for each in causal.tokenizer.encode(SENTENCES[:2]))
+    start, end = map(causal.tokenizer.special, ("start", "end"))
+    encoded = encode_example(causal.tokenizer, causal.architecture, SENTENCES[:2], 64)
+    assert encoded.tokens.tolist() == [start, *first, end, *second]
 
 
 def test_regression_over_seeds(masked, tmp_path, capsys):
