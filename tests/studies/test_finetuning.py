@@ -1,22 +1,23 @@
 import logging
 
+import jax
 import numpy as np
 import pytest
+from scipy.special import log_softmax
 from support import SENTENCES, command, write
 
 import syntaxjax
-from syntaxjax.mlm.classifier import encode_example
+from syntaxjax.mlm.classifier import ClassificationTask, bind_classifier, encode_example
+from syntaxjax.probes.batches import stack
 from syntaxjax.probes.task_metrics import task_metrics
 from syntaxjax.storage import read_records
 from syntaxjax.studies import finetuning
 
-FAST = {"epochs": 40, "batch_size": 8, "learning_rate": 1e-2}
+FAST = {"epochs": 40, "batch_size": 8, "learning_rate": 3e-3}
 
 
 def table(path, labels):
-    rows = (
-        f"{SENTENCES[0]}\t{text}\t{label}\n" for text, label in zip(SENTENCES, labels, strict=True)
-    )
+    rows = (f"See\t{text}\t{label}\n" for text, label in zip(SENTENCES, labels, strict=True))
     return write(path, "sentence1\tsentence2\tlabel\n" + "".join(rows) * 8)
 
 
@@ -43,7 +44,7 @@ def test_truncation_takes_from_the_longer_text(masked):
 
 
 def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypatch):
-    rows = table(tmp_path / "rows.tsv", "abbcb")
+    rows = table(tmp_path / "rows.tsv", "abbab")
     options = {"dev": rows, **FAST}
     result = syntaxjax.finetune(model, rows, tmp_path / "out", **options)
     metrics = result["task"]["metrics"]
@@ -54,7 +55,7 @@ def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypat
     with pytest.raises(syntaxjax.UserError, match="another epochs"):
         syntaxjax.finetune(model, rows, tmp_path / "out", **options | {"epochs": 1})
     with pytest.raises(syntaxjax.UserError, match="another data"):
-        syntaxjax.finetune(model, table(rows, "xyyzy"), tmp_path / "out", **options)
+        syntaxjax.finetune(model, table(rows, "xyyxy"), tmp_path / "out", **options)
 
 
 def test_a_causal_model_gets_an_end_token_between_two_texts(causal):
@@ -101,3 +102,19 @@ def test_transformers_gives_the_exported_classifiers_outputs(name, tmp_path, req
             logits = network(**tokenizer(*record["texts"], return_tensors="pt")).logits[0]
         np.testing.assert_allclose(record["outputs"], logits, atol=1e-5)
         assert record["prediction"] == network.config.id2label[int(logits.argmax())]
+
+
+def test_the_loss_of_a_packed_batch_is_that_of_its_examples_alone(model):
+    architecture, labels = model.architecture, np.array([0, 1, 2, 1, 0])
+    examples = [encode_example(model.tokenizer, architecture, [text], 64) for text in SENTENCES]
+    task = ClassificationTask(architecture, examples, labels, 3, 5, steps=1, seed=0, row_multiple=2)
+    params = jax.tree.map(lambda x: 30 * x, task.initial_params(jax.random.key(0)))
+    params["body"] = model.params["body"]
+    rows = stack([{"tokens": each.tokens} for each in examples], 5, 64)
+    at = np.array([[each.at] for each in examples])
+    alone = jax.jit(lambda: bind_classifier(architecture, params)(rows, at, None)[:, 0])()
+    term = jax.jit(lambda: task.loss_terms(params, task.batch(0), 0, None, None))()["cross_entropy"]
+    assert term.divisor == 5
+    assert term.total == pytest.approx(
+        -log_softmax(alone, axis=1)[range(5), labels].sum(), rel=1e-5
+    )
