@@ -13,7 +13,9 @@ _PREFIX = "--config."
 def add_to(commands: Commands) -> None:
     parser = add_command(commands, "train", "Train a model. Repeat the command to resume.", run)
     parser.epilog = "Set any key with --config.KEY=VALUE, such as --config.data.path=DATASET."
-    configs = "mlm:tiny|small|base, causal:..., smoothing:..., sudden_drops:..., or FILE.py"
+    configs = (
+        "mlm:tiny|small|base, causal:..., smoothing:..., sudden_drops:..., step:..., or FILE.py"
+    )
     parser.add_argument("--config", required=True, metavar="NAME[:VARIANT]", help=configs)
     parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
 
@@ -44,5 +46,6 @@ def run(config: str, workdir: str, overrides: Mapping[str, str] | None = None) -
         latest |= {} if "probe" in record else record
     shown = ("step", "loss", "cross_entropy", "attention_penalty", "dev_cross_entropy")
     values = {key: latest[key] for key in shown if key in latest}
-    floor = model.run.record["dataset"]["unigram_entropy"]
-    return {"run": str(model.run.path), **values, "unigram_entropy": floor}
+    if not model.architecture.seq2seq:
+        values["unigram_entropy"] = model.run.record["dataset"]["unigram_entropy"]
+    return {"run": str(model.run.path), **values}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, implementations, processors
+from tokenizers import decoders, implementations, models, pre_tokenizers, processors
 
 from syntaxjax.corpus import hub
 from syntaxjax.errors import UserError
@@ -24,9 +24,11 @@ _ROLES = {
     "start": (("cls_token", "bos_token"), ("[CLS]", "<s>", "<|endoftext|>")),
     "end": (("sep_token", "eos_token"), ("[SEP]", "</s>", "<|endoftext|>")),
     "pad": (("pad_token",), ("[PAD]", "<pad>")),
-    "mask": (("mask_token",), ("[MASK]", "<mask>")),
+    "mask": (("mask_token",), ("[MASK]", "<mask>", "<extra_id_0>")),
     "unknown": (("unk_token",), ("[UNK]", "<unk>")),
 }
+_SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
+_TYPED_SENTINEL = re.compile(r"\s*<extra_id_([1-9]?[0-9])>")
 
 
 class Tokenizer:
@@ -38,7 +40,7 @@ class Tokenizer:
         backend.no_truncation()
         backend.add_special_tokens([t for t in roles.values() if t not in _added_tokens(backend)])
         backend.encode_special_tokens = True
-        self._backend = backend
+        self._backend, self._encoder = backend, _unable_to_spell_specials(backend)
         self._roles = dict(roles)
         self.size: int = max(backend.get_vocab().values()) + 1
         self.special_ids = sorted(
@@ -74,11 +76,41 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[tokenizers.Encoding]:
         """Encodings without special tokens."""
-        return self._backend.encode_batch(list(texts), add_special_tokens=False)
+        return self._encoder.encode_batch(list(texts), add_special_tokens=False)
+
+    def encode_word(self, word: str) -> list[int]:
+        """Its pieces after a space."""
+        return self._encoder.encode(" " + word, add_special_tokens=False).ids
+
+    def encode_with_sentinels(self, text: str) -> list[int]:
+        """For T5's prompts, in which a typed `<extra_id_N>` is that sentinel."""
+        parts = _TYPED_SENTINEL.split(text)
+        ids = []
+        for encoding, number in zip(self.encode(parts[::2]), [*parts[1::2], ""], strict=True):
+            ids += encoding.ids + ([self.sentinels[int(number)]] if number else [])
+        return ids
+
+    @functools.cached_property
+    def sentinels(self) -> list[int]:
+        """The ids of `<extra_id_0>` to `<extra_id_99>`."""
+        ids = [self._backend.token_to_id(token) for token in _SENTINELS]
+        if None in ids:
+            raise UserError("The model's tokenizer lacks T5's 100 sentinels, <extra_id_N>.")
+        return [token_id for token_id in ids if token_id is not None]
+
+    def for_t5(self) -> "Tokenizer":
+        """With T5's sentinels, the first of which is the mask, and with an end token alone."""
+        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        backend.add_special_tokens([t for t in _SENTINELS if t not in _added_tokens(backend)])
+        end_id, end = self.special("end"), self._roles["end"]
+        backend.post_processor = processors.TemplateProcessing(
+            single=["$A", end], pair=["$A", end, "$B", end], special_tokens=[(end, end_id)]
+        )
+        return Tokenizer(backend, self._roles | {"mask": _SENTINELS[0]})
 
     def encode_framed(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
         """Sentences or pairs, with the special tokens and token types that an encoder expects."""
-        return self._backend.encode_batch(list(texts))
+        return self._encoder.encode_batch(list(texts))
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._backend.decode(list(ids), skip_special_tokens=False)
@@ -190,6 +222,19 @@ def _find_backend(location: str, config: Mapping[str, Any]) -> tokenizers.Tokeni
             ("</s>", end), ("<s>", start), add_prefix_space=prefix_space
         )
     return backend
+
+
+def _unable_to_spell_specials(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    """A unigram vocabulary has `</s>` among its pieces, so such text is cut after the `<`."""
+    if not isinstance(backend.model, models.Unigram) or backend.pre_tokenizer is None:
+        return backend
+    specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
+    cuts = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in specials)
+    copy = tokenizers.Tokenizer.from_str(backend.to_str())
+    split = pre_tokenizers.Split(tokenizers.Regex(cuts), "merged_with_previous")
+    copy.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, split])
+    copy.encode_special_tokens = True
+    return copy
 
 
 def _added_tokens(backend: tokenizers.Tokenizer) -> set[str]:

@@ -1,9 +1,11 @@
 """The description of a transformer, from which its network is built."""
 
 import dataclasses
+from typing import Self
 
 MASKED_FAMILIES = ("bert", "roberta")
 CAUSAL_FAMILIES = ("gpt2",)
+SEQ2SEQ_FAMILIES = ("t5",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,10 @@ class Architecture:
         return self.family in CAUSAL_FAMILIES
 
     @property
+    def seq2seq(self) -> bool:
+        return self.family in SEQ2SEQ_FAMILIES
+
+    @property
     def position_offset(self) -> int:
         """RoBERTa counts positions from just after its padding id."""
         return self.padding_id + 1 if self.family == "roberta" else 0
@@ -43,7 +49,7 @@ class Architecture:
         """GPT-2 has no LayerNorm on its embeddings, nor has Megatron's pre-LayerNorm BERT."""
         return self.family == "roberta" or not self.pre_norm
 
-    def for_inference(self) -> "Architecture":
+    def for_inference(self) -> Self:
         return dataclasses.replace(
             self, dropout=0.0, attention_dropout=0.0, dtype="float32", remat=False
         )

@@ -121,6 +121,10 @@ class LanguageModel(Network):
         if not architecture.tie_embeddings:
             self.output = embedding(architecture.vocab_size, architecture, rngs)
 
+    def hidden_at(self, rows: Mapping[str, jax.Array], at_B: jax.Array) -> jax.Array:
+        """[B, D]: the state that predicts for each row's position `at`."""
+        return self.body(rows, at=at_B[:, None]).final[:, 0]
+
     def features(self, hidden: jax.Array) -> jax.Array:
         """[..., D] -> [..., D], in the space of the output table."""
         return hidden

@@ -26,6 +26,8 @@ def activations(
     if isinstance(sentences, str):
         raise UserError("activations takes a list of sentences. Put this one in brackets.")
     model = load_model(model)
+    if logits and model.architecture.seq2seq:
+        raise UserError("Of a T5, activations reads the encoder, which has no logits.")
     sequences = encode_whole(model, sentences, [f"Sentence {n + 1}" for n in range(len(sentences))])
     warn_of_untrained_positions(model, count_past_training(model, sequences))
     found: list[dict[str, Any]] = [

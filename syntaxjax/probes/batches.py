@@ -22,7 +22,7 @@ Rows = dict[str, jax.Array]
 
 # Tokens x width in one batch.
 _CPU_BATCH, _ACCELERATOR_BATCH = 2**19, 2**22
-_PADDING = collections.defaultdict(int, word_ids=-1, labels=-1)
+_PADDING = collections.defaultdict(int, word_ids=-1, labels=-1, prefix=-1)
 
 
 def bucket_length(length: int, longest: int) -> int:
@@ -58,6 +58,7 @@ def map_rows(
     rows: Iterable[tuple[Key, Row]],
     *arguments: Any,
     batch_rows: int | None = None,
+    shortest: int = 0,
 ) -> Iterator[tuple[Key, Any]]:
     """Each row's key with its share of `function(architecture, params, batch, *arguments)`.
 
@@ -81,7 +82,7 @@ def map_rows(
             yield key, jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
 
     for key, row in rows:
-        length = bucket_length(len(row["tokens"]), architecture.max_positions)
+        length = bucket_length(max(shortest, len(row["tokens"])), architecture.max_positions)
         waiting[length].append((key, row))
         if len(waiting[length]) == capacity(length):
             yield from run(length)

@@ -14,6 +14,7 @@ from syntaxjax.layers.transformer import Params
 from syntaxjax.losses.smoothing import cross_entropy
 from syntaxjax.probes.batches import Row, Rows, bound, map_rows
 from syntaxjax.probes.results import Result, controlled, result, seeded
+from syntaxjax.probes.scoring import question
 from syntaxjax.probes.text import Framed, Text
 from syntaxjax.runs.models import Model, ModelLike, load_model
 
@@ -43,7 +44,7 @@ def empirical_fisher(
     """The trace of the empirical Fisher: the mean squared norm of one sentence's gradient.
 
     A sentence's loss is the mean over its scored tokens. For a masked model those are 15%, and
-    at least one; `seed` fixes them, so all checkpoints get the same masks.
+    at least one, and for T5 one; `seed` fixes them, so all checkpoints get the same masks.
     """
     model = load_model(model)
     text = Text(model, data, limit, encoding)
@@ -65,6 +66,8 @@ def fisher_row(model: Model, sequence: Framed, generator: np.random.Generator) -
     if model.architecture.causal:
         return {"tokens": sequence.tokens[:-1], "labels": sequence.tokens[1:]}
     positions = sequence.text_positions
+    if model.architecture.seq2seq:
+        return question(model, sequence, generator.choice(positions))
     masked = generator.permutation(positions)[: max(1, round(_MASKED_SHARE * len(positions)))]
     tokens, labels = sequence.tokens.copy(), np.full_like(sequence.tokens, -1)
     tokens[masked], labels[masked] = model.tokenizer.special("mask"), sequence.tokens[masked]
@@ -75,6 +78,8 @@ def fisher_row(model: Model, sequence: Framed, generator: np.random.Generator) -
 def _squared_gradient(architecture: Architecture, params: Params, row: Rows) -> jax.Array:
     def loss(params: Params) -> jax.Array:
         network = bound(architecture, params)
+        if architecture.seq2seq:
+            return cross_entropy(network.logits(network.hidden_at(row, row["at"])), row["label"])[0]
         losses = cross_entropy(network.logits(network.body(row).final), row["labels"])
         return losses.sum() / (row["labels"] >= 0).sum()
 

@@ -43,7 +43,8 @@ def context_window(
                 if not model.architecture.causal:
                     start, end = span_around(target, size, share_before, len(ids))
                 framed = frame(model, ids[start:end], range(end - start))
-                yield (index, end - start - 1), question(model, framed, 1 + target - start)
+                position = int(framed.text_positions[target - start])
+                yield (index, end - start - 1), question(model, framed, position)
 
     sums = np.zeros((len(widths), 4))
     for (index, context), value in map_rows(score_at, model, rows()):

@@ -36,8 +36,8 @@ def intrinsic_dimension(
 ) -> Result:
     """The TwoNN dimension of the last block's sentence vectors, and of each block's.
 
-    A vector is the start token's (`cls`; a causal model's last token), or the text's `mean`.
-    Repeated sentences count once. See `twonn` for `distance` and `fraction`.
+    A vector is the start token's (`cls`; the last token of a causal model or T5), or the
+    text's `mean`. Repeated sentences count once. See `twonn` for `distance` and `fraction`.
     """
     require_choice("pooling", pooling, POOLINGS)
     model = load_model(model)
@@ -139,6 +139,7 @@ def _pooled(architecture: Architecture, params: Params, rows: Rows, pooling: str
     """[B, blocks, D]"""
     states = jnp.stack(bound(architecture, params).body(rows).layers[1:], axis=2)
     if pooling == "cls":
-        at = rows["positions"].max(axis=1, keepdims=True) * architecture.causal
+        at = rows["positions"].max(axis=1, keepdims=True)
+        at *= architecture.causal or architecture.seq2seq
         return take_positions(states, at)[:, 0]
     return states.mean(axis=1, where=(rows["word_ids"] >= 0)[..., None, None])

@@ -34,7 +34,8 @@ def score_sentences(
         model: A run, a checkpoint, or a Hugging Face name or folder.
         sentences: One that is too long for the model is an error.
         scoring: For masked models, `original` (the default) masks one token at a time, and
-            `within_word_l2r` also masks the later pieces of its word. For causal models,
+            `within_word_l2r` also masks the later pieces of its word. T5's mask is a sentinel,
+            after which its decoder predicts the token. For causal models,
             `causal` (the default) scores every token after a start token, and `causal_no_bos`
             has no start token and leaves the first token unscored.
         per_token: The mean over the scored tokens, in place of their sum.
@@ -119,23 +120,26 @@ def _score_all(model: Model, sequences: Sequence[Framed], scoring: str) -> list[
         for index, values in map_rows(_score_everywhere, model, rows):
             scores[index][:] = values[: len(scores[index])]
         return scores
-    mask = model.tokenizer.special("mask")
     masked_rows = (
         ((index, number), row)
         for index, sequence in numbered
-        for number, row in enumerate(_masked_copies(sequence, mask, scoring == "within_word_l2r"))
+        for number, row in enumerate(_masked_copies(model, sequence, scoring == "within_word_l2r"))
     )
     for (index, number), value in map_rows(score_at, model, masked_rows):
         scores[index][number] = value
     return scores
 
 
-def _masked_copies(sequence: Framed, mask: int, rest_of_word: bool) -> Iterator[Row]:
+def _masked_copies(model: Model, sequence: Framed, rest_of_word: bool) -> Iterator[Row]:
+    mask = model.tokenizer.special("mask")
     for at in sequence.text_positions.tolist():
         tokens = sequence.tokens.copy()
         tokens[at] = mask
         if rest_of_word:
-            tokens[at:][sequence.word_ids[at:] == sequence.word_ids[at]] = mask
+            later = at + np.flatnonzero(sequence.word_ids[at:] == sequence.word_ids[at])[1:]
+            tokens[later] = mask
+            # One of T5's sentinels stands for a whole span.
+            tokens = np.delete(tokens, later) if model.architecture.seq2seq else tokens
         yield {"tokens": tokens, "at": at, "label": sequence.tokens[at]}
 
 
@@ -152,7 +156,7 @@ def question(model: Model, sequence: Framed, position: int) -> Row:
 def score_at(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
     """[B] log-probability of each row's `label` at its position `at`."""
     network = bound(architecture, params)
-    hidden = network.body(rows, at=rows["at"][:, None]).final[:, 0]
+    hidden = network.hidden_at(rows, rows["at"])
     return -cross_entropy(network.logits(hidden), rows["label"])
 
 

@@ -81,7 +81,7 @@ def _steered(
 ) -> jax.Array:
     """[B, additions, 3]: the expected y, the y of the likeliest token, and the loss."""
     network = bound(architecture, params)
-    features = network.features(network.body(rows, at=rows["at"][:, None]).final[:, 0])
+    features = network.features(network.hidden_at(rows, rows["at"]))
 
     def measure(addition: jax.Array) -> jax.Array:
         logits = network.project(features + addition)

@@ -23,7 +23,7 @@ _ENCODED_AT_ONCE = 1024
 
 
 class Framed(NamedTuple):
-    """A sequence as the model reads it: a start token, text, and an encoder's end token."""
+    """What the model reads: a start token (not T5), text, and an encoder's end token."""
 
     tokens: np.ndarray
     word_ids: np.ndarray  # the tokenizer's word of each token; -1 for the frame
@@ -39,14 +39,15 @@ class Place(NamedTuple):
 
 
 def frame(model: Model, ids: Iterable[int], word_ids: Iterable[Any]) -> Framed:
+    start = [] if model.architecture.seq2seq else [model.tokenizer.special("start")]
     end = [] if model.architecture.causal else [model.tokenizer.special("end")]
-    tokens = [model.tokenizer.special("start"), *ids, *end]
-    return Framed(np.array(tokens, np.int32), np.array([-1, *word_ids, *[-1] * len(end)], np.int32))
+    words = [*[-1] * len(start), *word_ids, *[-1] * len(end)]
+    return Framed(np.array([*start, *ids, *end], np.int32), np.array(words, np.int32))
 
 
 def room_for_text(model: Model, length: int | None = None) -> int:
     """The text tokens in an input of `length`, by default the longest that the model trained on."""
-    return (length or model.trained_length) - (1 if model.architecture.causal else 2)
+    return (length or model.trained_length) - len(frame(model, [], []).tokens)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -8,10 +8,11 @@ from pathlib import Path
 from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.transformer import Params
-from syntaxjax.runs.huggingface import configs, names
+from syntaxjax.runs.huggingface import configs, names, t5
 from syntaxjax.runs.huggingface.card import model_card
 from syntaxjax.runs.huggingface.weights import write_weights
 from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model
+from syntaxjax.seq2seq.architecture import T5Architecture
 from syntaxjax.storage import PathLike, local_path, require_empty, write_json, write_text
 
 
@@ -41,7 +42,13 @@ def _export_language_model(model: Model, folder: Path) -> Path:
     architecture = model.run.architecture if model.run else model.architecture
     head = "LMHeadModel" if architecture.causal else "ForMaskedLM"
     with _whole_or_nothing(folder, model) as partial:
-        write_json(partial / "config.json", configs.config_of(architecture, model.tokenizer, head))
+        if isinstance(architecture, T5Architecture):
+            config = t5.config_of(architecture, model.step_facts)
+            if prefix := t5.prefix_names(architecture):
+                write_weights(partial, model.params, prefix, t5.PREFIX_FILE)
+        else:
+            config = configs.config_of(architecture, model.tokenizer, head)
+        write_json(partial / "config.json", config)
         write_weights(partial, model.params, names.language_model_names(architecture))
         write_text(partial / "README.md", model_card(model))
     return folder

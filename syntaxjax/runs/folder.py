@@ -14,9 +14,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.layers.architecture import Architecture
+from syntaxjax.layers.architecture import SEQ2SEQ_FAMILIES, Architecture
 from syntaxjax.runs.config import flat_config
+from syntaxjax.runs.defaults import default_config
+from syntaxjax.seq2seq.architecture import T5Architecture
 from syntaxjax.storage import (
     plain,
     read_records,
@@ -73,7 +76,8 @@ class Run:
 
     @property
     def architecture(self) -> Architecture:
-        return Architecture(**self.record["architecture"])
+        fields = self.record["architecture"]
+        return (T5Architecture if fields["family"] in SEQ2SEQ_FAMILIES else Architecture)(**fields)
 
     @property
     def steps(self) -> list[int]:
@@ -115,6 +119,7 @@ def start_run(
     config: ConfigDict,
     architecture: Architecture,
     dataset: Dataset,
+    tokenizer: Tokenizer,
     facts: Mapping[str, Any],
 ) -> Run:
     """Sets up a new run or a branch, or checks that an existing run is this one."""
@@ -143,7 +148,7 @@ def start_run(
     if parent:
         record["earlier_stages"] = parent[0].stages_until(parent[1])
     write_json(path / RECORD, record)
-    dataset.tokenizer.save(path / "tokenizer")
+    tokenizer.save(path / "tokenizer")
     np.save(path / "token_counts.npy", dataset.token_counts)
     if parent:
         _copy_history(*parent, path)
@@ -151,14 +156,18 @@ def start_run(
 
 
 def _require_same(run: Run, record: dict[str, Any], free: tuple[str, ...], remedy: str) -> None:
-    old, new = flat_config(run.config), flat_config(record["config"])
+    # A key that is newer than the run had its default.
+    old = plain(flat_config(default_config())) | flat_config(run.config)
+    new = flat_config(record["config"])
     changes = [
         f"{key}={old[key]} (now {new[key]})"
         for key in new
-        if key in old and old[key] != new[key] and not key.startswith(free)
+        if old[key] != new[key] and not key.startswith(free)
     ]
     if run.record["dataset"]["fingerprint"] != record["dataset"]["fingerprint"]:
         changes.append(f"another dataset ({old['data.path']})")
+    if run.record.get("denoising_fingerprint") != record.get("denoising_fingerprint"):
+        changes.append("another dataset to denoise")
     if run.record["extra_loss"] != record["extra_loss"] and free is _FREE_ON_RESUME:
         changes.append(f"extra_loss={run.record['extra_loss']}")
     if changes:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 
@@ -15,6 +16,8 @@ from syntaxjax.layers.transformer import LanguageModel, Params
 from syntaxjax.mlm.model import MaskedLM
 from syntaxjax.runs.folder import Run, find_run
 from syntaxjax.runs.huggingface import configs, weights
+from syntaxjax.seq2seq.architecture import T5Architecture
+from syntaxjax.seq2seq.model import T5
 from syntaxjax.storage import PathLike, read_json
 from syntaxjax.training import checkpoints
 
@@ -31,13 +34,21 @@ class Model:
     step: int | None = None
     run: Run | None = dataclasses.field(default=None, repr=False)
     progress: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
+    step_facts: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+
+    @property
+    def t5(self) -> T5Architecture:
+        """The architecture, for what only a T5 can do."""
+        if not isinstance(self.architecture, T5Architecture):
+            raise UserError(f"This needs a T5, and {self.name} is a {self.architecture.family}.")
+        return self.architecture
 
 
 ModelLike = Model | PathLike
 
 
 def network_of(architecture: Architecture) -> type[LanguageModel]:
-    return LanguageModel if architecture.causal else MaskedLM
+    return T5 if architecture.seq2seq else LanguageModel if architecture.causal else MaskedLM
 
 
 def load_model(model: ModelLike) -> Model:
@@ -63,7 +74,8 @@ def load_model(model: ModelLike) -> Model:
     settings = hub.find_file(name, "tokenizer_config.json")
     stated = settings and read_json(settings).get("model_max_length")
     length = int(min(stated or math.inf, architecture.max_positions))
-    return Model(name, architecture, jax.device_put(params), tokenizer, length)
+    facts = configs.read_step_facts(name) if architecture.seq2seq else {}
+    return Model(name, architecture, jax.device_put(params), tokenizer, length, step_facts=facts)
 
 
 def load_checkpoint(run: Run, step: int | None = None) -> Model:
@@ -78,8 +90,8 @@ def load_checkpoint(run: Run, step: int | None = None) -> Model:
 
 def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, float]) -> Model:
     architecture, tokenizer = run.architecture.for_inference(), load_tokenizer(run.path)
-    length = run.record["trained_length"]
-    return Model(str(run.path), architecture, params, tokenizer, length, step, run, progress)
+    length, facts = run.record["trained_length"], run.record.get("step", {})
+    return Model(str(run.path), architecture, params, tokenizer, length, step, run, progress, facts)
 
 
 def initial_model(model: Model) -> Model | None:

@@ -10,11 +10,12 @@ from ml_collections import ConfigDict
 
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.errors import UserError
-from syntaxjax.layers.architecture import CAUSAL_FAMILIES
+from syntaxjax.layers.architecture import CAUSAL_FAMILIES, SEQ2SEQ_FAMILIES
 from syntaxjax.layers.transformer import Params
 from syntaxjax.runs import settings
 from syntaxjax.runs.folder import start_run
-from syntaxjax.runs.models import Model, load_model, model_of_run
+from syntaxjax.runs.models import Model, load_model, model_of_run, network_of
+from syntaxjax.runs.step_setup import step_setup
 from syntaxjax.storage import PathLike, exclusive, local_path
 from syntaxjax.training.held_out import held_out_loss
 from syntaxjax.training.language_task import ExtraLoss, LanguageTask
@@ -35,35 +36,33 @@ def pretrain(
     dataset = Dataset(config.data.path)
     config.data.path = str(dataset.path)
     mesh = DataParallel(config.train.devices)
-    mesh.require_divisible(config.data.batch_size, config.train.accumulate)
+    if config.model.family not in SEQ2SEQ_FAMILIES:
+        mesh.require_divisible(config.data.batch_size, config.train.accumulate)
     pretrained = _load_pretrained(config, dataset) if config.model.pretrained else None
-    architecture = settings.architecture_of(
-        config, dataset, pretrained.architecture if pretrained else None
-    )
-    task = settings.task_of(config, dataset, architecture, mesh.devices, extra_loss)
-    packing = task.rows.summary()
-    facts = {
-        "packing": packing,
-        "trained_length": max(
-            packing["longest_segment"], pretrained.trained_length if pretrained else 0
-        ),
-        "extra_loss": getattr(extra_loss, "__name__", "unnamed") if extra_loss else None,
-    }
+    set_up = step_setup if config.model.family in SEQ2SEQ_FAMILIES else _language_setup
+    setup = set_up(config, dataset, pretrained, mesh.devices, extra_loss)
+    task, shapes = setup.task, network_of(setup.architecture).param_shapes(setup.architecture)
+    named = getattr(extra_loss, "__name__", "unnamed") if extra_loss else None
 
     with exclusive(path):
-        run = start_run(path, config, architecture, dataset, facts)
-        _describe(task, packing, steps, mesh.devices)
+        facts = setup.facts | {"extra_loss": named}
+        run = start_run(path, config, setup.architecture, dataset, setup.tokenizer, facts)
+        log.info(
+            "%s parameters in %s on %d x %s; %d steps are %.2f epochs of %s%s tokens.",
+            f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
+            *(setup.architecture.dtype, mesh.devices, jax.devices()[0].device_kind),
+            *(steps, task.progress(steps)["epochs"], f"{dataset.train.counts['tokens']:,}"),
+            " synthetic" * dataset.manifest["synthetic"],
+        )
 
         def model_at(step: int, params: Params) -> Model:
             on_one_device = jax.tree.map(lambda x: x.addressable_data(0), params)
             return model_of_run(run, step, on_one_device, task.progress(step))
 
         monitors = []
-        if dataset.dev.counts["tokens"]:
-            rows = config.data.batch_size // config.train.accumulate
-            batches = functools.partial(task.held_out_batches, config.eval.tokens, rows)
+        if setup.held_out:
             when = settings.scheduled_steps(steps, config.eval.every)
-            monitors.append(Monitor(when, held_out_loss(task, mesh, batches)))
+            monitors.append(Monitor(when, held_out_loss(task, mesh, setup.held_out)))
         else:
             log.warning("The dataset has no held-out text, so there will be no held-out loss.")
         if probe:
@@ -73,25 +72,33 @@ def pretrain(
         saves = settings.scheduled_steps(
             steps, config.checkpoint.every, config.checkpoint.per_decade
         )
+        weights = pretrained.params if pretrained else {}
         plan = Plan(
             steps=steps,
             seed=config.seed,
             log_every=config.train.log_every,
             checkpoint_steps=saves | set(config.checkpoint.keep_state),
-            accumulate=config.train.accumulate,
+            accumulate=setup.parts,
             keep_state=config.checkpoint.keep_state,
-            pretrained=pretrained.params if pretrained else None,
+            pretrained={name: weights[name] for name in weights if name in shapes},
+            alternate=setup.alternate,
         )
         return model_at(steps, fit(task, settings.optimizer_of(config), plan, mesh, path, monitors))
+
+
+def _config_for(family: str) -> str:
+    return (
+        "causal" if family in CAUSAL_FAMILIES else "step" if family in SEQ2SEQ_FAMILIES else "mlm"
+    )
 
 
 def _load_pretrained(config: ConfigDict, dataset: Dataset) -> Model:
     name = config.model.pretrained
     model = load_model(name)
-    if model.architecture.causal != (config.model.family in CAUSAL_FAMILIES):
-        kind = "causal" if model.architecture.causal else "mlm"
+    if (kind := _config_for(model.architecture.family)) != _config_for(config.model.family):
         raise UserError(f"{name} is not of this config's kind. Use --config={kind}:base.")
-    if model.tokenizer.fingerprint != dataset.tokenizer.fingerprint:
+    tokenizer = dataset.tokenizer.for_t5() if model.architecture.seq2seq else dataset.tokenizer
+    if model.tokenizer.fingerprint != tokenizer.fingerprint:
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
             f"with --tokenizer {name}."
@@ -102,22 +109,30 @@ def _load_pretrained(config: ConfigDict, dataset: Dataset) -> Model:
     return model
 
 
-def _describe(task: LanguageTask, packing: dict[str, float], steps: int, devices: int) -> None:
-    shapes = task.network.param_shapes(task.architecture)
-    counts = task.dataset.train.counts
-    log.info(
-        "%s parameters in %s on %d x %s; %d steps are %.2f epochs of %s%s tokens, "
-        "with %.1f%% padding.",
-        f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
-        task.architecture.dtype,
-        devices,
-        jax.devices()[0].device_kind,
-        steps,
-        task.progress(steps)["epochs"],
-        f"{counts['tokens']:,}",
-        " synthetic" * task.dataset.manifest["synthetic"],
-        100 * packing["padding"],
+def _language_setup(
+    config: ConfigDict,
+    dataset: Dataset,
+    pretrained: Model | None,
+    devices: int,
+    extra_loss: ExtraLoss | None,
+) -> settings.Setup:
+    architecture = settings.architecture_of(
+        config, dataset, pretrained.architecture if pretrained else None
     )
+    task = settings.task_of(config, dataset, architecture, devices, extra_loss)
+    packing, parts = task.rows.summary(), config.train.accumulate
+    _describe(task, packing)
+    longest = max(packing["longest_segment"], pretrained.trained_length if pretrained else 0)
+    rows = config.data.batch_size // parts
+    batches = functools.partial(task.held_out_batches, config.eval.tokens, rows)
+    facts = {"packing": packing, "trained_length": longest}
+    held_out = batches if dataset.dev.counts["tokens"] else None
+    return settings.Setup(architecture, dataset.tokenizer, task, parts, facts, held_out)
+
+
+def _describe(task: LanguageTask, packing: dict[str, float]) -> None:
+    counts = task.dataset.train.counts
+    log.info("Packed rows have %.1f%% padding.", 100 * packing["padding"])
     if packing["sentences_split"]:
         log.info(
             "%d of %d sentences are longer than a row and were split, which loses %d of %d arcs.",

@@ -2,20 +2,27 @@
 
 import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from syntaxjax.causal.task import CausalTask
 from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import CAUSAL_FAMILIES, Architecture
 from syntaxjax.losses.schedules import Pacing, Stages
 from syntaxjax.mlm.masking import Masking
 from syntaxjax.mlm.task import MaskedTask
 from syntaxjax.training.language_task import ExtraLoss, LanguageTask, Penalty, Smoothing
-from syntaxjax.training.optimizer import Optimizer, adamw
+from syntaxjax.training.loop import Alternate
+from syntaxjax.training.optimizer import Optimizer, adafactor, adamw, rate_schedule
+from syntaxjax.training.task import Task
+
+Shape = TypeVar("Shape", bound=Architecture)
 
 #: The `model` keys that a pretrained model decides.
 SHAPE_KEYS = (
@@ -29,6 +36,18 @@ SHAPE_KEYS = (
     "tie_embeddings",
     "norm_epsilon",
 )
+
+
+class Setup(NamedTuple):
+    """What a family hands to the trainer."""
+
+    architecture: Architecture
+    tokenizer: Tokenizer
+    task: Task
+    parts: int  # of a batch, run one after another
+    facts: dict[str, Any]  # for run.json
+    held_out: Callable[[], Iterable[dict[str, np.ndarray]]] | None
+    alternate: Alternate | None = None
 
 
 def compute_dtype(name: str) -> str:
@@ -48,6 +67,12 @@ def architecture_of(
         activation="gelu_new" if causal else "gelu",
         token_types=0 if causal else 2,
     )
+    return as_configured(config, shape)
+
+
+def as_configured(config: ConfigDict, shape: Shape) -> Shape:
+    """With the settings that change how a network runs, and none of its weights."""
+    model = config.model
     if config.data.sequence_length > shape.max_positions:
         raise UserError(
             f"data.sequence_length is {config.data.sequence_length}, and the model has "
@@ -109,11 +134,16 @@ def task_of(
 
 
 def optimizer_of(config: ConfigDict) -> Optimizer:
-    settings, steps = config.optimizer.to_dict(), config.train.steps
-    fraction = settings.pop("warmup_fraction")
-    if settings["warmup_steps"] is None:
-        settings["warmup_steps"] = round(fraction * steps)
-    return adamw(**settings | {"decay_steps": settings["decay_steps"] or steps})
+    chosen, steps = config.optimizer, config.train.steps
+    warmup = chosen.warmup_steps
+    warmup = round(chosen.warmup_fraction * steps) if warmup is None else warmup
+    schedule = rate_schedule(
+        chosen.learning_rate, warmup, chosen.decay_steps or steps, chosen.decay
+    )
+    if chosen.kind == "adafactor":
+        return adafactor(schedule)
+    keys = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
+    return adamw(schedule, **{key: chosen[key] for key in keys})
 
 
 def scheduled_steps(steps: int, every: int, per_decade: int = 0) -> set[int]:

@@ -8,24 +8,28 @@ from ml_collections import ConfigDict
 
 from syntaxjax.corpus.packing import CONTEXTS
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.layers.architecture import CAUSAL_FAMILIES, MASKED_FAMILIES
+from syntaxjax.layers.architecture import CAUSAL_FAMILIES, MASKED_FAMILIES, SEQ2SEQ_FAMILIES
 from syntaxjax.losses import attention, schedules
 from syntaxjax.runs.config import flat_config
 from syntaxjax.runs.defaults import default_config
+from syntaxjax.seq2seq.examples import TREE_OBJECTIVES
 from syntaxjax.training.language_task import NORMALIZATIONS, SMOOTHING_KINDS
-from syntaxjax.training.optimizer import DECAYS
+from syntaxjax.training.optimizer import DECAYS, KINDS
 
 log = logging.getLogger(__name__)
 
 _CHOICES: dict[str, Collection[str]] = {
     "data.context": CONTEXTS,
-    "model.family": MASKED_FAMILIES + CAUSAL_FAMILIES,
+    "model.family": MASKED_FAMILIES + CAUSAL_FAMILIES + SEQ2SEQ_FAMILIES,
     "model.dtype": ("auto", "float32", "bfloat16"),
     "smoothing.kind": SMOOTHING_KINDS,
     "smoothing.pacing": schedules.PACINGS,
     "attention_penalty.kind": attention.KINDS,
     "attention_penalty.direction": attention.DIRECTIONS,
     "attention_penalty.normalize": NORMALIZATIONS,
+    "step.objective": (*TREE_OBJECTIVES, "denoise"),
+    "step.alternate": ("denoise", "parse", "none"),
+    "optimizer.kind": KINDS,
     "optimizer.decay": DECAYS,
 }
 
@@ -33,7 +37,8 @@ _CHOICES: dict[str, Collection[str]] = {
 _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
     ("may be any number", lambda x: True, "weight"),
     ("must be from 0 to 4294967295", lambda x: 0 <= x < 2**32, "seed"),
-    ("must be at least 4", lambda x: x >= 4, "sequence_length"),
+    ("must be at least 4", lambda x: x >= 4, "sequence_length target_length"),
+    ("must be from 4 to 2000", lambda x: 4 <= x <= 2000, "denoising_length"),
     ("must be above 0 and at most 1", lambda x: 0 < x <= 1, "masking.rate"),
     ("must be at least 0 and below 1", lambda x: 0 <= x < 1, "dropout beta1 beta2"),
     ("must be from 0 to 1", lambda x: 0 <= x <= 1, "alpha fraction share"),
@@ -41,7 +46,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "must be above 0",
         lambda x: x > 0,
         "batch_size layers width heads feedforward max_positions epsilon temperature "
-        "train.steps decay_steps log_every accumulate",
+        "train.steps decay_steps log_every accumulate max_rules held_out_examples",
     ),
     ("must not be negative", lambda x: x >= 0, ""),
 ]
@@ -79,6 +84,7 @@ def _are_changes(changes: tuple[Any, ...]) -> bool:
 
 def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
     model, penalty, optimizer = config.model, config.attention_penalty, config.optimizer
+    t5 = model.family in SEQ2SEQ_FAMILIES
     releases = [penalty.release_step, penalty.release_fraction, penalty.changes or None]
     return [
         (
@@ -86,12 +92,24 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "Name a dataset with --config.data.path=DATASET; `syntaxjax prepare` makes one.",
         ),
         (
-            model.width % model.heads != 0,
+            model.width % model.heads != 0 and not model.pretrained,
             f"model.heads ({model.heads}) must divide model.width ({model.width}).",
         ),
         (
-            model.family in CAUSAL_FAMILIES and not model.pre_norm,
-            "GPT-2 has no post-LayerNorm form. Set model.pre_norm to true.",
+            model.family not in MASKED_FAMILIES and not model.pre_norm,
+            "GPT-2 and T5 have no post-LayerNorm form. Set model.pre_norm to true.",
+        ),
+        (
+            t5 and bool(config.smoothing.kind != "none" or penalty.weight or penalty.changes),
+            "Smoothing and the attention penalty are for masked and causal models, not for T5.",
+        ),
+        (
+            t5 and config.step.objective == "denoise" and config.step.alternate != "none",
+            "Denoising alone has no alternate task. Set step.alternate to none.",
+        ),
+        (
+            t5 and model.attention_dropout not in (None, model.dropout),
+            "T5 has one dropout rate. Set model.dropout, and not model.attention_dropout.",
         ),
         (
             config.masking.mask_share + config.masking.random_share > 1 + 1e-9,
@@ -126,11 +144,17 @@ def _warn_of_idle_settings(config: ConfigDict, values: dict[str, Any]) -> None:
     defaults = flat_config(default_config())
     smoothing, penalty = config.smoothing, config.attention_penalty
     pacing = ("smoothing.final_alpha", "smoothing.start_fraction", "smoothing.end_fraction")
+    t5 = config.model.family in SEQ2SEQ_FAMILIES
+    of_t5 = ("step.", "data.target_length", "model.decoder_layers", "model.gated")
+    of_adamw = tuple(f"optimizer.{key}" for key in ("beta", "epsilon", "weight_decay", "clip_norm"))
     idle: list[tuple[bool, tuple[str, ...], str]] = [
         (smoothing.kind == "none", ("smoothing.",), "smoothing.kind is none"),
         (smoothing.pacing == "constant", pacing, "smoothing.pacing is constant"),
         (not (penalty.weight or penalty.changes), ("attention_penalty.",), "its weight is 0"),
         (config.model.family in CAUSAL_FAMILIES, ("masking.",), "the model is causal"),
+        (t5, ("masking.", "data.context"), "the model is a T5"),
+        (not t5, of_t5, "the model is not a T5"),
+        (config.optimizer.kind != "adamw", of_adamw, "optimizer.kind is not adamw"),
         (not config.probes.names, ("probes.",), "probes.names is empty"),
     ]
     for applies, prefixes, reason in idle:

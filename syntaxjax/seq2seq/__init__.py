@@ -1,1 +1,1 @@
-"""STEP (Lindemann et al., 2024): syntactic transformations of sentences."""
+"""T5, and STEP (Lindemann et al., 2024): pre-training it on syntactic transformations."""

@@ -32,6 +32,36 @@ OPERATIONS = {
 }
 
 
+#: Each operation's symbols, by whether the dependent is on the right.
+_TEMPLATES = {name: (sides[0].split(), sides[-1].split()) for name, sides in OPERATIONS.items()}
+
+
+class MissingLemma(UserError):
+    pass
+
+
+def _bottom_up(words: Sequence[Word]) -> tuple[list[int], list[list[int]]]:
+    """Positions with every dependent before its head, and each position's dependents in order."""
+    dependents: list[list[int]] = [[] for _ in range(len(words) + 1)]
+    for position, word in enumerate(words, 1):
+        dependents[word.head].append(position)
+    top_down = list(dependents[ROOT])
+    for position in top_down:
+        top_down += dependents[position]
+    return top_down[::-1], dependents
+
+
+def linearise(words: Sequence[Word]) -> list[str]:
+    """The tree as the T5+Dep Parse baseline writes it: `( fed nsubj Mia obj ( cat det a ) )`."""
+    positions, dependents = _bottom_up(words)
+    outputs: dict[int, list[str]] = {}
+    for position in positions:
+        inner = [x for d in dependents[position] for x in (words[d - 1].relation, *outputs.pop(d))]
+        form = words[position - 1].form
+        outputs[position] = ["(", form, *inner, ")"] if inner else [form]
+    return [item for root in dependents[ROOT] for item in outputs[root]]
+
+
 def apply_rules(words: Sequence[Word], rules: Mapping[str, str]) -> list[str]:
     """The output words. A head takes its left dependents and then its right, the nearest first.
 
@@ -39,28 +69,25 @@ def apply_rules(words: Sequence[Word], rules: Mapping[str, str]) -> list[str]:
     >>> apply_rules(words, {"nsubj": "bracket-1"})
     ['sang', '(', 'nsubj', 'Mia', ')']
     """
-    dependents: list[list[int]] = [[] for _ in range(len(words) + 1)]
-    for position, word in enumerate(words, 1):
-        dependents[word.head].append(position)
-    top_down = list(dependents[ROOT])
-    for position in top_down:
-        top_down += dependents[position]
-
+    positions, dependents = _bottom_up(words)
     outputs: dict[int, list[str]] = {}
-    for position in reversed(top_down):
+    for position in positions:
         head, own = words[position - 1], dependents[position]
+        if not own:
+            outputs[position] = [head.form]
+            continue
         order = [d for d in reversed(own) if d < position] + [d for d in own if d > position]
         operations = {d: rules.get(words[d - 1].relation, "concat") for d in order}
         bracketed = [d for d in order if operations[d] == "bracket-full"]
         built = [head.form]
         for dependent, operation in operations.items():
-            template = OPERATIONS[operation][0 if dependent < position else -1].split()
+            template = _TEMPLATES[operation][dependent > position]
             if operation == "bracket-full":
                 opening = "(" if dependent == bracketed[0] else ","
                 template = ["H", opening, "r", "D", *[")"] * (dependent == bracketed[-1])]
             word, output = words[dependent - 1], outputs.pop(dependent)
             if "h" in template and not (head.lemma and word.lemma):
-                raise UserError(f"{operation} needs lemmas for {head.form!r} and {word.form!r}.")
+                raise MissingLemma(f"{operation} needs lemmas for {head.form!r} and {word.form!r}.")
             parts = {"H": built, "D": output, "D*": output if dependents[dependent] else []}
             parts |= {"r": [word.relation], "h": [head.lemma], "d": [word.lemma]}
             built = [item for symbol in template for item in parts.get(symbol, [symbol])]
@@ -76,9 +103,7 @@ def transform(
     A relation matches exactly, so `nsubj` leaves `nsubj:pass` alone. One with no rule gets
     `concat`, which keeps the order of a projective tree.
     """
-    chosen = dict(_parse_rules(rules) if isinstance(rules, str) else rules)
-    for operation in chosen.values():
-        require_choice("An operation", operation, OPERATIONS)
+    chosen = read_rules(rules)
     lines, relations = [], set()
     for path in files.find_files(data, TREEBANK_EXTENSIONS):
         for number, sentence in enumerate(read_treebank(path, encoding), 1):
@@ -94,6 +119,13 @@ def transform(
     for relation in sorted(chosen.keys() - relations):
         log.warning("No arc has the relation %s.%s", relation, suggestion(relation, relations))
     return lines
+
+
+def read_rules(rules: str | Mapping[str, str]) -> dict[str, str]:
+    chosen = dict(_parse_rules(rules) if isinstance(rules, str) else rules)
+    for operation in chosen.values():
+        require_choice("An operation", operation, OPERATIONS)
+    return chosen
 
 
 def _parse_rules(text: str) -> Iterator[tuple[str, str]]:

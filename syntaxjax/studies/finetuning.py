@@ -38,7 +38,7 @@ from syntaxjax.storage import (
 from syntaxjax.training import checkpoints
 from syntaxjax.training.loop import Plan, fit
 from syntaxjax.training.mesh import DataParallel
-from syntaxjax.training.optimizer import adamw
+from syntaxjax.training.optimizer import adamw, rate_schedule
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +230,8 @@ def _train_and_predict(
         mesh.devices,
     )
     warmup = round(_WARMUP_FRACTION * steps)
-    optimizer = adamw(recipe.learning_rate, warmup, steps, weight_decay=_WEIGHT_DECAY)
+    schedule = rate_schedule(recipe.learning_rate, warmup, steps, "linear")
+    optimizer = adamw(schedule, weight_decay=_WEIGHT_DECAY)
     saves = range(0, steps, _CHECKPOINT_EVERY)
     plan = Plan(steps, seed, 10, saves, pretrained={"body": model.params["body"]})
     run.mkdir(exist_ok=True)

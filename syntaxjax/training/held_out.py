@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.layers.transformer import Params
-from syntaxjax.training.language_task import LanguageTask
 from syntaxjax.training.mesh import DataParallel
-from syntaxjax.training.task import Batch
+from syntaxjax.training.task import Batch, Task
 
 
 def held_out_loss(
-    task: LanguageTask, mesh: DataParallel, batches: Callable[[], Iterable[dict[str, np.ndarray]]]
+    task: Task, mesh: DataParallel, batches: Callable[[], Iterable[dict[str, np.ndarray]]]
 ) -> Callable[[int, Params], Iterator[dict[str, float]]]:
     """A monitor's `look`: unsmoothed, without dropout, and divided once by all the targets."""
 

@@ -24,8 +24,8 @@ from syntaxjax.training import checkpoints
 from syntaxjax.training.mesh import DataParallel
 from syntaxjax.training.metrics_log import MetricsLog
 from syntaxjax.training.optimizer import Optimizer
-from syntaxjax.training.task import Task
-from syntaxjax.training.update import State, update
+from syntaxjax.training.task import Batch, Task
+from syntaxjax.training.update import State, update_in_turn
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +39,13 @@ class Monitor(NamedTuple):
     look: Callable[[int, Params], Iterable[dict[str, Any]]]
 
 
+class Alternate(NamedTuple):
+    """A task that gets an update after each of the main task's."""
+
+    task: Task
+    accumulate: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     steps: int
@@ -48,6 +55,7 @@ class Plan:
     accumulate: int = 1
     keep_state: Collection[int] = ()
     pretrained: Params | None = None  # replaces the top-level entries that it has
+    alternate: Alternate | None = None
 
 
 def fit(
@@ -67,11 +75,13 @@ def fit(
         if first >= plan.steps:
             return state.params
 
-    steps = grain.MapDataset.range(first, plan.steps).map(task.batch).to_iter_dataset(_PREFETCH)
+    turns = [(task, plan.accumulate), *([plan.alternate] if plan.alternate else [])]
+    tasks, splits = zip(*turns, strict=True)
+    steps = grain.MapDataset.range(first, plan.steps).map(lambda n: [t.batch(n) for t in tasks])
     with (
         contextlib.closing(MetricsLog(run, resumed)) as metrics_log,
         checkpoints.saver(run, resumed, plan.keep_state) as saver,
-        contextlib.closing(iter(steps)) as batches,
+        contextlib.closing(iter(steps.to_iter_dataset(_PREFETCH))) as batches,
         _stop_requests() as stop,
         _progress_bar(first, plan.steps) as bar,
     ):
@@ -88,14 +98,14 @@ def fit(
         programs: dict[Hashable, Any] = {}
         speed, unchecked = _Speed(), None
         for step, batch in enumerate(batches, first + 1):
-            parts, stage = mesh.place(batch, plan.accumulate), task.stage(step - 1)
+            parts, stage = list(map(mesh.place, batch, splits)), task.stage(step - 1)
             if stage not in programs:
                 with speed.paused(state):
                     programs[stage] = _compile(
-                        task, optimizer, plan.seed, stage, mesh, state, parts
+                        tasks, optimizer, plan.seed, stage, mesh, state, parts
                     )
             state, metrics = programs[stage](state, parts)
-            speed.tokens += int((batch["segments"] > 0).sum())
+            speed.tokens += sum(map(_tokens, batch))
             bar.update()
             # The check lags one step, so that the devices always have work queued.
             if unchecked is not None:
@@ -133,6 +143,10 @@ def fit(
     return state.params
 
 
+def _tokens(batch: Batch) -> int:
+    return sum(int((batch[name] > 0).sum()) for name in batch if name.endswith("segments"))
+
+
 def _progress_bar(first: int, steps: int) -> tqdm:
     seconds = 1 if sys.stderr.isatty() else 60  # a log file keeps every redraw
     return tqdm(
@@ -148,7 +162,8 @@ def _first_state(
         params = (
             task.initial_params(jax.random.fold_in(jax.random.key(plan.seed), 2**31)) | pretrained
         )
-        return State(jnp.int32(0), params, optimizer.transformation.init(params))
+        moments = optimizer.transformation.init(params)
+        return State(jnp.int32(0), params, (moments, moments) if plan.alternate else moments)
 
     if resumed is not None:
         return checkpoints.load_state(run, resumed, jax.eval_shape(create, {}), mesh.replicated)
@@ -157,23 +172,23 @@ def _first_state(
 
 
 def _compile(
-    task: Task,
+    tasks: Sequence[Task],
     optimizer: Optimizer,
     seed: int,
     stage: Hashable,
     mesh: DataParallel,
     state: State,
-    parts: dict[str, jax.Array],
+    parts: Sequence[Batch],
 ) -> Any:
     """Compiled ahead of the call: a batch of another shape is an error, not a silent wait."""
-    step = functools.partial(update, task, optimizer, seed, stage)
+    step = functools.partial(update_in_turn, tasks, optimizer, seed, stage)
     jitted = jax.jit(step, out_shardings=mesh.replicated, donate_argnums=0)
     return jitted.lower(state, parts).compile()
 
 
 def _require_finite(step: int, metrics: dict[str, jax.Array]) -> None:
-    for name in ("loss", "gradient_norm"):
-        if not math.isfinite(metrics[name]):
+    for name in ("loss", "gradient_norm", "alternate_loss", "alternate_gradient_norm"):
+        if not math.isfinite(metrics.get(name, 0)):
             raise UserError(
                 f"The {name.replace('_', ' ')} is {float(metrics[name])} at step {step}, so "
                 "training stops; earlier checkpoints are kept. Try a lower learning rate."

@@ -1,43 +1,63 @@
-"""AdamW with warm-up and decay."""
+"""AdamW and Adafactor, with warm-up and decay."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
 DECAYS = ("linear", "cosine", "constant")
+KINDS = ("adamw", "adafactor")
+
+Schedule = Callable[[jax.Array], jax.Array]
 
 
 class Optimizer(NamedTuple):
     transformation: optax.GradientTransformation
-    learning_rate: Callable[[jax.Array], jax.Array]
+    learning_rate: Schedule
 
 
-def adamw(
-    learning_rate: float,
-    warmup_steps: int,
-    decay_steps: int,
-    decay: str = "linear",
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-    weight_decay: float = 0.0,
-    clip_norm: float = 1.0,
-) -> Optimizer:
+def rate_schedule(
+    peak: float, warmup_steps: int = 0, decay_steps: int = 1, decay: str = "constant"
+) -> Schedule:
     """Update n (from 1) has rate peak * n / warm-up; then the rate falls to 0 after `decay_steps`.
 
-    No update has a rate of 0, so even a one-step run learns. Biases and LayerNorm have no weight
-    decay, and a `clip_norm` of 0 turns clipping off.
+    No update has a rate of 0, so even a one-step run learns.
     """
 
     def schedule(step: jax.Array) -> jax.Array:
         left = jnp.clip((decay_steps - step) / max(1, decay_steps - warmup_steps), 0, 1)
         cosine = (1 - jnp.cos(jnp.pi * left)) / 2
         falling = {"linear": left, "cosine": cosine, "constant": jnp.ones_like(left)}
-        return learning_rate * jnp.minimum((step + 1) / max(1, warmup_steps), falling[decay])
+        return peak * jnp.minimum((step + 1) / max(1, warmup_steps), falling[decay])
 
+    return schedule
+
+
+def adafactor(schedule: Schedule, multipliers: Mapping[str, float] | None = None) -> Optimizer:
+    """As transformers' at a set rate: all matrices are factored; no step scales with weights.
+
+    `multipliers` scale the rates of top-level entries of the parameters.
+    """
+
+    def multiplied(changes: Any, _: Any) -> Any:
+        factors = multipliers or {}
+        return {name: optax.tree.scale(factors.get(name, 1), changes[name]) for name in changes}
+
+    plain = optax.adafactor(schedule, multiply_by_parameter_scale=False, min_dim_size_to_factor=2)
+    return Optimizer(optax.chain(plain, optax.stateless(multiplied)), schedule)
+
+
+def adamw(
+    schedule: Schedule,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-8,
+    weight_decay: float = 0.0,
+    clip_norm: float = 1.0,
+) -> Optimizer:
+    """Biases and LayerNorm have no weight decay, and a `clip_norm` of 0 turns clipping off."""
     transformation = optax.chain(
         optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
         optax.adamw(

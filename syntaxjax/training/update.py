@@ -1,6 +1,6 @@
 """The state, and the pure update that every task shares."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +21,10 @@ class State(NamedTuple):
 def update(
     task: Task, optimizer: Optimizer, seed: int, stage: Hashable, state: State, parts: Batch
 ) -> tuple[State, dict[str, jax.Array]]:
-    """One step on a batch of shape [parts, rows, ...], whose parts are run one after another."""
+    """One step on a batch of shape [parts, rows, ...], whose parts are run one after another.
+
+    Parts at the end that are all padding are not run.
+    """
     count = len(parts["segments"])
     keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), state.step), count)
 
@@ -41,20 +44,44 @@ def update(
                 loss += term.weight * metrics[name]
         return loss, {"loss": loss, **metrics}
 
-    def accumulate(total: Any, part: tuple[Batch, jax.Array]) -> tuple[Any, Any]:
-        gradients, metrics = gradient_of(state.params, *part)
-        return jax.tree.map(jnp.add, total, gradients), metrics
+    def of_part(index: Any) -> tuple[Params, dict[str, jax.Array]]:
+        part, key = jax.tree.map(lambda x: x[index], (parts, keys))
+        return jax.grad(share_of_loss, has_aux=True)(state.params, part, key)
 
-    gradient_of = jax.grad(share_of_loss, has_aux=True)
     if count == 1:
-        gradients, metrics = gradient_of(state.params, *jax.tree.map(lambda x: x[0], (parts, keys)))
+        gradients, metrics = of_part(0)
     else:
-        zeros = jax.tree.map(jnp.zeros_like, state.params)
-        gradients, metrics = jax.lax.scan(accumulate, zeros, (parts, keys))
-        metrics = jax.tree.map(jnp.sum, metrics)
+        filled = parts["segments"].reshape(count, -1).any(axis=1)
+        gradients, metrics = jax.lax.fori_loop(
+            0,
+            jnp.max(filled * jnp.arange(count)) + 1,
+            lambda index, total: jax.tree.map(jnp.add, total, of_part(index)),
+            jax.tree.map(jnp.zeros_like, jax.eval_shape(of_part, 0)),
+        )
 
     changes, moments = optimizer.transformation.update(gradients, state.optimizer, state.params)
     metrics |= task.scheduled_values(state.step, stage)
     metrics["gradient_norm"] = optax.tree.norm(gradients)
     metrics["learning_rate"] = optimizer.learning_rate(state.step)
     return State(state.step + 1, optax.apply_updates(state.params, changes), moments), metrics
+
+
+def update_in_turn(
+    tasks: Sequence[Task],
+    optimizer: Optimizer,
+    seed: int,
+    stage: Hashable,
+    state: State,
+    parts: Sequence[Batch],
+) -> tuple[State, dict[str, jax.Array]]:
+    """One step: an update on a task, then one on its alternate, if any, with its own moments."""
+    if len(tasks) == 1:
+        return update(tasks[0], optimizer, seed, stage, state, parts[0])
+    moments, other_moments = state.optimizer
+    first, metrics = update(
+        tasks[0], optimizer, seed, stage, state._replace(optimizer=moments), parts[0]
+    )
+    between = State(state.step, first.params, other_moments)
+    second, more = update(tasks[1], optimizer, seed ^ 2**31, None, between, parts[1])
+    metrics |= {f"alternate_{name}": more[name] for name in more if name != "learning_rate"}
+    return second._replace(optimizer=(first.optimizer, second.optimizer)), metrics

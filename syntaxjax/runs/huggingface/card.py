@@ -8,6 +8,17 @@ from syntaxjax.corpus.files import abridged
 from syntaxjax.runs.folder import Run
 from syntaxjax.runs.models import Model
 
+_PREFIX_NOTE = (
+    "STEP's prefix is in `prefix.safetensors`, which transformers does not read. A fine-tuned "
+    "model needs `prefix.weight` put before its `inputs_embeds`; `syntaxjax generate` does that."
+)
+_STEP_OBJECTIVES = {
+    "transform": "STEP: syntactic transformations, given as an embedded prefix",
+    "simple": "Simple STEP: one operation on every arc",
+    "parse": "Writing the dependency tree",
+    "denoise": "Span denoising",
+}
+
 
 def _code(text: object) -> str:
     """Users' names stay text in Markdown."""
@@ -16,10 +27,12 @@ def _code(text: object) -> str:
 
 def model_card(model: Model) -> str:
     architecture = model.architecture
+    tag, kind = ("text-generation", "Causal") if architecture.causal else ("fill-mask", "Masked")
+    tag, kind = ("text-generation", "Seq2Seq") if architecture.seq2seq else (tag, kind)
     lines = [
         "---",
         "library_name: transformers",
-        f"pipeline_tag: {'text-generation' if architecture.causal else 'fill-mask'}",
+        f"pipeline_tag: {tag}",
         "tags: [syntaxjax]",
         "---",
         f"# {_code(Path(model.name).name)}",
@@ -27,9 +40,13 @@ def model_card(model: Model) -> str:
         f"A {'pre' if architecture.pre_norm else 'post'}-LayerNorm {architecture.family} model of "
         f"{architecture.layers} layers and width {architecture.width}, exported by syntaxjax "
         f"{__version__}. Load it with `AutoTokenizer` and "
-        f"`AutoModelFor{'Causal' if architecture.causal else 'Masked'}LM`.",
+        f"`AutoModelFor{kind}LM`.",
     ]
-    if model.run is None:
+    if architecture.seq2seq and (model.t5.relations or model.t5.tuned_prefix):
+        lines += ["", _PREFIX_NOTE]
+    if tuned := model.step_facts.get("finetuned"):
+        lines += ["", f"Fine-tuned from {_code(tuned['from'])} on the task {_code(tuned['task'])}."]
+    elif model.run is None:
         lines += ["", f"The weights are those of {_code(model.name)}, unchanged."]
     else:
         lines += ["", "## Data", *_data(model, model.run), "", "## Objectives"]
@@ -51,9 +68,12 @@ def _data(model: Model, run: Run) -> list[str]:
         "words, counted by white space.",
         f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
         f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
-        f"- Longest input seen: {run.record['packing']['longest_segment']} tokens. Later positions "
-        "were not trained here.",
     ]
+    if packing := run.record.get("packing"):
+        longest = packing["longest_segment"]
+        lines.append(
+            f"- Longest input seen: {longest} tokens. Later positions were not trained here."
+        )
     if dataset["synthetic"]:
         lines.append(
             "- **The data is synthetic**, wholly or in part: generated, not natural language."
@@ -74,6 +94,13 @@ def _objectives(stage: dict[str, Any]) -> list[str]:
     lines = [f"Masked language modelling, with {config['masking']['rate']:.0%} of tokens chosen."]
     if config["model"]["family"] == "gpt2":
         lines = ["Causal language modelling."]
+    if config["model"]["family"] == "t5":
+        step = config["step"]
+        lines = [f"{_STEP_OBJECTIVES[step['objective']]}."]
+        if step["alternate"] != "none":
+            lines.append(
+                f"{_STEP_OBJECTIVES[step['alternate']]}, in turn; its words are not counted."
+            )
     if smoothing["kind"] != "none":
         name = (
             "Syntactic Smoothing" if smoothing["kind"] == "syntactic" else "Uniform label smoothing"

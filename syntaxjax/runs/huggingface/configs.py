@@ -7,6 +7,7 @@ from syntaxjax.corpus.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.block import ACTIVATIONS
+from syntaxjax.runs.huggingface import t5
 from syntaxjax.storage import read_json
 
 
@@ -69,28 +70,38 @@ def stock_of(architecture: Architecture) -> Stock:
     return _STOCK[architecture.family, architecture.pre_norm]
 
 
-def read_architecture(name: str) -> Architecture:
+def _read_config(name: str) -> dict[str, Any]:
     file = hub.find_file(name, "config.json")
     if file is None:
         raise UserError(f"{name} is not a run or a Hugging Face model: it has no config.json.")
-    config = {key: value for key, value in read_json(file).items() if value is not None}
+    return {key: value for key, value in read_json(file).items() if value is not None}
+
+
+def read_step_facts(name: str) -> dict[str, Any]:
+    return _read_config(name).get(t5.SECTION, {}).get("step", {})
+
+
+def read_architecture(name: str) -> Architecture:
+    config = _read_config(name)
     model_type = config.get("model_type")
-    if model_type not in _VARIANTS:
+    if model_type not in (*_VARIANTS, "t5"):
         raise UserError(
             f"{name} has the architecture {model_type!r}, which is not supported. These are: "
-            f"{', '.join(_VARIANTS)}."
+            f"{', '.join(_VARIANTS)}, t5."
         )
-    family, pre_norm = _VARIANTS[model_type]
-    fixed = _FIXED_OPTIONS | ({} if family == "gpt2" else {"is_decoder": False})
+    fixed = _FIXED_OPTIONS | ({} if model_type == "gpt2" else {"is_decoder": False})
     for option, value in fixed.items():
         if config.get(option, value) != value:
             raise UserError(f"{name} sets {option} to {config[option]!r}, which is not supported.")
+    if model_type == "t5":
+        return t5.read_architecture(name, config)
 
+    family, pre_norm = _VARIANTS[model_type]
     fields = {"padding_id": config.get("pad_token_id", int(family == "roberta"))}
     for field, (key, default) in (_GPT2_FIELDS if family == "gpt2" else _ENCODER_FIELDS).items():
         fields[field] = config.get(key, default)
         if fields[field] is None:
-            raise UserError(f"{file} has no {key}.")
+            raise UserError(f"The config.json of {name} has no {key}.")
     if fields["activation"] not in ACTIVATIONS:
         raise UserError(
             f"{name} uses the activation {fields['activation']!r}, which is not supported."

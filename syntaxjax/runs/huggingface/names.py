@@ -1,23 +1,10 @@
 """Where each of our parameters lies in a transformers checkpoint."""
 
-from typing import NamedTuple
-
 from syntaxjax.layers.architecture import Architecture
+from syntaxjax.runs.huggingface import t5
 from syntaxjax.runs.huggingface.configs import stock_of
-
-
-class Tensor(NamedTuple):
-    """One of their tensors: ours at these paths, joined along the last axis."""
-
-    paths: tuple[str, ...]
-    transposed: bool = False
-
-
-Names = dict[str, Tensor]
-
-
-def _table(theirs: str, ours: str) -> Names:
-    return {f"{theirs}.weight": Tensor((f"{ours}.embedding",))}
+from syntaxjax.runs.huggingface.tensors import Names, Tensor, table
+from syntaxjax.seq2seq.architecture import T5Architecture
 
 
 def _norm(theirs: str, ours: str) -> Names:
@@ -45,9 +32,9 @@ _POST_NORMS = ("attention.output.LayerNorm", "output.LayerNorm", "")
 def _encoder(architecture: Architecture) -> Names:
     model_type = stock_of(architecture).model_type
     attention_norm, feedforward_norm, final_norm = _ENCODER_NORMS.get(model_type, _POST_NORMS)
-    names = _table("embeddings.word_embeddings", "body.tokens")
-    names |= _table("embeddings.position_embeddings", "body.positions")
-    names |= _table("embeddings.token_type_embeddings", "body.token_types")
+    names = table("embeddings.word_embeddings", "body.tokens")
+    names |= table("embeddings.position_embeddings", "body.positions")
+    names |= table("embeddings.token_type_embeddings", "body.token_types")
     if architecture.embedding_norm:
         names |= _norm("embeddings.LayerNorm", "body.embedding_norm")
     if architecture.pre_norm:
@@ -65,7 +52,7 @@ def _encoder(architecture: Architecture) -> Names:
 
 
 def _gpt2(architecture: Architecture) -> Names:
-    names = _table("wte", "body.tokens") | _table("wpe", "body.positions")
+    names = table("wte", "body.tokens") | table("wpe", "body.positions")
     names |= _norm("ln_f", "body.final_norm")
     projections = {
         "attn.c_attn": ("query", "key", "value"),
@@ -89,11 +76,13 @@ def _body(architecture: Architecture) -> Names:
 
 
 def output_layer(architecture: Architecture) -> str:
-    layers = {"bert": "cls.predictions.decoder", "roberta": "lm_head.decoder", "gpt2": "lm_head"}
-    return layers[architecture.family]
+    layers = {"bert": "cls.predictions.decoder", "roberta": "lm_head.decoder"}
+    return layers.get(architecture.family, "lm_head")
 
 
 def language_model_names(architecture: Architecture) -> Names:
+    if isinstance(architecture, T5Architecture):
+        return t5.model_names(architecture)
     names, output = _body(architecture), output_layer(architecture)
     if architecture.family == "bert":
         names |= _linear("cls.predictions.transform.dense", "head_dense")
@@ -101,7 +90,7 @@ def language_model_names(architecture: Architecture) -> Names:
     elif architecture.family == "roberta":
         names |= _linear("lm_head.dense", "head_dense") | _norm("lm_head.layer_norm", "head_norm")
     if not architecture.tie_embeddings:
-        names |= _table(output, "output")
+        names |= table(output, "output")
     if not architecture.causal:
         # The bias has two names, and an untied model reads the decoder's.
         bias = Tensor(("output_bias",))

@@ -14,8 +14,11 @@ from syntaxjax.corpus import files, hub
 from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.transformer import LanguageModel, Params
+from syntaxjax.runs.huggingface import t5
 from syntaxjax.runs.huggingface.configs import stock_of
-from syntaxjax.runs.huggingface.names import Names, language_model_names, output_layer
+from syntaxjax.runs.huggingface.names import language_model_names, output_layer
+from syntaxjax.runs.huggingface.tensors import Names
+from syntaxjax.seq2seq.architecture import T5Architecture
 from syntaxjax.storage import read_json
 
 _FILE = "model.safetensors"
@@ -34,20 +37,21 @@ def to_tensors(params: Params, names: Names) -> dict[str, np.ndarray]:
     return tensors
 
 
-def write_weights(folder: Path, params: Params, names: Names) -> None:
-    safetensors.numpy.save_file(to_tensors(params, names), folder / _FILE, {"format": "pt"})
+def write_weights(folder: Path, params: Params, names: Names, file: str = _FILE) -> None:
+    safetensors.numpy.save_file(to_tensors(params, names), folder / file, {"format": "pt"})
 
 
 def read_weights(
     name: str, architecture: Architecture, network: type[LanguageModel]
 ) -> tuple[Architecture, Params]:
     """The float32 parameters, and the architecture untied if the file's two tables differ."""
-    prefix = stock_of(architecture).weight_prefix + "."
+    prefix = "" if architecture.seq2seq else stock_of(architecture).weight_prefix + "."
     stored = {
         _current_name(key).removeprefix(prefix): value for key, value in _read_all(name).items()
     }
     output = output_layer(architecture)
-    inputs = stored.get("wte.weight", stored.get("embeddings.word_embeddings.weight"))
+    tables = ("wte.weight", "embeddings.word_embeddings.weight", "shared.weight")
+    inputs = next((stored[key] for key in tables if key in stored), None)
     if inputs is not None and not np.array_equal(stored.get(f"{output}.weight", inputs), inputs):
         architecture = dataclasses.replace(architecture, tie_embeddings=False)
     biases = [f"{output}.bias", output.replace("decoder", "bias")]
@@ -55,12 +59,17 @@ def read_weights(
         stored |= dict.fromkeys(biases, stored[present[0]])
 
     names = language_model_names(architecture)
+    if isinstance(architecture, T5Architecture) and (prefixes := t5.prefix_names(architecture)):
+        stored |= _read_file(name, t5.PREFIX_FILE)
+        names |= prefixes
     if missing := [key for key in names if key.removeprefix(prefix) not in stored]:
         raise UserError(
             f"{name} lacks the weights {files.abridged(missing, 4)}. It must be a whole language "
             "model, with its head."
         )
-    if any(re.match(rf"(h|encoder\.layer)\.{architecture.layers}\.", key) for key in stored):
+    if any(
+        re.match(rf"(h|encoder\.(layer|block))\.{architecture.layers}\.", key) for key in stored
+    ):
         raise UserError(
             f"{name} has weights for more than the {architecture.layers} layers of its config."
         )
@@ -95,11 +104,15 @@ def _read_all(name: str) -> dict[str, np.ndarray]:
         shards = sorted(set(read_json(index)["weight_map"].values()))
     tensors: dict[str, Any] = {}
     for shard in shards:
-        file = hub.find_file(name, shard)
-        if file is None:
-            raise UserError(f"{name} lacks {shard}, which its index lists.")
-        try:
-            tensors |= safetensors.numpy.load_file(file)
-        except safetensors.SafetensorError as error:
-            raise UserError(f"{file} is damaged: {error}.") from None
+        tensors |= _read_file(name, shard)
     return tensors
+
+
+def _read_file(name: str, filename: str) -> dict[str, np.ndarray]:
+    file = hub.find_file(name, filename)
+    if file is None:
+        raise UserError(f"{name} lacks {filename}, which holds some of its weights.")
+    try:
+        return safetensors.numpy.load_file(file)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{file} is damaged: {error}.") from None
