@@ -50,8 +50,20 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "other": {"metavar": "MODEL", "help": "to compare with (default: the untrained model)"},
     "sizes": listed(int, "N") | {"help": "tokens of context (default: 1,2,4,8,16,32)"},
     "window": COUNT | {"help": "steps on either side (default: a sixtieth of the run)"},
+    "data:tested": {"required": True, "metavar": "FILE", "help": "sources and targets"},
+    "limit:examples": COUNT | {"help": "the first N examples"},
+    "split": {"help": "of the run's examples: dev (default), test or easy_dev"},
+    "heads_from": {"required": True, "metavar": "MODEL", "help": "the model before fine-tuning"},
+    "trees": PATHS | {"help": "to find the heads on (default: that run's dev examples)"},
+    "rules": {"help": "the task's, such as obj=rev (default: those of a transformation task)"},
+    "min_count": COUNT | {"help": "look-ups that a head must make (default: 1)"},
+    "min_share": {"type": float, "help": "of its confident attention (default: 0)"},
+    "draws": COUNT | {"help": "of each control (default: 20)"},
+    "whole_head": SWITCH | {"help": "zero a head at every key, not only on the prefix"},
+    "pad_prefix": SWITCH | {"help": "pad the rules with fillers, as in training"},
 }
 _ON_TEXT, _ON_PAIRS = "data limit encoding", "data:pairs limit:pairs encoding scoring"
+_MASKING = "limit:examples encoding min_count min_share draws whole_head pad_prefix seed"
 
 #: Each probe's public function, summary and flags.
 PROBES = {
@@ -94,6 +106,22 @@ PROBES = {
     "cka": ("cka", "How alike two models' sentence vectors are.", f"{_ON_TEXT} other pooling seed"),
     "context": ("context_window", "How much a wider context helps.", f"{_ON_TEXT} sizes seed"),
     "onsets": ("onsets", "When a run's UAS, accuracy and loss broke.", "window"),
+    "step": (
+        "step_accuracy",
+        "How well a STEP model carries out transformations.",
+        "data:trees split limit:examples encoding",
+    ),
+    "lookup_heads": (
+        "lookup_heads",
+        "The heads that find a word's rule, and what masking them costs.",
+        f"data:trees {_MASKING}",
+    ),
+    "prefix_masking": (
+        "prefix_masking",
+        "What masking look-up heads costs a fine-tuned STEP model.",
+        f"data:tested heads_from trees rules {_MASKING}",
+    ),
+    "read_prefix": ("read_prefix", "A tuned prefix, read back as rules.", "rules"),
 }
 
 

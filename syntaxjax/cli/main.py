@@ -9,19 +9,41 @@ import sys
 from collections.abc import Sequence
 
 import syntaxjax
-from syntaxjax.cli import demo, evaluate, export, finetune, prepare, track, train, transform
+from syntaxjax.cli import (
+    demo,
+    evaluate,
+    export,
+    finetune,
+    generate,
+    parser,
+    prepare,
+    track,
+    train,
+    transform,
+)
 from syntaxjax.cli.flags import Parser
 from syntaxjax.cli.tables import render
 from syntaxjax.errors import UserError
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = Parser(prog="syntaxjax", description=(syntaxjax.__doc__ or "").partition("\n")[0])
-    parser.add_argument("--version", action="version", version=syntaxjax.__version__)
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (demo, prepare, train, evaluate, track, finetune, export, transform):
+    top = Parser(prog="syntaxjax", description=(syntaxjax.__doc__ or "").partition("\n")[0])
+    top.add_argument("--version", action="version", version=syntaxjax.__version__)
+    commands = top.add_subparsers(metavar="COMMAND", required=True)
+    for module in (
+        demo,
+        parser,
+        prepare,
+        train,
+        evaluate,
+        track,
+        finetune,
+        generate,
+        export,
+        transform,
+    ):
         module.add_to(commands)
-    return parser
+    return top
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -57,6 +57,11 @@ def read_table(
     raise UserError(f"{path} has no header line with {needs}. It starts with {start!r}.")
 
 
+def has_header(path: Path, is_header: Callable[[Collection[str]], bool], encoding: str) -> bool:
+    top = itertools.islice(files.read_lines(path, encoding), _LINES_ABOVE_HEADER)
+    return any(is_header(header_of(line, each)) for _, line in top for each in SEPARATORS)
+
+
 def header_of(line: str, separator: str) -> list[str]:
     cells = csv.reader(
         [line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=separator != "\t"

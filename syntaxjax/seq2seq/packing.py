@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from syntaxjax.corpus.source_target import Pair
+from syntaxjax.corpus.tokenizer import Tokenizer
+
 _ALIGNMENT = 8
 _PARTS_IN_USE = 3  # so about a sixth of the rows that are run are empty
 
@@ -28,6 +31,12 @@ class Example(NamedTuple):
             "tokens": [*[0] * len(self.prefix), *self.source],
             "prefix": [*self.prefix, *[-1] * len(self.source)],
         }
+
+
+def pair_example(tokenizer: Tokenizer, pair: Pair, prefix_length: int) -> Example:
+    source, target = tokenizer.encode([pair.source, pair.target])
+    end = tokenizer.special("end")
+    return Example([*source.ids, end], [*target.ids, end], range(prefix_length))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import logging
 import math
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,29 +23,17 @@ from syntaxjax.probes.results import Result, result
 from syntaxjax.probes.task_metrics import task_metrics
 from syntaxjax.runs.export import export_classifier
 from syntaxjax.runs.models import Model, ModelLike, load_model
-from syntaxjax.storage import (
-    PathLike,
-    exclusive,
-    local_path,
-    plain,
-    read_records,
-    read_versioned,
-    require_empty,
-    write_json,
-    write_records,
-)
-from syntaxjax.training import checkpoints
+from syntaxjax.storage import PathLike, read_records, write_json, write_records
+from syntaxjax.studies import finetuning_folder
+from syntaxjax.studies.finetuning_folder import CHECKPOINT_EVERY, PREDICTIONS
 from syntaxjax.training.loop import Plan, fit
 from syntaxjax.training.mesh import DataParallel
 from syntaxjax.training.optimizer import adamw, rate_schedule
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-_RECORD, _PREDICTIONS = "finetune.json", "predictions.jsonl"
 _DROPOUT, _WARMUP_FRACTION, _WEIGHT_DECAY = 0.1, 0.1, 0.01
 _SHORTEST_LENGTH = 8
-_CHECKPOINT_EVERY = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,15 +71,14 @@ def finetune(
     """
     recipe = _Recipe(epochs, batch_size, learning_rate, max_length, limit)
     require_positive(**dataclasses.asdict(recipe))
-    if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**31 for seed in seeds):
-        raise UserError("seeds must be different whole numbers from 0.")
+    finetuning_folder.require_seeds(seeds)
     if max_length < _SHORTEST_LENGTH:
         raise UserError(f"max_length must be at least {_SHORTEST_LENGTH}.")
     tasks = _read_tasks(str(data), task, dev, columns, regression, encoding)
-    model, folder = load_model(model), local_path(out)
-    if not any(folder.glob(f"*/{_RECORD}")):
-        require_empty(folder)
-    with exclusive(folder):
+    model = load_model(model)
+    if model.architecture.seq2seq:
+        raise UserError(f"{model.name} is a T5, which writes text. Use finetune_seq2seq.")
+    with finetuning_folder.opened(out) as folder:
         results = {
             name: _run_task(model, name, rows, recipe, seeds, folder / name)
             for name, rows in tasks.items()
@@ -100,7 +86,7 @@ def finetune(
         counted = [values for name, values in results.items() if name != "wnli" or len(tasks) == 1]
         means = {key: np.mean([each[key] for each in counted]) for key in ("score", "baseline")}
         summary = result(model, means | dataclasses.asdict(recipe) | results)
-        write_json(folder / "results.json", {"format_version": FORMAT_VERSION, **summary})
+        write_json(folder / "results.json", finetuning_folder.versioned(summary))
     return summary
 
 
@@ -133,7 +119,8 @@ def _read_tasks(
 def _run_task(
     model: Model, name: str, data: LabelledData, recipe: _Recipe, seeds: Sequence[int], folder: Path
 ) -> dict[str, Any]:
-    _claim(folder, model, data, recipe)
+    settings = {"data": _fingerprint(data), **dataclasses.asdict(recipe)}
+    finetuning_folder.claim(folder, model.params["body"], settings)
     sample = np.random.default_rng(0).permutation(len(data.train))[: recipe.limit]
     parts = {"train": [data.train[index] for index in np.sort(sample)], **data.dev}
     length = min(recipe.max_length, model.architecture.max_positions)
@@ -160,7 +147,7 @@ def _run_task(
     runs = {}
     for seed in seeds:
         run = folder / f"seed_{seed}"
-        if not (run / _PREDICTIONS).is_file():
+        if not (run / PREDICTIONS).is_file():
             log.info("%s, seed %d: %d training rows.", name, seed, len(sample))
             _train_and_predict(model, data, encoded, labels["train"], recipe, seed, run)
         predictions = _read_predictions(run, data)
@@ -188,22 +175,12 @@ def _run_task(
     }
 
 
-def _claim(folder: Path, model: Model, data: LabelledData, recipe: _Recipe) -> None:
-    """Finished seeds are reused, so a folder holds one model, dataset and recipe."""
-    weights, rows = hashlib.sha256(), hashlib.sha256(repr(data.classes).encode())
-    for leaf in jax.tree.leaves(model.params["body"]):
-        weights.update(np.asarray(leaf).tobytes())
+def _fingerprint(data: LabelledData) -> str:
+    rows = hashlib.sha256(repr(data.classes).encode())
     for part in (data.train, *data.dev.values()):
         for example in part:
             rows.update(repr(tuple(example)).encode())
-    record = {"format_version": FORMAT_VERSION, "model": weights.hexdigest()}
-    record = plain(record | {"data": rows.hexdigest(), **dataclasses.asdict(recipe)})
-    if (folder / _RECORD).is_file():
-        stored = read_versioned(folder / _RECORD, FORMAT_VERSION)
-        if changed := [key for key in record if record[key] != stored.get(key)]:
-            raise UserError(f"{folder} was made with another {changed[0]}. Name a new --out.")
-    folder.mkdir(exist_ok=True)
-    write_json(folder / _RECORD, record)
+    return rows.hexdigest()
 
 
 def _train_and_predict(
@@ -232,7 +209,7 @@ def _train_and_predict(
     warmup = round(_WARMUP_FRACTION * steps)
     schedule = rate_schedule(recipe.learning_rate, warmup, steps, "linear")
     optimizer = adamw(schedule, weight_decay=_WEIGHT_DECAY)
-    saves = range(0, steps, _CHECKPOINT_EVERY)
+    saves = range(0, steps, CHECKPOINT_EVERY)
     plan = Plan(steps, seed, 10, saves, pretrained={"body": model.params["body"]})
     run.mkdir(exist_ok=True)
     params = jax.tree.map(lambda x: x.addressable_data(0), fit(task, optimizer, plan, mesh, run))
@@ -255,14 +232,12 @@ def _train_and_predict(
             guess = named(outputs[index].argmax() if data.classes else outputs[index][0])
             record = {"split": split, "texts": example.texts, "label": named(example.label)}
             records.append(record | {"prediction": guess, "outputs": outputs[index]})
-    write_records(run / _PREDICTIONS, records)
-    # The exported model is the result. These were for resuming, and are several times its size.
-    for series in (checkpoints.WEIGHTS, checkpoints.RESUME):
-        shutil.rmtree(run / series)
+    write_records(run / PREDICTIONS, records)
+    finetuning_folder.remove_checkpoints(run)
 
 
 def _read_predictions(run: Path, data: LabelledData) -> dict[str, np.ndarray]:
-    records = read_records(run / _PREDICTIONS)
+    records = read_records(run / PREDICTIONS)
     value = data.classes.index if data.classes else float
     return {
         split: np.array([value(r["prediction"]) for r in records if r["split"] == split])

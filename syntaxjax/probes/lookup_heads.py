@@ -1,0 +1,147 @@
+"""Encoder heads through which a word finds the rule for its own relation."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.corpus import files
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.layers.transformer import Params
+from syntaxjax.probes.batches import map_rows
+from syntaxjax.probes.generation import rule_space
+from syntaxjax.probes.head_masking import Head, HeadMasker
+from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.probes.step_accuracy import held_out_examples
+from syntaxjax.probes.text import with_progress
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.seq2seq.architecture import T5Architecture
+from syntaxjax.seq2seq.examples import ExampleMaker, TreeExample
+from syntaxjax.seq2seq.model import T5, Rows
+from syntaxjax.seq2seq.packing import Example
+from syntaxjax.seq2seq.rules import OPERATION_NAMES
+
+_LEAST_WEIGHT, _MOST_PIECES = 0.5, 60
+_END, _TOKEN = " end", " token"  # no relation starts with a space
+ACCURACIES = ("unmasked", "masked", "random_heads", "other_lookup_heads")
+
+
+def lookup_heads(
+    model: ModelLike,
+    data: files.Paths | None = None,
+    *,
+    limit: int | None = None,
+    min_count: int = 1,
+    min_share: float = 0.0,
+    draws: int = 20,
+    whole_head: bool = False,
+    pad_prefix: bool = False,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """Finds each relation's look-up heads, and masks them on examples with that one rule.
+
+    They are found on the run's dev examples and masked on its test sentences; `data` serves for
+    both. `draws=0` skips the masking. Prefixes are unpadded, as in the paper, unless `pad_prefix`.
+    """
+    if draws < 0:
+        raise UserError(f"draws is {draws}, but must not be negative.")
+    model, generator = load_model(model), seeded(seed)
+    space = dataclasses.replace(rule_space(model), padded=pad_prefix)
+    maker, examples, summary = held_out_examples(model, data, None, limit, encoding)
+    maker = dataclasses.replace(maker, space=space)
+    found = discover(model, maker, examples, min_count, min_share)
+    by_relation = heads_by_relation(found)
+    every = {head for heads in by_relation.values() for head in heads}
+    values = {"lookup_heads": len(every), "encoder_heads": model.t5.layers * model.t5.heads}
+    values |= summary
+    if not draws:
+        return result(model, values | {"heads": found})
+
+    unseen = examples if data else held_out_examples(model, None, "test", limit, encoding)[1]
+    relations = [name for name in by_relation if name != "root"]  # its rule does nothing
+    sets = {name: [*_one_rule_examples(maker, unseen, name, generator)] for name in relations}
+    masking = {}
+    if sets := {name: each for name, each in sets.items() if each}:
+        masker = HeadMasker(model, [e for each in sets.values() for e in each], whole_head)
+        for name in with_progress(sets, "relations", len(sets)):
+            heads = by_relation[name]
+            masking[name] = masker.compare(sets[name], heads, every - heads, draws, generator)
+    return result(
+        model, values | {"mean_loss": _losses(masking), "masking": masking, "heads": found}
+    )
+
+
+def _losses(masking: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The fall in accuracy under each mask, over the relations for which it is defined."""
+    losses = {}
+    for mask in ACCURACIES[1:]:
+        falls = [row["unmasked"] - row[mask] for row in masking.values() if row[mask] is not None]
+        losses[mask] = {"loss": np.mean(falls) if falls else None, "relations": len(falls)}
+    return losses
+
+
+def heads_by_relation(found: Sequence[dict[str, Any]]) -> dict[str, set[Head]]:
+    heads = collections.defaultdict(set)
+    for row in found:
+        heads[row["relation"]].add((row["layer"], row["head"]))
+    return dict(heads)
+
+
+def discover(
+    model: Model,
+    maker: ExampleMaker,
+    examples: Sequence[TreeExample],
+    min_count: int = 1,
+    min_share: float = 0.0,
+) -> list[dict[str, Any]]:
+    """Heads whose confident attention from words of a relation lands most often on its rule."""
+    require_positive(min_count=min_count)
+    if not 0 <= min_share <= 1:
+        raise UserError(f"min_share is {min_share}, but must be from 0 to 1.")
+    counts: dict[tuple[str, int, int], collections.Counter[str]]
+    counts = collections.defaultdict(collections.Counter)
+    prefixed = [each.example._replace(prefix=maker.space.prefix(each.rules)) for each in examples]
+    rows = ((index, each.encoder_row()) for index, each in enumerate(prefixed))
+    for index, (keys_TLH, weights_TLH) in map_rows(_most_attended, model, rows):
+        example = prefixed[index]
+        classes = [maker.space.rule_of(slot)[0] for slot in example.prefix]
+        classes += [*[_TOKEN] * (len(example.source) - 1), _END]
+        pieces = ((p, w.relation) for w in examples[index].words for p in maker.pieces(w.form))
+        for query, (piece, relation) in enumerate(pieces, len(example.prefix)):
+            if model.tokenizer.piece(piece).strip("▁Ġ"):
+                for layer, head in np.argwhere(weights_TLH[query] >= _LEAST_WEIGHT).tolist():
+                    counts[relation, layer, head][classes[keys_TLH[query, layer, head]]] += 1
+    found = []
+    for (relation, layer, head), seen in sorted(counts.items()):
+        count, share = seen[relation], seen[relation] / seen.total()
+        rival = max((seen[name] for name in seen if name != relation), default=0)
+        if count > rival and count >= min_count and share >= min_share:
+            row = {"relation": relation, "layer": layer, "head": head}
+            found.append(row | {"count": count, "share": share})
+    return found
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _most_attended(
+    architecture: T5Architecture, params: Params, rows: Rows
+) -> tuple[jax.Array, jax.Array]:
+    """Each query's key and its weight, as [B, T, layers, H]."""
+    network = T5.bind(architecture, params)
+    layers = network.encode(rows, observe=lambda w: (w.argmax(-1).mT, w.max(-1).mT)).observed
+    return jax.tree.map(lambda *each: jnp.stack(each, axis=2), *layers)
+
+
+def _one_rule_examples(
+    maker: ExampleMaker, trees: Sequence[TreeExample], relation: str, generator: np.random.Generator
+) -> Iterator[Example]:
+    for words in dict.fromkeys(tuple(each.words) for each in trees):
+        if any(word.relation == relation for word in words):
+            made = maker.make(words, {relation: str(generator.choice(OPERATION_NAMES[1:]))})
+            if not isinstance(made, str) and len(made.example.source) - 1 <= _MOST_PIECES:
+                yield made.example
