@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support import config_for
+from support import STEP, config_for
 
 import syntaxjax
 from syntaxjax.corpus.synthetic import write_synthetic
@@ -34,6 +34,13 @@ def masked(dataset, tmp_path_factory):
 @pytest.fixture(scope="session")
 def causal(dataset, tmp_path_factory):
     return _trained("causal:tiny", dataset, tmp_path_factory.mktemp("causal"))
+
+
+@pytest.fixture(scope="session")
+def step(dataset, tmp_path_factory):
+    settings = STEP | {"train.steps": 60, "optimizer.learning_rate": 1e-2}
+    config = config_for(dataset, settings, "step:tiny")
+    return syntaxjax.train(config, tmp_path_factory.mktemp("step"))
 
 
 @pytest.fixture(params=["masked", "causal"])

@@ -23,6 +23,13 @@ SMALL = {
     "train.devices": 1,
     "eval.tokens": 300,
 }
+STEP = {
+    "model.layers": 2,
+    "model.decoder_layers": 1,
+    "model.max_positions": 128,
+    "data.sequence_length": 16,
+    "step.held_out_examples": 40,
+}
 BOTH_LOSSES = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.1}
 SENTENCES = [
     "The dogs near the river sleep.",

@@ -1,0 +1,51 @@
+import pytest
+from support import STEP, command, config_for, write
+
+import syntaxjax
+from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.parser_training import written_tokens
+from syntaxjax.corpus.treebank import read_treebank
+
+FRENCH = """1 Vient venir VERB _ _ 0 root _ _
+2-3 du _ _ _ _ _ _ _ _
+2 de de ADP _ _ 4 case _ _
+3 le le DET _ _ 4 det _ _
+4 nord nord NOUN _ _ 1 obl _ SpaceAfter=No
+5 . . PUNCT _ _ 1 punct _ _
+""".replace(" ", "\t")
+
+
+def test_a_contraction_is_one_token(tmp_path):
+    (sentence,) = read_treebank(write(tmp_path / "fr.conllu", FRENCH))
+    tokens = [(word.form, word.head, word.relation) for word in written_tokens(sentence)]
+    assert tokens == [
+        ("Vient", 0, "root"),
+        ("du", 3, "case"),
+        ("nord", 1, "obl"),
+        (".", 1, "punct"),
+    ]
+
+
+def test_mistakes_are_named(tmp_path):
+    trees = write(tmp_path / "fr.conllu", FRENCH)
+    for data, options, message in [
+        (trees, {}, "too few"),
+        (trees, {"language": "klingon"}, "xx"),
+        (write(tmp_path / "a.txt", "Text."), {}, "not CoNLL-U"),
+    ]:
+        with pytest.raises(syntaxjax.UserError, match=message):
+            syntaxjax.train_parser(data, tmp_path / "parser", **options)
+
+
+@pytest.mark.slow
+def test_a_trained_parser_feeds_prepare_and_step(synthetic, tmp_path, capsys):
+    parser = tmp_path / "parser"
+    flags = "--data", synthetic[0], "--test", synthetic[1], "--out", parser, "--epochs", 4
+    scores = command(capsys, "parser", *flags)["scores"]["test"]
+    assert min(scores[name] for name in ("uas", "las", "tags", "lemmas")) > 0.85
+
+    text = write(tmp_path / "a.txt", "\n".join(each.text for each in read_treebank(synthetic[0])))
+    syntaxjax.prepare(text, tmp_path / "data", vocab_size=420, parser=str(parser), workers=1)
+    assert Dataset(tmp_path / "data").manifest["tree_schemes"] == ["UD"]
+    model = syntaxjax.train(config_for(tmp_path / "data", STEP, "step:tiny"), tmp_path / "run")
+    assert {"nsubj", "root"} < set(model.t5.relations)

@@ -1,0 +1,136 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from support import command
+
+import syntaxjax
+from syntaxjax.probes import lookup_heads
+from syntaxjax.probes.generation import decode_examples
+from syntaxjax.probes.head_masking import HeadMasker
+from syntaxjax.probes.step_accuracy import held_out_examples
+from syntaxjax.seq2seq.model import T5
+from syntaxjax.seq2seq.packing import Layout
+from syntaxjax.seq2seq.prefix import initial_prefix
+
+
+@pytest.fixture(scope="module")
+def dev(step):
+    return held_out_examples(step, None, None, None, "utf-8")[:2]
+
+
+def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
+    examples = [each.example for each in dev[1]]
+    outputs = decode_examples(step, examples, 48)
+    own = [
+        example._replace(target=output.ids + [step.t5.end_id] * (not output.cut))
+        for example, output in zip(examples, outputs, strict=True)
+    ]
+    wrong = [each._replace(target=[*each.target[:-1], 7]) for each in own]
+    mixed = [each for pair in zip(own, wrong, strict=True) for each in pair]
+    assert HeadMasker(step, mixed).correct(mixed).tolist() == [True, False] * len(own)
+
+
+def test_masking_zeroes_weights_without_renormalising(step, dev):
+    example = dev[1][0].example
+    network, layout = T5.bind(step.t5, step.params), Layout(1, 1, example.input_length, 48)
+
+    def weights(heads, whole_head=False):
+        blocked = HeadMasker(step, [example], whole_head).blocked(example, heads)
+        rows = layout.pack([example._replace(blocked=blocked)], 0)
+        return np.array(jax.jit(lambda r: network.encode(r, observe=lambda w: w[0]).observed)(rows))
+
+    expected = weights([])
+    expected[1, 0, :, :3] = 0
+    np.testing.assert_array_equal(weights([(1, 0)]), expected)
+    expected[1, 0] = 0
+    np.testing.assert_array_equal(weights([(1, 0)], whole_head=True), expected)
+
+
+def test_the_controls_mask_as_many_heads_and_keys(step, dev, monkeypatch):
+    examples, seen = [each.example for each in dev[1]], []
+    masker = HeadMasker(step, examples)
+    monkeypatch.setattr(masker, "correct", lambda masked: seen.append(masked) or np.ones(1))
+    generator = np.random.default_rng(0)
+    masker.compare(examples, {(0, 1)}, {(1, 0), (1, 1)}, 1, generator)
+    _, _, anywhere, others = ([np.argwhere(e.blocked) for e in masked] for masked in seen)
+    assert all(len(at) == 3 and len(np.unique(at[:, 1:], axis=0)) == 1 for at in anywhere + others)
+    assert all(
+        at[:, 0].max() < e.input_length - 1 for at, e in zip(anywhere, examples, strict=True)
+    )
+    assert len({tuple(at[0, 1:]) for at in anywhere}) == 4
+    assert max(at[:, 0].max() for at in anywhere) > 3
+    assert {(*at[:, 0], at[0, 1]) for at in others} == {(0, 1, 2, 1)}
+    too_few = masker.compare(examples, {(0, 0), (0, 1)}, {(1, 0)}, 1, generator)
+    assert too_few["other_lookup_heads"] is None
+
+
+def test_discovery_finds_a_planted_head(step, dev, monkeypatch):
+    maker, examples = dev
+    examples = [each for each in examples if "det" in each.rules]
+
+    def planted(function, model, rows):
+        for index, row in rows:
+            keys, weights = (np.zeros((len(row["tokens"]), 2, 2), kind) for kind in (int, float))
+            keys[:] = [maker.space.rule_of(slot)[0] for slot in row["prefix"][:3]].index("det")
+            keys[:, 1, 1] = len(keys) - 1
+            weights[:] = [[0.49, 0.5], [0.1, 0.9]]
+            yield index, (keys, weights)
+
+    monkeypatch.setattr(lookup_heads, "map_rows", planted)
+    (found,) = lookup_heads.discover(step, maker, examples)
+    pieces = [
+        p for e in examples for w in e.words if w.relation == "det" for p in maker.pieces(w.form)
+    ]
+    count = sum(step.tokenizer.piece(piece) != "▁" for piece in pieces)
+    assert found == {"relation": "det", "layer": 0, "head": 1, "count": count, "share": 1}
+    assert not lookup_heads.discover(step, maker, examples, min_count=count + 1)
+
+
+def test_a_prefix_starts_at_the_mean_and_reads_back_as_its_rules(step, dev):
+    table = np.asarray(T5.bind(step.t5, step.params).rules())
+    mean = np.mean([table[[*each.example.prefix, 1]] for each in dev[1]], axis=0)
+    start = initial_prefix(step.params, step.step_facts, 4)
+    np.testing.assert_allclose(start["prefix"]["embedding"], mean, atol=1e-5)
+
+    vectors = 30 * table[dev[0].space.prefix({"det": "rev", "obj": "bracket-1"})]
+    tuned = dataclasses.replace(
+        step,
+        architecture=dataclasses.replace(step.t5, tuned_prefix=3),
+        params=step.params | {"prefix": {"embedding": vectors}},
+    )
+    read = syntaxjax.read_prefix(tuned, rules="det=rev,obj=rev,amod=rev")
+    assert read["rules"] == "det=rev,obj=bracket-1"
+    assert [read[key] for key in ("precision", "recall", "f1")] == pytest.approx(
+        [1 / 2, 1 / 3, 0.4]
+    )
+
+
+def test_the_commands_on_a_run_and_on_a_treebank(step, synthetic, dev, capsys):
+    scores = command(capsys, "eval", "step", "--model", step.name)
+    unchanged = np.mean([each.example.source == each.example.target for each in dev[1]])
+    assert scores["scores"]["copy"]["exact_match"] == unchanged > 0
+    on_trees = "--model", step.name, "--data", synthetic[1], "--limit", 30
+    other = command(capsys, "eval", "step", *on_trees)
+    assert other["examples"] + sum(other["dropped"].values()) == 30
+    heads = command(capsys, "eval", "lookup_heads", *on_trees, "--draws", 1)
+    assert heads["masking"].keys() == {row["relation"] for row in heads["heads"]} - {"root"}
+    assert heads["masking"]
+
+
+@pytest.mark.slow
+def test_the_other_probes_take_a_t5(step, synthetic, tmp_path):
+    from syntaxjax.cli.evaluate import PROBES
+
+    on_text = {"perplexity", "uas", "anisotropy", "steering", "twonn", "fisher", "cka", "context"}
+    for name in on_text | {"attention_entropy"}:
+        assert getattr(syntaxjax, PROBES[name][0])(step, limit=30)["step"] == 60
+    assert syntaxjax.minimal_pairs(step, synthetic[2])["non_finite"] == 0
+    assert syntaxjax.frequency_bias(step, synthetic[2])["step"] == 60
+    for probe in (
+        syntaxjax.weight_norm,
+        syntaxjax.frequency_direction,
+        syntaxjax.undertrained_tokens,
+    ):
+        assert probe(step)["step"] == 60

@@ -1,0 +1,98 @@
+import jax
+import numpy as np
+import pytest
+from support import command, logged, write
+
+import syntaxjax
+from syntaxjax.cli.main import main
+from syntaxjax.storage import read_records
+
+ROWS = [
+    ("The dog sleeps", "sleep ( agent = * dog )", "definite"),
+    ("A cat sleeps", "sleep ( agent = cat )", "indefinite"),
+    ("The cat sings", "sing ( agent = * cat )", "definite"),
+    ("A dog sings", "sing ( agent = dog )", "indefinite"),
+]
+QUICK = {"learning_rate": 0.02, "prefix_learning_rate": 0.1, "max_tokens": 32}
+
+
+def tsv(path, rows):
+    return write(path, "".join("\t".join(row) + "\n" for row in rows))
+
+
+def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
+    tsv(tmp_path / "cogs" / "train.tsv", ROWS)
+    tsv(tmp_path / "cogs" / "gen.tsv", [*ROWS, ("A dog sleeps", "fly", "indefinite")])
+    arguments = step, tmp_path / "cogs", tmp_path / "out"
+    options = QUICK | {"task": "COGS", "epochs": 300, "scored_epochs": 2}
+    result = syntaxjax.finetune_seq2seq(*arguments, **options)
+    assert (result["metric"], result["score"]) == ("tree_match", 0.8)
+    assert [each["tree_match"] for each in result["categories"].values()] == [1, 2 / 3]
+    assert result["counts"]["seed 0"]["test_sources_in_training"] == 4
+
+    run = tmp_path / "out" / "cogs" / "seed_0"
+    assert [path.name for path in (run / "epochs").iterdir()] == ["test_299.jsonl"]
+    sources, targets, _ = zip(*ROWS, strict=True)
+    assert syntaxjax.generate(run / "model", sources, max_tokens=32) == list(targets)
+    written = (run / "predictions.jsonl").stat().st_mtime_ns
+    assert syntaxjax.finetune_seq2seq(*arguments, **options) == result
+    assert (run / "predictions.jsonl").stat().st_mtime_ns == written
+    with pytest.raises(syntaxjax.UserError, match="another epochs"):
+        syntaxjax.finetune_seq2seq(*arguments, **options | {"epochs": 3})
+
+
+def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path):
+    rows = [("a dog", "_to dog"), ("a cat", "( or cat dog )")]
+    for name in ("train", "test"):
+        tsv(tmp_path / "atis" / f"{name}.tsv", rows)
+    # Right only while the model still gives both inputs the shorter form.
+    tsv(tmp_path / "atis" / "dev.tsv", [("a cat", "_to dog")])
+    tsv(tmp_path / "atis" / "train.tsv", rows[:1] * 5 + rows)
+    arities = write(tmp_path / "arities.csv", "Symbol;Arity\n_to;1\n")
+    options = QUICK | {"task": "atis", "arities": arities, "epochs": 80}
+    result = syntaxjax.finetune_seq2seq(step, tmp_path / "atis", tmp_path / "out", **options)
+    run = tmp_path / "out" / "atis" / "seed_0"
+    on_dev = logged(run, "dev_tree_match")
+    assert (len(on_dev), max(on_dev), on_dev[-1]) == (80, 1, 0)
+    assert result["counts"]["seed 0"]["last_epoch"] == np.flatnonzero(on_dev)[-1] + 1
+    assert read_records(run / "predictions.jsonl")[1]["prediction"] == "_to dog"
+
+
+def test_the_prefix_alone_is_tuned_and_then_analysed(step, synthetic, tmp_path, capsys):
+    flags = "--task", "transformation", "--limit", 32, "--test_limit", 8, "--epochs", 1
+    flags += "--model", step.name, "--data", synthetic[0], "--out", tmp_path, "--max_tokens", 32
+    command(capsys, "finetune", *flags, "--prefix_only")
+    run = tmp_path / "transformation" / "seed_0"
+    tuned = syntaxjax.load_model(run / "model")
+    jax.tree.map(
+        np.testing.assert_array_equal, {n: tuned.params[n] for n in step.params}, step.params
+    )
+    assert np.abs(tuned.params["prefix"]["embedding"]).mean() > 3  # two steps at a rate of 10
+    read = command(capsys, "eval", "read_prefix", "--model", run / "model")
+    assert read["true_rules"].count("=") == len(read["vectors"]) == 3
+
+    relation = syntaxjax.lookup_heads(step, draws=0)["heads"][0]["relation"]
+    flags = "--model", run / "model", "--heads_from", step.name, "--data", run / "predictions.jsonl"
+    masking = command(capsys, "eval", "prefix_masking", *flags, "--rules", f"{relation}=rev")
+    assert (masking["examples"], masking["relations"]) == (8, [relation])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "--test"),
+        ("--task chunkin", "Did you mean chunking"),
+        ("--test ROWS --regression", "--regression is not for a t5"),
+        ("--test ROWS --limit 9", "too few to draw 9"),
+        ("--test ROWS --epochs 0.5", "whole numbers"),
+        ("--test ROWS --task atis", "--arities"),
+        ("--test BAD --task slog", "bad.tsv, line 1: the target does not parse"),
+    ],
+)
+def test_mistakes_are_named_before_training(step, tmp_path, capsys, flags, message):
+    rows, bad = tsv(tmp_path / "rows.tsv", ROWS), tsv(tmp_path / "bad.tsv", [("a", "b ( c )")])
+    flags = [{"ROWS": rows, "BAD": bad}.get(flag, flag) for flag in flags.split()]
+    arguments = ["finetune", "--model", step.name, "--data", rows, "--out", tmp_path / "o", *flags]
+    assert main(list(map(str, arguments))) == 1
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("o/*/"))
