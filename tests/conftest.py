@@ -38,7 +38,7 @@ def causal(dataset, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def step(dataset, tmp_path_factory):
-    settings = STEP | {"train.steps": 60, "optimizer.learning_rate": 1e-2}
+    settings = STEP | {"train.steps": 300, "train.log_every": 50, "optimizer.learning_rate": 1e-2}
     config = config_for(dataset, settings, "step:tiny")
     return syntaxjax.train(config, tmp_path_factory.mktemp("step"))
 

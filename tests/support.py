@@ -24,12 +24,18 @@ SMALL = {
     "eval.tokens": 300,
 }
 STEP = {
+    "model.width": 32,
     "model.layers": 2,
     "model.decoder_layers": 1,
     "model.max_positions": 128,
     "data.sequence_length": 16,
     "step.held_out_examples": 40,
 }
+# A model as small as the tests' has no look-up heads of its own.
+PLANTED_HEADS = [
+    {"relation": "det", "layer": 0, "head": 1},
+    {"relation": "root", "layer": 1, "head": 0},
+]
 BOTH_LOSSES = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.1}
 SENTENCES = [
     "The dogs near the river sleep.",

@@ -3,7 +3,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from support import command
+from support import PLANTED_HEADS, command
 
 import syntaxjax
 from syntaxjax.probes import lookup_heads
@@ -107,16 +107,18 @@ def test_a_prefix_starts_at_the_mean_and_reads_back_as_its_rules(step, dev):
     )
 
 
-def test_the_commands_on_a_run_and_on_a_treebank(step, synthetic, dev, capsys):
+def test_the_commands_on_a_run_and_on_a_treebank(step, synthetic, dev, capsys, monkeypatch):
     scores = command(capsys, "eval", "step", "--model", step.name)
     unchanged = np.mean([each.example.source == each.example.target for each in dev[1]])
     assert scores["scores"]["copy"]["exact_match"] == unchanged > 0
     on_trees = "--model", step.name, "--data", synthetic[1], "--limit", 30
     other = command(capsys, "eval", "step", *on_trees)
     assert other["examples"] + sum(other["dropped"].values()) == 30
+    monkeypatch.setattr(lookup_heads, "discover", lambda *_: PLANTED_HEADS)
     heads = command(capsys, "eval", "lookup_heads", *on_trees, "--draws", 1)
-    assert heads["masking"].keys() == {row["relation"] for row in heads["heads"]} - {"root"}
-    assert heads["masking"]
+    assert (heads["lookup_heads"], heads["masking"].keys()) == (2, {"det"})
+    det = heads["masking"]["det"]
+    assert heads["mean_loss"]["masked"]["loss"] == det["unmasked"] - det["masked"]
 
 
 @pytest.mark.slow
@@ -125,12 +127,12 @@ def test_the_other_probes_take_a_t5(step, synthetic, tmp_path):
 
     on_text = {"perplexity", "uas", "anisotropy", "steering", "twonn", "fisher", "cka", "context"}
     for name in on_text | {"attention_entropy"}:
-        assert getattr(syntaxjax, PROBES[name][0])(step, limit=30)["step"] == 60
+        assert getattr(syntaxjax, PROBES[name][0])(step, limit=30)["step"] == step.step
     assert syntaxjax.minimal_pairs(step, synthetic[2])["non_finite"] == 0
-    assert syntaxjax.frequency_bias(step, synthetic[2])["step"] == 60
+    assert syntaxjax.frequency_bias(step, synthetic[2])["step"] == step.step
     for probe in (
         syntaxjax.weight_norm,
         syntaxjax.frequency_direction,
         syntaxjax.undertrained_tokens,
     ):
-        assert probe(step)["step"] == 60
+        assert probe(step)["step"] == step.step

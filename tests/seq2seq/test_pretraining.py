@@ -93,4 +93,6 @@ def test_a_sentence_scores_as_the_sum_of_its_denoised_tokens(step):
     rows = Layout(1, len(ids), len(ids) + 1, 2).pack(examples, step.t5.padding_id)
     logits = jax.jit(lambda: network.logits(network.decode(network.encode(rows).final, rows)))()
     expected = jax.nn.log_softmax(logits[:, 1])[np.arange(len(ids)), rows["labels"][:, 1]].sum()
-    assert syntaxjax.score_sentences(step, SENTENCES[:1]) == pytest.approx([expected], abs=1e-3)
+    assert syntaxjax.score_sentences(step, SENTENCES[:1]) == pytest.approx(
+        [float(expected)], abs=1e-3
+    )

@@ -1,10 +1,11 @@
 import jax
 import numpy as np
 import pytest
-from support import command, logged, write
+from support import PLANTED_HEADS, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.main import main
+from syntaxjax.probes import tuned_prefix
 from syntaxjax.storage import read_records
 
 ROWS = [
@@ -58,7 +59,9 @@ def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path):
     assert read_records(run / "predictions.jsonl")[1]["prediction"] == "_to dog"
 
 
-def test_the_prefix_alone_is_tuned_and_then_analysed(step, synthetic, tmp_path, capsys):
+def test_the_prefix_alone_is_tuned_and_then_analysed(
+    step, synthetic, tmp_path, capsys, monkeypatch
+):
     flags = "--task", "transformation", "--limit", 32, "--test_limit", 8, "--epochs", 1
     flags += "--model", step.name, "--data", synthetic[0], "--out", tmp_path, "--max_tokens", 32
     command(capsys, "finetune", *flags, "--prefix_only")
@@ -71,10 +74,10 @@ def test_the_prefix_alone_is_tuned_and_then_analysed(step, synthetic, tmp_path, 
     read = command(capsys, "eval", "read_prefix", "--model", run / "model")
     assert read["true_rules"].count("=") == len(read["vectors"]) == 3
 
-    relation = syntaxjax.lookup_heads(step, draws=0)["heads"][0]["relation"]
+    monkeypatch.setattr(tuned_prefix, "discover", lambda *_: PLANTED_HEADS)
     flags = "--model", run / "model", "--heads_from", step.name, "--data", run / "predictions.jsonl"
-    masking = command(capsys, "eval", "prefix_masking", *flags, "--rules", f"{relation}=rev")
-    assert (masking["examples"], masking["relations"]) == (8, [relation])
+    masking = command(capsys, "eval", "prefix_masking", *flags, "--rules", "det=rev")
+    assert (masking["examples"], masking["relations"]) == (8, ["det"])
 
 
 @pytest.mark.parametrize(
