@@ -199,9 +199,10 @@ class _Trial:
             ),
             "targets_over_max_tokens": sum(len(e.target) > self.recipe.max_tokens for e in tests),
         }
-        for count in ("test_sources_in_training", "targets_over_max_tokens"):
-            if counts[count]:
-                log.warning("Seed %d has %d %s.", self.seed, counts[count], count.replace("_", " "))
+        if seen := counts["test_sources_in_training"]:
+            log.warning("Seed %d: %d test sources are also in training.", self.seed, seen)
+        if long := counts["targets_over_max_tokens"]:
+            log.warning("Seed %d: %d test targets are longer than --max_tokens.", self.seed, long)
         if not (self.folder / finetuning_folder.PREDICTIONS).is_file():
             log.info("%s, seed %d: %d training rows.", self.task, self.seed, len(self.splits.train))
             self._train()

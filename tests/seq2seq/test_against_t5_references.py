@@ -62,7 +62,7 @@ def test_published_models_meet_the_reference(name):
         outputs = decode_examples(each, inputs, 24)
         assert list(map(with_end, outputs)) == [case[f"{key}greedy_ids"] for case in cases]
         for example, case in zip(inputs, cases, strict=True):
-            encoded, logits = run(each.t5, each.params, Layout(1, 1, 32, 16).pack([example], 0))
+            encoded, logits = run(each.t5, each.params, Layout(1, 1, 64, 32).pack([example], 0))
             nll = -jax.nn.log_softmax(logits)[np.arange(len(example.target)), example.target]
             assert nll.mean() == pytest.approx(case[f"{key}loss"], abs=1e-3)
             if not prefix:

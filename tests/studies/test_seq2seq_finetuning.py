@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -6,15 +8,15 @@ from support import PLANTED_HEADS, command, logged, write
 import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.probes import tuned_prefix
-from syntaxjax.storage import read_records
+from syntaxjax.studies import seq2seq_finetuning
 
 ROWS = [
-    ("The dog sleeps", "sleep ( agent = * dog )", "definite"),
-    ("A cat sleeps", "sleep ( agent = cat )", "indefinite"),
-    ("The cat sings", "sing ( agent = * cat )", "definite"),
-    ("A dog sings", "sing ( agent = dog )", "indefinite"),
+    ("the dog", "* dog", "definite"),
+    ("a cat", "cat", "indefinite"),
+    ("the cat", "* cat", "definite"),
+    ("a dog", "dog", "indefinite"),
 ]
-QUICK = {"learning_rate": 0.02, "prefix_learning_rate": 0.1, "max_tokens": 32}
+QUICK = {"learning_rate": 0.004, "prefix_learning_rate": 0.1, "max_tokens": 32}
 
 
 def tsv(path, rows):
@@ -23,7 +25,7 @@ def tsv(path, rows):
 
 def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
     tsv(tmp_path / "cogs" / "train.tsv", ROWS)
-    tsv(tmp_path / "cogs" / "gen.tsv", [*ROWS, ("A dog sleeps", "fly", "indefinite")])
+    tsv(tmp_path / "cogs" / "gen.tsv", [*ROWS, ("a dog sleeps", "fly", "indefinite")])
     arguments = step, tmp_path / "cogs", tmp_path / "out"
     options = QUICK | {"task": "COGS", "epochs": 300, "scored_epochs": 2}
     result = syntaxjax.finetune_seq2seq(*arguments, **options)
@@ -42,21 +44,19 @@ def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
         syntaxjax.finetune_seq2seq(*arguments, **options | {"epochs": 3})
 
 
-def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path):
-    rows = [("a dog", "_to dog"), ("a cat", "( or cat dog )")]
-    for name in ("train", "test"):
-        tsv(tmp_path / "atis" / f"{name}.tsv", rows)
-    # Right only while the model still gives both inputs the shorter form.
-    tsv(tmp_path / "atis" / "dev.tsv", [("a cat", "_to dog")])
-    tsv(tmp_path / "atis" / "train.tsv", rows[:1] * 5 + rows)
+def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path, monkeypatch):
+    def right_in_epochs_2_and_4(model, examples, _):
+        right = model.step_facts["finetuned"]["epoch"] in (2, 4)
+        return [SimpleNamespace(ids=e.target if right else e.source, cut=False) for e in examples]
+
+    monkeypatch.setattr(seq2seq_finetuning, "decode_examples", right_in_epochs_2_and_4)
+    for name in ("train", "dev", "test"):
+        tsv(tmp_path / "atis" / f"{name}.tsv", [("a dog", "_to dog"), ("a cat", "( or cat dog )")])
     arities = write(tmp_path / "arities.csv", "Symbol;Arity\n_to;1\n")
-    options = QUICK | {"task": "atis", "arities": arities, "epochs": 80}
+    options = {"task": "atis", "arities": arities, "epochs": 6}
     result = syntaxjax.finetune_seq2seq(step, tmp_path / "atis", tmp_path / "out", **options)
-    run = tmp_path / "out" / "atis" / "seed_0"
-    on_dev = logged(run, "dev_tree_match")
-    assert (len(on_dev), max(on_dev), on_dev[-1]) == (80, 1, 0)
-    assert result["counts"]["seed 0"]["last_epoch"] == np.flatnonzero(on_dev)[-1] + 1
-    assert read_records(run / "predictions.jsonl")[1]["prediction"] == "_to dog"
+    assert logged(tmp_path / "out" / "atis" / "seed_0", "dev_tree_match") == [0, 1, 0, 1, 0, 0]
+    assert (result["counts"]["seed 0"]["last_epoch"], result["score"]) == (4, 1)
 
 
 def test_the_prefix_alone_is_tuned_and_then_analysed(
