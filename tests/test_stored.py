@@ -42,6 +42,30 @@ def test_the_fine_tuning_folder_is_reused(expected):
     assert result["task"] == expected["tuned"]
 
 
+@pytest.fixture
+def of_step(expected):
+    return json.loads(Path("step_expected.json").read_text())
+
+
+def test_the_step_run_scores_and_resumes(of_step):
+    scores = syntaxjax.score_sentences("step_run", list(of_step["scores"]))
+    np.testing.assert_allclose(scores, list(of_step["scores"].values()), atol=1e-4)
+    settings = flat_config(json.loads(Path("step_run/run.json").read_text())["config"])
+    settings |= {"train.steps": len(of_step["losses"])}
+    syntaxjax.train(syntaxjax.load_config("step:tiny", settings), "step_run")
+    np.testing.assert_allclose(logged(Path("step_run")), of_step["losses"], rtol=1e-5)
+
+
+def test_the_tuned_t5_is_reused_and_keeps_its_prefix(of_step):
+    options = {"test": "pairs.csv", "epochs": 1, "max_tokens": 8}
+    result = syntaxjax.finetune_seq2seq("step_run", "pairs.csv", "step_tuned", **options)
+    assert result["metrics"]["mean"] == pytest.approx(of_step["tuned"]["mean"])
+    model = syntaxjax.load_model("step_tuned/own/seed_0/model")
+    assert syntaxjax.read_prefix(model)["vectors"] == list(map(pytest.approx, of_step["prefix"]))
+    scores = syntaxjax.score_sentences(model, list(of_step["scores"]))
+    np.testing.assert_allclose(scores, of_step["tuned_scores"], atol=1e-4)
+
+
 def test_a_newer_format_is_refused(expected):
     record = Path("run/run.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))
