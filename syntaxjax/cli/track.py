@@ -10,7 +10,11 @@ def add_to(commands: Commands) -> None:
     summary = "Run probes over all checkpoints of a run, skipping what is already measured."
     add = add_command(commands, "track", summary, run).add_argument
     add("--model", required=True, metavar="RUN", help="the run's folder")
-    add("--probes", metavar="NAME,NAME,...", help="those of `eval`, but onsets (default: all)")
+    add(
+        "--probes",
+        metavar="NAME,NAME,...",
+        help="those of `eval`, but onsets and STEP's (default: all)",
+    )
     add("--pairs", help="minimal pairs, for pairs and frequency_bias", **PATHS)
     add("--treebank", help="trees, for uas (default: the run's held-out trees)", **PATHS)
     add("--text", help="for the other probes (default: the run's held-out text)", **PATHS)

@@ -12,6 +12,8 @@ from syntaxjax.cli.main import main
 from syntaxjax.cli.tables import render
 from syntaxjax.probes import tracking
 
+UNTRACKED = ("onsets", "step", "lookup_heads", "prefix_masking", "read_prefix")
+
 
 def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
@@ -22,7 +24,8 @@ def test_a_probes_flags_are_its_functions_arguments(name, capsys):
     function, _, flags = evaluate.PROBES[name]
     arguments = set(inspect.signature(getattr(syntaxjax, function)).parameters)
     assert arguments == {"model"} | {flag.partition(":")[0] for flag in flags.split()}
-    assert name == "onsets" or tracking.PROBES[name].function is getattr(syntaxjax, function)
+    if name not in UNTRACKED:
+        assert tracking.PROBES[name].function is getattr(syntaxjax, function)
     with pytest.raises(SystemExit):
         main(["eval", name, "--help"])
     assert "--model" in capsys.readouterr().out

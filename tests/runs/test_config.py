@@ -22,11 +22,11 @@ def test_shipped_configs_are_valid_and_only_the_papers_use_syntax(name):
     config = syntaxjax.load_config(name, {"data.path": "somewhere"})
     validate(config)
     plain = config.smoothing.kind == "none" and not config.attention_penalty.weight
-    assert plain == (name.startswith(("mlm", "causal")) or name.endswith("baseline"))
+    assert plain == (name.startswith(("mlm", "causal", "step")) or name.endswith("baseline"))
 
 
 def test_the_manual_lists_every_key():
-    manual = (ROOT / "docs" / "configs.md").read_text()
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("configs.md", "step.md"))
     assert [key for key in flat_config(default_config()) if f"`{key}`" not in manual] == []
 
 
