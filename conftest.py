@@ -10,6 +10,12 @@ os.environ["JAX_PLATFORMS"] = "cpu"  # for the commands that tests start
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 
+# Tiny models take far longer to compile than to run. XLA_FLAGS= tests the compiler's defaults.
+_quick_compilation = "--xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # later versions abort on this flag
+    _quick_compilation += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _quick_compilation)
+
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
 )
