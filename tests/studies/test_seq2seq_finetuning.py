@@ -16,7 +16,7 @@ ROWS = [
     ("the cat", "* cat", "definite"),
     ("a dog", "dog", "indefinite"),
 ]
-QUICK = {"learning_rate": 0.004, "prefix_learning_rate": 0.1, "max_tokens": 32}
+QUICK = {"learning_rate": 0.01, "prefix_learning_rate": 0.1, "max_tokens": 32}
 
 
 def tsv(path, rows):
@@ -27,14 +27,14 @@ def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
     tsv(tmp_path / "cogs" / "train.tsv", ROWS)
     tsv(tmp_path / "cogs" / "gen.tsv", [*ROWS, ("a dog sleeps", "fly", "indefinite")])
     arguments = step, tmp_path / "cogs", tmp_path / "out"
-    options = QUICK | {"task": "COGS", "epochs": 300, "scored_epochs": 2}
+    options = QUICK | {"task": "COGS", "epochs": 600, "scored_epochs": 2}
     result = syntaxjax.finetune_seq2seq(*arguments, **options)
     assert (result["metric"], result["score"]) == ("tree_match", 0.8)
     assert [each["tree_match"] for each in result["categories"].values()] == [1, 2 / 3]
     assert result["counts"]["seed 0"]["test_sources_in_training"] == 4
 
     run = tmp_path / "out" / "cogs" / "seed_0"
-    assert [path.name for path in (run / "epochs").iterdir()] == ["test_299.jsonl"]
+    assert [path.name for path in (run / "epochs").iterdir()] == ["test_599.jsonl"]
     sources, targets, _ = zip(*ROWS, strict=True)
     assert syntaxjax.generate(run / "model", sources, max_tokens=32) == list(targets)
     written = (run / "predictions.jsonl").stat().st_mtime_ns
