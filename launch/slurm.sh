@@ -1,8 +1,9 @@
 #!/bin/bash
-# Trains on one node, and resumes after the time limit. Its arguments are `syntaxjax train`'s:
+# Trains under Slurm, and resumes after the time limit. Its arguments are `syntaxjax train`'s:
 #
 #     sbatch --gpus=4 launch/slurm.sh --config=mlm:small --config.data.path=DATASET --workdir=RUN
 #
+# Several nodes need one task for each GPU: --nodes=2 --ntasks-per-node=4 --gpus-per-node=4.
 # With --dry-run first, it prints the command and does nothing.
 
 #SBATCH --job-name=syntaxjax
@@ -14,14 +15,29 @@
 
 set -u
 
+command=(syntaxjax train)
+if ((${SLURM_NTASKS:-1} > 1)); then
+    command=(srun syntaxjax train --detect_cluster)
+fi
+
 if [[ ${1:-} == --dry-run ]]; then
     shift
-    printf '%q ' syntaxjax train "$@"
+    printf '%q ' "${command[@]}" "$@"
     echo
     exit
 fi
 
-syntaxjax train "$@" &
+save_and_requeue() {
+    if [[ ${command[0]} == srun ]]; then
+        scancel --signal=TERM "$SLURM_JOB_ID" # srun itself would kill its tasks outright
+    else
+        kill -TERM "$trainer"
+    fi
+    wait "$trainer" || scontrol requeue "$SLURM_JOB_ID"
+    exit
+}
+
+"${command[@]}" "$@" &
 trainer=$!
-trap 'kill -TERM "$trainer"; wait "$trainer" || scontrol requeue "$SLURM_JOB_ID"; exit' USR1
+trap save_and_requeue USR1
 wait "$trainer"

@@ -10,13 +10,14 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "errors": ["UserError"],
-    "corpus.prepare": ["prepare"],
+    "corpus.prepare": ["merge_shards", "prepare"],
     "corpus.parser_training": ["train_parser"],
     "losses.smoothing": ["smoothed_cross_entropy"],
     "losses.attention": ["attention_penalty"],
     "training.task": ["LossTerm"],
     "seq2seq.transformations": ["transform"],
     "runs.config": ["load_config"],
+    "runs.compilation": ["compile_update"],
     "runs.models": ["load_model"],
     "runs.export": ["export"],
     "probes.activations": ["activations"],

@@ -1,53 +1,56 @@
-"""What datasets, runs and exports share: output folders, locks and versioned JSON."""
+"""What datasets, runs and exports share: output folders and versioned JSON."""
 
-import contextlib
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from syntaxjax.errors import UserError
+from syntaxjax.remote import bucket_path, is_remote
 
 PathLike = str | os.PathLike[str]
-_LOCK = ".lock"
+LOCK = ".lock"
+_PARTIAL = ".partial"
 
 
 def local_path(path: PathLike) -> Path:
     """An absolute path. A URL is refused: `Path` would turn it into a local folder `gs:`."""
     if "://" in str(path):
-        raise UserError(f"{path} is a remote path. Mount the bucket, or use a local folder.")
+        raise UserError(f"{path} must be local here. Only datasets and runs can be in a bucket.")
     return Path(path).expanduser().absolute()
 
 
+def location(path: PathLike) -> Path:
+    """Of a dataset or a run: an absolute local path, or one in a bucket."""
+    if "://" in str(path) and not is_remote(path):
+        raise UserError(f"{path} is neither a local folder nor a gs:// path.")
+    return bucket_path(str(path)) if is_remote(path) else local_path(path)
+
+
 def require_empty(folder: Path) -> None:
-    if folder.is_file() or any(entry.name != _LOCK for entry in folder.glob("*")):
+    """A lock does not count, nor a file whose writing was interrupted."""
+    names = (entry.name for entry in folder.glob("*") if entry != folder)
+    if folder.is_file() or any(name != LOCK and not name.endswith(_PARTIAL) for name in names):
         raise UserError(f"{folder} is not empty, and is left as it is. Name a new folder.")
 
 
-@contextlib.contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Creates `folder` and keeps other writers out. The lock ends with the process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / _LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise UserError(f"Another process is writing to {folder}. Wait, or stop it.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replaces the file in one step, so that an interruption leaves the old or the new one."""
+    if is_remote(path):
+        path.write_bytes(content)
+        return
+    partial = path.with_name(path.name + _PARTIAL)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replaces the file in one step, so that an interruption leaves the old or the new one."""
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    write_bytes(path, text.encode())
 
 
 def plain(content: Any) -> Any:
@@ -66,6 +69,9 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def append_record(path: Path, record: Mapping[str, Any]) -> None:
+    if is_remote(path):  # an object cannot be appended to
+        write_records(path, [*read_records(path), record])
+        return
     with path.open("a", encoding="utf-8") as file:
         file.write(json.dumps(plain(record)) + "\n")
 
@@ -76,7 +82,7 @@ def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 def read_records(path: Path) -> list[dict[str, Any]]:
     """What `append_record` wrote, less a last line that an interruption left unfinished."""
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.is_file() else []
+    lines = path.read_bytes().decode().split("\n")[:-1] if path.is_file() else []
     try:
         return [json.loads(line) for line in lines if line.strip()]
     except json.JSONDecodeError as error:
@@ -85,7 +91,7 @@ def read_records(path: Path) -> list[dict[str, Any]]:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
+        return json.loads(path.read_bytes().decode("utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
 

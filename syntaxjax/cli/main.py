@@ -10,11 +10,13 @@ from collections.abc import Sequence
 
 import syntaxjax
 from syntaxjax.cli import (
+    compile,
     demo,
     evaluate,
     export,
     finetune,
     generate,
+    merge,
     parser,
     prepare,
     track,
@@ -34,7 +36,9 @@ def build_parser() -> argparse.ArgumentParser:
         demo,
         parser,
         prepare,
+        merge,
         train,
+        compile,
         evaluate,
         track,
         finetune,

@@ -11,7 +11,7 @@ def add_to(commands: Commands) -> None:
     add = add_command(commands, "prepare", summary, run).add_argument
     inputs = "files, folders or globs of text, JSON Lines or CoNLL-U, gzipped or not; or tfds:NAME"
     add("--input", dest="inputs", required=True, help=inputs, **PATHS)
-    add("--out", required=True, metavar="DIR", help="a new folder")
+    add("--out", required=True, metavar="DIR", help="a new folder, or gs://...")
     add("--dev", help="held-out text (default: 2%% of the input)", **PATHS)
     add("--vocab_size", help="of the SentencePiece tokenizer to train (default: 8192)", **COUNT)
     add("--lowercase", help="make the trained tokenizer fold case", **SWITCH)
@@ -23,12 +23,19 @@ def add_to(commands: Commands) -> None:
     add("--encoding", help=ENCODING_HELP)
     add("--text_field", metavar="NAME", help="of JSON Lines and TFDS records (default: text)")
     add("--skip_bad", help="skip and count malformed CoNLL-U sentences", **SWITCH)
+    add("--shard", metavar="I/N", help="do share I of N, from 0, for `syntaxjax merge` to join")
 
 
 def run(**options: Any) -> dict[str, Any]:
-    manifest = syntaxjax.prepare(**options)
+    made = syntaxjax.prepare(**options)
+    if "shard" in options:
+        return {"shard": options["shard"], "folder": options["out"], "chunks": made["chunks"]}
+    return summary_of(made, options["out"])
+
+
+def summary_of(manifest: dict[str, Any], out: str) -> dict[str, Any]:
     facts = {key: manifest[key] for key in ("vocab_size", "unigram_entropy", "synthetic")}
     facts["tree_schemes"] = list(manifest["tree_schemes"]) or "none"
     shown = ("sentences", "words", "tokens", "sentences_with_trees")
     parts = {part: {key: manifest[part][key] for key in shown} for part in ("train", "dev")}
-    return {"dataset": options["out"], **facts, "parts": parts}
+    return {"dataset": out, **facts, "parts": parts}

@@ -1,10 +1,12 @@
 """`syntaxjax train`."""
 
+import argparse
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import syntaxjax
-from syntaxjax.cli.flags import Commands, add_command
+from syntaxjax.cli.flags import COUNT, SWITCH, Commands, add_command
 from syntaxjax.errors import UserError
 
 _PREFIX = "--config."
@@ -12,17 +14,28 @@ _PREFIX = "--config."
 
 def add_to(commands: Commands) -> None:
     parser = add_command(commands, "train", "Train a model. Repeat the command to resume.", run)
+    add_config(parser)
+    parser.add_argument(
+        "--workdir", required=True, metavar="DIR", help="the run's folder, or gs://..."
+    )
+    add = parser.add_argument_group("several hosts, each with this command").add_argument
+    add("--detect_cluster", help="ask Slurm or the TPU VM who the others are", **SWITCH)
+    add("--coordinator", metavar="HOST:PORT", help="or name process 0,")
+    add("--processes", help="their number,", **COUNT)
+    add("--process_id", help="and this one, from 0", **COUNT)
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Set any key with --config.KEY=VALUE, such as --config.data.path=DATASET."
     configs = (
         "mlm:tiny|small|base, causal:..., smoothing:..., sudden_drops:..., step:..., or FILE.py"
     )
     parser.add_argument("--config", required=True, metavar="NAME[:VARIANT]", help=configs)
-    parser.add_argument("--workdir", required=True, metavar="DIR", help="the run's folder")
 
 
 def split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, whose keys argparse cannot know."""
-    if arguments[:1] != ["train"]:
+    if arguments[:1] not in (["train"], ["compile"]):
         return arguments, {}
     rest, overrides, remaining = [], {}, iter(arguments)
     for argument in remaining:
@@ -36,11 +49,27 @@ def split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     return rest, overrides
 
 
-def run(config: str, workdir: str, overrides: Mapping[str, str] | None = None) -> dict[str, Any]:
+def run(
+    config: str,
+    workdir: str,
+    overrides: Mapping[str, str] | None = None,
+    detect_cluster: bool = False,
+    **processes: Any,
+) -> dict[str, Any]:
     from syntaxjax.storage import read_records
+    from syntaxjax.training import hosts
     from syntaxjax.training.metrics_log import METRICS
 
-    model = syntaxjax.train(syntaxjax.load_config(config, overrides), workdir)
+    settings = syntaxjax.load_config(config, overrides)
+    if detect_cluster and processes:
+        raise UserError("--detect_cluster finds the other processes. Drop it, or their flags.")
+    if detect_cluster:
+        hosts.join_detected()
+    elif processes:
+        hosts.join(**processes)
+    if not hosts.is_primary():
+        logging.getLogger("syntaxjax").setLevel(logging.ERROR)
+    model = syntaxjax.train(settings, workdir)
     latest: dict[str, Any] = {}
     for record in read_records(model.run.path / METRICS):
         latest |= {} if "probe" in record else record

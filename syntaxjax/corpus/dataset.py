@@ -1,18 +1,24 @@
 """Reading a prepared dataset."""
 
 import functools
+import hashlib
 import json
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from syntaxjax.corpus.columns import COLUMNS
 from syntaxjax.corpus.sentence import Sentence, Word
 from syntaxjax.corpus.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.storage import PathLike, local_path, read_versioned
+from syntaxjax.remote import cache_folder, copy_folder, is_remote
+from syntaxjax.storage import PathLike, location, read_versioned
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -21,7 +27,7 @@ PARTS = ("train", "dev")
 
 
 def is_dataset(path: PathLike) -> bool:
-    return any((Path(path).expanduser() / name).is_file() for name in (MANIFEST, PROGRESS))
+    return any((location(path) / name).is_file() for name in (MANIFEST, PROGRESS))
 
 
 class Part:
@@ -79,7 +85,7 @@ class Dataset:
     """A folder that `prepare` wrote."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = local_path(path)
+        self.path = location(path)
         if not (self.path / MANIFEST).is_file():
             if (self.path / PROGRESS).is_file():
                 raise UserError(f"{path} is unfinished. Repeat its `syntaxjax prepare` command.")
@@ -88,21 +94,35 @@ class Dataset:
                 "syntaxjax prepare --input TEXT --out DATASET"
             )
         self.manifest = read_versioned(self.path / MANIFEST, FORMAT_VERSION)
-        self.train, self.dev = (Part(self.path / part, self.manifest) for part in PARTS)
+        self._local = _cached(self.path) if is_remote(self.path) else self.path
+        self.train, self.dev = (Part(self._local / part, self.manifest) for part in PARTS)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        return load_tokenizer(self.path)
+        return load_tokenizer(self._local)
 
     @property
     def token_counts(self) -> np.ndarray:
         """[V] occurrences in the training part."""
-        return np.load(self.path / "token_counts.npy")
+        return np.load(self._local / "token_counts.npy")
 
     @property
     def pos_counts(self) -> np.ndarray:
         """[V, 12] occurrences in the training part under each of `POS_COLUMNS`."""
-        return np.load(self.path / "pos_counts.npy")
+        return np.load(self._local / "pos_counts.npy")
+
+
+def _cached(remote: Path) -> Path:
+    """A copy on this machine's disk, since only a local file can be memory-mapped."""
+    manifest = (remote / MANIFEST).read_bytes()
+    copy = cache_folder("datasets") / hashlib.sha256(manifest).hexdigest()[:24]
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(copy.with_suffix(".lock")):
+        if not copy.is_dir():
+            log.info("Copying %s to %s.", remote, copy)
+            copy_folder(remote, copy.with_suffix(".partial"))
+            copy.with_suffix(".partial").rename(copy)
+    return copy
 
 
 def unigram_entropy(token_counts: np.ndarray) -> float:

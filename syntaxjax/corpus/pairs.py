@@ -47,7 +47,9 @@ class PairFiles:
         local = [name for name in names if not tfds.is_tfds(name)]
         self.name = " ".join(names)
         self.files = files.find_files(local, (*tables.TABLE_EXTENSIONS, ".txt"), recursive=False)
-        self._datasets = list(filter(tfds.is_tfds, names))
+        self._datasets = [
+            each for name in names if tfds.is_tfds(name) for each in tfds.each_config(name)
+        ]
         self._limit, self._encoding = limit, encoding
         if any(files.extension(path) == ".txt" for path in self.files):
             log.info("Reading .txt files in Zorro's order: the ungrammatical sentence comes first.")
@@ -83,7 +85,9 @@ def _read_file(path: Path, encoding: str) -> Iterator[Pair]:
 
 
 def _read_tfds(name: str) -> Iterator[Pair]:
-    for number, cells in enumerate(tfds.read_records(name), 1):
+    # TFDS shuffles. In BLiMP's own order, a limit takes the pairs that it takes from the files.
+    numbered = enumerate(tfds.read_records(name), 1)
+    for number, cells in sorted(numbered, key=lambda item: item[1].get("pair_id", 0)):
         if not _has_both(cells):
             raise UserError(f"{name} needs {_NEEDS}; has {', '.join(cells)}.")
         yield _pair((f"{name}, example {number}", cells), name)

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import json
 import logging
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +14,16 @@ from tqdm.auto import tqdm
 
 from syntaxjax.corpus import annotation, files, sentencepiece_model, synthetic
 from syntaxjax.corpus.columns import Chunk, encode_sentences
-from syntaxjax.corpus.dataset import FORMAT_VERSION, MANIFEST
+from syntaxjax.corpus.publishing import write_dataset
 from syntaxjax.corpus.readers import PassageReader
-from syntaxjax.corpus.sentence import tree_scheme
+from syntaxjax.corpus.shards import Shards, ShardWriter, parse_shard
 from syntaxjax.corpus.split import Passages, SplitInput
 from syntaxjax.corpus.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.corpus.writer import DatasetWriter
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.storage import PathLike, exclusive, local_path, read_versioned
+from syntaxjax.locks import exclusive
+from syntaxjax.remote import copy_folder, staged
+from syntaxjax.storage import PathLike, location
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +47,14 @@ def prepare(
     encoding: str = "utf-8",
     text_field: str = "text",
     skip_bad: bool = False,
+    shard: str | None = None,
 ) -> dict[str, Any]:
     """Writes a dataset to `out` and returns its manifest. Calling it again resumes.
 
     Args:
         inputs: Files, folders or globs of plain text, JSON Lines or CoNLL-U, gzipped or not,
             or `tfds:NAME`.
-        out: A new folder.
+        out: A new folder, or a `gs://` path.
         dev: Held-out text. Without it, 2% of `inputs` is held out.
         vocab_size: Pieces of the SentencePiece BPE vocabulary to train; 8,192 by default.
         tokenizer: An existing one instead: a Hugging Face name or folder, a SentencePiece
@@ -63,6 +65,7 @@ def prepare(
         encoding: Of the input files.
         text_field: The field of JSON Lines or TFDS records that holds the text.
         skip_bad: Whether to skip and count malformed CoNLL-U sentences.
+        shard: `I/N` does share I of N, from 0, for `merge_shards`, and returns that shard's record.
     """
     if tokenizer is not None and (vocab_size is not None or lowercase):
         raise UserError("--vocab_size and --lowercase train a tokenizer. Drop them or --tokenizer.")
@@ -73,7 +76,7 @@ def prepare(
             "bytes and special tokens."
         )
     require_positive(workers=workers)
-    folder = local_path(out)
+    folder, share = location(out), None if shard is None else parse_shard(shard)
     given = None if tokenizer is None else load_tokenizer(str(tokenizer))
     parser = None if parser is None else str(parser)
     pipeline = annotation.describe_pipeline(parser) if parser else None
@@ -82,23 +85,33 @@ def prepare(
     options: list[Any] = [given.fingerprint if given else [vocab_size, lowercase], pipeline]
     options += [[source.part, source.sha256] for source in text.sources]
     recipe = hashlib.sha256(json.dumps(options).encode()).hexdigest()
-    if (folder / MANIFEST).is_file():
-        manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION)
-        if manifest["recipe"] != recipe:
-            raise UserError(f"{folder} already holds another dataset. Name a new folder.")
-        log.info("%s is already prepared.", folder)
-        return manifest
 
-    with exclusive(folder):
-        writer = DatasetWriter(folder, recipe)
+    def fill(writer: DatasetWriter | ShardWriter, where: Path) -> dict[str, Any]:
         if not writer.chunks:
-            shutil.rmtree(folder / "tokenizer", ignore_errors=True)
-            (given or _train_tokenizer(text, vocab_size, lowercase)).save(folder / "tokenizer")
-        _encode_all(text, writer, folder, recipe, parser, workers)
-        saved = _stored_tokenizer(folder, recipe)
-        manifest = writer.finish(saved.size, _describe(text, writer, pipeline, saved))
-    _report(manifest)
-    return manifest
+            with staged(where) as local:
+                (given or _train_tokenizer(text, vocab_size, lowercase)).save(local / "tokenizer")
+        _encode_all(text, writer, str(where), recipe, parser, workers, share or (0, 1))
+        return _describe(text, pipeline, _stored_tokenizer(str(where), recipe))
+
+    if share is None:
+        return write_dataset(folder, recipe, fill)
+    with exclusive(folder):
+        writer = ShardWriter(folder, recipe, *share)
+        return writer.finish(fill(writer, folder))
+
+
+def merge_shards(shards: files.Paths, out: PathLike) -> dict[str, Any]:
+    """Joins all shards of `prepare(shard=...)` into the dataset that one call would have made."""
+    found = Shards([location(name) for name in files.as_list(shards)])
+
+    def fill(writer: DatasetWriter, where: Path) -> dict[str, Any]:
+        copy_folder(found.first / "tokenizer", where / "tokenizer")
+        chunks = found.chunks(writer.chunks)
+        for part, chunk in tqdm(chunks, "Merging", found.total, initial=writer.chunks, delay=1):
+            writer.append(part, chunk)
+        return found.description
+
+    return write_dataset(location(out), found.recipe, fill)
 
 
 def _train_tokenizer(text: SplitInput, vocab_size: int, lowercase: bool) -> Tokenizer:
@@ -112,14 +125,12 @@ def _train_tokenizer(text: SplitInput, vocab_size: int, lowercase: bool) -> Toke
 
 
 @functools.lru_cache(maxsize=1)
-def _stored_tokenizer(folder: Path, recipe: str) -> Tokenizer:
+def _stored_tokenizer(folder: str, recipe: str) -> Tokenizer:
     """Loaded once a worker. Workers outlive a call, so `recipe` is part of the cache's key."""
     return load_tokenizer(folder)
 
 
-def _encode(
-    work: Passages, folder: Path, recipe: str, parser: str | None
-) -> tuple[str, int, Chunk]:
+def _encode(work: Passages, folder: str, recipe: str, parser: str | None) -> tuple[str, int, Chunk]:
     sentences = annotation.annotate(parser, work.passages) if parser else work.passages
     chunk = encode_sentences(sentences, _stored_tokenizer(folder, recipe), work.source)
     chunk.counts["whitespace_words"] = sum(len(passage.text.split()) for passage in work.passages)
@@ -128,75 +139,50 @@ def _encode(
 
 def _encode_all(
     text: SplitInput,
-    writer: DatasetWriter,
-    folder: Path,
+    writer: DatasetWriter | ShardWriter,
+    folder: str,
     recipe: str,
     parser: str | None,
     workers: int | None,
+    share: tuple[int, int],
 ) -> None:
-    chunks = text.chunks()
+    chunks = itertools.islice(text.chunks(), share[0], None, share[1])
+    characters = max(1, text.characters // share[1])
     done = sum(chunk.characters for chunk in itertools.islice(chunks, writer.chunks))
     if done:
-        log.info("Resuming at %.0f%%.", 100 * done / text.characters)
+        log.info("Resuming at %.0f%%.", 100 * done / characters)
     per_worker = _PARSED_CHARACTERS_PER_WORKER if parser else _UNPARSED_CHARACTERS_PER_WORKER
-    workers = workers or min(joblib.cpu_count(), 1 + (text.characters - done) // per_worker)
+    workers = workers or min(joblib.cpu_count(), 1 + max(0, characters - done) // per_worker)
     with (
         joblib.parallel_config("loky", inner_max_num_threads=1),
         tqdm(
             desc="Parsing" if parser else "Tokenising",
-            total=text.characters,
+            total=characters,
             initial=done,
             unit="char",
             unit_scale=True,
             mininterval=1,
+            delay=1,
         ) as progress,
     ):
         jobs = (joblib.delayed(_encode)(chunk, folder, recipe, parser) for chunk in chunks)
         results = joblib.Parallel(workers, return_as="generator", batch_size=1)(jobs)
-        for part, characters, chunk in results:
+        for part, size, chunk in results:
             writer.append(part, chunk)
-            progress.update(characters)
+            progress.update(size)
 
 
 def _describe(
-    text: SplitInput, writer: DatasetWriter, pipeline: dict[str, Any] | None, tokenizer: Tokenizer
+    text: SplitInput, pipeline: dict[str, Any] | None, tokenizer: Tokenizer
 ) -> dict[str, Any]:
-    sources = []
-    for index, source in enumerate(text.sources):
-        relations = writer.source_relations.get(index)
-        if relations and pipeline and source.raw_passages:
-            relations = pipeline["relations"]  # a short text may use none that tell
-        sources.append(
-            dataclasses.asdict(source)
-            | {"tree_scheme": tree_scheme(relations) if relations else None}
-            | {"synthetic": synthetic.is_synthetic(source.name)}
-        )
+    sources = [
+        dataclasses.asdict(source) | {"synthetic": synthetic.is_synthetic(source.name)}
+        for source in text.sources
+    ]
     return {
         "synthetic": any(source["synthetic"] for source in sources),
-        "tree_schemes": sorted({source["tree_scheme"] for source in sources} - {None}),
-        "parser": pipeline and {key: pipeline[key] for key in ("name", "version")},
+        "parser": pipeline,
         "tokenizer_fingerprint": tokenizer.fingerprint,
         "sources": sources,
         "repairs": text.repairs,
     }
-
-
-def _report(manifest: dict[str, Any]) -> None:
-    train = manifest["train"]
-    if len(manifest["tree_schemes"]) > 1:
-        log.warning(
-            "The trees mix the schemes %s, which choose different heads: ClearNLP hangs a noun "
-            "on its preposition, UD the reverse. The attention penalty and UAS will see both.",
-            " and ".join(manifest["tree_schemes"]),
-        )
-    if not manifest["parser"] and any(source["raw_passages"] for source in manifest["sources"]):
-        log.info("Raw text was left unparsed. The syntactic losses need --parser en_core_web_sm.")
-    if train["arcs_without_pieces"]:
-        log.info(
-            "%d of %d arcs are left out of the attention penalty: one of their words shares its "
-            "only piece with a neighbour.",
-            train["arcs_without_pieces"],
-            train["arcs"] + train["arcs_without_pieces"],
-        )
-    if train["unknown_tokens"]:
-        log.warning("%d tokens are the tokenizer's unknown token.", train["unknown_tokens"])

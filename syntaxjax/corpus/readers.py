@@ -13,7 +13,8 @@ from typing import Any
 
 from syntaxjax.corpus import files, tfds
 from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.corpus.treebank import read_treebank
+from syntaxjax.corpus.tfds_treebank import conllu_lines, is_tree
+from syntaxjax.corpus.treebank import parse_blocks, read_treebank
 from syntaxjax.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,7 @@ class PassageReader:
     def _passages(self, source: str) -> Iterator[Sentence]:
         path = Path(source)
         if tfds.is_tfds(source):
-            return self._documents(f"{source}, example", enumerate(tfds.read_records(source), 1))
+            return self._of_tfds(source)
         if files.extension(path) in TREEBANK_EXTENSIONS:
             return read_treebank(path, self.encoding, self._skip if self.skip_bad else None)
         if files.extension(path) in _JSON_EXTENSIONS:
@@ -69,6 +70,16 @@ class PassageReader:
         if files.extension(path) in _NOT_TEXT_EXTENSIONS:
             raise UserError(f"{path} is not plain text, JSON Lines or CoNLL-U. Convert it to one.")
         return self._lines(line for _, line in files.read_lines(path, self.encoding))
+
+    def _of_tfds(self, source: str) -> Iterator[Sentence]:
+        for number, record in enumerate(tfds.read_records(source), 1):
+            if is_tree(record):
+                block = f"{source}, example {number}", enumerate(conllu_lines(record), 1)
+                # TFDS shuffles, so no sentence follows from the one before.
+                for sentence in parse_blocks([block], self._skip if self.skip_bad else None):
+                    yield sentence._replace(starts_document=True)
+            else:
+                yield from self._documents(f"{source}, example", [(number, record)])
 
     def _skip(self, message: str) -> None:
         self.counts["bad_sentences_skipped"] += 1

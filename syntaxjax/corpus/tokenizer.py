@@ -17,6 +17,7 @@ from tokenizers import decoders, implementations, models, pre_tokenizers, proces
 
 from syntaxjax.corpus import hub
 from syntaxjax.errors import UserError
+from syntaxjax.remote import bucket_path, downloaded, is_remote
 from syntaxjax.storage import read_json, write_json
 
 # For each role: its keys in tokenizer_config.json, and the usual spellings if none is set.
@@ -171,6 +172,11 @@ class Tokenizer:
 
 def load_tokenizer(name: str | Path) -> Tokenizer:
     """From a dataset or run folder, a Hugging Face name or folder, or a SentencePiece model."""
+    if is_remote(name):
+        if not (stored := bucket_path(str(name)) / "tokenizer").exists():
+            raise UserError(f"{name} is not a dataset or a run, so it has no tokenizer.")
+        with downloaded(stored) as copy:
+            return load_tokenizer(copy)
     path = Path(name).expanduser()
     if path.is_file() and path.suffix.lower() != ".json":
         from syntaxjax.corpus.sentencepiece_model import read_sentencepiece

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,10 +33,15 @@ def read_treebank(
     path: Path, encoding: str = "utf-8", on_bad: Callable[[str], None] | None = None
 ) -> Iterator[Sentence]:
     """The sentences of a file. A malformed one is an error, unless `on_bad` takes its message."""
-    lines = read_lines(path, encoding)
-    for blank, block in itertools.groupby(lines, key=lambda item: not item[1].strip()):
-        if blank:
-            continue
+    groups = itertools.groupby(read_lines(path, encoding), key=lambda item: not item[1].strip())
+    return parse_blocks(((str(path), block) for blank, block in groups if not blank), on_bad)
+
+
+def parse_blocks(
+    blocks: Iterable[tuple[str, Iterable[tuple[int, str]]]], on_bad: Callable[[str], None] | None
+) -> Iterator[Sentence]:
+    """Each block is where a sentence is from, and its numbered lines."""
+    for path, block in blocks:
         try:
             sentence = _parse(block)
         except _Malformed as error:
@@ -50,7 +55,7 @@ def read_treebank(
             yield sentence
 
 
-def _parse(block: Iterator[tuple[int, str]]) -> Sentence:
+def _parse(block: Iterable[tuple[int, str]]) -> Sentence:
     text, starts_document = "", False
     words: list[Word] = []
     surfaces: list[_Surface] = []

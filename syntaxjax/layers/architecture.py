@@ -30,6 +30,7 @@ class Architecture:
     attention_dropout: float = 0.0
     dtype: str = "float32"
     remat: bool = False
+    vocab_multiple: int = 1  # logits are padded to one; the padding gets no probability
 
     @property
     def causal(self) -> bool:
@@ -49,7 +50,11 @@ class Architecture:
         """GPT-2 has no LayerNorm on its embeddings, nor has Megatron's pre-LayerNorm BERT."""
         return self.family == "roberta" or not self.pre_norm
 
+    @property
+    def vocab_padding(self) -> int:
+        return -self.vocab_size % self.vocab_multiple
+
     def for_inference(self) -> Self:
         return dataclasses.replace(
-            self, dropout=0.0, attention_dropout=0.0, dtype="float32", remat=False
+            self, dropout=0.0, attention_dropout=0.0, dtype="float32", remat=False, vocab_multiple=1
         )

@@ -14,6 +14,7 @@ from flax import nnx
 
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.dropout import dropout
+from syntaxjax.layers.sharding import ROWS, TENSOR, split
 
 #: Reduces one layer's attention weights [B, H, T, T], before dropout, to whatever is wanted.
 Observer = Callable[[jax.Array], Any]
@@ -40,7 +41,15 @@ class Linear(nnx.Linear):
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         outputs = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
-        return outputs.reshape(*inputs.shape[:-1], -1)
+        outputs = outputs.reshape(*inputs.shape[:-1], -1)
+        return split(outputs, ROWS, *[jax.P.UNCONSTRAINED] * (outputs.ndim - 1))
+
+
+class Table(nnx.Embed):
+    """A vocabulary's embeddings. On a mesh, each device looks up its own rows' tokens."""
+
+    def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
+        return split(jnp.take(split(self.embedding[...], TENSOR), inputs, axis=0), ROWS)
 
 
 def linear(
@@ -115,12 +124,12 @@ class Block(nnx.Module):
         normed = self.attention_norm(x_BTD) if pre_norm else x_BTD
         mixed, observed = self._attend(normed, visible_BTT, seed[0], at_BM, observe)
         x = take_positions(x_BTD, at_BM) + dropout(self.attention_out(mixed), rate, seed[1])
-        x = x if pre_norm else self.attention_norm(x)
+        x = split(x if pre_norm else self.attention_norm(x), ROWS)
 
         hidden = self.feedforward_in(self.feedforward_norm(x) if pre_norm else x)
         hidden = ACTIVATIONS[architecture.activation](hidden)
         x = x + dropout(self.feedforward_out(hidden), rate, seed[2])
-        return (x if pre_norm else self.feedforward_norm(x)), observed
+        return split(x if pre_norm else self.feedforward_norm(x), ROWS), observed
 
     def _attend(
         self,

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from flax import nnx
 
 from syntaxjax.layers.architecture import Architecture
-from syntaxjax.layers.block import DROPOUT_SITES, INITIAL_STD, Block, Observer, layer_norm
+from syntaxjax.layers.block import DROPOUT_SITES, INITIAL_STD, Block, Observer, Table, layer_norm
 from syntaxjax.layers.dropout import dropout, dropout_seeds
+from syntaxjax.layers.sharding import ROWS, TENSOR, split
 
 Params = dict[str, Any]
 
@@ -21,15 +22,17 @@ class Outputs(NamedTuple):
     observed: list[Any]  # what the observer returned in each block
 
 
-def embedding(rows: int, architecture: Architecture, rngs: nnx.Rngs) -> nnx.Embed:
+def embedding(
+    rows: int, architecture: Architecture, rngs: nnx.Rngs, kind: type[nnx.Embed] = nnx.Embed
+) -> nnx.Embed:
     initialiser = nnx.initializers.normal(INITIAL_STD)
-    return nnx.Embed(rows, architecture.width, embedding_init=initialiser, rngs=rngs)
+    return kind(rows, architecture.width, embedding_init=initialiser, rngs=rngs)
 
 
 class Transformer(nnx.Module):
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
-        self.tokens = embedding(architecture.vocab_size, architecture, rngs)
+        self.tokens = embedding(architecture.vocab_size, architecture, rngs, Table)
         positions = architecture.max_positions + architecture.position_offset
         self.positions = embedding(positions, architecture, rngs)
         self.blocks = nnx.List([Block(architecture, rngs) for _ in range(architecture.layers)])
@@ -130,16 +133,19 @@ class LanguageModel(Network):
         return hidden
 
     def project(self, features: jax.Array) -> jax.Array:
-        """[..., D] -> [..., V] float32 logits."""
-        table = self.body.tokens if self.architecture.tie_embeddings else self.output
-        dtype = self.architecture.dtype
+        """[..., D] -> [..., V] float32 logits, and any padding."""
+        architecture = self.architecture
+        table = self.body.tokens if architecture.tie_embeddings else self.output
+        dtype, padding = architecture.dtype, architecture.vocab_padding
         logits = jnp.einsum(
             "nd,vd->nv",
-            features.reshape(-1, features.shape[-1]).astype(dtype),
-            table.embedding[...].astype(dtype),
+            split(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS),
+            split(jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0))), TENSOR),
             preferred_element_type=jnp.float32,
         )
-        return logits.reshape(*features.shape[:-1], -1)
+        if padding:
+            logits = jnp.where(jnp.arange(logits.shape[1]) < architecture.vocab_size, logits, -1e30)
+        return split(logits, ROWS, TENSOR).reshape(*features.shape[:-1], -1)
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return self.project(self.features(hidden))

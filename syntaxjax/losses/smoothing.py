@@ -15,10 +15,14 @@ def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
     return _mixed_cross_entropy(_float32(logits), jnp.asarray(labels), 0.0, 0.0)
 
 
-def uniform_cross_entropy(logits: ArrayLike, labels: ArrayLike, alpha: ArrayLike) -> jax.Array:
-    """Cross-entropy against (1 - alpha) onehot(y) + alpha / V."""
+def uniform_cross_entropy(
+    logits: ArrayLike, labels: ArrayLike, alpha: ArrayLike, vocab_size: int | None = None
+) -> jax.Array:
+    """Cross-entropy against (1 - alpha) onehot(y) + alpha / V. Logits past V are padding."""
     logits = _float32(logits)
-    return _mixed_cross_entropy(logits, jnp.asarray(labels), logits.mean(axis=-1), alpha)
+    size = vocab_size or logits.shape[-1]
+    mean_logit = jnp.where(jnp.arange(logits.shape[-1]) < size, logits, 0).sum(axis=-1) / size
+    return _mixed_cross_entropy(logits, jnp.asarray(labels), mean_logit, alpha)
 
 
 def smoothed_cross_entropy(

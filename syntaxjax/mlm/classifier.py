@@ -17,7 +17,7 @@ from syntaxjax.layers.dropout import dropout, dropout_seeds
 from syntaxjax.layers.transformer import Params, Transformer
 from syntaxjax.losses.smoothing import cross_entropy
 from syntaxjax.training.order import EpochOrder
-from syntaxjax.training.task import Batch, LossTerm
+from syntaxjax.training.task import Batch, LossTerm, OwnRows
 
 
 class Classifier(nnx.Module):
@@ -121,7 +121,7 @@ class ClassificationTask:
         network = Classifier(self.architecture, self.classes or 1, nnx.Rngs(key))
         return nnx.to_pure_dict(nnx.state(network))
 
-    def batch(self, step: int) -> dict[str, np.ndarray]:
+    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
         names = ("tokens", "token_types", "positions", "segments")
         batch: dict[str, Any] = {n: np.zeros((self._rows, self._length), np.int32) for n in names}
         for name, dtype in (("at", np.int32), ("labels", np.float32), ("used", np.float32)):

@@ -24,4 +24,5 @@ class MaskedLM(LanguageModel):
         return self.head_norm(ACTIVATIONS[name](self.head_dense(hidden)))
 
     def project(self, features: jax.Array) -> jax.Array:
-        return super().project(features) + self.output_bias[...]
+        bias = jnp.pad(self.output_bias[...], (0, self.architecture.vocab_padding))
+        return super().project(features) + bias

@@ -52,6 +52,15 @@ def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]
     return batch
 
 
+def _spread(params: Params, devices: Sequence[Any]) -> tuple[Params, Callable[[Any], Any]]:
+    """The weights on every device, and what gives each device its share of a batch's rows."""
+    if len(devices) == 1:
+        return params, lambda batch: batch
+    grid = jax.sharding.Mesh(devices, "rows")
+    whole, by_row = (jax.NamedSharding(grid, spec) for spec in (jax.P(), jax.P("rows")))
+    return jax.device_put(params, whole), lambda batch: jax.device_put(batch, by_row)
+
+
 def map_rows(
     function: Callable[..., Any],
     model: Model,
@@ -68,15 +77,23 @@ def map_rows(
     size = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
     waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
 
+    devices = model.devices or tuple(jax.local_devices())
+    if batch_rows and batch_rows < len(devices):
+        devices = devices[:1]
+    if jax.default_backend() != "cpu":
+        size *= len(devices)
+    params, place = _spread(model.params, devices)
+
     def capacity(length: int) -> int:
-        return batch_rows or max(1, size // (max(architecture.width, 256) * length))
+        wanted = batch_rows or size // (max(architecture.width, 256) * length)
+        return max(1, wanted // len(devices)) * len(devices)
 
     def run(length: int) -> Iterator[tuple[Key, Any]]:
         keys, filled = zip(*waiting.pop(length), strict=True)
-        batch = stack(filled, capacity(length), length)
+        batch = place(stack(filled, capacity(length), length))
         # Accelerators round float32 products unless told not to.
         with jax.default_matmul_precision("highest"):
-            results = function(architecture, model.params, batch, *arguments)
+            results = function(architecture, params, batch, *arguments)
         leaves, structure = jax.tree.flatten(jax.device_get(results))
         for index, key in enumerate(keys):
             yield key, jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])

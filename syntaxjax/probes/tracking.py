@@ -13,6 +13,7 @@ from syntaxjax.corpus.dataset import Dataset, is_dataset
 from syntaxjax.corpus.pairs import PairFiles
 from syntaxjax.corpus.readers import find_sources
 from syntaxjax.errors import UserError, require_choice, require_positive
+from syntaxjax.locks import exclusive
 from syntaxjax.probes.anisotropy import anisotropy
 from syntaxjax.probes.complexity import attention_entropy, empirical_fisher, weight_norm
 from syntaxjax.probes.context import context_window
@@ -27,7 +28,7 @@ from syntaxjax.probes.uas import attention_uas
 from syntaxjax.probes.undertrained import undertrained_tokens
 from syntaxjax.runs.folder import Run, find_run
 from syntaxjax.runs.models import Model, ModelLike, load_checkpoint
-from syntaxjax.storage import append_record, exclusive, read_records, write_records
+from syntaxjax.storage import append_record, read_records, write_records
 
 log = logging.getLogger(__name__)
 

@@ -33,7 +33,9 @@ def default_config() -> ConfigDict:
                 "attention_dropout": placeholder(float),
                 "dtype": "auto",
                 "remat": False,
+                "vocab_multiple": 0,
             },
+            "mesh": {"fsdp": 1, "tensor": 1},
             "masking": {"rate": 0.15, "mask_share": 0.9, "random_share": 0.1},
             "smoothing": {
                 "kind": "none",

@@ -1,10 +1,12 @@
 """The run folder: what it records, and when training may go on in it."""
 
 import dataclasses
+import hashlib
 import importlib.metadata
+import io
+import json
 import logging
 import platform
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,10 +19,12 @@ from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.corpus.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import SEQ2SEQ_FAMILIES, Architecture
+from syntaxjax.remote import staged
 from syntaxjax.runs.config import flat_config
 from syntaxjax.runs.defaults import default_config
 from syntaxjax.seq2seq.architecture import T5Architecture
 from syntaxjax.storage import (
+    location,
     plain,
     read_records,
     read_versioned,
@@ -28,7 +32,7 @@ from syntaxjax.storage import (
     write_json,
     write_records,
 )
-from syntaxjax.training import checkpoints
+from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.metrics_log import METRICS
 
 log = logging.getLogger(__name__)
@@ -57,7 +61,16 @@ _DATASET_FACTS = (
     "sources",
 )
 # Keys that may change when a run resumes, and those that may also change in a branch.
-_FREE_ON_RESUME = ("data.path", "model.remat", "train.", "checkpoint.", "eval.", "probes.")
+_FREE_ON_RESUME = (
+    "data.path",
+    "model.remat",
+    "model.vocab_multiple",
+    "mesh.",
+    "train.",
+    "checkpoint.",
+    "eval.",
+    "probes.",
+)
 _FREE_ON_BRANCH = (*_FREE_ON_RESUME, "smoothing.", "attention_penalty.", "optimizer.learning_rate")
 
 
@@ -86,7 +99,7 @@ class Run:
 
     @property
     def token_counts(self) -> np.ndarray:
-        return np.load(self.path / "token_counts.npy")
+        return np.load(io.BytesIO((self.path / "token_counts.npy").read_bytes()))
 
     def stages_until(self, step: int) -> list[dict[str, Any]]:
         """The settings under which the first `step` updates were made, in order."""
@@ -96,7 +109,7 @@ class Run:
         return [*ended, stages[len(ended)] | {"until_step": step}]
 
     def dataset(self) -> Dataset:
-        path = Path(self.config["data"]["path"])
+        path = location(self.config["data"]["path"])
         dataset = Dataset(path) if path.is_dir() else None
         if not dataset or dataset.manifest["fingerprint"] != self.record["dataset"]["fingerprint"]:
             raise UserError(f"The run's dataset is no longer at {path}. Name the text with --data.")
@@ -105,7 +118,7 @@ class Run:
 
 def find_run(name: str) -> tuple[Run, int | None] | None:
     """The run that `RUN` or `RUN/checkpoints/STEP` names, and the step. None for anything else."""
-    path = Path(name).expanduser().absolute()
+    path = location(name)
     if (path / RECORD).is_file():
         return Run.open(path), None
     in_series = path.parent.name in (checkpoints.WEIGHTS, checkpoints.RESUME)
@@ -136,23 +149,43 @@ def start_run(
             "earlier_stages": [],
         }
     )
-    resumed = checkpoints.resumable_step(path)
+    hosts.require_shared(path)
+    _require_same_on_all_hosts(record)
+    with hosts.together():
+        if hosts.is_primary():
+            _write_run(path, record, dataset, tokenizer)
+    return Run.open(path)
+
+
+def _require_same_on_all_hosts(record: dict[str, Any]) -> None:
+    """Each host makes its own rows and compiles its own update, so a difference would pass."""
+    config = record["config"] | {"data": record["config"]["data"] | {"path": ""}}
+    facts = {"config": config, "dataset": record["dataset"]["fingerprint"]}
+    for name, value in (facts | {"package versions": record["versions"]}).items():
+        digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+        if len(set(hosts.exchange(digest))) > 1:
+            raise UserError(f"The hosts differ in their {name}. Start the same command on each.")
+
+
+def _write_run(path: Path, record: dict[str, Any], dataset: Dataset, tokenizer: Tokenizer) -> None:
+    resumed, origin = checkpoints.resumable_step(path), record["config"]["train"]["branch_from"]
     if not (path / RECORD).is_file():
         require_empty(path)
     elif resumed is not None:
-        return _resume(Run.open(path), record, resumed)
-    elif len(Run.open(path).steps) > 1 and not config.train.branch_from:
+        _resume(Run.open(path), record, resumed)
+        return
+    elif len(Run.open(path).steps) > 1 and not origin:
         raise UserError(f"{path} has weights but no state in resume/. Train in a new folder.")
 
-    parent = _branch_point(config.train.branch_from, record) if config.train.branch_from else None
+    parent = _branch_point(origin, record) if origin else None
     if parent:
         record["earlier_stages"] = parent[0].stages_until(parent[1])
     write_json(path / RECORD, record)
-    tokenizer.save(path / "tokenizer")
-    np.save(path / "token_counts.npy", dataset.token_counts)
+    with staged(path) as folder:
+        tokenizer.save(folder / "tokenizer")
+        np.save(folder / "token_counts.npy", dataset.token_counts)
     if parent:
         _copy_history(*parent, path)
-    return Run(path, record)
 
 
 def _require_same(run: Run, record: dict[str, Any], free: tuple[str, ...], remedy: str) -> None:
@@ -174,7 +207,7 @@ def _require_same(run: Run, record: dict[str, Any], free: tuple[str, ...], remed
         raise UserError(f"{run.path} was trained with {', '.join(changes)}. {remedy}")
 
 
-def _resume(run: Run, record: dict[str, Any], step: int) -> Run:
+def _resume(run: Run, record: dict[str, Any], step: int) -> None:
     _require_same(run, record, _FREE_ON_RESUME, "Repeat those settings, or use a new --workdir.")
     old, new = (config["train"]["steps"] for config in (run.config, record["config"]))
     if new < step:
@@ -182,7 +215,7 @@ def _resume(run: Run, record: dict[str, Any], step: int) -> Run:
             f"{run.path} is at step {step}, past train.steps={new}. Use a new --workdir."
         )
     if new == old == step:
-        return run
+        return
     record["earlier_stages"] = run.record["earlier_stages"]
     if new != old or record["versions"] != run.record["versions"]:
         record["earlier_stages"] = run.stages_until(step)
@@ -193,7 +226,6 @@ def _resume(run: Run, record: dict[str, Any], step: int) -> Run:
             *(old, new, step, new),
         )
     write_json(run.path / RECORD, record)
-    return Run(run.path, record)
 
 
 def _branch_point(name: str, record: dict[str, Any]) -> tuple[Run, int]:
@@ -222,11 +254,7 @@ def _copy_history(parent: Run, step: int, path: Path) -> None:
     """A branch is a copy of its parent's past, from which it then simply resumes."""
     lines = read_records(parent.path / METRICS)
     write_records(path / METRICS, (line for line in lines if line["step"] <= step))
-    folders = [f"{checkpoints.WEIGHTS}/{saved}" for saved in parent.steps if saved <= step]
+    copied = checkpoints.saved_steps(path / checkpoints.WEIGHTS)
+    folders = [f"{checkpoints.WEIGHTS}/{n}" for n in parent.steps if n <= step and n not in copied]
     for folder in (*folders, f"{checkpoints.RESUME}/{step}"):
-        partial = path / "copying"
-        shutil.rmtree(partial, ignore_errors=True)
-        if not (path / folder).exists():
-            shutil.copytree(parent.path / folder, partial)
-            (path / folder).parent.mkdir(exist_ok=True)
-            partial.rename(path / folder)
+        checkpoints.copy_checkpoint(parent.path / folder, path / folder)

@@ -14,6 +14,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.transformer import LanguageModel, Params
 from syntaxjax.mlm.model import MaskedLM
+from syntaxjax.remote import is_remote
 from syntaxjax.runs.folder import Run, find_run
 from syntaxjax.runs.huggingface import configs, weights
 from syntaxjax.seq2seq.architecture import T5Architecture
@@ -35,6 +36,7 @@ class Model:
     run: Run | None = dataclasses.field(default=None, repr=False)
     progress: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
     step_facts: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    devices: tuple[Any, ...] = dataclasses.field(default=(), repr=False)  # for probes; () is all
 
     @property
     def t5(self) -> T5Architecture:
@@ -63,6 +65,8 @@ def load_model(model: ModelLike) -> Model:
         return load_checkpoint(*found)
     if is_dataset(name):
         raise UserError(f"{name} is a dataset, not a model. Name a run's folder.")
+    if is_remote(name):
+        raise UserError(f"{name} is not a run, or a checkpoint of one.")
     architecture = configs.read_architecture(name)
     architecture, params = weights.read_weights(name, architecture, network_of(architecture))
     tokenizer = load_tokenizer(name)

@@ -1,26 +1,32 @@
 """Pre-training: config -> task -> trainer."""
 
+import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.errors import UserError
-from syntaxjax.layers.architecture import CAUSAL_FAMILIES, SEQ2SEQ_FAMILIES
+from syntaxjax.layers.architecture import CAUSAL_FAMILIES, SEQ2SEQ_FAMILIES, Architecture
 from syntaxjax.layers.transformer import Params
+from syntaxjax.locks import exclusive
+from syntaxjax.remote import cache_folder
 from syntaxjax.runs import settings
 from syntaxjax.runs.folder import start_run
 from syntaxjax.runs.models import Model, load_model, model_of_run, network_of
 from syntaxjax.runs.step_setup import step_setup
-from syntaxjax.storage import PathLike, exclusive, local_path
+from syntaxjax.storage import PathLike, location
+from syntaxjax.training import hosts
 from syntaxjax.training.held_out import held_out_loss
 from syntaxjax.training.language_task import ExtraLoss, LanguageTask
 from syntaxjax.training.loop import Monitor, Plan, fit
-from syntaxjax.training.mesh import DataParallel
+from syntaxjax.training.mesh import Mesh, first_devices
 
 log = logging.getLogger(__name__)
 
@@ -32,32 +38,35 @@ def pretrain(
     probe: Callable[[Model], Iterable[dict[str, Any]]] | None = None,
 ) -> Model:
     """Trains by a validated config, which it resolves in place. `probe` gives lines for the log."""
-    path, steps = local_path(workdir), config.train.steps
-    dataset = Dataset(config.data.path)
-    config.data.path = str(dataset.path)
-    mesh = DataParallel(config.train.devices)
-    if config.model.family not in SEQ2SEQ_FAMILIES:
-        mesh.require_divisible(config.data.batch_size, config.train.accumulate)
-    pretrained = _load_pretrained(config, dataset) if config.model.pretrained else None
-    set_up = step_setup if config.model.family in SEQ2SEQ_FAMILIES else _language_setup
-    setup = set_up(config, dataset, pretrained, mesh.devices, extra_loss)
-    task, shapes = setup.task, network_of(setup.architecture).param_shapes(setup.architecture)
+    steps = config.train.steps
     named = getattr(extra_loss, "__name__", "unnamed") if extra_loss else None
-
-    with exclusive(path):
-        facts = setup.facts | {"extra_loss": named}
+    with contextlib.ExitStack() as held:
+        with hosts.together():
+            path, dataset = location(workdir), Dataset(config.data.path)
+            config.data.path = str(dataset.path)
+            mesh = Mesh(first_devices(config.train.devices), **config.mesh)
+            pretrained = _load_pretrained(config, dataset) if config.model.pretrained else None
+            shape = pretrained.architecture if pretrained else None
+            setup = set_up(config, dataset, shape, mesh, extra_loss)
+            if hosts.is_primary():
+                held.enter_context(exclusive(path))
+        _keep_compilations(mesh)
+        task, shapes = setup.task, network_of(setup.architecture).param_shapes(setup.architecture)
+        facts: dict[str, Any] = setup.facts | {"extra_loss": named}
+        if pretrained:
+            facts["trained_length"] = max(facts["trained_length"], pretrained.trained_length)
         run = start_run(path, config, setup.architecture, dataset, setup.tokenizer, facts)
         log.info(
-            "%s parameters in %s on %d x %s; %d steps are %.2f epochs of %s%s tokens.",
+            "%s parameters in %s on %s; %d steps are %.2f epochs of %s%s tokens.",
             f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
-            *(setup.architecture.dtype, mesh.devices, jax.devices()[0].device_kind),
+            *(setup.architecture.dtype, mesh),
             *(steps, task.progress(steps)["epochs"], f"{dataset.train.counts['tokens']:,}"),
             " synthetic" * dataset.manifest["synthetic"],
         )
 
         def model_at(step: int, params: Params) -> Model:
-            on_one_device = jax.tree.map(lambda x: x.addressable_data(0), params)
-            return model_of_run(run, step, on_one_device, task.progress(step))
+            model = model_of_run(run, step, mesh.whole(params), task.progress(step))
+            return dataclasses.replace(model, devices=tuple(mesh.grid.local_devices))
 
         monitors = []
         if setup.held_out:
@@ -86,46 +95,58 @@ def pretrain(
         return model_at(steps, fit(task, settings.optimizer_of(config), plan, mesh, path, monitors))
 
 
+def _keep_compilations(mesh: Mesh) -> None:
+    """An accelerator's compilation takes minutes, and a resumed run would repeat it."""
+    if mesh.platform != "cpu" and jax.config.values["jax_compilation_cache_dir"] is None:
+        compilation_cache.reset_cache()
+        compilation_cache.set_cache_dir(str(cache_folder("compiled")))
+
+
 def _config_for(family: str) -> str:
     return (
         "causal" if family in CAUSAL_FAMILIES else "step" if family in SEQ2SEQ_FAMILIES else "mlm"
     )
 
 
+def adopt_shape(config: ConfigDict, pretrained: Architecture) -> None:
+    if (kind := _config_for(pretrained.family)) != _config_for(config.model.family):
+        name = config.model.pretrained
+        raise UserError(f"{name} is not of this config's kind. Use --config={kind}:base.")
+    for key in settings.SHAPE_KEYS:
+        config.model[key] = getattr(pretrained, key)
+
+
 def _load_pretrained(config: ConfigDict, dataset: Dataset) -> Model:
     name = config.model.pretrained
     model = load_model(name)
-    if (kind := _config_for(model.architecture.family)) != _config_for(config.model.family):
-        raise UserError(f"{name} is not of this config's kind. Use --config={kind}:base.")
+    adopt_shape(config, model.architecture)
     tokenizer = dataset.tokenizer.for_t5() if model.architecture.seq2seq else dataset.tokenizer
     if model.tokenizer.fingerprint != tokenizer.fingerprint:
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
             f"with --tokenizer {name}."
         )
-    for key in settings.SHAPE_KEYS:
-        config.model[key] = getattr(model.architecture, key)
     log.info("Starting from %s, whose shape replaces the config's.", name)
     return model
 
 
-def _language_setup(
+def set_up(
     config: ConfigDict,
     dataset: Dataset,
-    pretrained: Model | None,
-    devices: int,
-    extra_loss: ExtraLoss | None,
+    pretrained: Architecture | None,
+    mesh: Mesh,
+    extra_loss: ExtraLoss | None = None,
 ) -> settings.Setup:
-    architecture = settings.architecture_of(
-        config, dataset, pretrained.architecture if pretrained else None
-    )
-    task = settings.task_of(config, dataset, architecture, devices, extra_loss)
+    if config.model.family in SEQ2SEQ_FAMILIES:
+        return step_setup(config, dataset, pretrained, mesh, extra_loss)
+    mesh.require_divisible(config.data.batch_size, config.train.accumulate)
+    architecture = settings.architecture_of(config, dataset, pretrained, mesh)
+    task = settings.task_of(config, dataset, architecture, mesh.row_shards, extra_loss)
     packing, parts = task.rows.summary(), config.train.accumulate
     _describe(task, packing)
-    longest = max(packing["longest_segment"], pretrained.trained_length if pretrained else 0)
     rows = config.data.batch_size // parts
     batches = functools.partial(task.held_out_batches, config.eval.tokens, rows)
-    facts = {"packing": packing, "trained_length": longest}
+    facts = {"packing": packing, "trained_length": packing["longest_segment"]}
     held_out = batches if dataset.dev.counts["tokens"] else None
     return settings.Setup(architecture, dataset.tokenizer, task, parts, facts, held_out)
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -18,11 +17,14 @@ from syntaxjax.losses.schedules import Pacing, Stages
 from syntaxjax.mlm.masking import Masking
 from syntaxjax.mlm.task import MaskedTask
 from syntaxjax.training.language_task import ExtraLoss, LanguageTask, Penalty, Smoothing
-from syntaxjax.training.loop import Alternate
+from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer, adafactor, adamw, rate_schedule
+from syntaxjax.training.program import Turn
 from syntaxjax.training.task import Task
 
 Shape = TypeVar("Shape", bound=Architecture)
+
+_ACCELERATOR_TILE = 128
 
 #: The `model` keys that a pretrained model decides.
 SHAPE_KEYS = (
@@ -47,17 +49,11 @@ class Setup(NamedTuple):
     parts: int  # of a batch, run one after another
     facts: dict[str, Any]  # for run.json
     held_out: Callable[[], Iterable[dict[str, np.ndarray]]] | None
-    alternate: Alternate | None = None
-
-
-def compute_dtype(name: str) -> str:
-    if name == "auto":
-        return "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return name
+    alternate: Turn | None = None
 
 
 def architecture_of(
-    config: ConfigDict, dataset: Dataset, pretrained: Architecture | None
+    config: ConfigDict, dataset: Dataset, pretrained: Architecture | None, mesh: Mesh
 ) -> Architecture:
     model, causal = config.model, config.model.family in CAUSAL_FAMILIES
     shape = pretrained or Architecture(
@@ -67,10 +63,10 @@ def architecture_of(
         activation="gelu_new" if causal else "gelu",
         token_types=0 if causal else 2,
     )
-    return as_configured(config, shape)
+    return as_configured(config, shape, mesh)
 
 
-def as_configured(config: ConfigDict, shape: Shape) -> Shape:
+def as_configured(config: ConfigDict, shape: Shape, mesh: Mesh) -> Shape:
     """With the settings that change how a network runs, and none of its weights."""
     model = config.model
     if config.data.sequence_length > shape.max_positions:
@@ -78,14 +74,18 @@ def as_configured(config: ConfigDict, shape: Shape) -> Shape:
             f"data.sequence_length is {config.data.sequence_length}, and the model has "
             f"{shape.max_positions} positions. Lower it, or raise model.max_positions."
         )
+    mesh.require_splits(shape.width, shape.heads, shape.feedforward)
+    on_cpu = mesh.platform == "cpu"
+    multiple = model.vocab_multiple or (1 if on_cpu else _ACCELERATOR_TILE)
     return dataclasses.replace(
         shape,
         dropout=model.dropout,
         attention_dropout=model.dropout
         if model.attention_dropout is None
         else model.attention_dropout,
-        dtype=compute_dtype(model.dtype),
+        dtype=model.dtype if model.dtype != "auto" else "float32" if on_cpu else "bfloat16",
         remat=model.remat,
+        vocab_multiple=multiple * mesh.tensor,
     )
 
 

@@ -12,15 +12,16 @@ from ml_collections import ConfigDict
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.corpus.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
+from syntaxjax.layers.architecture import Architecture
 from syntaxjax.runs import settings
-from syntaxjax.runs.models import Model
 from syntaxjax.seq2seq.architecture import T5Architecture
 from syntaxjax.seq2seq.examples import ExampleMaker, TreeExample
 from syntaxjax.seq2seq.rules import OPERATION_NAMES, RuleSpace
 from syntaxjax.seq2seq.sources import DenoisingSource, Source, TreeSource
 from syntaxjax.seq2seq.task import EMBEDDINGS, Seq2SeqTask
 from syntaxjax.training.language_task import ExtraLoss
-from syntaxjax.training.loop import Alternate
+from syntaxjax.training.mesh import Mesh
+from syntaxjax.training.program import Turn
 
 log = logging.getLogger(__name__)
 
@@ -31,17 +32,18 @@ _MOST_WITHOUT_LEMMAS = 0.05
 def step_setup(
     config: ConfigDict,
     dataset: Dataset,
-    pretrained: Model | None,
-    devices: int,
+    pretrained: Architecture | None,
+    mesh: Mesh,
     extra_loss: ExtraLoss | None,
 ) -> settings.Setup:
     step, data, tokenizer = config.step, config.data, dataset.tokenizer.for_t5()
-    architecture = _architecture(config, dataset, tokenizer, pretrained)
+    architecture = _architecture(config, dataset, tokenizer, pretrained, mesh)
     frozen = EMBEDDINGS if step.freeze_embeddings else ()
     task_of = functools.partial(
         Seq2SeqTask,
         architecture,
-        devices=devices,
+        devices=mesh.row_shards,
+        in_one_pass=mesh.platform != "cpu",
         accumulate=config.train.accumulate,
         frozen=frozen,
     )
@@ -92,7 +94,7 @@ def step_setup(
         task.layout.parts,
         facts,
         (lambda: task.layout.filled_parts(held_out, architecture.padding_id)) if held_out else None,
-        Alternate(alternate, alternate.layout.parts) if alternate else None,
+        Turn(alternate, alternate.layout.parts) if alternate else None,
     )
 
 
@@ -113,10 +115,13 @@ def tree_source(
 
 
 def _architecture(
-    config: ConfigDict, dataset: Dataset, tokenizer: Tokenizer, pretrained: Model | None
+    config: ConfigDict,
+    dataset: Dataset,
+    tokenizer: Tokenizer,
+    shape: Architecture | None,
+    mesh: Mesh,
 ) -> T5Architecture:
     model = config.model
-    shape = pretrained.architecture if pretrained else None
     if not isinstance(shape, T5Architecture):
         shape = T5Architecture(
             **{key: model[key] for key in settings.SHAPE_KEYS},
@@ -137,7 +142,7 @@ def _architecture(
         if new := [name for name in found if name not in relations]:
             raise UserError(f"{model.pretrained} has no rules for the relation {new[0]}.")
     shape = dataclasses.replace(shape, relations=relations, tuned_prefix=0)
-    return settings.as_configured(config, shape)
+    return settings.as_configured(config, shape, mesh)
 
 
 def _check_examples(source: TreeSource, dataset: Dataset) -> None:

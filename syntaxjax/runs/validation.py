@@ -46,7 +46,7 @@ _RANGES: list[tuple[str, Callable[[float], bool], str]] = [
         "must be above 0",
         lambda x: x > 0,
         "batch_size layers width heads feedforward max_positions epsilon temperature "
-        "train.steps decay_steps log_every accumulate max_rules held_out_examples",
+        "train.steps decay_steps log_every accumulate max_rules held_out_examples fsdp tensor",
     ),
     ("must not be negative", lambda x: x >= 0, ""),
 ]

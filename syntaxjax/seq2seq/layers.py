@@ -13,6 +13,7 @@ from flax import nnx
 
 from syntaxjax.layers.block import ACTIVATIONS, Linear
 from syntaxjax.layers.dropout import dropout
+from syntaxjax.layers.sharding import ROWS, split
 from syntaxjax.seq2seq.architecture import T5Architecture
 
 #: Keys and values, each [B, H, T, d].
@@ -99,7 +100,8 @@ class Attention(nnx.Module):
         seed = (None, None) if seeds is None else seeds
         kept = dropout(weights, architecture.attention_dropout, seed[0]).astype(values.dtype)
         mixed = jnp.einsum("bhmt,bhtd->bmhd", kept, values).reshape(*x_BMD.shape[:2], -1)
-        return x_BMD + dropout(self.out(mixed), architecture.dropout, seed[1]), weights
+        written = dropout(self.out(mixed), architecture.dropout, seed[1])
+        return split(x_BMD + written, ROWS), weights
 
 
 def masked_bias(visible_BMT: jax.Array, bias_HMT: jax.Array | float = 0.0) -> jax.Array:
@@ -122,4 +124,4 @@ class FeedForward(nnx.Module):
         hidden = ACTIVATIONS[architecture.activation](self.activated(normed))
         hidden = hidden * self.gated(normed) if architecture.gated else hidden
         hidden = dropout(hidden, architecture.dropout, seed[0])
-        return x + dropout(self.out(hidden), architecture.dropout, seed[1])
+        return split(x + dropout(self.out(hidden), architecture.dropout, seed[1]), ROWS)

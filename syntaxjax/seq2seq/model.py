@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from syntaxjax.layers.block import Observer, take_positions
+from syntaxjax.layers.block import Observer, Table, take_positions
 from syntaxjax.layers.dropout import dropout, dropout_seeds
 from syntaxjax.layers.transformer import LanguageModel, Outputs, Transformer
 from syntaxjax.seq2seq.architecture import T5Architecture
@@ -25,8 +25,10 @@ from syntaxjax.seq2seq.transformations import OPERATIONS
 Rows = Mapping[str, jax.Array]
 
 
-def _table(rows: int, width: int, rngs: nnx.Rngs, std: float = 1) -> nnx.Embed:
-    return nnx.Embed(rows, width, embedding_init=nnx.initializers.normal(std), rngs=rngs)
+def _table(
+    rows: int, width: int, rngs: nnx.Rngs, std: float = 1, kind: type[nnx.Embed] = nnx.Embed
+) -> nnx.Embed:
+    return kind(rows, width, embedding_init=nnx.initializers.normal(std), rngs=rngs)
 
 
 def _seeds(key: jax.Array | None, layers: int) -> Any:
@@ -51,7 +53,7 @@ class Encoder(Transformer):
 
     def __init__(self, architecture: T5Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
-        self.tokens = _table(architecture.vocab_size, architecture.width, rngs)
+        self.tokens = _table(architecture.vocab_size, architecture.width, rngs, kind=Table)
         self.position_bias = PositionBias(architecture, False, rngs)
         self.blocks: Any = nnx.List(
             [Block(architecture, False, rngs) for _ in range(architecture.layers)]

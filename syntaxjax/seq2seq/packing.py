@@ -72,6 +72,22 @@ class Layout:
         rows = math.ceil(batch_size / parts / devices) * devices
         return cls(math.ceil(batch_size / rows), rows, source, target)
 
+    @classmethod
+    def in_one_pass(
+        cls,
+        sample: Sequence[Example],
+        batch_size: int,
+        devices: int,
+        accumulate: int,
+        longest: tuple[int, int],
+    ) -> "Layout":
+        """For accelerators, where a few small parts in turn would leave most of the chips idle."""
+        lengths = np.max([longest, *((e.input_length, len(e.target)) for e in sample)], axis=0)
+        source, target = (math.ceil(n / _ALIGNMENT) * _ALIGNMENT for n in lengths)
+        return cls(
+            accumulate, math.ceil(batch_size / accumulate / devices) * devices, source, target
+        )
+
     def pack(self, examples: Sequence[Example], start_id: int) -> dict[str, np.ndarray]:
         """First fit, the longest first. `example_ids` says which example a label is of."""
         rows = self.parts * self.rows_per_part

@@ -15,7 +15,7 @@ from syntaxjax.seq2seq.model import T5
 from syntaxjax.seq2seq.packing import Layout
 from syntaxjax.seq2seq.sources import Source
 from syntaxjax.training.language_task import ExtraLoss
-from syntaxjax.training.task import Batch, LossTerm
+from syntaxjax.training.task import Batch, LossTerm, OwnRows
 
 #: The token embeddings and the output layer.
 EMBEDDINGS = ("body.tokens", "output")
@@ -31,17 +31,18 @@ class Seq2SeqTask:
     accumulate: int = 1
     frozen: Collection[str] = ()  # dotted paths of parameters
     extra_loss: ExtraLoss | None = None
+    in_one_pass: bool = False
 
     def __post_init__(self) -> None:
         source = self.source
-        self.layout = Layout.fitted(
+        self.layout = (Layout.in_one_pass if self.in_one_pass else Layout.fitted)(
             source.sample(), source.batch_size, self.devices, self.accumulate, source.longest
         )
 
     def initial_params(self, key: jax.Array) -> Params:
         return T5.initial_params(self.architecture, key)
 
-    def batch(self, step: int) -> dict[str, np.ndarray]:
+    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
         examples, dropped = self.source.examples(step)
         batch = self.layout.pack(examples, self.architecture.padding_id)
         batch["dropped"] = dropped * np.eye(len(batch["tokens"]), 1, dtype=np.int32)

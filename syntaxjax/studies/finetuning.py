@@ -27,7 +27,7 @@ from syntaxjax.storage import PathLike, read_records, write_json, write_records
 from syntaxjax.studies import finetuning_folder
 from syntaxjax.studies.finetuning_folder import CHECKPOINT_EVERY, PREDICTIONS
 from syntaxjax.training.loop import Plan, fit
-from syntaxjax.training.mesh import DataParallel
+from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import adamw, rate_schedule
 
 log = logging.getLogger(__name__)
@@ -195,7 +195,10 @@ def _train_and_predict(
     architecture = dataclasses.replace(
         model.architecture, dropout=_DROPOUT, attention_dropout=_DROPOUT
     )
-    mesh, steps = DataParallel(0), math.ceil(recipe.epochs * len(labels) / recipe.batch_size)
+    mesh, steps = (
+        Mesh(jax.local_devices()),
+        math.ceil(recipe.epochs * len(labels) / recipe.batch_size),
+    )
     task = ClassificationTask(
         architecture,
         encoded["train"],
@@ -204,7 +207,7 @@ def _train_and_predict(
         recipe.batch_size,
         steps,
         seed,
-        mesh.devices,
+        mesh.size,
     )
     warmup = round(_WARMUP_FRACTION * steps)
     schedule = rate_schedule(recipe.learning_rate, warmup, steps, "linear")
@@ -212,7 +215,7 @@ def _train_and_predict(
     saves = range(0, steps, CHECKPOINT_EVERY)
     plan = Plan(steps, seed, 10, saves, pretrained={"body": model.params["body"]})
     run.mkdir(exist_ok=True)
-    params = jax.tree.map(lambda x: x.addressable_data(0), fit(task, optimizer, plan, mesh, run))
+    params = mesh.whole(fit(task, optimizer, plan, mesh, run))
     if not (run / "model").is_dir():
         longest = max(model.trained_length, *(len(each.tokens) for each in encoded["train"]))
         base = dataclasses.replace(model, trained_length=longest)

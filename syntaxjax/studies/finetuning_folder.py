@@ -12,9 +12,9 @@ import numpy as np
 
 from syntaxjax.errors import UserError
 from syntaxjax.layers.transformer import Params
+from syntaxjax.locks import exclusive
 from syntaxjax.storage import (
     PathLike,
-    exclusive,
     local_path,
     plain,
     read_versioned,

@@ -30,7 +30,7 @@ from syntaxjax.seq2seq.task import EMBEDDINGS, Seq2SeqTask
 from syntaxjax.storage import PathLike, read_records, write_json, write_records
 from syntaxjax.studies import finetuning_folder
 from syntaxjax.training.loop import Monitor, Plan, fit
-from syntaxjax.training.mesh import DataParallel
+from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import adafactor, rate_schedule
 
 log = logging.getLogger(__name__)
@@ -250,7 +250,7 @@ class _Trial:
         ]
 
     def _train(self) -> None:
-        model, recipe, mesh = self.model, self.recipe, DataParallel(0)
+        model, recipe, mesh = self.model, self.recipe, Mesh(jax.local_devices())
         architecture = dataclasses.replace(
             model.t5,
             dropout=_DROPOUT,
@@ -259,7 +259,7 @@ class _Trial:
         )
         frozen = _ALL_OF_T5 if recipe.prefix_only else EMBEDDINGS * recipe.freeze_embeddings
         source = FixedSource(self._examples["train"], recipe.batch_size, self.seed)
-        task = Seq2SeqTask(architecture, source, mesh.devices, frozen=frozen)
+        task = Seq2SeqTask(architecture, source, mesh.size, frozen=frozen)
         start = {name: weights for name, weights in model.params.items() if name != "prefix"}
         start |= initial_prefix(model.params, model.step_facts, recipe.prefix_length)
         faster = {"prefix": recipe.prefix_learning_rate / recipe.learning_rate}
@@ -269,7 +269,7 @@ class _Trial:
             epoch = step // source.steps_per_epoch
             origin = {"from": Path(model.name).name, "task": self.task, "epoch": epoch}
             facts = {**model.step_facts, "finetuned": origin | {"rules": self.splits.rules}}
-            params = jax.tree.map(lambda x: x.addressable_data(0), params)
+            params = mesh.whole(params)
             tuned = Model(model.name, architecture, params, model.tokenizer, model.trained_length)
             yield from self._after_epoch(dataclasses.replace(tuned, step_facts=facts), epoch)
 

@@ -5,80 +5,132 @@ and only the newest two and those asked for are kept.
 """
 
 import contextlib
-import shutil
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from orbax.checkpoint import v1 as ocp
 
 from syntaxjax.errors import UserError
 from syntaxjax.layers.transformer import Params
+from syntaxjax.remote import copy_folder, is_remote, remove_folder
+from syntaxjax.training import hosts
 from syntaxjax.training.update import State
 
 WEIGHTS, RESUME = "checkpoints", "resume"
+_COMMITTED = "commit_success.txt"
+_CHECKSUM = "checksum"
 
 
 def saved_steps(folder: Path) -> list[int]:
-    """Orbax gives a folder its plain number only once it is whole."""
-    return sorted(int(entry.name) for entry in folder.glob("*") if entry.name.isdecimal())
+    """Once a folder is whole, Orbax gives it its plain number or, in a bucket, a mark."""
+    entries = folder.glob("*")
+    if is_remote(folder):
+        entries = (mark.parent for mark in folder.glob(f"*/{_COMMITTED}"))
+    return sorted(int(entry.name) for entry in entries if entry.name.isdecimal())
 
 
 def resumable_step(run: Path) -> int | None:
     return max(saved_steps(run / RESUME), default=None)
 
 
-def _load(path: Path, wanted: dict[str, Any]) -> dict[str, Any]:
+def copy_checkpoint(source: Path, target: Path) -> None:
+    """The copy does not count as saved until it is whole."""
+    partial = target if is_remote(target) else target.with_name("copying")
+    remove_folder(partial)
+    copy_folder(source, partial, last=_COMMITTED)
+    if partial != target:
+        partial.rename(target)
+
+
+@jax.jit
+def _checksum(tree: Any) -> jax.Array:
+    """The sum of all 32-bit words, modulo 2^32: the same under any sharding."""
+    words = (jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in jax.tree.leaves(tree))
+    return jnp.stack([leaf.sum() for leaf in words]).sum()
+
+
+def _cause(error: Exception) -> str:
+    text = str(error).strip()
+    if "No space left on device" in text:
+        return "the disk is full"
+    return (text.splitlines() or [type(error).__name__])[0][:200]
+
+
+def _load(path: Path, name: str, shapes: Any, *records: str) -> dict[str, Any]:
+    """Orbax reads flipped bits without complaint, so the arrays are checked against their sum."""
+    records += (_CHECKSUM,) * (path / _CHECKSUM).exists()
     try:
-        return ocp.load_checkpointables(path, wanted)
+        loaded = ocp.load_checkpointables(path, {name: shapes, **dict.fromkeys(records)})
+        if _CHECKSUM in records and loaded[_CHECKSUM]["sum"] != int(_checksum(loaded[name])):
+            raise ValueError("its checksum is wrong")
     except Exception as error:  # damage surfaces as many types, from several libraries
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise UserError(
-            f"{path} cannot be read ({cause}). Move it away to use the checkpoint before it."
+            f"{path} cannot be read ({_cause(error)}). Move it away to use the one before it."
         ) from error
-
-
-def _placed(shapes: Any, sharding: jax.sharding.Sharding) -> Any:
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
+    return loaded
 
 
 def load_weights(run: Path, step: int, shapes: Params) -> tuple[Params, dict[str, float]]:
-    """The parameters on the first device, and how much data they have seen."""
-    wanted = _placed(shapes, jax.sharding.NamedSharding(_first_device(), jax.P()))
-    loaded = _load(run / WEIGHTS / str(step), {"params": wanted, "progress": None})
+    """The parameters on this host's first device, and how much data they have seen."""
+    first = jax.sharding.NamedSharding(jax.sharding.Mesh(jax.local_devices()[:1], "data"), jax.P())
+    wanted = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=first), shapes)
+    loaded = _load(run / WEIGHTS / str(step), "params", wanted, "progress")
     return loaded["params"], loaded["progress"]
 
 
-def _first_device() -> jax.sharding.Mesh:
-    return jax.sharding.Mesh(jax.local_devices()[:1], ("data",))
-
-
-def load_state(run: Path, step: int, shapes: State, sharding: jax.sharding.Sharding) -> State:
-    wanted = {"state": _placed(shapes._asdict(), sharding)}
-    return State(**_load(run / RESUME / str(step), wanted)["state"])
+def load_state(run: Path, step: int, placed_shapes: State) -> State:
+    return State(**_load(run / RESUME / str(step), "state", placed_shapes._asdict())["state"])
 
 
 class Saver:
     """Saves in the background while training goes on."""
 
-    def __init__(self, weights: Any, resume: Any) -> None:
-        self._weights, self._resume = weights, resume
+    def __init__(self, run: Path, weights: Any, resume: Any) -> None:
+        self._run, self._weights, self._resume = run, weights, resume
 
     def save(self, step: int, state: State, progress: Mapping[str, float]) -> None:
-        items = {"params": state.params, "progress": dict(progress)}
-        self._weights.save_checkpointables_async(step, items, force=True)
-        # A state without its weights would leave a hole that resuming never fills.
-        self._weights.wait()
-        self._resume.save_checkpointables_async(step, {"state": state._asdict()}, force=True)
+        self.save_weights(step, state.params, progress)
+        self._start(self._resume, step, "state", state._asdict())
+
+    def save_weights(self, step: int, params: Params, progress: Mapping[str, float]) -> None:
+        # So only the newest state can lack its weights, and resuming from it saves them again.
+        self.wait()
+        self._start(self._weights, step, "params", params, progress=dict(progress))
+
+    def wait(self) -> None:
+        with _reporting_failure(self._run):
+            try:
+                self._weights.wait()
+            finally:
+                self._resume.wait()
+
+    def _start(self, series: Any, step: int, name: str, arrays: Any, **records: Any) -> None:
+        items = {name: arrays, _CHECKSUM: {"sum": int(_checksum(arrays))}, **records}
+        with _reporting_failure(self._run):
+            series.save_checkpointables_async(step, items, force=True)
+
+
+@contextlib.contextmanager
+def _reporting_failure(run: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # TensorStore raises ValueError for any failed write
+        raise UserError(
+            f"A checkpoint could not be saved in {run} ({_cause(error)}). The earlier ones are "
+            "kept: make room, and repeat the command."
+        ) from error
 
 
 @contextlib.contextmanager
 def saver(run: Path, resumed_step: int | None, keep_state: Collection[int]) -> Iterator[Saver]:
     """Weights after `resumed_step` are from an interrupted attempt, and will be made again."""
-    for step in saved_steps(run / WEIGHTS):
-        if resumed_step is None or step > resumed_step:
-            shutil.rmtree(run / WEIGHTS / str(step))
+    with hosts.together():
+        for step in saved_steps(run / WEIGHTS) if hosts.is_primary() else ():
+            if resumed_step is None or step > resumed_step:
+                remove_folder(run / WEIGHTS / str(step))
     policies = ocp.training.preservation_policies
     kept = policies.AnyPreservationPolicy(
         [policies.LatestN(2), policies.CustomSteps(list(keep_state))]
@@ -91,4 +143,6 @@ def saver(run: Path, resumed_step: int | None, keep_state: Collection[int]) -> I
             run / RESUME, preservation_policy=kept, cleanup_tmp_directories=True
         ) as resume,
     ):
-        yield Saver(weights, resume)
+        opened = Saver(run, weights, resume)
+        yield opened
+        opened.wait()

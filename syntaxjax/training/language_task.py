@@ -20,7 +20,7 @@ from syntaxjax.layers.transformer import LanguageModel, Outputs, Params
 from syntaxjax.losses import attention, smoothing
 from syntaxjax.losses.schedules import Pacing, Stages
 from syntaxjax.training.order import HELD_OUT_STREAM, NOISE_STREAM, EpochOrder
-from syntaxjax.training.task import Batch, LossTerm
+from syntaxjax.training.task import Batch, LossTerm, OwnRows
 
 SMOOTHING_KINDS = ("none", "uniform", "syntactic")
 NORMALIZATIONS = ("example", "arc", "sum")
@@ -90,8 +90,11 @@ class LanguageTask(abc.ABC):
         del batch["next_tokens"], batch["is_text"]
         return batch
 
-    def batch(self, step: int) -> dict[str, np.ndarray]:
+    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
         chosen = self._order.take(step * self.batch_size, self.batch_size)
+        if own_rows:
+            # Noise is drawn for empty rows too, so a row's does not depend on who reads it.
+            chosen = np.where(own_rows(len(chosen)), chosen, NO_ROW)
         return self._labelled(self.rows, chosen, self.seed, NOISE_STREAM, step)
 
     @functools.cached_property
@@ -187,10 +190,10 @@ class LanguageTask(abc.ABC):
             logits, labels = model.logits(block[0]), block[1]
             smoothed = plain = smoothing.cross_entropy(logits, labels)
             if kind == "uniform":
-                smoothed = smoothing.uniform_cross_entropy(logits, labels, alpha)
+                smoothed = smoothing.uniform_cross_entropy(logits, labels, alpha, vocab_size)
             elif kind == "syntactic":
                 counts = self.dataset.pos_counts
-                counts = np.pad(counts, ((0, vocab_size - len(counts)), (0, 0)))
+                counts = np.pad(counts, ((0, logits.shape[-1] - len(counts)), (0, 0)))
                 temperature = self.smoothing.temperature
                 smoothed = smoothing.smoothed_cross_entropy(
                     logits, labels, counts, alpha, temperature

@@ -1,38 +1,146 @@
-"""Data parallelism: every device holds the state, and a share of each batch's rows."""
+"""The devices of a run, and where its state and batches go on them."""
 
-from collections.abc import Mapping
+import collections
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from syntaxjax.errors import UserError
+from syntaxjax.layers.sharding import AXES, ROWS, weight_partition
 
 
-class DataParallel:
-    def __init__(self, devices: int | None = None) -> None:
-        """Over the first `devices` local devices, or all of them."""
-        local = jax.local_devices()
-        if devices and devices > len(local):
-            raise UserError(f"train.devices is {devices}, but this machine has {len(local)}.")
-        self.devices = devices or len(local)
-        mesh = jax.make_mesh(
-            (self.devices,), ("data",), axis_types=(AxisType.Auto,), devices=local[: self.devices]
+def divisors(number: int) -> str:
+    return ", ".join(str(n) for n in range(1, number + 1) if number % n == 0)
+
+
+def first_devices(count: int) -> list[Any]:
+    """All devices of all processes if `count` is 0."""
+    devices = jax.devices()
+    if count > len(devices):
+        raise UserError(f"train.devices is {count}, but there are {len(devices)}.")
+    if jax.process_count() > 1 and count not in (0, len(devices)):
+        raise UserError("Several processes train on all their devices. Set train.devices to 0.")
+    return devices[: count or None]
+
+
+class Mesh:
+    """Devices along the axes data, fsdp and tensor. `data` takes those that the others leave."""
+
+    def __init__(self, devices: Sequence[Any], fsdp: int = 1, tensor: int = 1) -> None:
+        count = len(devices)
+        if count % (fsdp * tensor):
+            raise UserError(
+                f"mesh.fsdp {fsdp} x mesh.tensor {tensor} does not divide the {count} device(s). "
+                f"Their product can be {divisors(count)}."
+            )
+        shape = count // (fsdp * tensor), fsdp, tensor
+        self.size, self.fsdp, self.tensor = count, fsdp, tensor
+        self.row_shards = count // tensor
+        self.platform, self.device_kind = devices[0].platform, devices[0].device_kind
+        self.grid = jax.sharding.Mesh(
+            _arranged(devices, shape), AXES, axis_types=(AxisType.Auto,) * len(AXES)
         )
-        self.replicated = NamedSharding(mesh, PartitionSpec())
-        self.by_row = NamedSharding(mesh, PartitionSpec(None, "data"))
+        self.replicated = NamedSharding(self.grid, PartitionSpec())
+        self.by_row = NamedSharding(self.grid, PartitionSpec(None, ROWS))
+
+    def __str__(self) -> str:
+        axes = ", ".join(f"{name} {size}" for name, size in self.grid.shape.items() if size > 1)
+        return f"{self.size} x {self.device_kind}" + (f" ({axes})" if axes else "")
+
+    def tracing(self) -> Any:
+        """The context in which the layers can see this mesh."""
+        return jax.sharding.use_abstract_mesh(self.grid.abstract_mesh)
 
     def require_divisible(self, batch_size: int, parts: int) -> None:
-        unit = self.devices * parts
+        unit = self.row_shards * parts
         if batch_size % unit:
             below = batch_size // unit * unit
             sizes = " or ".join(str(size) for size in (below, below + unit) if size)
             raise UserError(
-                f"data.batch_size {batch_size} does not divide over {self.devices} device(s) and "
-                f"{parts} accumulated part(s). Use {sizes}."
+                f"data.batch_size {batch_size} does not divide over {self.row_shards} device(s) "
+                f"and {parts} accumulated part(s). Use {sizes}."
             )
 
+    def require_splits(self, width: int, heads: int, feedforward: int) -> None:
+        if heads % self.tensor or feedforward % self.tensor:
+            most = math.gcd(heads, feedforward, self.size)
+            raise UserError(
+                f"mesh.tensor {self.tensor} must divide the {heads} heads and {feedforward} "
+                f"feed-forward units. It can be {divisors(most)}."
+            )
+        if width % self.fsdp:
+            raise UserError(
+                f"mesh.fsdp {self.fsdp} must divide the width, {width}. It can be "
+                f"{divisors(math.gcd(width, self.row_shards))}."
+            )
+
+    def shardings(self, tree: Any) -> Any:
+        """For parameters, or a state that holds them."""
+
+        def of_leaf(path: jax.tree_util.KeyPath, leaf: Any) -> NamedSharding:
+            return NamedSharding(self.grid, weight_partition(path, leaf.shape, self.grid.shape))
+
+        return jax.tree.map_with_path(of_leaf, tree)
+
+    def placed_shapes(self, tree: Any) -> Any:
+        return jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            tree,
+            self.shardings(tree),
+        )
+
+    def place_weights(self, tree: Any) -> Any:
+        return jax.tree.map(_placed, tree, self.shardings(tree))
+
     def place(self, batch: Mapping[str, np.ndarray], parts: int = 1) -> dict[str, jax.Array]:
-        """[rows, ...] on the host -> [parts, rows / parts, ...] on the devices."""
-        split = {name: array.reshape(parts, -1, *array.shape[1:]) for name, array in batch.items()}
-        return jax.device_put(split, self.by_row)
+        """[rows, ...] on the host -> [parts, rows / parts, ...]. Other hosts' rows are not read."""
+        return {
+            name: _placed(array.reshape(parts, -1, *array.shape[1:]), self.by_row)
+            for name, array in batch.items()
+        }
+
+    def own_rows(self, rows: int, parts: int) -> np.ndarray:
+        """[rows]: true for those of a batch that go to this host's devices."""
+        own = np.zeros((parts, rows // parts), bool)
+        for index in self.by_row.addressable_devices_indices_map(own.shape).values():
+            own[index] = True
+        return own.ravel()
+
+    def whole(self, params: Any) -> Any:
+        """A copy on this host's first device. All processes must call this."""
+        if self.fsdp * self.tensor > 1:
+            params = self._gather(params)
+        return jax.tree.map(lambda x: x.addressable_data(0), params)
+
+    @functools.cached_property
+    def _gather(self) -> Any:
+        return jax.jit(lambda tree: tree, out_shardings=self.replicated)
+
+    def on_any_host(self, flag: bool) -> jax.Array:
+        """All processes must call this. It does not wait for the answer."""
+        each = NamedSharding(self.grid, PartitionSpec(AXES))
+        return self._any(_placed(np.full(self.size, flag), each))
+
+    @functools.cached_property
+    def _any(self) -> Any:
+        return jax.jit(lambda flags: flags.any(), out_shardings=self.replicated)
+
+
+def _arranged(devices: Sequence[Any], shape: tuple[int, int, int]) -> np.ndarray:
+    """Neighbours share the last axes, which talk the most."""
+    slices = collections.Counter(getattr(device, "slice_index", 0) for device in devices)
+    if devices[0].platform == "tpu" and len(slices) == 1:
+        return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+    return np.array(sorted(devices, key=lambda d: (d.process_index, d.id))).reshape(shape)
+
+
+def _placed(array: Any, sharding: NamedSharding) -> jax.Array:
+    if sharding.is_fully_addressable:
+        return jax.device_put(array, sharding)
+    return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)

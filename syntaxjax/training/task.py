@@ -1,6 +1,6 @@
 """What the trainer needs from whatever it trains."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -11,6 +11,8 @@ from syntaxjax.layers.transformer import Params
 
 #: Arrays whose first axis is rows. `segments` is 0 at padding.
 Batch = Mapping[str, Any]
+#: A batch's number of rows -> [rows], true for those that this host's devices get.
+OwnRows = Callable[[int], np.ndarray]
 
 
 class LossTerm(NamedTuple):
@@ -30,8 +32,8 @@ class Task(Protocol):
 
     def initial_params(self, key: jax.Array) -> Params: ...
 
-    def batch(self, step: int) -> dict[str, np.ndarray]:
-        """A function of the seed and the step alone."""
+    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
+        """A function of the seed and the step alone. Other hosts' rows may be left empty."""
 
     def stage(self, step: int) -> Hashable:
         """What selects the program to compile."""

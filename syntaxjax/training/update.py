@@ -11,6 +11,9 @@ from syntaxjax.layers.transformer import Params
 from syntaxjax.training.optimizer import Optimizer
 from syntaxjax.training.task import Batch, Task
 
+#: The metric that counts a step's tokens, without padding. It is not logged.
+TOKENS = "_tokens"
+
 
 class State(NamedTuple):
     step: jax.Array  # finished updates
@@ -61,6 +64,8 @@ def update(
 
     changes, moments = optimizer.transformation.update(gradients, state.optimizer, state.params)
     metrics |= task.scheduled_values(state.step, stage)
+    segments = [parts[name] for name in parts if name.endswith("segments")]
+    metrics[TOKENS] = jnp.stack([jnp.sum(each > 0) for each in segments]).sum()
     metrics["gradient_norm"] = optax.tree.norm(gradients)
     metrics["learning_rate"] = optimizer.learning_rate(state.step)
     return State(state.step + 1, optax.apply_updates(state.params, changes), moments), metrics
@@ -83,5 +88,6 @@ def update_in_turn(
     )
     between = State(state.step, first.params, other_moments)
     second, more = update(tasks[1], optimizer, seed ^ 2**31, None, between, parts[1])
+    metrics[TOKENS] += more.pop(TOKENS)
     metrics |= {f"alternate_{name}": more[name] for name in more if name != "learning_rate"}
     return second._replace(optimizer=(first.optimizer, second.optimizer)), metrics

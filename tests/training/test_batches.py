@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,12 +7,15 @@ from support import BOTH_LOSSES, config_for
 
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.runs import settings
+from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.order import EpochOrder
 
 
 def task_for(dataset, changes=None, name="mlm:tiny"):
     config, opened = config_for(dataset, BOTH_LOSSES | (changes or {}), name), Dataset(dataset)
-    return settings.task_of(config, opened, settings.architecture_of(config, opened, None), 1, None)
+    return settings.task_of(
+        config, opened, settings.architecture_of(config, opened, None, Mesh(jax.devices()[:1]))
+    )
 
 
 def restored_tokens(batch):

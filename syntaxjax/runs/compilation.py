@@ -1,0 +1,161 @@
+"""Compiling a run's update ahead of time, to learn whether it fits."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import re
+import tempfile
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.prepare import DEFAULT_VOCAB_SIZE, prepare
+from syntaxjax.corpus.synthetic import write_synthetic
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.layers.architecture import Architecture
+from syntaxjax.runs import settings
+from syntaxjax.runs.config import flat_config, override
+from syntaxjax.runs.defaults import default_config
+from syntaxjax.runs.folder import find_run
+from syntaxjax.runs.huggingface import configs, t5
+from syntaxjax.runs.pretrain import adopt_shape, set_up
+from syntaxjax.runs.topology import find_topology
+from syntaxjax.runs.validation import validate
+from syntaxjax.training import costs
+from syntaxjax.training.mesh import Mesh
+from syntaxjax.training.program import Program, Turn
+
+log = logging.getLogger(__name__)
+
+_USUAL_VOCABULARY = {"bert": 30_522, "roberta": DEFAULT_VOCAB_SIZE, "gpt2": 50_257, "t5": 32_128}
+# The models that shipped configs start from, so that those compile with no network.
+_T5_SHAPES = {
+    "google-t5/t5-small": {"num_layers": 6, "d_model": 512, "num_heads": 8, "d_ff": 2048},
+    "google-t5/t5-base": {"num_layers": 12, "d_model": 768, "num_heads": 12, "d_ff": 3072},
+}
+_STAND_IN_VOCABULARY = 400
+_SMALLEST_VOCABULARY = 500  # with T5's sentinels
+_MEMORY_NEEDED = re.compile(r"Used ([\d.]+)([KMGT]) of")
+
+
+def compile_update(
+    config: ConfigDict, topology: str, *, vocab_size: int | None = None
+) -> dict[str, Any]:
+    """Compiles what `train` would run on `topology`, and reports its cost. Nothing is trained.
+
+    Args:
+        config: From `load_config`. Without `data.path`, synthetic text stands in for the dataset.
+        topology: Such as `v5e:2x4`, which needs the `tpu` extra, or `cpu:8`.
+        vocab_size: Without a dataset or a pretrained model; by default the family's usual one.
+    """
+    target = find_topology(topology)
+    with planned(config, target.devices, vocab_size) as (program, architecture):
+        stage = costliest_stage(config, program)
+        shapes = program.state_shapes
+        report: dict[str, Any] = {
+            "topology": topology,
+            "devices": program.mesh.size,
+            "mesh": dict(program.mesh.grid.shape),
+            "dtype": architecture.dtype,
+            "vocab_size": architecture.vocab_size,
+            "parameters": sum(leaf.size for leaf in jax.tree.leaves(shapes.params)),
+            "flops": program.flops(stage),
+            "memory_bytes": target.memory_bytes,
+        }
+        lowered = program.traced_update(stage, program.batch_shapes).lower()
+    log.info("Compiling for %s.", program.mesh)
+    try:
+        compiled = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return report | refusal(str(error))
+    memory = compiled.memory_analysis()
+    live = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    peak = max(memory.peak_memory_in_bytes, live + memory.temp_size_in_bytes)
+    report |= {"peak_bytes": peak, "fits": peak <= target.memory_bytes}
+    report["state_and_batch_bytes"] = memory.argument_size_in_bytes
+    found = costs.transfers(compiled.as_text())
+    report["collectives"] = {
+        kind: {"arrays": len(sizes), "bytes": sum(sizes), "largest_bytes": max(sizes)}
+        for kind in sorted({each.kind for each in found})
+        for sizes in [[each.bytes for each in found if each.kind == kind]]
+    }
+    return report
+
+
+def refusal(message: str) -> dict[str, Any]:
+    """The TPU compiler refuses a program that is too large, and says what it would have used."""
+    used = _MEMORY_NEEDED.search(message)
+    peak = round(float(used[1]) * 1024 ** (1 + "KMGT".index(used[2]))) if used else None
+    log.warning("It does not fit. Try train.accumulate, model.remat, mesh.fsdp or more chips.")
+    return {"peak_bytes": peak, "fits": False, "refusal": message.splitlines()[0]}
+
+
+def costliest_stage(config: ConfigDict, program: Program) -> Hashable:
+    """With the attention penalty, if the run ever has it on."""
+    changes = [step for step, _ in settings.penalty_weight(config).changes]
+    stages = [program.turns[0].task.stage(n) for n in (0, *changes) if n < config.train.steps]
+    return max(stages, key=bool)
+
+
+@contextlib.contextmanager
+def planned(
+    config: ConfigDict, devices: list[Any], vocab_size: int | None = None
+) -> Iterator[tuple[Program, Architecture]]:
+    """The program that `train` would make on these devices, without reading any weights."""
+    config = override(default_config(), flat_config(config))
+    require_positive(vocab_size=vocab_size)
+    if vocab_size and (config.data.path or config.model.pretrained):
+        raise UserError(
+            "The dataset or the pretrained model decides the vocabulary. Drop its size."
+        )
+    if vocab_size and vocab_size < _SMALLEST_VOCABULARY:
+        raise UserError(f"vocab_size must be at least {_SMALLEST_VOCABULARY}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        stand_in = not config.data.path
+        config.data.path = config.data.path or f"{scratch}/dataset"
+        validate(config)
+        mesh, shape = Mesh(devices, **config.mesh), _pretrained_shape(config)
+        with _quiet() if stand_in else contextlib.nullcontext():
+            if stand_in:
+                text = write_synthetic(Path(scratch), sentences=400, pairs_per_paradigm=0).train
+                prepare(text, config.data.path, vocab_size=_STAND_IN_VOCABULARY, workers=1)
+            build = functools.partial(set_up, config, Dataset(config.data.path), mesh=mesh)
+            if stand_in and not shape:
+                size = vocab_size or _USUAL_VOCABULARY[config.model.family]
+                shape = dataclasses.replace(build(None).architecture, vocab_size=size)
+            setup = build(shape)
+        turns = [Turn(setup.task, setup.parts), *([setup.alternate] if setup.alternate else [])]
+        yield Program(turns, settings.optimizer_of(config), config.seed, mesh), setup.architecture
+
+
+def _pretrained_shape(config: ConfigDict) -> Architecture | None:
+    if not (name := config.model.pretrained):
+        return None
+    shape: Architecture
+    if name in _T5_SHAPES:
+        shape = t5.read_architecture(name, _T5_SHAPES[name] | {"vocab_size": 32_128, "d_kv": 64})
+    else:
+        shape = (
+            found[0].architecture if (found := find_run(name)) else configs.read_architecture(name)
+        )
+    adopt_shape(config, shape)
+    return shape
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """What is said about the stand-in text would be taken for facts about the user's."""
+    package = logging.getLogger("syntaxjax")
+    level = package.level
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(level)

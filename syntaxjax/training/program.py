@@ -1,0 +1,82 @@
+"""A run's state and its update, placed on a mesh."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from syntaxjax.layers.transformer import Params
+from syntaxjax.training.costs import matmul_flops
+from syntaxjax.training.mesh import Mesh
+from syntaxjax.training.optimizer import Optimizer
+from syntaxjax.training.task import Batch, Task
+from syntaxjax.training.update import State, update, update_in_turn
+
+
+class Turn(NamedTuple):
+    """A task that gets one update in each step."""
+
+    task: Task
+    accumulate: int = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    turns: Sequence[Turn]  # the main task, then any alternate
+    optimizer: Optimizer
+    seed: int
+    mesh: Mesh
+
+    def _create(self, pretrained: Params) -> State:
+        # Dropout folds the step into this seed's key; initialisation takes a number of its own.
+        key = jax.random.fold_in(jax.random.key(self.seed), 2**31)
+        params = self.turns[0].task.initial_params(key) | pretrained
+        moments = self.optimizer.transformation.init(params)
+        return State(jnp.int32(0), params, (moments, moments) if len(self.turns) > 1 else moments)
+
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        """With their shardings."""
+        return self.mesh.placed_shapes(jax.eval_shape(self._create, {}))
+
+    def first_state(self, pretrained: Params) -> State:
+        """Made already split, so that no device ever holds more than its share."""
+        create = jax.jit(self._create, out_shardings=self.mesh.shardings(self.state_shapes))
+        return create(self.mesh.place_weights(pretrained))
+
+    @functools.cached_property
+    def batch_shapes(self) -> list[Batch]:
+        """Each turn's, as `Mesh.place` gives them."""
+
+        def in_parts(rows: Any, parts: int) -> jax.ShapeDtypeStruct:
+            shape = parts, len(rows) // parts, *rows.shape[1:]
+            dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+            return jax.ShapeDtypeStruct(shape, dtype, sharding=self.mesh.by_row)
+
+        return [
+            {name: in_parts(rows, parts) for name, rows in task.batch(0).items()}
+            for task, parts in self.turns
+        ]
+
+    def flops(self, stage: Hashable) -> int:
+        """Of one step's matrix products, over all devices, with padding and any recomputation."""
+        state, total = jax.eval_shape(self._create, {}), 0
+        if len(self.turns) > 1:
+            state = state._replace(optimizer=state.optimizer[0])
+        for (task, parts), batch in zip(self.turns, self.batch_shapes, strict=True):
+            one = {k: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for k, x in batch.items()}
+            step = functools.partial(update, task, self.optimizer, self.seed, stage)
+            total += parts * matmul_flops(jax.make_jaxpr(step)(state, one).jaxpr)
+        return total
+
+    def traced_update(self, stage: Hashable, parts: Sequence[Batch]) -> Any:
+        """Compiled ahead of the call, so a batch of another shape is an error, not a wait."""
+        tasks, mesh = [turn.task for turn in self.turns], self.mesh
+        step = functools.partial(update_in_turn, tasks, self.optimizer, self.seed, stage)
+        shardings = mesh.shardings(self.state_shapes), mesh.replicated
+        with mesh.tracing():
+            jitted = jax.jit(step, out_shardings=shardings, donate_argnums=0)
+            return jitted.trace(self.state_shapes, parts)
