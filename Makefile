@@ -9,13 +9,18 @@ PYTEST_ARGS ?=
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test lint install
+.PHONY: demo test test-isolated lint install
 
 demo: $(INSTALLED)
 	$(BIN)/syntaxjax demo --out demo
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+
+# In a Linux network namespace of its own, so that no cloud client can reach a real service.
+test-isolated: $(INSTALLED)
+	unshare --map-root-user --net sh -c \
+		'ip link set lo up && $(BIN)/python -m pytest --isolated tests/cloud $(PYTEST_ARGS)'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Settings for the tests and the doctests. They run on four simulated CPU devices."""
 
 import os
+import socket
 
 import hypothesis
 import jax
@@ -33,9 +34,17 @@ def shared_compilations(tmp_path_factory):
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+    parser.addoption("--isolated", action="store_true", help="run only the tests marked isolated")
+    parser.addoption("--tpu", action="store_true", help="with --isolated, also compile for TPUs")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    def is_wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        asked = all(config.getoption(f"--{name}") for name in marks & {"slow", "tpu"})
+        return asked and ("isolated" in marks) == config.getoption("--isolated")
+
+    if config.getoption("--isolated") and [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise pytest.UsageError("--isolated needs a network of loopback alone: make test-isolated")
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)

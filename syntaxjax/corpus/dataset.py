@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 PROGRESS = "progress.json"
+SHARD = "shard.json"
 PARTS = ("train", "dev")
 
 
@@ -89,6 +90,8 @@ class Dataset:
         if not (self.path / MANIFEST).is_file():
             if (self.path / PROGRESS).is_file():
                 raise UserError(f"{path} is unfinished. Repeat its `syntaxjax prepare` command.")
+            if (self.path / SHARD).is_file():
+                raise UserError(f"{path} is one shard. Join them all with `syntaxjax merge`.")
             raise UserError(
                 f"{path} is not a prepared dataset. Make one with: "
                 "syntaxjax prepare --input TEXT --out DATASET"

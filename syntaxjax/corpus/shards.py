@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from syntaxjax.corpus.columns import COLUMNS, Chunk
+from syntaxjax.corpus.dataset import SHARD
 from syntaxjax.errors import UserError
 from syntaxjax.storage import read_versioned, require_empty, write_bytes, write_json
 
 FORMAT_VERSION = 1
-RECORD = "shard.json"
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -39,13 +39,13 @@ class ShardWriter:
     def __init__(self, folder: Path, recipe: str, index: int, count: int) -> None:
         self._folder, self._index, self._count = folder, index, count
         self._record = {"format_version": FORMAT_VERSION, "recipe": recipe, "shard": [index, count]}
-        if (folder / RECORD).is_file():
-            stored = read_versioned(folder / RECORD, FORMAT_VERSION)
+        if (folder / SHARD).is_file():
+            stored = read_versioned(folder / SHARD, FORMAT_VERSION)
             if (stored["recipe"], stored["shard"]) != (recipe, [index, count]):
                 raise UserError(f"{folder} holds another shard. Name a new folder.")
         else:
             require_empty(folder)
-            write_json(folder / RECORD, self._record)
+            write_json(folder / SHARD, self._record)
         (folder / "chunks").mkdir(exist_ok=True)
         self.chunks = len(list(folder.glob("chunks/*.npz")))
 
@@ -61,7 +61,7 @@ class ShardWriter:
 
     def finish(self, description: dict[str, Any]) -> dict[str, Any]:
         record = self._record | {"chunks": self.chunks, "description": description}
-        write_json(self._folder / RECORD, record)
+        write_json(self._folder / SHARD, record)
         return record
 
 
@@ -71,9 +71,9 @@ class Shards:
     def __init__(self, folders: Sequence[Path]) -> None:
         found: dict[int, tuple[Path, dict[str, Any]]] = {}
         for folder in folders:
-            if not (folder / RECORD).is_file():
+            if not (folder / SHARD).is_file():
                 raise UserError(f"{folder} is not a shard. `syntaxjax prepare --shard` makes them.")
-            record = read_versioned(folder / RECORD, FORMAT_VERSION)
+            record = read_versioned(folder / SHARD, FORMAT_VERSION)
             if "description" not in record:
                 raise UserError(f"{folder} is unfinished. Repeat its `syntaxjax prepare` command.")
             index, count = record["shard"]

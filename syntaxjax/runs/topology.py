@@ -54,7 +54,8 @@ def find_topology(name: str) -> Topology:
 
 def _simulated(count: int) -> Topology:
     try:
-        jax.config.update("jax_num_cpu_devices", count)
+        if count > jax.config.values["jax_num_cpu_devices"]:
+            jax.config.update("jax_num_cpu_devices", count)
         jax.config.update("jax_platforms", "cpu")
     except RuntimeError:  # JAX has started, so its number of devices is fixed
         if count > len(jax.devices("cpu")):

@@ -1,9 +1,80 @@
 import pytest
-from support import SENTENCES
+from support import SENTENCES, write
 
 import syntaxjax
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.corpus.labelled import Example, read_glue
+from syntaxjax.corpus.pairs import PairFiles
+from syntaxjax.corpus.readers import PassageReader
+from syntaxjax.storage import read_records, write_records
+
+# A contraction that its words do not spell, one that they do, an empty node, and a final one.
+TREES = """# sent_id = a
+# text = Il parle du chat, don't va au
+1\tIl\til\tPRON\t_\t_\t2\tnsubj\t_\t_
+2\tparle\tparler\tVERB\t_\t_\t0\troot\t_\t_
+3-4\tdu\t_\t_\t_\t_\t_\t_\t_\t_
+3\tde\tde\tADP\t_\t_\t5\tcase\t_\t_
+4\tle\tle\tDET\t_\t_\t5\tdet\t_\t_
+5\tchat\tchat\tNOUN\t_\t_\t2\tobl\t_\tSpaceAfter=No
+5.1\tparle\tparler\tVERB\t_\t_\t_\t_\t2:conj\t_
+6\t,\t,\tPUNCT\t_\t_\t2\tpunct\t_\t_
+7-8\tdon't\t_\t_\t_\t_\t_\t_\t_\t_
+7\tdo\tdo\tAUX\t_\t_\t9\taux\t_\t_
+8\tn't\tnot\tPART\t_\t_\t9\tadvmod\t_\t_
+9\tva\taller\tVERB\t_\t_\t2\tconj\t_\t_
+10-11\tau\t_\t_\t_\t_\t_\t_\t_\t_
+10\tà\tà\tADP\t_\t_\t11\tcase\t_\t_
+11\tle\tle\tDET\t_\t_\t9\tobl\t_\t_
+
+"""
+
+
+def build(dataset, config, folder, generate):
+    """With the catalogue's own features, from local files in place of a download."""
+    import tensorflow_datasets as tfds
+
+    builder = tfds.builder(f"{dataset}/{config}", data_dir=folder, file_format="array_record")
+    builder._split_generators = lambda manager: {"train": generate(builder)}
+    offline = tfds.download.DownloadConfig(try_download_gcs=False)
+    builder.download_and_prepare(download_config=offline)
+
+
+def assert_reads_as_its_file(file, folder, monkeypatch):
+    def sentences(source):
+        return sorted(each[:2] for each in PassageReader().read(str(source)))
+
+    build("universal_dependencies", "fr_partut", folder, lambda b: b._generate_examples(file))
+    monkeypatch.setenv("TFDS_DATA_DIR", str(folder))
+    assert sentences("tfds:universal_dependencies") == sentences(file)
+
+
+def test_trees_from_tfds(tmp_path, monkeypatch):
+    assert_reads_as_its_file(write(tmp_path / "a.conllu", TREES), tmp_path, monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["fr_partut-ud-test", "en_ewt-ud-dev"])
+def test_public_treebanks_from_tfds(public_data, name, tmp_path, monkeypatch):
+    assert_reads_as_its_file(public_data / "ud" / f"{name}.conllu", tmp_path, monkeypatch)
+
+
+def test_blimp_from_tfds_gives_the_pairs_of_its_files(synthetic, tmp_path, monkeypatch):
+    unused = ("simple_LM_method", "one_prefix_method", "two_prefix_method", "lexically_identical")
+    for number, config in enumerate(("causative", "inchoative")):
+        rows = [
+            {key: pair[key] for key in ("sentence_good", "sentence_bad")}
+            | {"UID": config, "pair_id": index, "field": "", "linguistics_term": "verbs"}
+            | dict.fromkeys(unused, True)
+            for index, pair in enumerate(read_records(synthetic.pairs)[number::2])
+        ]
+        write_records(tmp_path / f"{config}.jsonl", rows)
+        build("blimp", config, tmp_path / "tfds", lambda _, rows=rows: enumerate(rows))
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    ours, files = PairFiles("tfds:blimp", limit=3), PairFiles(tmp_path / "*.jsonl", limit=3)
+    assert [pair[:4] for pair in ours] == [pair[:4] for pair in files] and ours.count == 6
+    with pytest.raises(syntaxjax.UserError, match="such as tfds:blimp/causative"):
+        syntaxjax.prepare("tfds:blimp", tmp_path / "dataset")
 
 
 @pytest.fixture(scope="module")

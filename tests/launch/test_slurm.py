@@ -5,7 +5,7 @@ from pathlib import Path
 
 from support import write
 
-SLURM = Path(__file__).parents[1] / "launch" / "slurm.sh"
+SLURM = Path(__file__).parents[2] / "launch" / "slurm.sh"
 ARGUMENTS = ["--workdir=my run", "--config.data.path=it's $HOME"]
 
 
@@ -24,3 +24,16 @@ def test_the_time_limit_saves_and_then_requeues(tmp_path):
         ["bash", SLURM, *ARGUMENTS], env=environment, capture_output=True, text=True
     )
     assert job.stdout.splitlines() == ["train", *ARGUMENTS, "saved", "requeue 7"]
+
+
+def test_several_tasks_join_through_slurm_and_are_signalled_by_it(tmp_path):
+    tasks = f"""echo $$ > {tmp_path}/pid; printf '%s\\n' "$@"; trap 'echo saved; exit 130' USR2
+    sleep 0.5; kill -USR1 $PPID; for _ in {{1..100}}; do sleep 0.1; done"""
+    cancel = f'echo "$@"; kill -USR2 $(cat {tmp_path}/pid)'
+    for name, script in (("srun", tasks), ("scancel", cancel), ("scontrol", 'echo "$@"')):
+        write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    environment["SLURM_NTASKS"] = "8"
+    printed = subprocess.check_output(["bash", SLURM, *ARGUMENTS], env=environment, text=True)
+    started = ["syntaxjax", "train", "--detect_cluster", *ARGUMENTS]
+    assert printed.splitlines() == [*started, "--signal=TERM 7", "saved", "requeue 7"]

@@ -1,0 +1,81 @@
+"""Stands in for gcloud, ssh and scp. Each worker is a folder under FAKE_CLOUD."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+CLOUD = Path(os.environ.get("FAKE_CLOUD", ""))
+WORKERS = ("w0", "w1")
+# The flags of each command that we use, as in Google's reference; ! marks those that it requires.
+REFERENCE = {
+    "tpu-vm create": "name --version! --accelerator-type --spot",
+    "tpu-vm delete": "name",
+    "tpu-vm list": "--filter --format",
+    "tpu-vm ssh": "name --worker --command",
+    "tpu-vm scp": "source target --worker",
+    "queued-resources create": "name --runtime-version! --accelerator-type! --node-id! --spot",
+    "queued-resources delete": "name --force",
+    "queued-resources list": "--filter --format",
+}
+
+
+def shell(worker, command):
+    home = CLOUD / "node" / worker
+    return subprocess.call(["bash", "-c", command], cwd=home, env=os.environ | {"HOME": str(home)})
+
+
+def parse(command, arguments):
+    parser = argparse.ArgumentParser(allow_abbrev=False)
+    for word in (*REFERENCE[command].split(), "--zone!", "--project", "--quiet"):
+        options = {"action": "store_true"} if word in ("--spot", "--force", "--quiet") else {}
+        parser.add_argument(
+            word.rstrip("!"), **options, **{"required": True} if "!" in word else {}
+        )
+    return parser.parse_args(arguments)
+
+
+def gcloud(group, verb, *arguments):
+    flags, node = parse(f"{group} {verb}", arguments), CLOUD / "node"
+    with (CLOUD / "calls").open("a") as calls:
+        print(json.dumps([f"{group} {verb}", vars(flags)]), file=calls)
+    if (fault := CLOUD / f"fail {verb}").exists():
+        fault.unlink()
+        return 1
+    state = (node / "state").read_text() if node.exists() else ""
+    if verb == "list":
+        queued = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED", "": ""}
+        print(state if group == "tpu-vm" else queued[state])
+    elif verb == "create" and not state:
+        for worker in WORKERS:
+            (node / worker).mkdir(parents=True)
+        (node / "state").write_text("READY")
+    elif verb == "delete" and state:
+        node.rename(CLOUD / f"deleted {time.time()}")
+    elif state != "READY" or verb == "create" or flags.worker != "all":
+        return 1
+    elif verb == "scp":
+        for worker in WORKERS:
+            shutil.copy(flags.source, node / worker / flags.target.partition(":")[2])
+    else:
+        return max([shell(worker, flags.command) for worker in WORKERS])
+    return 0
+
+
+def main(program, *arguments):
+    if program == "gcloud":
+        assert arguments[:2] == ("compute", "tpus")
+        return gcloud(*arguments[2:])
+    if program == "ssh":
+        return shell(arguments[1].rpartition("@")[2], arguments[2])
+    host, _, target = arguments[2].rpartition("@")[2].partition(":")
+    shutil.copy(arguments[1], CLOUD / "node" / host / target)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

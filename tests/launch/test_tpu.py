@@ -1,0 +1,173 @@
+"""The launch scripts, against stand-ins for the cloud, the installer and the trainer."""
+
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from processes import finish, wait_for
+from support import write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="workers run Linux")
+
+HERE = Path(__file__).parent
+TRAINING = ["--workdir", "gs://b/my run", '--config.x=it\'s "$HOME" `id`; a\nb', "", "((1,2),)"]
+TPU = ["--name", "mine", "--zone=z", "--project", "p"]
+
+# Records its arguments, and ends with the status that appears in FAKE_CLOUD/end.
+TRAINER = """printf '%s\\0' "$@" > "$FAKE_CLOUD/starting $$"
+mv "$FAKE_CLOUD/starting $$" "$FAKE_CLOUD/started $$"
+trap 'echo saved; exit 130' TERM
+for _ in {1..2400}; do
+    [[ -s $FAKE_CLOUD/end ]] && exit "$(cat "$FAKE_CLOUD/end")"; sleep 0.05
+done"""
+UV = """last=${@: -1}
+[[ $1 == venv ]] && mkdir -p "$last/bin" && cp "$FAKE_CLOUD/bin/trainer" "$last/bin/syntaxjax"
+[[ $1 == venv ]] || { test -f pyproject.toml && echo "$last" > "$FAKE_CLOUD/installed"; }"""
+PIP = 'mkdir -p "${@: -2:1}/bin" && cp "$FAKE_CLOUD/bin/uv" "${@: -2:1}/bin"'
+
+
+class Cloud:
+    def __init__(self, folder):
+        self.folder, self.checkout = folder, folder / "my checkout"
+        shutil.copytree(HERE.parents[1] / "launch", self.checkout / "launch")
+        write(self.checkout / "pyproject.toml", "")
+        subprocess.run(["git", "init", "--quiet", self.checkout], check=True)
+        fake = shlex.join([sys.executable, "-S", str(HERE / "fake_gcloud.py")])
+        programs = {name: f'exec {fake} {name} "$@"' for name in ("gcloud", "ssh", "scp")}
+        for name, script in (programs | {"trainer": TRAINER, "uv": UV, "python3": PIP}).items():
+            write(folder / "bin" / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
+
+    def launch(self, *arguments, script="tpu.sh"):
+        environment = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
+        environment |= {"FAKE_CLOUD": str(self.folder), "SYNTAXJAX_POLL_SECONDS": "0.1"}
+        command = [self.checkout / "launch" / script, *arguments]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen(command, env=environment, text=True, **pipes)
+
+    def output(self, *arguments, **options):
+        process = self.launch(*arguments, **options)
+        printed, errors = process.communicate(timeout=120)
+        assert process.returncode == 0, errors
+        return printed
+
+    @property
+    def started(self):
+        """The arguments of each trainer so far, by its process id."""
+        files = self.folder.glob("started *")
+        return {int(f.name.split()[1]): f.read_text().split("\0")[:-1] for f in files}
+
+    def calls(self, verb):
+        lines = map(json.loads, (self.folder / "calls").read_text().splitlines())
+        return [flags for command, flags in lines if command.endswith(verb)]
+
+
+@pytest.fixture
+def cloud(tmp_path):
+    yield Cloud(tmp_path)
+    write(tmp_path / "end", "0")
+
+
+@pytest.mark.parametrize("queued", [[], ["--queued"]], ids=str)
+def test_a_spot_run_is_carried_through_a_preemption(cloud, queued):
+    write(cloud.folder / "fail create", "")  # no capacity at first
+    flags = ["--type=v5litepod-16", "--spot", "--delete", *queued]
+    run = cloud.launch("run", *TPU, *flags, "--", *TRAINING)
+    wait_for(lambda: len(cloud.started) == 2, run)
+    write(cloud.folder / "fail list", "")  # a passing fault is no reason to delete
+    wait_for(lambda: not (cloud.folder / "fail list").exists(), run)
+    asked = len(cloud.calls("list"))
+    wait_for(lambda: len(cloud.calls("list")) > asked, run)
+    assert not cloud.calls("delete")
+
+    write(cloud.folder / "state", "PREEMPTED").replace(cloud.folder / "node" / "state")
+    for trainer in cloud.started:
+        os.kill(trainer, signal.SIGKILL)
+    wait_for(lambda: len(cloud.started) == 4, run)
+    write(cloud.folder / "end", "0")
+    finish(run)
+    assert list(cloud.started.values()) == [["train", "--detect_cluster", *TRAINING]] * 4
+    assert [flags["spot"] for flags in cloud.calls("create")] == [True] * 3
+    assert len(cloud.calls("delete")) == 2 and not (cloud.folder / "node").exists()
+    assert (cloud.folder / "installed").read_text() == ".[tpu]\n"
+
+
+def test_a_crashed_worker_restarts_the_job_and_a_mistake_ends_it(cloud):
+    run = cloud.launch("run", *TPU, "--type=v4-16", "--", *TRAINING)
+    wait_for(lambda: len(cloud.started) == 2, run)
+    os.kill(min(cloud.started), signal.SIGKILL)
+    wait_for(lambda: len(cloud.started) == 4, run)
+    write(cloud.folder / "end", "1")
+    assert "charged for until" in finish(run, status=1)[0]
+    assert len(cloud.calls("create")) == 1 and not cloud.calls("delete")
+
+
+def test_a_job_that_keeps_crashing_is_given_up(cloud):
+    write(cloud.folder / "end", "134")
+    run = cloud.launch("run", *TPU, "--type=v6e-8", "--restarts=1", "--", *TRAINING)
+    assert "Giving up after 2" in finish(run, status=1)[0]
+
+
+def test_machines_that_exist_are_told_of_each_other(cloud):
+    for worker in ("w0", "w1"):
+        (cloud.folder / "node" / worker).mkdir(parents=True)
+    hosts = ["--hosts", "me@w0,w1", "--extra", "cuda"]
+    cloud.output("install", *hosts)
+    assert cloud.output("status", *hosts) == "idle\nidle\n"
+    for _ in range(2):  # starting again changes nothing
+        cloud.output("start", *hosts, "--", *TRAINING)
+    wait_for(lambda: len(cloud.started) == 2)
+    joined = ["train", "--coordinator=w0:12355", "--processes=2"]
+    expected = [[*joined, f"--process_id={index}", *TRAINING] for index in range(2)]
+    assert sorted(cloud.started.values()) == expected
+    cloud.output("stop", *hosts)
+    assert cloud.output("status", *hosts) == "exit 130\nexit 130\n"
+
+
+def test_one_gpu_node_trains_detached(cloud):
+    assert "start --workdir" in cloud.output("--dry-run", *TRAINING, script="gpu.sh")
+    assert not (cloud.folder / "installed").exists()
+    cloud.output(*TRAINING, script="gpu.sh")
+    wait_for(lambda: cloud.started)
+    assert list(cloud.started.values()) == [["train", *TRAINING]]
+    assert (cloud.folder / "installed").read_text() == ".[cuda]\n"
+    cloud.output("stop", script="worker.sh")
+    assert cloud.output("logs", script="worker.sh") == "saved\n"
+
+
+@pytest.mark.parametrize(
+    ("kind", "runtime"),
+    [
+        ("v4-8", "tpu-ubuntu2204-base"),
+        ("v5litepod-8", "v2-alpha-tpuv5-lite"),
+        ("v5p-8", "v2-alpha-tpuv5"),
+        ("v6e-8", "v2-alpha-tpuv6e"),
+    ],
+)
+def test_a_dry_run_prints_each_command_and_runs_none(cloud, kind, runtime):
+    printed = cloud.output("run", *TPU, "--type", kind, "--delete", "--dry-run", "--", "--a=b")
+    commands = list(map(shlex.split, printed.splitlines()))
+    assert [command[4] for command in commands] == ["create", "scp", "ssh", "ssh", "delete"]
+    assert f"--version={runtime}" in commands[0]
+    assert not (cloud.folder / "calls").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", *TPU, "--type=v6e-8", "--spot", "--", "--workdir=runs/a"], "gs://"),
+        (["create", *TPU, "--type=v5e-8"], "v5litepod-8"),
+        (["run", *TPU, "--config=mlm:tiny"], "go after --"),
+        (["start", *TPU], "after --"),
+        (["delete", "--hosts=a"], "yours to create"),
+        (["status"], "--name and --zone"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_made(cloud, arguments, message):
+    assert message in finish(cloud.launch(*arguments), status=2)[0]
+    assert not (cloud.folder / "calls").exists()

@@ -1,0 +1,117 @@
+"""How a run is split over devices must not change its losses."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from processes import finish, start
+from support import BOTH_LOSSES, STEP, config_for, logged
+
+import syntaxjax
+from syntaxjax.cli.main import main
+from syntaxjax.runs.compilation import planned
+
+FAMILIES = {
+    "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},
+    "causal:tiny": {"smoothing.kind": "uniform", "model.heads": 4, "model.tie_embeddings": False},
+    "step:tiny": STEP | {"model.heads": 4, "model.gated": True, "optimizer.kind": "adafactor"},
+}
+MESHES = {
+    "data": {},
+    "fsdp": {"mesh.fsdp": 8},
+    "tensor": {"mesh.tensor": 4},
+    "all": {"mesh.fsdp": 2, "mesh.tensor": 2, "model.vocab_multiple": 128},
+}
+
+
+@pytest.fixture(scope="module", params=FAMILIES)
+def alone(request, dataset, tmp_path_factory):
+    """A config's name, and its run on one device."""
+    config = config_for(dataset, FAMILIES[request.param], request.param)
+    return request.param, syntaxjax.train(config, tmp_path_factory.mktemp("alone"))
+
+
+def assert_same_losses(run, expected):
+    assert logged(run, "dev_targets") == logged(expected, "dev_targets")
+    for key in ("loss", "cross_entropy", "gradient_norm", "dev_cross_entropy"):
+        np.testing.assert_allclose(logged(run, key), logged(expected, key), rtol=2e-5)
+
+
+def test_a_split_model_with_a_padded_vocabulary_trains_alike(dataset, alone, tmp_path):
+    name, expected = alone
+    settings = FAMILIES[name] | MESHES["all"] | {"train.devices": 4}
+    model = syntaxjax.train(config_for(dataset, settings, name), tmp_path)
+    assert_same_losses(tmp_path, expected.run.path)
+    stored = syntaxjax.load_model(tmp_path)
+    jax.tree.map(np.testing.assert_array_equal, stored.params, model.params)
+    assert stored.architecture == expected.architecture
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mesh", MESHES)
+def test_eight_devices_train_as_one_does(dataset, alone, tmp_path, mesh):
+    name, expected = alone
+    settings = FAMILIES[name] | MESHES[mesh] | {"data.path": dataset}
+    assert "8 x cpu" in finish(start(tmp_path, settings, config=name, devices=8))[0]
+    assert_same_losses(tmp_path, expected.run.path)
+
+
+def test_the_state_is_made_split(dataset):
+    config = config_for(dataset, {"mesh.fsdp": 2, "mesh.tensor": 2})
+    with planned(config, jax.devices()) as (program, _):
+        state = program.first_state({})
+    large = [leaf for leaf in jax.tree.leaves(state) if leaf.shape in ((420, 16), (16, 32))]
+    assert len(large) == 3 * (1 + 2)  # a weight and two moments; the tokens and two layers
+    assert all(4 * leaf.addressable_data(0).size == leaf.size for leaf in large)
+
+
+def test_a_host_makes_its_own_rows_as_they_are_in_the_whole_batch(dataset):
+    with planned(config_for(dataset), jax.devices()[:1]) as (program, _):
+        task, own = program.turns[0].task, np.arange(8) % 4 >= 2
+        whole, mine = task.batch(3), task.batch(3, lambda rows: own)
+    assert not mine["segments"][~own].any()
+    for name in whole:
+        np.testing.assert_array_equal(mine[name][own], whole[name][own])
+
+
+def test_the_layout_for_accelerators_gives_t5_the_same_loss(dataset):
+    def first_loss(task):
+        params = task.initial_params(jax.random.key(0))
+        return task.loss_terms(params, task.batch(0), 0, None, None)["cross_entropy"][:2]
+
+    with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as (program, _):
+        task = program.turns[0].task
+        other = type(task)(task.architecture, task.source, in_one_pass=True)
+        assert other.layout.parts == 1 < task.layout.parts
+        losses = [jax.jit(functools.partial(first_loss, t))() for t in (task, other)]
+    np.testing.assert_allclose(*losses, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"mesh.fsdp": 3}, "can be 1, 2, 4"),
+        ({"mesh.tensor": 4}, r"2 heads.*can be 1, 2\."),
+        ({"mesh.fsdp": 4, "model.width": 18}, r"width, 18. It can be 1, 2\."),
+        ({"mesh.tensor": 2, "data.batch_size": 7}, "Use 6 or 8"),
+        ({"mesh.tensor": 0}, "above 0"),
+    ],
+)
+def test_a_mesh_that_does_not_divide_names_one_that_would(dataset, tmp_path, settings, message):
+    with pytest.raises(syntaxjax.UserError, match=message):
+        syntaxjax.train(config_for(dataset, settings | {"train.devices": 4}), tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--processes=2"], "Give --coordinator"),
+        (["--coordinator=localhost", "--processes=2", "--process_id=0"], "HOST:PORT"),
+        (["--coordinator=localhost:1", "--processes=2", "--process_id=2"], "below 2"),
+    ],
+)
+def test_incomplete_flags_for_hosts_are_refused(tmp_path, capsys, flags, message):
+    assert main(["train", "--config=mlm:tiny", f"--workdir={tmp_path}", *flags]) == 1
+    assert message in capsys.readouterr().err
