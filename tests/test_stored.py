@@ -66,6 +66,13 @@ def test_the_tuned_t5_is_reused_and_keeps_its_prefix(of_step):
     np.testing.assert_allclose(scores, of_step["tuned_scores"], atol=1e-4)
 
 
+def test_the_shards_merge(expected):
+    syntaxjax.merge_shards(["shards/0", "shards/1"], "merged")
+    dataset = Dataset("merged")
+    texts = [sentence.text for part in (dataset.train, dataset.dev) for sentence in part]
+    assert texts == Path("shards/text.txt").read_text().splitlines()
+
+
 def test_a_newer_format_is_refused(expected):
     record = Path("run/run.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))

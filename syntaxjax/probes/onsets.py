@@ -1,6 +1,7 @@
 """Onsets (Chen et al., 2024): the step at which a curve bends upwards most sharply."""
 
 import collections
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -15,20 +16,26 @@ from syntaxjax.training.metrics_log import METRICS
 
 # The paper's window is 5,000 steps of 300,000.
 _WINDOWS_IN_A_RUN = 60
-_CLEAR_SHARE = 0.1
+_CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
 _WEIGHT = "attention_penalty_weight"
 
 
 def find_onset(
-    steps: ArrayLike, values: ArrayLike, window: float, *, falling: bool = False
+    steps: ArrayLike,
+    values: ArrayLike,
+    window: float,
+    *,
+    falling: bool = False,
+    standard_error: float = 0.0,
 ) -> Result:
     """The observed step t with the largest f(t + window) - 2 f(t) + f(t - window).
 
     f is interpolated linearly, and the earliest step wins a tie. Set `falling` for a loss, or you
     find where its drop ends. `step` is None if the curve never bends upwards, and is only known to
     lie `between` its two measured neighbours. Noise bends too: the onset is `clear` if its second
-    difference is at least a tenth of the curve's largest change over one window. `at_edge` says
-    that it is the first or last step that could be tried.
+    difference is at least a tenth of the curve's largest change over one window, and is more than
+    independent errors of `standard_error` would give at any step tried, 95 times in 100. `at_edge`
+    says that it is the first or last step that could be tried.
 
     >>> find_onset([0, 10, 20, 30, 40], [0, 0, 0, 1, 1], window=10)["step"]
     20
@@ -52,13 +59,15 @@ def find_onset(
     best = int(np.argmax(bends >= bends.max() - noise))
     starts = np.clip(np.concatenate([at, at - window]), at[0], at[-1] - window)
     steepest = np.abs(np.interp(starts + window, at, curve) - np.interp(starts, at, curve)).max()
+    # A second difference has 1 + 4 + 1 times a value's variance. Bonferroni covers the steps tried.
+    by_chance = NormalDist().inv_cdf(1 - _SIGNIFICANCE / len(tried)) * standard_error * 6**0.5
     bends_up, index = bends[best] > noise, np.searchsorted(at, tried[best])
     return plain(
         {
             "step": tried[best] if bends_up else None,
             "between": at[[index - 1, index + 1]] if bends_up else None,
             "second_difference": bends[best],
-            "clear": bends_up and bends[best] >= _CLEAR_SHARE * steepest,
+            "clear": bends_up and bends[best] >= max(_CLEAR_SHARE * steepest, by_chance),
             "at_edge": best in (0, len(tried) - 1),
             "points": len(at),
         }
@@ -78,19 +87,21 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
     window = max(1, last // _WINDOWS_IN_A_RUN) if window is None else window
     require_positive(window=window)
     curves = {
-        "structure": (_curve(records, "uas", "uas"), False),
-        "capability": (_curve(records, "pairs", "accuracy"), False),
+        "structure": (*_curve(records, "uas", "uas", "words"), False),
+        "capability": (*_curve(records, "pairs", "accuracy", "pairs"), False),
     }
     weights = {r["step"]: r[_WEIGHT] for r in records if _WEIGHT in r}
     if suppressed := [step for step, weight in weights.items() if weight > 0]:
-        loss = _curve(records, None, "dev_cross_entropy")
+        loss, _ = _curve(records, None, "dev_cross_entropy")
         start = 0 if suppressed[0] == min(weights) else suppressed[0]
         within = {step: value for step, value in loss.items() if start <= step <= suppressed[-1]}
-        curves["alternative_strategy"] = (within, True)
+        curves["alternative_strategy"] = (within, 0.0, True)
     found, missing = {}, {}
-    for name, (curve, falling) in curves.items():
+    for name, (curve, noise, falling) in curves.items():
         try:
-            found[name] = find_onset(list(curve), list(curve.values()), window, falling=falling)
+            found[name] = find_onset(
+                list(curve), list(curve.values()), window, falling=falling, standard_error=noise
+            )
         except UserError as error:
             missing[name] = str(error) if curve else "Not measured. Run `syntaxjax track`."
     if not found:
@@ -98,10 +109,17 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
     return {"model": str(run.path), "window": window, "onsets": found, "missing": missing}
 
 
-def _curve(records: list[dict[str, Any]], probe: str | None, key: str) -> dict[int, float]:
-    """Measurements on different data never share a curve. The latest of the longest is taken."""
-    series: dict[Any, dict[int, float]] = collections.defaultdict(dict)
+def _curve(
+    records: list[dict[str, Any]], probe: str | None, key: str, trials: str = ""
+) -> tuple[dict[int, float], float]:
+    """Values by step and, for a share of `trials`, their largest binomial standard error.
+
+    Measurements on different data never share a curve. The latest of the longest is taken.
+    """
+    series: dict[Any, dict[int, dict[str, Any]]] = collections.defaultdict(dict)
     for record in records:
         if record.get("probe") == probe and record.get(key) is not None:
-            series[record.get("series")][record["step"]] = record[key]
-    return max(reversed(series.values()), key=len, default={})
+            series[record.get("series")][record["step"]] = record
+    chosen = max(reversed(series.values()), key=len, default={})
+    variances = [r[key] * (1 - r[key]) / r[trials] for r in chosen.values() if r.get(trials)]
+    return {step: record[key] for step, record in chosen.items()}, max([0, *variances]) ** 0.5

@@ -52,6 +52,23 @@ def test_the_three_onsets_of_a_run(run):
     assert steps == {"structure": 22_000, "capability": 26_000, "alternative_strategy": 22_000}
 
 
+def test_sampling_error_seldom_makes_a_clear_onset_and_hides_no_large_one(run):
+    generator, pairs = np.random.default_rng(0), 2000
+
+    def is_clear(accuracies):
+        drawn = generator.binomial(pairs, accuracies) / pairs
+        lines = [{"step": n, "accuracy": value} for n, value in zip(STEPS, drawn, strict=True)]
+        write_records(
+            run / "metrics.jsonl", [r | {"probe": "pairs", "pairs": pairs} for r in lines]
+        )
+        return syntaxjax.onsets(run, window=5000)["onsets"]["capability"]["clear"]
+
+    assert (
+        sum(is_clear(np.full(len(STEPS), 0.5)) for _ in range(200)) <= 20
+    )  # 10 at most, on average
+    assert all(is_clear(0.5 + 0.4 * SIGMOID) for _ in range(20))
+
+
 def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monkeypatch):
     arguments = ("track", "--model", run, "--pairs", synthetic[2], "--limit", 8)
     first = command(capsys, *arguments)["headlines"]
