@@ -2,6 +2,8 @@
 
 import argparse
 import logging
+import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ from syntaxjax.cli.flags import COUNT, SWITCH, Commands, add_command
 from syntaxjax.errors import UserError
 
 _PREFIX = "--config."
+_TRY_AGAIN = 75  # EX_TEMPFAIL
 
 
 def add_to(commands: Commands) -> None:
@@ -56,6 +59,8 @@ def run(
     detect_cluster: bool = False,
     **processes: Any,
 ) -> dict[str, Any]:
+    import jax
+
     from syntaxjax.storage import read_records
     from syntaxjax.training import hosts
     from syntaxjax.training.metrics_log import METRICS
@@ -69,7 +74,20 @@ def run(
         hosts.join(**processes)
     if not hosts.is_primary():
         logging.getLogger("syntaxjax").setLevel(logging.ERROR)
-    model = syntaxjax.train(settings, workdir)
+    try:
+        model = syntaxjax.train(settings, workdir)
+    except jax.errors.JaxRuntimeError as error:
+        cause = str(error).strip().splitlines()[0]
+        if "RESOURCE_EXHAUSTED" in cause:
+            raise UserError(f"{cause} Try train.accumulate, model.remat or mesh.fsdp.") from None
+        if jax.process_count() == 1:
+            raise
+        print(
+            f"Error: {cause}\nA host may be lost. Start them all again.",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(_TRY_AGAIN)  # a usual exit would wait minutes for the lost host
     latest: dict[str, Any] = {}
     for record in read_records(model.run.path / METRICS):
         latest |= {} if "probe" in record else record

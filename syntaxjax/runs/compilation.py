@@ -75,11 +75,9 @@ def compile_update(
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise
         return report | refusal(str(error))
-    memory = compiled.memory_analysis()
-    live = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    peak = max(memory.peak_memory_in_bytes, live + memory.temp_size_in_bytes)
+    peak = peak_bytes(compiled)
     report |= {"peak_bytes": peak, "fits": peak <= target.memory_bytes}
-    report["state_and_batch_bytes"] = memory.argument_size_in_bytes
+    report["state_and_batch_bytes"] = compiled.memory_analysis().argument_size_in_bytes
     found = costs.transfers(compiled.as_text())
     report["collectives"] = {
         kind: {"arrays": len(sizes), "bytes": sum(sizes), "largest_bytes": max(sizes)}
@@ -87,6 +85,13 @@ def compile_update(
         for sizes in [[each.bytes for each in found if each.kind == kind]]
     }
     return report
+
+
+def peak_bytes(compiled: Any) -> int:
+    """On one device. Not every backend counts temporary arrays in its own peak."""
+    memory = compiled.memory_analysis()
+    live = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    return max(memory.peak_memory_in_bytes, live + memory.temp_size_in_bytes)
 
 
 def refusal(message: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ and only the newest two and those asked for are kept.
 """
 
 import contextlib
+import logging
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -125,6 +126,20 @@ def _reporting_failure(run: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _without_background_tracebacks() -> Iterator[None]:
+    """Each of Orbax's threads logs a failure at length, before `wait` raises it once."""
+
+    def is_kept(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    logging.getLogger("absl").addFilter(is_kept)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_kept)
+
+
+@contextlib.contextmanager
 def saver(run: Path, resumed_step: int | None, keep_state: Collection[int]) -> Iterator[Saver]:
     """Weights after `resumed_step` are from an interrupted attempt, and will be made again."""
     with hosts.together():
@@ -136,6 +151,7 @@ def saver(run: Path, resumed_step: int | None, keep_state: Collection[int]) -> I
         [policies.LatestN(2), policies.CustomSteps(list(keep_state))]
     )
     with (
+        _without_background_tracebacks(),
         ocp.training.Checkpointer(
             run / WEIGHTS, preservation_policy=policies.PreserveAll(), cleanup_tmp_directories=True
         ) as weights,

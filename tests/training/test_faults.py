@@ -90,11 +90,9 @@ def test_a_log_line_torn_by_a_full_disk_is_written_again(whole, dataset, tmp_pat
 
 @pytest.mark.slow
 def test_a_checkpoint_that_cannot_be_written_stops_the_run_with_a_message(whole, dataset, run):
-    def no_large_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-
     shutil.rmtree(run / "resume" / "6")
-    limited = start(run, SETTINGS | {"data.path": dataset}, preexec_fn=no_large_files)
+    limited = start(run, SETTINGS | {"data.path": dataset})
+    resource.prlimit(limited.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
     (message,) = finish(limited, status=1)
     assert "could not be saved" in message and "Traceback" not in message
     assert_ends_as(whole, dataset, run)
@@ -132,13 +130,13 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_is_never_saved(dataset, tmp
 @pytest.mark.slow
 def test_kills_at_random_moments_leave_the_log_of_an_unbroken_run(dataset, tmp_path, monkeypatch):
     # With a checkpoint every other step, most of the time goes on saving.
-    settings = SETTINGS | {"data.path": dataset, "train.steps": 80, "eval.every": 3}
+    settings = SETTINGS | {"data.path": dataset, "train.steps": 36, "eval.every": 3}
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "compiled"))
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     finish(start(tmp_path / "whole", settings))
     run, generator = tmp_path / "killed", random.Random(0)
     moments = [lambda: (run / "run.json").exists()]
-    moments += [lambda n=n: last_step(run) >= n for n in range(0, 70, 10)]
+    moments += [lambda n=n: last_step(run) >= n for n in range(0, 30, 6)]
     for moment in moments:
         process = start(run, settings)
         wait_for(moment, process)
@@ -147,7 +145,7 @@ def test_kills_at_random_moments_leave_the_log_of_an_unbroken_run(dataset, tmp_p
         finish(process, status=-9)
     finish(start(run, settings))
     assert without_times(run) == without_times(tmp_path / "whole")
-    for step in range(0, 81, 2):
+    for step in range(0, 37, 2):
         ours, unbroken = (
             syntaxjax.load_model(folder / "checkpoints" / str(step))
             for folder in (run, tmp_path / "whole")

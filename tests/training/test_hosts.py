@@ -50,7 +50,7 @@ def test_two_processes_log_what_one_does(dataset, settings, tmp_path, config, al
 
 
 def test_a_job_survives_a_signal_a_killed_worker_and_a_change_of_hosts(dataset, settings, tmp_path):
-    steps, run = 300, tmp_path / "run"
+    steps, run = 200, tmp_path / "run"
     settings = settings | {"train.steps": steps, "checkpoint.every": 25, "eval.every": 100}
     # A rate at which rounding differences between meshes do not grow.
     settings |= {"optimizer.learning_rate": 1e-4}

@@ -1,0 +1,1 @@
+"""Speed beside PyTorch. docs/speed.md has the command and the current table."""

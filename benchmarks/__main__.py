@@ -1,0 +1,86 @@
+"""Measures syntaxjax beside PyTorch, on whatever device JAX finds. Run nothing else meanwhile."""
+
+import argparse
+import functools
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# PyTorch shares the GPU, so JAX must not take most of its memory at the start.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+from benchmarks import host, inference, machine, training
+from syntaxjax.storage import write_json
+
+log = logging.getLogger("benchmarks")
+
+
+def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Any]]:
+    """By name. Those that the device or the flags do not allow are left out."""
+    data, rounds, scale = flags.dataset, flags.rounds, 1 if machine.on_cpu() else 10
+    small = functools.cache(lambda: inference.small_model(data, folder))
+    found: dict[str, Callable[[], Any]] = {
+        name: functools.partial(training.measure, work, data, rounds, flags.torch_compile)
+        for name, work in training.works().items()
+        if work.on_cpu or not machine.on_cpu()
+    }
+    found["uas"] = lambda: inference.uas(small(), data, 1000 * scale, folder, rounds)
+    if flags.blimp:
+        found["scoring"] = lambda: inference.scoring(small(), flags.blimp, 2 * scale, rounds)
+    if flags.blimp and flags.bert:
+        found["scoring_bert"] = lambda: inference.scoring(flags.bert, flags.blimp, scale, rounds)
+    if flags.blimp and flags.t5:
+        found["decoding"] = lambda: inference.decoding(flags.t5, flags.blimp, 128 * scale, rounds)
+    found["pipeline"] = lambda: host.pipeline(data, rounds)
+    found["start_up"] = lambda: host.start_up(rounds)
+    found["prepare"] = lambda: host.preparing(data, folder, min(rounds, 2))
+    return found
+
+
+def show(name: str, result: dict[str, Any]) -> None:
+    print(f"\n{name}, in {result['unit']}: median (least to most)")
+    for label, row in (result["contenders"] | result.get("ratios", {})).items():
+        figures = "{median:,.2f} ({least:,.2f} to {most:,.2f})".format(**row)
+        shown = row.keys() - {"median", "least", "most", "rates"}
+        facts = "; ".join(f"{key} {row[key]:,.2f}" for key in sorted(shown) if row[key] is not None)
+        print(f"  {label:<60}{figures:<40}{facts}")
+    for key in result.keys() - {"unit", "contenders", "ratios"}:
+        print(f"  {key}: {result[key]}")
+    sys.stdout.flush()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--dataset", required=True, help="prepared, with tags and trees")
+    parser.add_argument("--blimp", help="BLiMP's data folder, for scoring and decoding")
+    parser.add_argument("--bert", help="such as bert-base-uncased, to score with it too")
+    parser.add_argument("--t5", help="such as google-t5/t5-small, to decode with")
+    parser.add_argument("--torch_compile", action="store_true", help="add torch.compile's rows")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="these measurements alone")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="a new JSON file for every figure")
+    flags = parser.parse_args()
+    if flags.rounds < 1 or (flags.out and flags.out.exists()):
+        parser.error("--rounds must be at least 1, and --out a new file")
+    log.setLevel(logging.INFO)
+    log.addHandler(logging.StreamHandler())
+    log.propagate = False
+    with tempfile.TemporaryDirectory() as scratch:
+        available = measurements(flags, Path(scratch))
+        if unknown := set(flags.only or ()) - available.keys():
+            parser.error(f"no {unknown.pop()} here; these flags allow {', '.join(available)}")
+        results = {"machine": machine.describe()}
+        print(results["machine"])
+        for name in flags.only or available:
+            results[name] = available[name]()
+            show(name, results[name])
+            if flags.out:
+                write_json(flags.out, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Work that the host does alone: the input pipeline, start-up, and `prepare`."""
+
+import itertools
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import syntaxjax
+from benchmarks.timing import Contender, race, ratio, timed
+from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.runs.compilation import planned
+
+_COMMAND = (sys.executable, "-m", "syntaxjax")
+_PREPARED_SENTENCES = 25_000
+
+
+def pipeline(dataset: str, rounds: int) -> dict[str, Any]:
+    """Batches of `mlm:small`, masked and with arcs, in one thread."""
+    config = syntaxjax.load_config("mlm:small", {"data.path": dataset})
+    with planned(config, jax.devices()[:1]) as (program, _):
+        task: Any = program.turns[0].task
+    steps = itertools.count()
+
+    def rate() -> float:
+        start = time.perf_counter()
+        batches = map(task.batch, itertools.islice(steps, 100))
+        tokens = sum(int((batch["segments"] > 0).sum()) for batch in batches)
+        return tokens / (time.perf_counter() - start)
+
+    results = race({"ours": Contender(rate)}, rounds)
+    return {"unit": "tokens/s", "contenders": results, "padding": task.rows.summary()["padding"]}
+
+
+def start_up(rounds: int) -> dict[str, Any]:
+    ask = timed(lambda: subprocess.run([*_COMMAND, "--help"], capture_output=True, check=True), 1)
+    results = race({"--help": Contender(ask)}, rounds)
+    return {"unit": "runs/s", "contenders": results, "seconds": 1 / results["--help"]["median"]}
+
+
+def preparing(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:
+    """The dataset's own text again, unparsed, with its tokenizer and one worker."""
+    names = (folder / f"prepared {number}" for number in itertools.count())
+
+    def contender(sentences: int) -> Contender:
+        texts = [each.text for each in itertools.islice(Dataset(dataset).train, sentences)]
+        (file := folder / f"{sentences}.txt").write_text("\n".join(texts), "utf-8")
+        words, peaks = sum(len(text.split()) for text in texts), []
+
+        def prepare() -> None:
+            flags = "--input", file, "--tokenizer", dataset, "--workers", "1", "--out", next(names)
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            process = subprocess.Popen([*_COMMAND, "prepare", *flags], **quiet)
+            status = Path(f"/proc/{process.pid}/status")
+            while process.poll() is None:
+                peaks.extend(_high_water_mark(status))
+                time.sleep(0.05)
+            if process.returncode:
+                raise RuntimeError(f"prepare failed on {file}.")
+
+        return Contender(
+            timed(prepare, words), lambda: {"words": words, "peak_bytes": max(peaks, default=None)}
+        )
+
+    sizes = {"once": _PREPARED_SENTENCES, "ten times": 10 * _PREPARED_SENTENCES}
+    results = race({name: contender(size) for name, size in sizes.items()}, rounds)
+    ratios = {"ten times / once": ratio(results, "ten times", "once")}
+    return {"unit": "words/s", "contenders": results, "ratios": ratios}
+
+
+def _high_water_mark(status: Path) -> list[int]:
+    """Linux's. `getrusage` would give this large process's, which a child inherits."""
+    lines = status.read_text().splitlines() if status.exists() else []
+    return [1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM")]

@@ -1,0 +1,54 @@
+"""Contenders that take turns, so that a change in the machine's speed reaches all of them."""
+
+import dataclasses
+import logging
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+log = logging.getLogger("benchmarks")
+
+
+@dataclasses.dataclass
+class Contender:
+    round: Callable[[], float]  # does a share of the work, and returns its items per second
+    facts: Callable[[], dict[str, Any]] = dict  # asked for after the last round
+
+
+def timed(work: Callable[[], Any], items: int) -> Callable[[], float]:
+    """`work` must not return before the device has finished."""
+
+    def rate() -> float:
+        start = time.perf_counter()
+        work()
+        return items / (time.perf_counter() - start)
+
+    return rate
+
+
+def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
+    """The first round compiles and warms up. It is reported apart, and is in no rate."""
+    results: dict[str, dict[str, Any]] = {name: {"rates": []} for name in contenders}
+    for number in range(rounds + 1):
+        for name in list(contenders)[:: -1 if number % 2 else 1]:
+            start = time.perf_counter()
+            rate = contenders[name].round()
+            log.info("Round %d, %s: %.1f a second", number, name, rate)
+            if number:
+                results[name]["rates"].append(rate)
+            else:
+                results[name]["first_round_seconds"] = time.perf_counter() - start
+    for name, result in results.items():
+        result |= spread(result["rates"]) | contenders[name].facts()
+    return results
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": statistics.median(values), "least": min(values), "most": max(values)}
+
+
+def ratio(results: Mapping[str, Mapping[str, Any]], ours: str, other: str) -> dict[str, float]:
+    """Of the two rates within each round."""
+    pairs = zip(results[ours]["rates"], results[other]["rates"], strict=True)
+    return spread([mine / theirs for mine, theirs in pairs])

@@ -1,0 +1,183 @@
+"""Training, in tokens a second. Ours is the real loop, and its rate is the one that it logs."""
+
+import contextlib
+import dataclasses
+import queue
+import tempfile
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from ml_collections import ConfigDict
+
+import syntaxjax
+from benchmarks import machine
+from benchmarks.timing import Contender, race, ratio, timed
+from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.runs.compilation import costliest_stage, peak_bytes, planned
+from syntaxjax.runs.pretrain import pretrain
+from syntaxjax.storage import read_records
+
+BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}
+_T5 = {
+    "model.family": "t5",
+    "model.layers": 4,
+    "step.objective": "denoise",
+    "step.alternate": "none",
+    "step.denoising_length": 128,
+}
+OURS, OURS_BOTH = "ours, plain", "ours, both losses"
+PEER, PAPERS, COMPILED = "PyTorch, plain", "PyTorch, the papers' way", ", torch.compile"
+
+
+class Work(NamedTuple):
+    config: str
+    kind: str
+    settings: dict[str, Any]
+    contenders: tuple[str, ...]
+    on_cpu: bool = True
+
+
+def _rows(count: int, length: int) -> dict[str, Any]:
+    """An accelerator gets 32 times the rows, which at length 128 is the smoothing paper's batch."""
+    rows = count if machine.on_cpu() else 32 * count
+    return {"data.batch_size": rows, "data.sequence_length": length}
+
+
+def works() -> dict[str, Work]:
+    text = {"data.context": "document"}
+    everyone = (OURS, OURS_BOTH, PEER, PAPERS)
+    return {
+        "mlm": Work("mlm:small", "masked", _rows(16, 128) | text, everyone),
+        "mlm_512": Work("mlm:small", "masked", _rows(4, 512) | text, (OURS, OURS_BOTH)),
+        "causal": Work("causal:small", "causal", _rows(16, 128) | text, (OURS, PEER)),
+        "t5": Work("mlm:small", "t5", _rows(16, 128) | _T5, (OURS, PEER)),
+        "bert_base": Work("mlm:base", "masked", _rows(8, 128) | text, (OURS, PEER), on_cpu=False),
+    }
+
+
+@dataclasses.dataclass
+class _PausedRun:
+    """`train` in a thread, which waits after each round's steps until it is asked for more."""
+
+    config: ConfigDict
+    folder: Path
+
+    def __post_init__(self) -> None:
+        self._go, self._done = queue.Queue[bool](), queue.Queue[BaseException | None]()
+        self._thread = threading.Thread(target=self._train, daemon=True)
+
+    def _train(self) -> None:
+        try:
+            pretrain(self.config, self.folder, probe=self._pause)
+        except BaseException as error:  # for the main thread to raise
+            self._done.put(error)
+
+    def _pause(self, model: Any) -> list[dict[str, Any]]:
+        if model.step:
+            self._done.put(None)
+            if not self._go.get():
+                raise KeyboardInterrupt
+        return []
+
+    def round(self) -> float:
+        self._go.put(True) if self._thread.is_alive() else self._thread.start()
+        if error := self._done.get():
+            raise error
+        return read_records(self.folder / "metrics.jsonl")[-1]["tokens_per_second"]
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._go.put(False)
+            self._thread.join()
+
+
+def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Contender:
+    def facts() -> dict[str, Any]:
+        with planned(config, jax.devices()[:1]) as (program, _):
+            stage = costliest_stage(config, program)
+            compiled = program.traced_update(stage, program.batch_shapes).lower().compile()
+            flops = program.flops(stage) / _tokens(program.turns[0].task.batch(0))
+        return {"peak_bytes": peak_bytes(compiled), "flops_per_token": flops}
+
+    return Contender(
+        stack.enter_context(contextlib.closing(_PausedRun(config, folder))).round, facts
+    )
+
+
+def _tokens(batch: dict[str, Any]) -> int:
+    return sum(int((batch[name] > 0).sum()) for name in batch if name.endswith("segments"))
+
+
+def _peer(name: str, work: Work, config: ConfigDict, run: Path, device: str) -> Contender:
+    """It starts from our run's first weights, and its batches are made and placed beforehand."""
+    import torch
+
+    from benchmarks import torch_training as peer
+
+    with planned(config, jax.devices()[:1]) as (program, _):
+        arrays = list(map(program.turns[0].task.batch, range(config.train.log_every)))
+    batches = [peer.tensors(batch, device) for batch in arrays]
+    loss = getattr(peer, f"{work.kind}_loss")
+    if papers := name.startswith(PAPERS):
+        settings = config.smoothing.alpha, config.smoothing.temperature
+        targets = peer.dense_targets(Dataset(config.data.path).pos_counts, *settings).to(device)
+        loss = peer.papers_loss(targets, BOTH["attention_penalty.weight"])
+    made: list[Any] = []
+
+    def train(count: int | None = None) -> None:
+        if not made:
+            folder = syntaxjax.export(run / "checkpoints" / "0", run.with_name(name))[0]
+            model = peer.load(work.kind, folder, device, attention_maps=papers)
+            made.extend([model, peer.updater(model, loss, device, name.endswith(COMPILED))])
+        for batch in batches[:count]:
+            made[1](batch)
+        if device == "cuda":
+            torch.cuda.synchronize()
+
+    def facts() -> dict[str, Any]:
+        used = peer.peak_bytes(made[0], lambda: train(1), device)
+        return {"peak_bytes": used + (targets.nbytes if papers else 0)}
+
+    return Contender(timed(train, sum(map(_tokens, arrays))), facts)
+
+
+@contextlib.contextmanager
+def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, Contender]]:
+    steps = 3 if machine.on_cpu() else 20
+    settings = work.settings | {"data.path": dataset, "train.devices": 1, "train.steps": 10**6}
+    settings |= {"train.log_every": steps, "probes.every": steps, "eval.tokens": 1}
+    settings |= {"eval.every": 0, "checkpoint.every": 0}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        found = {}
+        for name in work.contenders:
+            config = syntaxjax.load_config(
+                work.config, settings | (BOTH if name == OURS_BOTH else {})
+            )
+            if name in (OURS, OURS_BOTH):
+                found[name] = _ours(config, Path(scratch, name), stack)
+            elif device := machine.peer_device():
+                for each in (name, name + COMPILED)[: 1 + compiled]:
+                    found[each] = _peer(each, work, config, Path(scratch, OURS), device)
+        yield found
+
+
+def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> dict[str, Any]:
+    with _contenders(work, dataset, compiled) as contenders:
+        results = race(contenders | {"matmul": machine.matmul_contender()}, rounds)
+    for name in results.keys() & {OURS, OURS_BOTH}:
+        share = ratio(results, name, "matmul")["median"] * results[name]["flops_per_token"]
+        results[name]["share_of_matmul_rate"] = share
+    pairs = [(OURS_BOTH, PAPERS), (OURS_BOTH, PAPERS + COMPILED), (OURS_BOTH, OURS)]
+    pairs += [(OURS, PEER), (OURS, PEER + COMPILED)]
+    return {
+        "unit": "tokens/s",
+        "settings": {"config": work.config} | work.settings,
+        "matmul_flops_per_second": results.pop("matmul")["median"],
+        "contenders": results,
+        "ratios": {
+            f"{a} / {b}": ratio(results, a, b) for a, b in pairs if {a, b} <= results.keys()
+        },
+    }
