@@ -14,6 +14,7 @@ from flax import nnx
 
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.dropout import dropout
+from syntaxjax.layers.operations import gelu, product, softmax
 from syntaxjax.layers.sharding import ROWS, TENSOR, split
 
 #: Reduces one layer's attention weights [B, H, T, T], before dropout, to whatever is wanted.
@@ -23,13 +24,8 @@ INITIAL_STD = 0.02
 DROPOUT_SITES = 3
 
 
-def _gelu(x: jax.Array) -> jax.Array:
-    # `jax.nn.gelu` goes through erfc, which is slower on a CPU.
-    return 0.5 * x * (1 + jax.lax.erf(x * math.sqrt(0.5)))
-
-
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "gelu": _gelu,
+    "gelu": gelu,
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
@@ -40,7 +36,13 @@ class Linear(nnx.Linear):
     """Multiplies as one 2-D matrix, for which XLA's CPU gradients are about 1.4 times as fast."""
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
-        outputs = super().__call__(inputs.reshape(-1, inputs.shape[-1]))
+        flat, kernel = (
+            x.astype(self.dtype) for x in (inputs.reshape(-1, inputs.shape[-1]), self.kernel[...])
+        )
+        # Accelerators train in bfloat16, and need no help with transposes.
+        outputs = product(flat, kernel) if kernel.dtype == jnp.float32 else flat @ kernel
+        if self.bias is not None:
+            outputs += self.bias[...].astype(self.dtype)
         outputs = outputs.reshape(*inputs.shape[:-1], -1)
         return split(outputs, ROWS, *[jax.P.UNCONSTRAINED] * (outputs.ndim - 1))
 
@@ -85,7 +87,7 @@ def attention_weights(queries: jax.Array, keys: jax.Array, visible: jax.Array) -
     """
     scores = jnp.einsum("bmhd,bthd->bhmt", queries, keys, preferred_element_type=jnp.float32)
     scores = scores / math.sqrt(queries.shape[-1])
-    return jax.nn.softmax(jnp.where(visible[:, None], scores, jnp.finfo(jnp.float32).min))
+    return softmax(jnp.where(visible[:, None], scores, jnp.finfo(jnp.float32).min))
 
 
 def take_positions(x: jax.Array, positions_BM: jax.Array | None) -> jax.Array:

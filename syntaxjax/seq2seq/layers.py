@@ -13,6 +13,7 @@ from flax import nnx
 
 from syntaxjax.layers.block import ACTIVATIONS, Linear
 from syntaxjax.layers.dropout import dropout
+from syntaxjax.layers.operations import softmax
 from syntaxjax.layers.sharding import ROWS, split
 from syntaxjax.seq2seq.architecture import T5Architecture
 
@@ -94,7 +95,7 @@ class Attention(nnx.Module):
         keys, values = memory(self.memory(normed)) if callable(memory) else memory
         queries = self._by_head(self.query(normed))
         scores = jnp.einsum("bhmd,bhtd->bhmt", queries, keys, preferred_element_type=jnp.float32)
-        weights = jax.nn.softmax(scores + bias_BHMT)
+        weights = softmax(scores + bias_BHMT)
         if blocked_BHT is not None:
             weights = jnp.where(blocked_BHT[:, :, None], 0, weights)
         seed = (None, None) if seeds is None else seeds

@@ -1,0 +1,25 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from syntaxjax.layers import operations
+
+
+@pytest.mark.parametrize(
+    ("ours", "reference", "shapes"),
+    [
+        (operations.product, jnp.matmul, [(5, 3), (3, 7)]),
+        (operations.product, jnp.matmul, [(5, 7), (7, 3)]),
+        (operations.gelu, lambda x: jax.nn.gelu(x, approximate=False), [(40, 9)]),
+        (operations.softmax, jax.nn.softmax, [(2, 4, 9)]),
+    ],
+    ids=["widening", "narrowing", "gelu", "softmax"],
+)
+def test_values_and_gradients_are_those_of_automatic_differentiation(ours, reference, shapes):
+    generator = np.random.default_rng(0)
+    inputs = [3 * generator.standard_normal(shape, np.float32) for shape in shapes]
+    (value, pull), (expected, expected_pull) = (jax.vjp(f, *inputs) for f in (ours, reference))
+    change = generator.standard_normal(value.shape, np.float32)
+    for got, wanted in zip((value, *pull(change)), (expected, *expected_pull(change)), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=2e-6)
