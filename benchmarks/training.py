@@ -149,7 +149,7 @@ def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, 
     steps = 3 if machine.on_cpu() else 20
     settings = work.settings | {"data.path": dataset, "train.devices": 1, "train.steps": 10**6}
     settings |= {"train.log_every": steps, "probes.every": steps, "eval.tokens": 1}
-    settings |= {"eval.every": 0, "checkpoint.every": 0}
+    settings |= {"probes.names": "weight_norm", "eval.every": 0, "checkpoint.every": 0}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         found = {}
         for name in work.contenders:

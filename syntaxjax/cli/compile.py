@@ -17,4 +17,7 @@ def add_to(commands: Commands) -> None:
 
 
 def run(config: str, overrides: Mapping[str, str] | None = None, **options: Any) -> dict[str, Any]:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")  # an accelerator here may be busy, and is not needed
     return syntaxjax.compile_update(syntaxjax.load_config(config, overrides), **options)

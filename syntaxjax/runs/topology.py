@@ -43,12 +43,15 @@ def find_topology(name: str) -> Topology:
         )
     from jax.experimental import topologies
 
-    os.environ.update(_OFFLINE | dict(os.environ))
-    jax.config.update("jax_platforms", "cpu")
+    added = {name: value for name, value in _OFFLINE.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         devices = topologies.get_topology_desc(match[0], "tpu").devices
     except (RuntimeError, ValueError) as error:
         raise UserError(f"libtpu has no topology {name}: {str(error).splitlines()[0]}") from None
+    finally:
+        for variable in added:
+            del os.environ[variable]
     return Topology(devices, _TPU_MEMORY[match[1]] * 2**30)
 
 
@@ -56,7 +59,6 @@ def _simulated(count: int) -> Topology:
     try:
         if count > jax.config.values["jax_num_cpu_devices"]:
             jax.config.update("jax_num_cpu_devices", count)
-        jax.config.update("jax_platforms", "cpu")
     except RuntimeError:  # JAX has started, so its number of devices is fixed
         if count > len(jax.devices("cpu")):
             raise UserError(f"cpu:{count} needs a process that has not yet used JAX.") from None

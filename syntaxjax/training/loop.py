@@ -91,8 +91,9 @@ def fit(
     ):
 
         def watch_and_save(step: int, saves: bool) -> None:
-            for monitor in monitors:
-                for values in monitor.look(step, state.params) if step in monitor.steps else ():
+            for monitor in (each for each in monitors if step in each.steps):
+                saver.wait()  # a probe may read an earlier checkpoint
+                for values in monitor.look(step, state.params):
                     metrics_log.write(step, values)
             if saves:
                 with hosts.together():

@@ -13,7 +13,7 @@ from syntaxjax.training.checkpoints import resumable_step
 pytestmark = pytest.mark.slow
 
 EXACT = ("dev_targets", "tokens_seen", "uas")
-CLOSE = ("loss", "gradient_norm", "dev_cross_entropy")
+CLOSE = ("loss", "gradient_norm", "dev_cross_entropy", "cka")
 
 
 def assert_agree(run, expected):
@@ -33,7 +33,7 @@ def settings(dataset):
     [
         (
             "mlm:tiny",
-            {"probes.names": "uas", "probes.limit": 4},
+            {"probes.names": "uas,cka", "probes.every": 1, "probes.limit": 4},
             {"mesh.fsdp": 2, "mesh.tensor": 2},
         ),
         ("causal:tiny", {"train.accumulate": 2}, {}),
