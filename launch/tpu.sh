@@ -19,7 +19,7 @@
 #     --runtime VERSION  default: the type's
 #     --extra EXTRA      tpu (the default), or cuda for GPU hosts
 #     --delete           delete the TPU when `run` ends, whether training finished or failed
-#     --restarts N       how often `run` starts a crashed job again (default: 5)
+#     --restarts N       how often `run` starts a failed job again (default: 5)
 #     --dry-run          print the commands, and do nothing
 
 set -euo pipefail
@@ -32,7 +32,7 @@ fail() {
 say() { echo "$(date +%T) $*" >&2; }
 
 name='' zone='' type='' project='' runtime='' host_list='' extra=tpu restarts=5
-spot='' queued='' dry_run='' delete_at_end=''
+spot='' queued='' dry_run='' delete_at_end='' deleted=''
 poll=${SYNTAXJAX_POLL_SECONDS:-60}
 remote=syntaxjax-launch # under each worker's home
 port=12355
@@ -132,14 +132,15 @@ create() {
     done
 }
 
+# Deleting a queued resource deletes its TPU too. Sets $deleted if there was anything to delete.
 delete() {
-    local state
-    if [[ $queued ]]; then
-        state=$(state_of queued-resources) || return
-        [[ -z $state$dry_run ]] || tpus queued-resources delete "$name" --force
-    else
-        state=$(state_of tpu-vm) || return
-        [[ -z $state$dry_run ]] || tpus tpu-vm delete "$name"
+    local request state
+    request=$(state_of queued-resources) || return
+    state=$(state_of tpu-vm) || return
+    if [[ $request || ($dry_run && $queued) ]]; then
+        tpus queued-resources delete "$name" --force && deleted=yes
+    elif [[ $state$dry_run ]]; then
+        tpus tpu-vm delete "$name" && deleted=yes
     fi
 }
 
@@ -176,32 +177,52 @@ start() {
     done
 }
 
-statuses() { on_workers "$(worker_command status)" | grep -E '^(running|idle|exit [0-9]+)$' | sort -u; }
+statuses() {
+    on_workers "$(worker_command status)" | grep -E '^(running|idle|stopped|exit [0-9]+)$' | sort -u
+}
 
-# Returns when training has finished (0) or has failed in a way that repeating will not mend (1).
+is_in_bucket() { [[ " ${training[*]}" =~ \ --workdir[=\ ]gs:// ]]; }
+
+# The TPU's state or, while there is no TPU, that of the request for it.
+machine_state() {
+    local state=READY
+    [[ $host_list ]] || state=$(state_of tpu-vm) || return
+    [[ $state ]] || state=$(state_of queued-resources) || return
+    echo "$state"
+}
+
+# Returns when training has finished (0), or has been stopped or given up (1).
 supervise() {
-    local state found started='' failures=0
+    local state found started='' seen='' failures=0
     while ((failures <= restarts)); do
-        state=READY
-        [[ $host_list ]] || state=$(state_of tpu-vm) || state=unknown
+        state=$(machine_state) || state=unknown
+        if [[ -z $state && $seen ]]; then
+            say "$name has been deleted."
+            return 1
+        fi
         case $state in
         READY)
+            seen=yes
             if [[ -z $started ]]; then
                 if install && start; then started=yes; else failures=$((failures + 1)); fi
             elif found=$(statuses) && [[ $found != running && $found != $'exit 0\nrunning' ]]; then
                 on_workers "$(worker_command logs)" || true
                 [[ $found != 'exit 0' ]] || return 0
-                [[ $found != 'exit 1' ]] || return 1
+                [[ $found != *stopped* ]] || return 1
                 # 130 is a trainer that saved and stopped, as it does when a pre-emption begins.
                 [[ $found == *'exit 130'* ]] || failures=$((failures + 1))
-                say "Training stopped (${found//$'\n'/, }). Starting it again."
+                say "Training ended (${found//$'\n'/, })."
                 on_workers "$(worker_command stop)" || true
                 started=''
             fi
             ;;
-        '' | PREEMPTED | TERMINATED)
+        '' | PREEMPTED | TERMINATED | SUSPENDED | FAILED)
+            if [[ $state ]] && ! is_in_bucket; then
+                say "$name is $state. It is left as it is, since --workdir is on its disk."
+                return 1
+            fi
             say "$name is ${state:-not there}. Creating it."
-            started=''
+            started='' seen=''
             if delete && create; then continue; fi
             say "It could not be created. Trying again."
             ;;
@@ -215,8 +236,8 @@ supervise() {
 
 run() {
     local status=0
-    [[ -z $spot || " ${training[*]}" =~ \ --workdir[=\ ]gs:// ]] ||
-        fail "A pre-empted TPU loses its disk. With --spot, --workdir must be a gs:// path."
+    [[ -z $spot$delete_at_end ]] || is_in_bucket ||
+        fail "A TPU's disk is lost with it. With --spot or --delete, --workdir must be a gs:// path."
     [[ $host_list ]] || runtime_version >/dev/null
     pack
     if [[ $dry_run ]]; then
@@ -226,11 +247,13 @@ run() {
     else
         supervise || status=$?
     fi
-    if [[ $delete_at_end ]]; then
-        delete
+    if [[ $delete_at_end ]] && delete; then
+        return $status
     elif [[ -z $host_list$dry_run ]]; then
-        say "$name is charged for until you run: $0 delete --name $name --zone $zone${queued:+ --queued}"
+        say "$name is charged for until you run:" \
+            "$0 delete --name $name --zone $zone${project:+ --project $project}"
     fi
+    [[ $delete_at_end ]] && return 1
     return $status
 }
 
@@ -250,6 +273,10 @@ fi
 
 case $command in
 install) pack && install ;;
+delete)
+    delete
+    [[ $deleted ]] || fail "There is no $name in $zone of ${project:-the default project}."
+    ;;
 logs) on_workers "$(worker_command logs -f)" ;;
 status | stop) on_workers "$(worker_command "$command")" ;;
 *) "$command" ;;

@@ -3,7 +3,7 @@
 #
 #     worker.sh [--dry-run] install EXTRA | start TRAIN_ARGUMENT... | status | logs [-f] | stop
 #
-# `status` prints "running", "exit CODE", or "idle" if training never ended by itself.
+# `status` prints "running", "stopped", "exit CODE", or "idle" if training never ended by itself.
 
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -35,7 +35,7 @@ start)
         echo "Training is already running on $(hostname)." >&2
         exit
     fi
-    rm -f "$state/exit" "$state/pid"
+    rm -f "$state/exit" "$state/pid" "$state/stopped"
     exec 9>"$state/lock"
     flock 9
     # shellcheck disable=SC2016  # for the detached shell to expand
@@ -45,6 +45,8 @@ start)
 status)
     if is_running; then
         echo running
+    elif [[ -e $state/stopped ]]; then
+        echo stopped
     elif [[ -s $state/exit ]]; then
         echo "exit $(cat "$state/exit")"
     else
@@ -55,6 +57,7 @@ logs)
     tail -n 30 "$@" "$state/log"
     ;;
 stop)
+    touch "$state/stopped"
     # SIGTERM saves first. A trainer that has lost its peers may never get that far.
     for signal in TERM KILL; do
         if is_running; then

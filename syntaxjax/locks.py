@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import os
 import threading
 import time
 import uuid
@@ -71,6 +72,9 @@ def _lease(file: Path, busy: UserError) -> Iterator[None]:
             lambda _: not released.wait(_RENEWAL_SECONDS), itertools.count()
         ):
             try:
+                if not (content() or owner).startswith(owner):
+                    log.error("Another process has taken over %s, so this one ends.", file.parent)
+                    os._exit(1)  # an orderly end would save over the other's work
                 file.write_text(f"{owner} {count}")
             except Exception as error:  # a passing fault must not end the renewals
                 log.warning("%s could not be renewed: %s", file, error)

@@ -50,6 +50,8 @@ def softmax(scores: jax.Array) -> jax.Array:
 
 
 @softmax.defjvp
-def _softmax_change(scores: tuple[jax.Array], changes: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+def _softmax_change(
+    scores: tuple[jax.Array], changes: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     weights = softmax(*scores)
     return weights, weights * (changes[0] - (weights * changes[0]).sum(axis=-1, keepdims=True))

@@ -96,8 +96,15 @@ def pretrain(
 
 
 def _keep_compilations(mesh: Mesh) -> None:
-    """An accelerator's compilation takes minutes, and a resumed run would repeat it."""
-    if mesh.platform != "cpu" and jax.config.values["jax_compilation_cache_dir"] is None:
+    """An accelerator's compilation takes minutes, and a resumed run would repeat it.
+
+    Several hosts need a shared cache, since process 0 alone writes it.
+    """
+    if (
+        mesh.platform != "cpu"
+        and jax.process_count() == 1
+        and jax.config.values["jax_compilation_cache_dir"] is None
+    ):
         compilation_cache.reset_cache()
         compilation_cache.set_cache_dir(str(cache_folder("compiled")))
 

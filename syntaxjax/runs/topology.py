@@ -12,6 +12,7 @@ from syntaxjax.errors import UserError
 
 #: Memory of one chip, in GiB, from Google's documentation.
 _TPU_MEMORY = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
+_TWO_CORES = ("v4", "v5p")  # which train as one device
 # Without these, libtpu asks the cloud's metadata server what machine it is on.
 _OFFLINE = {
     "TPU_SKIP_MDS_QUERY": "1",
@@ -34,8 +35,9 @@ def find_topology(name: str) -> Topology:
             f"There is no topology {name!r}. Name a TPU ({', '.join(_TPU_MEMORY)}) and its chips, "
             "such as v5e:2x4 or v5p:2x2x1; or cpu:8."
         )
+    chips = math.prod(map(int, match[2].split("x")))
     if match[1] == "cpu":
-        return _simulated(math.prod(map(int, match[2].split("x"))))
+        return _simulated(chips)
     if importlib.util.find_spec("libtpu") is None:
         raise UserError(
             "Compiling for a TPU needs its compiler, libtpu, which runs on any x86 Linux machine. "
@@ -45,13 +47,18 @@ def find_topology(name: str) -> Topology:
 
     added = {name: value for name, value in _OFFLINE.items() if name not in os.environ}
     os.environ.update(added)
+    options = {"chip_config_name": "megacore"} if match[1] in _TWO_CORES else {}
     try:
-        devices = topologies.get_topology_desc(match[0], "tpu").devices
+        devices = topologies.get_topology_desc(match[0], "tpu", **options).devices
     except (RuntimeError, ValueError) as error:
         raise UserError(f"libtpu has no topology {name}: {str(error).splitlines()[0]}") from None
     finally:
         for variable in added:
             del os.environ[variable]
+    if len(devices) != chips:
+        raise UserError(
+            f"libtpu gives {name} {len(devices)} devices, where {chips} chips were expected."
+        )
     return Topology(devices, _TPU_MEMORY[match[1]] * 2**30)
 
 

@@ -67,9 +67,12 @@ def _load(path: Path, name: str, shapes: Any, *records: str) -> dict[str, Any]:
         loaded = ocp.load_checkpointables(path, {name: shapes, **dict.fromkeys(records)})
         if _CHECKSUM in records and loaded[_CHECKSUM]["sum"] != int(_checksum(loaded[name])):
             raise ValueError("its checksum is wrong")
+    except jax.errors.JaxRuntimeError:  # the devices' fault, such as a lack of memory
+        raise
     except Exception as error:  # damage surfaces as many types, from several libraries
         raise UserError(
-            f"{path} cannot be read ({_cause(error)}). Move it away to use the one before it."
+            f"{path} cannot be read ({_cause(error)}). If it is damaged, move it away to use "
+            "the one before it."
         ) from error
     return loaded
 

@@ -1,6 +1,7 @@
 """Several processes that train one model. With one process, all of this does nothing."""
 
 import contextlib
+import signal
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -33,6 +34,7 @@ def join(
         # JAX would listen on every interface.
         coordinator_bind_address=coordinator if coordinator.startswith(_LOOPBACK) else None,
     )
+    _restore_sigterm()
 
 
 def join_detected() -> None:
@@ -43,6 +45,12 @@ def join_detected() -> None:
         raise UserError(
             f"No cluster was detected ({error}) Give --coordinator, --processes and --process_id."
         ) from None
+    _restore_sigterm()
+
+
+def _restore_sigterm() -> None:
+    """JAX's runtime takes it and does not exit, so one sent before the first step would be lost."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def is_primary() -> bool:

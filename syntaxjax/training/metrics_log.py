@@ -1,6 +1,7 @@
 """metrics.jsonl and TensorBoard."""
 
 import contextlib
+import logging
 import os
 import tempfile
 import time
@@ -11,6 +12,8 @@ from typing import Any
 from syntaxjax.remote import copy_folder, is_remote
 from syntaxjax.storage import append_record, read_records, write_records
 from syntaxjax.training import hosts
+
+log = logging.getLogger(__name__)
 
 METRICS = "metrics.jsonl"
 _UPLOAD_SECONDS = 60
@@ -50,7 +53,10 @@ class _WrittenLog(MetricsLog):
         self._plot(record)
         self._board.flush()
         if time.monotonic() - self._secured > _UPLOAD_SECONDS:
-            self.secure()
+            try:
+                self.secure()
+            except Exception as error:  # it must succeed only before a checkpoint
+                log.warning("The log could not be stored in %s: %s", self._run, error)
 
     def _plot(self, record: Mapping[str, Any]) -> None:
         from tensorboardX.proto.event_pb2 import Event
@@ -63,13 +69,13 @@ class _WrittenLog(MetricsLog):
         self._board.write_event(event)
 
     def secure(self) -> None:
+        self._secured = time.monotonic()
         self._board.flush()
         if is_remote(self._run):
             copy_folder(self._folder, self._run)
         else:
             with (self._run / METRICS).open("ab") as file:
                 os.fsync(file.fileno())
-        self._secured = time.monotonic()
 
     def close(self) -> None:
         self.secure()

@@ -49,10 +49,11 @@ def gcloud(group, verb, *arguments):
     state = (node / "state").read_text() if node.exists() else ""
     if verb == "list":
         queued = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED", "": ""}
-        print(state if group == "tpu-vm" else queued[state])
+        print(state if group == "tpu-vm" else queued[state] * (node / "queued").exists())
     elif verb == "create" and not state:
         for worker in WORKERS:
             (node / worker).mkdir(parents=True)
+        (node / ("queued" if group == "queued-resources" else "direct")).touch()
         (node / "state").write_text("READY")
     elif verb == "delete" and state:
         node.rename(CLOUD / f"deleted {time.time()}")

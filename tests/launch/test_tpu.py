@@ -97,14 +97,31 @@ def test_a_spot_run_is_carried_through_a_preemption(cloud, queued):
     assert (cloud.folder / "installed").read_text() == ".[tpu]\n"
 
 
-def test_a_crashed_worker_restarts_the_job_and_a_mistake_ends_it(cloud):
+def test_a_crashed_worker_restarts_the_job_and_stop_ends_it(cloud):
     run = cloud.launch("run", *TPU, "--type=v4-16", "--", *TRAINING)
     wait_for(lambda: len(cloud.started) == 2, run)
     os.kill(min(cloud.started), signal.SIGKILL)
     wait_for(lambda: len(cloud.started) == 4, run)
-    write(cloud.folder / "end", "1")
-    assert "charged for until" in finish(run, status=1)[0]
-    assert len(cloud.calls("create")) == 1 and not cloud.calls("delete")
+    cloud.output("stop", *TPU)
+    assert "delete --name mine --zone z --project p" in finish(run, status=1)[0]
+    assert len(cloud.started) == 4 and len(cloud.calls("create")) == 1
+    assert not cloud.calls("delete")
+
+
+def test_a_deleted_tpu_is_not_made_again(cloud):
+    run = cloud.launch("run", *TPU, "--type=v4-16", "--queued", "--", *TRAINING)
+    wait_for(lambda: len(cloud.started) == 2, run)
+    cloud.output("delete", *TPU)
+    assert "has been deleted" in finish(run, status=1)[0]
+    assert [flags["force"] for flags in cloud.calls("delete")] == [True]
+    assert "There is no mine" in finish(cloud.launch("delete", *TPU), status=2)[0]
+
+
+def test_a_tpu_that_holds_the_run_is_never_deleted(cloud):
+    cloud.output("create", *TPU, "--type=v4-8")
+    write(cloud.folder / "node" / "state", "PREEMPTED")
+    run = cloud.launch("run", *TPU, "--type=v4-8", "--", "--workdir=runs/a")
+    assert "left as it is" in finish(run, status=1)[0] and not cloud.calls("delete")
 
 
 def test_a_job_that_keeps_crashing_is_given_up(cloud):
@@ -126,7 +143,7 @@ def test_machines_that_exist_are_told_of_each_other(cloud):
     expected = [[*joined, f"--process_id={index}", *TRAINING] for index in range(2)]
     assert sorted(cloud.started.values()) == expected
     cloud.output("stop", *hosts)
-    assert cloud.output("status", *hosts) == "exit 130\nexit 130\n"
+    assert cloud.output("status", *hosts) == "stopped\nstopped\n"
 
 
 def test_one_gpu_node_trains_detached(cloud):
@@ -150,7 +167,7 @@ def test_one_gpu_node_trains_detached(cloud):
     ],
 )
 def test_a_dry_run_prints_each_command_and_runs_none(cloud, kind, runtime):
-    printed = cloud.output("run", *TPU, "--type", kind, "--delete", "--dry-run", "--", "--a=b")
+    printed = cloud.output("run", *TPU, "--type", kind, "--delete", "--dry-run", "--", *TRAINING)
     commands = list(map(shlex.split, printed.splitlines()))
     assert [command[4] for command in commands] == ["create", "scp", "ssh", "ssh", "delete"]
     assert f"--version={runtime}" in commands[0]
@@ -161,6 +178,7 @@ def test_a_dry_run_prints_each_command_and_runs_none(cloud, kind, runtime):
     ("arguments", "message"),
     [
         (["run", *TPU, "--type=v6e-8", "--spot", "--", "--workdir=runs/a"], "gs://"),
+        (["run", *TPU, "--type=v6e-8", "--delete", "--", "--workdir=runs/a"], "gs://"),
         (["create", *TPU, "--type=v5e-8"], "v5litepod-8"),
         (["run", *TPU, "--config=mlm:tiny"], "go after --"),
         (["start", *TPU], "after --"),

@@ -52,7 +52,7 @@ def test_a_damaged_newest_checkpoint_is_named_and_can_be_passed_over(whole, data
     newest = run / "resume" / "6"
     damage(max(contents(newest), key=lambda file: file.stat().st_size))
     before = contents(run)
-    with pytest.raises(syntaxjax.UserError, match=r"resume/6 cannot be read.*Move it away"):
+    with pytest.raises(syntaxjax.UserError, match=r"resume/6 cannot be read.*move it away"):
         syntaxjax.train(config_for(dataset, SETTINGS), run)
     assert contents(run) == before
     newest.rename(run.parent / "damaged")
