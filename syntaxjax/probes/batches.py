@@ -52,6 +52,12 @@ def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]
     return batch
 
 
+def _devices(model: Model) -> Sequence[Any]:
+    """Simulated CPU devices share their cores, so a second one would only cost memory."""
+    devices = model.devices or jax.local_devices()
+    return devices[:1] if jax.default_backend() == "cpu" else devices
+
+
 def _spread(params: Params, devices: Sequence[Any]) -> tuple[Params, Callable[[Any], Any]]:
     """The weights on every device, and what gives each device its share of a batch's rows."""
     if len(devices) == 1:
@@ -77,16 +83,12 @@ def map_rows(
     size = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
     waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
 
-    devices = model.devices or tuple(jax.local_devices())
-    if batch_rows and batch_rows < len(devices):
-        devices = devices[:1]
-    if jax.default_backend() != "cpu":
-        size *= len(devices)
+    devices = _devices(model)
+    devices = devices[:1] if (batch_rows or 0) % len(devices) else devices
     params, place = _spread(model.params, devices)
 
     def capacity(length: int) -> int:
-        wanted = batch_rows or size // (max(architecture.width, 256) * length)
-        return max(1, wanted // len(devices)) * len(devices)
+        return batch_rows or len(devices) * max(1, size // (max(architecture.width, 256) * length))
 
     def run(length: int) -> Iterator[tuple[Key, Any]]:
         keys, filled = zip(*waiting.pop(length), strict=True)

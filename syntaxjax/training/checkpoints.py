@@ -136,10 +136,8 @@ def _without_background_tracebacks() -> Iterator[None]:
         return not record.exc_info
 
     logging.getLogger("absl").addFilter(is_kept)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(is_kept)
+    yield
+    logging.getLogger("absl").removeFilter(is_kept)  # not after a failure: some are still at it
 
 
 @contextlib.contextmanager

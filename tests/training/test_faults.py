@@ -60,7 +60,8 @@ def test_a_damaged_newest_checkpoint_is_named_and_can_be_passed_over(whole, data
 
 
 def test_weights_that_differ_from_their_checksum_are_refused(run):
-    write(next((run / "checkpoints/6/checksum").glob("*.json")), '{"sum": 1}')
+    shutil.rmtree(run / "checkpoints/6/params")
+    shutil.copytree(run / "checkpoints/4/params", run / "checkpoints/6/params")
     with pytest.raises(syntaxjax.UserError, match="checksum is wrong"):
         syntaxjax.load_model(run)
 

@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import pytest
 from processes import finish, start
-from support import BOTH_LOSSES, STEP, config_for, logged
+from support import BOTH_LOSSES, SENTENCES, STEP, config_for, logged
 
 import syntaxjax
 from syntaxjax.cli.main import main
+from syntaxjax.probes import batches
 from syntaxjax.runs.compilation import planned
 
 FAMILIES = {
@@ -55,6 +56,18 @@ def test_eight_devices_train_as_one_does(dataset, alone, tmp_path, mesh):
     settings = FAMILIES[name] | MESHES[mesh] | {"data.path": dataset}
     assert "8 x cpu" in finish(start(tmp_path, settings, config=name, devices=8))[0]
     assert_same_losses(tmp_path, expected.run.path)
+
+
+def test_probes_that_split_their_rows_over_devices_score_alike(alone, monkeypatch):
+    def measured():
+        scores = syntaxjax.score_sentences(model, SENTENCES[:2])
+        return scores, syntaxjax.generate(model, SENTENCES[:4], max_tokens=4) if t5 else None
+
+    model, t5 = alone[1], alone[0] == "step:tiny"
+    monkeypatch.setattr(batches, "_CPU_BATCH", 2**14)
+    scores, outputs = measured()
+    monkeypatch.setattr(batches, "_devices", lambda model: jax.devices())
+    assert measured() == (pytest.approx(scores, rel=1e-6), outputs)
 
 
 def test_the_state_is_made_split(dataset):
