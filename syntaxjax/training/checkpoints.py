@@ -6,6 +6,7 @@ and only the newest two and those asked for are kept.
 
 import contextlib
 import logging
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -135,9 +136,16 @@ def _without_background_tracebacks() -> Iterator[None]:
     def is_kept(record: logging.LogRecord) -> bool:
         return not record.exc_info
 
+    def report(lost: Any) -> None:
+        if str(lost.exc_value) != "Event loop is closed":  # from writes that outlive the save
+            usual(lost)
+
+    usual, sys.unraisablehook = sys.unraisablehook, report
     logging.getLogger("absl").addFilter(is_kept)
     yield
-    logging.getLogger("absl").removeFilter(is_kept)  # not after a failure: some are still at it
+    # Not after a failure, when some threads are still running.
+    logging.getLogger("absl").removeFilter(is_kept)
+    sys.unraisablehook = usual
 
 
 @contextlib.contextmanager
