@@ -15,7 +15,7 @@ from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.runs.compilation import planned
 
 _COMMAND = (sys.executable, "-m", "syntaxjax")
-_PREPARED_SENTENCES = 25_000
+_PREPARED_WORDS = 200_000
 
 
 def pipeline(dataset: str, rounds: int) -> dict[str, Any]:
@@ -45,10 +45,13 @@ def preparing(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:
     """The dataset's own text again, unparsed, with its tokenizer and one worker."""
     names = (folder / f"prepared {number}" for number in itertools.count())
 
-    def contender(sentences: int) -> Contender:
-        texts = [each.text for each in itertools.islice(Dataset(dataset).train, sentences)]
-        (file := folder / f"{sentences}.txt").write_text("\n".join(texts), "utf-8")
-        words, peaks = sum(len(text.split()) for text in texts), []
+    def contender(wanted: int) -> Contender:
+        texts, words, peaks = [], 0, []
+        for sentence in itertools.cycle(Dataset(dataset).train):
+            texts.append(sentence.text)
+            if (words := words + len(sentence.text.split())) >= wanted:
+                break
+        (file := folder / f"{wanted}.txt").write_text("\n".join(texts), "utf-8")
 
         def prepare() -> None:
             flags = "--input", file, "--tokenizer", dataset, "--workers", "1", "--out", next(names)
@@ -65,7 +68,7 @@ def preparing(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:
             timed(prepare, words), lambda: {"words": words, "peak_bytes": max(peaks, default=None)}
         )
 
-    sizes = {"once": _PREPARED_SENTENCES, "ten times": 10 * _PREPARED_SENTENCES}
+    sizes = {"once": _PREPARED_WORDS, "ten times": 10 * _PREPARED_WORDS}
     results = race({name: contender(size) for name, size in sizes.items()}, rounds)
     ratios = {"ten times / once": ratio(results, "ten times", "once")}
     return {"unit": "words/s", "contenders": results, "ratios": ratios}

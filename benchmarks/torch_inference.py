@@ -8,7 +8,9 @@ import torch
 import transformers
 from torch.nn import functional
 
+from syntaxjax.corpus.alignment import encode_word_by_word
 from syntaxjax.corpus.sentence import Sentence
+from syntaxjax.corpus.tokenizer import load_tokenizer
 
 
 def _batches(lengths: Sequence[int], size: int) -> Iterator[list[int]]:
@@ -27,6 +29,8 @@ def minicons_scorer(name: str, device: str) -> Callable[[Sequence[str], int], li
     from minicons.scorer import MaskedLMScorer
 
     scorer = MaskedLMScorer(name, device)
+    # minicons calls a method that transformers 5 replaced with a plain call.
+    scorer.tokenizer.batch_encode_plus = scorer.tokenizer.__call__
 
     def score(texts: list[str]) -> list[float]:
         return scorer.sequence_score(texts, reduction=lambda x: x.sum(0).item())
@@ -48,18 +52,27 @@ def greedy_decoder(name: str, device: str, most: int) -> Callable[[Sequence[str]
 
 
 def uas_scorer(name: str, device: str) -> Callable[[Sequence[Sentence], int], float]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    """It splits words into pieces as we do, or the two would read different tokens."""
+    tokenizer = load_tokenizer(name)
     loaded = transformers.AutoModelForMaskedLM.from_pretrained(name, attn_implementation="eager")
     encoder = loaded.base_model.to(device).eval()
 
+    def padded(rows: list[list[int]], fill: int) -> torch.Tensor:
+        longest = max(map(len, rows))
+        return torch.tensor([row + [fill] * (longest - len(row)) for row in rows], device=device)
+
     def named_parents(sentences: list[Sentence]) -> torch.Tensor:
         """[B, W, directions x layers x heads], counted from 1."""
-        forms = [[word.form for word in sentence.words] for sentence in sentences]
-        inputs = tokenizer(forms, is_split_into_words=True, padding=True, return_tensors="pt")
-        ids = [[0 if w is None else w + 1 for w in inputs.word_ids(n)] for n in range(len(forms))]
-        member = functional.one_hot(torch.tensor(ids, device=device))[:, None, :, 1:].float()
+        tokens, ids = zip(
+            *(encode_word_by_word(tokenizer, each) for each in sentences), strict=True
+        )
+        frame = tokenizer.special("start"), tokenizer.special("end")
+        inputs = padded([[frame[0], *row, frame[1]] for row in tokens], -1)
+        owners = padded([[-1, *row, -1] for row in ids], -1) + 1
+        member = functional.one_hot(owners)[:, None, :, 1:].float()
         pieces = member.sum(dim=2, keepdim=True)
-        maps = torch.cat(encoder(**inputs.to(device), output_attentions=True).attentions, dim=1)
+        outputs = encoder(inputs.clamp(min=0), attention_mask=inputs >= 0, output_attentions=True)
+        maps = torch.cat(outputs.attentions, dim=1)
         words = (member / pieces.clamp(min=1)).mT @ maps @ member
         hidden = (pieces * pieces.mT == 0) | torch.eye(words.shape[-1], device=device).bool()
         words = words.masked_fill(hidden, -1)
