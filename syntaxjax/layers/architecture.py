@@ -30,6 +30,7 @@ class Architecture:
     attention_dropout: float = 0.0
     dtype: str = "float32"
     remat: bool = False
+    attention: str = "plain"  # or a fused kernel: cudnn or splash
     vocab_multiple: int = 1  # logits are padded to one; the padding gets no probability
 
     @property
@@ -55,6 +56,5 @@ class Architecture:
         return -self.vocab_size % self.vocab_multiple
 
     def for_inference(self) -> Self:
-        return dataclasses.replace(
-            self, dropout=0.0, attention_dropout=0.0, dtype="float32", remat=False, vocab_multiple=1
-        )
+        exact = dataclasses.replace(self, dropout=0.0, attention_dropout=0.0, dtype="float32")
+        return dataclasses.replace(exact, remat=False, attention="plain", vocab_multiple=1)

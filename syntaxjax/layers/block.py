@@ -14,6 +14,7 @@ from flax import nnx
 
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.dropout import dropout
+from syntaxjax.layers.fused_attention import fused_attention, visibility
 from syntaxjax.layers.operations import gelu, product, softmax
 from syntaxjax.layers.sharding import ROWS, TENSOR, split
 
@@ -113,7 +114,7 @@ class Block(nnx.Module):
     def __call__(
         self,
         x_BTD: jax.Array,
-        visible_BTT: jax.Array,
+        segments_BT: jax.Array,
         seeds: jax.Array | None,
         at_BM: jax.Array | None,
         observe: Observer | None,
@@ -124,7 +125,7 @@ class Block(nnx.Module):
         seed = [None] * DROPOUT_SITES if seeds is None else list(seeds)
 
         normed = self.attention_norm(x_BTD) if pre_norm else x_BTD
-        mixed, observed = self._attend(normed, visible_BTT, seed[0], at_BM, observe)
+        mixed, observed = self._attend(normed, segments_BT, seed[0], at_BM, observe)
         x = take_positions(x_BTD, at_BM) + dropout(self.attention_out(mixed), rate, seed[1])
         x = split(x if pre_norm else self.attention_norm(x), ROWS)
 
@@ -136,20 +137,30 @@ class Block(nnx.Module):
     def _attend(
         self,
         x_BTD: jax.Array,
-        visible_BTT: jax.Array,
+        segments_BT: jax.Array,
         seed: jax.Array | None,
         at_BM: jax.Array | None,
         observe: Observer | None,
     ) -> tuple[jax.Array, Any]:
+        architecture = self.architecture
+
         def by_head(x: jax.Array) -> jax.Array:
-            return x.reshape(*x.shape[:2], self.architecture.heads, -1)
+            return x.reshape(*x.shape[:2], architecture.heads, -1)
 
         # An observer needs every query; otherwise the chosen ones are enough.
         before, after = (None, at_BM) if observe else (at_BM, None)
         queries = by_head(self.query(take_positions(x_BTD, before)))
         keys, values = by_head(self.key(x_BTD)), by_head(self.value(x_BTD))
-        weights = attention_weights(queries, keys, take_positions(visible_BTT, before))
-        observed = observe(weights) if observe else None
-        weights = dropout(weights, self.architecture.attention_dropout, seed)
-        mixed = jnp.einsum("bhmt,bthd->bmhd", weights.astype(values.dtype), values)
+        visible = take_positions(visibility(segments_BT, architecture.causal), before)
+        if architecture.attention == "plain" or before is not None:
+            weights = attention_weights(queries, keys, visible)
+            observed = observe(weights) if observe else None
+            weights = dropout(weights, architecture.attention_dropout, seed)
+            mixed = jnp.einsum("bhmt,bthd->bmhd", weights.astype(values.dtype), values)
+        else:
+            mixed = fused_attention(architecture, queries, keys, values, segments_BT)
+            # A kernel's log-sum-exp has no gradient, so an observer gets weights of its own.
+            observed = observe and jax.checkpoint(
+                lambda q, k: observe(attention_weights(q, k, visible))
+            )(queries, keys)
         return take_positions(mixed.reshape(*mixed.shape[:2], -1), after), observed

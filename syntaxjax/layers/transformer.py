@@ -75,16 +75,12 @@ class Transformer(nnx.Module):
             x = self.embedding_norm(x)
         x = dropout(x, architecture.dropout, None if dropout_key is None else seeds[-1, 0])
 
-        visible = rows["segments"][:, :, None] == rows["segments"][:, None, :]
-        if architecture.causal:
-            visible &= jnp.tri(visible.shape[-1], dtype=bool)
-
         layers, observed = [x], []
         for index, block in enumerate(self.blocks):
             run = functools.partial(block, observe=observe)
             run = jax.checkpoint(run) if architecture.remat else run  # type: ignore[assignment]
             x, seen = run(
-                x, visible, seeds[index], at if index == architecture.layers - 1 else None
+                x, rows["segments"], seeds[index], at if index == architecture.layers - 1 else None
             )
             layers.append(x)
             observed.append(seen)

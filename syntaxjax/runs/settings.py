@@ -13,6 +13,7 @@ from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.corpus.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.layers.architecture import CAUSAL_FAMILIES, Architecture
+from syntaxjax.layers.fused_attention import KERNELS, obstacle
 from syntaxjax.losses.schedules import Pacing, Stages
 from syntaxjax.mlm.masking import Masking
 from syntaxjax.mlm.task import MaskedTask
@@ -25,6 +26,7 @@ from syntaxjax.training.task import Task
 Shape = TypeVar("Shape", bound=Architecture)
 
 _ACCELERATOR_TILE = 128
+_MOST_UPDATES_PER_CALL, _FLOPS_PER_CALL = 25, 1e13
 
 #: The `model` keys that a pretrained model decides.
 SHAPE_KEYS = (
@@ -77,7 +79,7 @@ def as_configured(config: ConfigDict, shape: Shape, mesh: Mesh) -> Shape:
     mesh.require_splits(shape.width, shape.heads, shape.feedforward)
     on_cpu = mesh.platform == "cpu"
     multiple = model.vocab_multiple or (1 if on_cpu else _ACCELERATOR_TILE)
-    return dataclasses.replace(
+    configured = dataclasses.replace(
         shape,
         dropout=model.dropout,
         attention_dropout=model.dropout
@@ -87,6 +89,26 @@ def as_configured(config: ConfigDict, shape: Shape, mesh: Mesh) -> Shape:
         remat=model.remat,
         vocab_multiple=multiple * mesh.tensor,
     )
+    return dataclasses.replace(configured, attention=_attention(config, configured, mesh))
+
+
+def _attention(config: ConfigDict, architecture: Architecture, mesh: Mesh) -> str:
+    """`auto` takes a kernel only where one has been measured, which is not on a TPU."""
+    wanted, device = config.model.attention, mesh.grid.devices.flat[0]
+    if wanted == "plain" or (wanted == "auto" and mesh.platform != "gpu"):
+        return "plain"
+    reason = obstacle(architecture, config.data.sequence_length, device, mesh.platform)
+    if reason and wanted == "fused":
+        raise UserError(f"model.attention cannot be fused: {reason}.")
+    return "plain" if reason else KERNELS[mesh.platform]
+
+
+def updates_per_call(config: ConfigDict, parameters: int, mesh: Mesh) -> int:
+    """By default, few enough that a call ends within seconds, for a pre-emption to be heard."""
+    if config.train.updates_per_call or mesh.platform == "cpu":
+        return config.train.updates_per_call or 1
+    flops = 6 * parameters * config.data.batch_size * config.data.sequence_length / mesh.size
+    return max(1, min(_MOST_UPDATES_PER_CALL, int(_FLOPS_PER_CALL / flops)))
 
 
 def penalty_weight(config: ConfigDict) -> Stages:
@@ -98,13 +120,7 @@ def penalty_weight(config: ConfigDict) -> Stages:
     return Stages(penalty.weight, tuple((step, float(weight)) for step, weight in changes))
 
 
-def task_of(
-    config: ConfigDict,
-    dataset: Dataset,
-    architecture: Architecture,
-    devices: int = 1,
-    extra_loss: ExtraLoss | None = None,
-) -> LanguageTask:
+def losses_of(config: ConfigDict) -> dict[str, Any]:
     smoothing, penalty = config.smoothing, config.attention_penalty
     alpha = Pacing(
         smoothing.alpha,
@@ -114,17 +130,28 @@ def task_of(
         smoothing.start_fraction,
         smoothing.end_fraction,
     )
-    shared: dict[str, Any] = {
+    return {
+        "smoothing": Smoothing(smoothing.kind, alpha, smoothing.temperature),
+        "penalty": Penalty(
+            penalty_weight(config), penalty.kind, penalty.direction, penalty.normalize
+        ),
+    }
+
+
+def task_of(
+    config: ConfigDict,
+    dataset: Dataset,
+    architecture: Architecture,
+    devices: int = 1,
+    extra_loss: ExtraLoss | None = None,
+) -> LanguageTask:
+    shared: dict[str, Any] = losses_of(config) | {
         "architecture": architecture,
         "dataset": dataset,
         "batch_size": config.data.batch_size,
         "sequence_length": config.data.sequence_length,
         "seed": config.seed,
         "context": config.data.context,
-        "smoothing": Smoothing(smoothing.kind, alpha, smoothing.temperature),
-        "penalty": Penalty(
-            penalty_weight(config), penalty.kind, penalty.direction, penalty.normalize
-        ),
         "extra_loss": extra_loss,
         "splits": devices * config.train.accumulate,
     }

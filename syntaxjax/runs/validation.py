@@ -18,10 +18,13 @@ from syntaxjax.training.optimizer import DECAYS, KINDS
 
 log = logging.getLogger(__name__)
 
+DECAYS_EARLY = "optimizer.decay_steps is below train.steps, so the last steps would learn nothing."
+
 _CHOICES: dict[str, Collection[str]] = {
     "data.context": CONTEXTS,
     "model.family": MASKED_FAMILIES + CAUSAL_FAMILIES + SEQ2SEQ_FAMILIES,
     "model.dtype": ("auto", "float32", "bfloat16"),
+    "model.attention": ("auto", "plain", "fused"),
     "smoothing.kind": SMOOTHING_KINDS,
     "smoothing.pacing": schedules.PACINGS,
     "attention_penalty.kind": attention.KINDS,
@@ -83,8 +86,8 @@ def _are_changes(changes: tuple[Any, ...]) -> bool:
 
 
 def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
-    model, penalty, optimizer = config.model, config.attention_penalty, config.optimizer
-    t5 = model.family in SEQ2SEQ_FAMILIES
+    model, penalty = config.model, config.attention_penalty
+    t5, window = model.family in SEQ2SEQ_FAMILIES, config.train.profile
     releases = [penalty.release_step, penalty.release_fraction, penalty.changes or None]
     return [
         (
@@ -133,11 +136,24 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "checkpoint.keep_state must be steps, such as (100,200).",
         ),
         (
-            optimizer.decay != "constant"
-            and (optimizer.decay_steps or config.train.steps) < config.train.steps,
-            "optimizer.decay_steps is below train.steps, so the last steps would learn nothing.",
+            not all(_is_step(words) and words for words in config.checkpoint.words),
+            "checkpoint.words must be whole numbers of words, such as (1000000,2000000).",
+        ),
+        (
+            bool(window)
+            and not (len(window) == 2 and all(map(_is_step, window)) and window[0] < window[1]),
+            "train.profile must be a step and a later one, such as (100,110).",
+        ),
+        (
+            not (config.train.words or config.train.epochs) and decays_early(config),
+            DECAYS_EARLY,
         ),
     ]
+
+
+def decays_early(config: ConfigDict) -> bool:
+    optimizer, steps = config.optimizer, config.train.steps
+    return optimizer.decay != "constant" and (optimizer.decay_steps or steps) < steps
 
 
 def _warn_of_idle_settings(config: ConfigDict, values: dict[str, Any]) -> None:

@@ -31,6 +31,7 @@ from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.metrics_log import open_log
 from syntaxjax.training.optimizer import Optimizer
+from syntaxjax.training.profiling import profile_window
 from syntaxjax.training.program import Program, Turn
 from syntaxjax.training.stopping import stop_requests
 from syntaxjax.training.task import Task
@@ -58,6 +59,8 @@ class Plan:
     keep_state: Collection[int] = ()
     pretrained: Params | None = None  # replaces the top-level entries that it has
     alternate: Turn | None = None  # gets an update after each of the main task's
+    updates_per_call: int = 1  # at most
+    profile: tuple[int, ...] = ()  # the two steps between which to trace
 
 
 def fit(
@@ -82,12 +85,24 @@ def fit(
     if first >= plan.steps and has_weights:
         return state.params
 
+    def is_due(step: int) -> bool:
+        """Whether the host logs, saves or watches after this step."""
+        logs = step % plan.log_every == 0 or step == plan.steps
+        return logs or step in plan.checkpoint_steps or any(step in m.steps for m in monitors)
+
+    def ends_call(step: int) -> bool:
+        changes = task.stage(step) != task.stage(step - 1)
+        return changes or is_due(step) or step in plan.profile
+
+    most = min(plan.updates_per_call, plan.log_every)
+    ends = [n for n in range(first + 1, plan.steps + 1) if n % most == 0 or ends_call(n)]
     with (
         open_log(run, resumed) as metrics_log,
         checkpoints.saver(run, resumed, plan.keep_state) as saver,
-        contextlib.closing(_batches(turns, mesh, first, plan.steps)) as batches,
+        contextlib.closing(_batches(turns, mesh, [first, *ends], most)) as batches,
         stop_requests(mesh) as is_stop_requested,
         _progress_bar(first, plan.steps) as bar,
+        profile_window(run, plan.profile) as reach,
     ):
 
         def watch_and_save(step: int, saves: bool) -> None:
@@ -107,32 +122,35 @@ def fit(
 
         updates: dict[Hashable, Any] = {}
         speed, unchecked = _Speed(), None
-        for step, batch in enumerate(batches, first + 1):
-            parts = [mesh.place(b, turn.accumulate) for b, turn in zip(batch, turns, strict=True)]
-            if (stage := task.stage(step - 1)) not in updates:
+        for steps, batch in batches:
+            step, count = steps.stop, [np.int32(len(steps))] * (most > 1)
+            parts = [mesh.place(b, most * n) for b, (_, n) in zip(batch, turns, strict=True)]
+            if (stage := task.stage(steps.start)) not in updates:
                 with speed.paused(state):
-                    updates[stage] = program.traced_update(stage, parts).lower().compile()
-            state, metrics = updates[stage](state, parts)
-            bar.update()
-            # The check lags one step, so that the devices always have work queued.
+                    traced = program.traced_update(stage, parts, *count, most=most)
+                    updates[stage] = traced.lower().compile()
+            reach(steps.start, state)
+            state, metrics = updates[stage](state, parts, *count)
+            bar.update(len(steps))
+            # The check lags one call, so that the devices always have work queued.
             if unchecked is not None:
-                speed.tokens += _checked(step - 1, unchecked)[TOKENS]
-            unchecked = metrics
+                speed.tokens += _checked(*unchecked)[TOKENS]
+            unchecked = steps, metrics
 
             stopping = is_stop_requested() and step < plan.steps
-            logs = step % plan.log_every == 0 or step == plan.steps
-            saves = step in plan.checkpoint_steps or step == plan.steps or stopping
-            if not (logs or saves or any(step in monitor.steps for monitor in monitors)):
+            if not (stopping or is_due(step)):
                 continue
             with speed.paused(state):
-                values, unchecked = _checked(step, metrics), None
+                values, unchecked = _checked(steps, metrics), None
                 speed.tokens += values.pop(TOKENS)
-                if logs:
+                if step % plan.log_every == 0 or step == plan.steps:
                     loss, rate = values["loss"], speed.restart()
                     values = {"loss": loss, **values, "tokens_per_second": rate}
                     metrics_log.write(step, values | task.progress(step))
                     bar.set_postfix_str(f"loss {loss:.3f}, {rate:,.0f} tokens/s", False)
-                watch_and_save(step, saves)
+                watch_and_save(
+                    step, stopping or step in plan.checkpoint_steps or step == plan.steps
+                )
             if stopping:
                 break
     if stopping:
@@ -142,18 +160,23 @@ def fit(
 
 
 def _batches(
-    turns: Sequence[Turn], mesh: Mesh, first: int, steps: int
-) -> Generator[list[dict[str, np.ndarray]]]:
-    """Each step's batch for each turn, made ahead in a thread."""
+    turns: Sequence[Turn], mesh: Mesh, bounds: Sequence[int], most: int
+) -> Generator[tuple[range, list[dict[str, np.ndarray]]]]:
+    """Each call's steps, and each turn's batches for `most` steps, made ahead in a thread."""
 
-    def of_step(step: int) -> list[dict[str, np.ndarray]]:
-        if jax.process_count() == 1:
-            return [task.batch(step) for task, _ in turns]
-        return [task.batch(step, functools.partial(mesh.own_rows, parts=n)) for task, n in turns]
+    def joined(turn: Turn, steps: range) -> dict[str, np.ndarray]:
+        own = functools.partial(mesh.own_rows, parts=turn.accumulate)
+        made = [turn.task.batch(step, own if jax.process_count() > 1 else None) for step in steps]
+        made += made[-1:] * (most - len(made))  # to fill the shape; these are not run
+        return {name: np.concatenate([each[name] for each in made]) for name in made[0]}
 
-    if first >= steps:
+    def of_call(index: int) -> tuple[range, list[dict[str, np.ndarray]]]:
+        steps = range(bounds[index], bounds[index + 1])
+        return steps, [joined(turn, steps) for turn in turns]
+
+    if len(bounds) < 2:
         return
-    ahead = grain.MapDataset.range(first, steps).map(of_step).to_iter_dataset(_PREFETCH)
+    ahead = grain.MapDataset.range(len(bounds) - 1).map(of_call).to_iter_dataset(_PREFETCH)
     with contextlib.closing(iter(ahead)) as batches:
         yield from batches
 
@@ -170,15 +193,19 @@ def _progress_bar(first: int, steps: int) -> tqdm:
     )
 
 
-def _checked(step: int, metrics: dict[str, jax.Array]) -> dict[str, float]:
-    values = {name: float(value) for name, value in jax.device_get(metrics).items()}
-    for name in ("loss", "gradient_norm", "alternate_loss", "alternate_gradient_norm"):
-        if not math.isfinite(values.get(name, 0)):
-            raise UserError(
-                f"The {name.replace('_', ' ')} is {values[name]} at step {step}, so training "
-                "stops; earlier checkpoints are kept. Try a lower learning rate."
-            )
-    return values
+def _checked(steps: range, metrics: dict[str, jax.Array]) -> dict[str, float]:
+    """Those of the call's last step, with the tokens of all its steps."""
+    series = {
+        name: np.ravel(x)[: len(steps)].tolist() for name, x in jax.device_get(metrics).items()
+    }
+    for index, step in enumerate(steps):
+        for name in ("loss", "gradient_norm", "alternate_loss", "alternate_gradient_norm"):
+            if name in series and not math.isfinite(value := series[name][index]):
+                raise UserError(
+                    f"The {name.replace('_', ' ')} is {value} at step {step + 1}, so training "
+                    "stops; earlier checkpoints are kept. Try a lower learning rate."
+                )
+    return {name: float(each[-1]) for name, each in series.items()} | {TOKENS: sum(series[TOKENS])}
 
 
 class _Speed:

@@ -13,7 +13,7 @@ from syntaxjax.training.costs import matmul_flops
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer
 from syntaxjax.training.task import Batch, Task
-from syntaxjax.training.update import State, update, update_in_turn
+from syntaxjax.training.update import State, several_updates, update, update_in_turn
 
 
 class Turn(NamedTuple):
@@ -72,11 +72,17 @@ class Program:
             total += parts * matmul_flops(jax.make_jaxpr(step)(state, one).jaxpr)
         return total
 
-    def traced_update(self, stage: Hashable, parts: Sequence[Batch]) -> Any:
-        """Compiled ahead of the call, so a batch of another shape is an error, not a wait."""
+    def traced_update(
+        self, stage: Hashable, parts: Sequence[Batch], *count: Any, most: int = 1
+    ) -> Any:
+        """Compiled ahead of the call, so a batch of another shape is an error, not a wait.
+
+        With a `count`, it is that many updates of at `most`.
+        """
         tasks, mesh = [turn.task for turn in self.turns], self.mesh
-        step = functools.partial(update_in_turn, tasks, self.optimizer, self.seed, stage)
+        step: Any = functools.partial(update_in_turn, tasks, self.optimizer, self.seed, stage)
+        step = functools.partial(several_updates, step, most) if count else step
         shardings = mesh.shardings(self.state_shapes), mesh.replicated
         with mesh.tracing():
             jitted = jax.jit(step, out_shardings=shardings, donate_argnums=0)
-            return jitted.trace(self.state_shapes, parts)
+            return jitted.trace(self.state_shapes, parts, *count)

@@ -1,6 +1,6 @@
 """The state, and the pure update that every task shares."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -91,3 +91,28 @@ def update_in_turn(
     metrics[TOKENS] += more.pop(TOKENS)
     metrics |= {f"alternate_{name}": more[name] for name in more if name != "learning_rate"}
     return second._replace(optimizer=(first.optimizer, second.optimizer)), metrics
+
+
+def several_updates(
+    one: Callable[[State, Sequence[Batch]], tuple[State, dict[str, jax.Array]]],
+    most: int,
+    state: State,
+    parts: Sequence[Batch],
+    count: jax.Array,
+) -> tuple[State, dict[str, jax.Array]]:
+    """The first `count` of `most` steps, on batches joined along their parts. Metrics are [most].
+
+    `count` is traced, so that one program runs every step, wherever the calls begin and end.
+    """
+    one = jax.jit(one)  # traced once, for the shapes and for the loop
+
+    def parts_of(index: Any) -> Sequence[Batch]:
+        return jax.tree.map(lambda x: x.reshape(most, -1, *x.shape[1:])[index], parts)
+
+    def advance(index: jax.Array, carried: tuple[State, Any]) -> tuple[State, Any]:
+        state, metrics = one(carried[0], parts_of(index))
+        return state, jax.tree.map(lambda all_, new: all_.at[index].set(new), carried[1], metrics)
+
+    _, shapes = jax.eval_shape(one, state, parts_of(0))
+    history = jax.tree.map(lambda x: jnp.zeros(most, x.dtype), shapes)
+    return jax.lax.fori_loop(0, count, advance, (state, history))
