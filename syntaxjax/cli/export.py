@@ -12,6 +12,7 @@ def add_to(commands: Commands) -> None:
     add("--model", required=True, help="a run, or RUN/checkpoints/STEP")
     add("--out", required=True, metavar="DIR", help="a new folder")
     add("--all_checkpoints", help="write each checkpoint, to DIR/step_N", **SWITCH)
+    add("--by_words", help="write those of checkpoint.words, to DIR/chck_1M and so on", **SWITCH)
 
 
 def run(**options: Any) -> dict[str, Any]:

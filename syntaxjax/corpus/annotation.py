@@ -8,6 +8,8 @@ from typing import Any
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.errors import UserError
 
+#: In the metadata of a pipeline that we trained.
+TRAINING_WORDS = "training_words"
 _PASSAGES_PER_BATCH = 32
 
 
@@ -34,6 +36,7 @@ def describe_pipeline(name: str) -> dict[str, Any]:
         "name": f"{pipeline.lang}_{pipeline.meta['name']}",
         "version": pipeline.meta["version"],
         "relations": sorted(pipeline.pipe_labels.get("parser", [])),
+        **{key: pipeline.meta[key] for key in pipeline.meta.keys() & {TRAINING_WORDS}},
     }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax.corpus import files
+from syntaxjax.corpus.annotation import TRAINING_WORDS
 from syntaxjax.corpus.readers import TREEBANK_EXTENSIONS, PassageReader
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.errors import UserError, require_positive
@@ -65,9 +66,12 @@ def train_parser(
         pipeline = _fit(vocabulary, parts, epochs, seed, Path(scratch))
         scores = {part: _score(pipeline, parts[part]) for part in parts if part != "train"}
         pipeline.meta["name"] = folder.name
+        # Held-out words count too: they chose the weights.
+        words = sum(len(tree) for part in ("train", "dev") for tree in parts[part])
+        pipeline.meta[TRAINING_WORDS] = words
         pipeline.to_disk(Path(scratch) / "chosen")
         (Path(scratch) / "chosen").replace(folder)
-    summary = {"parser": str(folder), "training_sentences": len(parts["train"])}
+    summary = {"parser": str(folder), "training_sentences": len(parts["train"]), "words": words}
     return summary | dict(reader.counts) | {"scores": scores}
 
 

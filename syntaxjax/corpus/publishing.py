@@ -62,7 +62,7 @@ def _with_schemes(description: dict[str, Any], seen: dict[int, list[str]]) -> di
         sources.append(source | {"tree_scheme": tree_scheme(relations) if relations else None})
     return description | {
         "tree_schemes": sorted({source["tree_scheme"] for source in sources} - {None}),
-        "parser": pipeline and {key: pipeline[key] for key in ("name", "version")},
+        "parser": pipeline and {key: pipeline[key] for key in pipeline if key != "relations"},
         "sources": sources,
     }
 

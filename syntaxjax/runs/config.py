@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from syntaxjax.errors import UserError, suggestion
 from syntaxjax.runs.defaults import default_config
 
+_SHIPPED = {"config": "syntaxjax.configs", "study": "syntaxjax.configs.studies"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _EXPECTED = {
     bool: "true or false",
@@ -31,36 +32,44 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
 
     A config file is Python, and is executed. It defines `get_config`, which may take the variant.
     """
+    loaded = execute_config_file(name, "config", ConfigDict, "a ConfigDict, as load_config does")
+    return override(override(default_config(), flat_config(loaded)), overrides or {})
+
+
+def execute_config_file(name: str, kind: str, expected: type, described: str) -> Any:
+    """What `get_KIND(VARIANT)` returns, in a shipped file or the user's."""
     file, _, variant = name.rpartition(":")
     if not file or variant.lower().endswith(".py"):
         file, variant = name, ""
-    config = override(default_config(), flat_config(_execute(_find(file), variant)))
-    return override(config, overrides or {})
+    path = _find(file, kind)
+    if not isinstance(found := _execute(path, f"get_{kind}", variant), expected):
+        raise UserError(f"get_{kind} in {path} must return {described}.")
+    return found
 
 
-def _find(file: str) -> Path:
+def _find(file: str, kind: str) -> Path:
     if file.lower().endswith(".py"):
         if not Path(file).expanduser().is_file():
-            raise UserError(f"{file}: no such config file.")
+            raise UserError(f"{file}: no such {kind} file.")
         return Path(file).expanduser()
-    folder = Path(str(importlib.resources.files("syntaxjax.configs")))
+    folder = Path(str(importlib.resources.files(_SHIPPED[kind])))
     shipped = {path.stem: path for path in sorted(folder.glob("[a-z]*.py"))}
     if file not in shipped:
         raise UserError(
-            f"There is no config {file!r}. Name a .py file, or one of: {', '.join(shipped)}."
+            f"There is no {kind} {file!r}. Name a .py file, or one of: {', '.join(shipped)}."
             + suggestion(file, shipped)
         )
     return shipped[file]
 
 
-def _execute(path: Path, variant: str) -> ConfigDict:
+def _execute(path: Path, name: str, variant: str) -> Any:
     try:
-        get_config = runpy.run_path(str(path)).get("get_config")
-        if get_config is None:
-            raise UserError(f"{path} must define get_config().")
-        if variant and not inspect.signature(get_config).parameters:
-            raise UserError(f"get_config in {path} takes no variant. Drop :{variant}.")
-        config = get_config(variant) if variant else get_config()
+        function = runpy.run_path(str(path)).get(name)
+        if function is None:
+            raise UserError(f"{path} must define {name}().")
+        if variant and not inspect.signature(function).parameters:
+            raise UserError(f"{name} in {path} takes no variant. Drop :{variant}.")
+        return function(variant) if variant else function()
     except UserError:
         raise
     except Exception as error:  # the user's own code can raise anything
@@ -71,9 +80,6 @@ def _execute(path: Path, variant: str) -> ConfigDict:
         raise UserError(
             f"{place}: {type(error).__name__}: {' '.join(str(error).split())}"
         ) from None
-    if not isinstance(config, ConfigDict):
-        raise UserError(f"get_config in {path} must return a ConfigDict, as load_config does.")
-    return config
 
 
 def flat_config(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:

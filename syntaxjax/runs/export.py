@@ -1,6 +1,7 @@
 """Models as folders that stock transformers classes load."""
 
 import contextlib
+import logging
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,25 +16,42 @@ from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model
 from syntaxjax.seq2seq.architecture import T5Architecture
 from syntaxjax.storage import PathLike, local_path, require_empty, write_json, write_text
 
+log = logging.getLogger(__name__)
 
-def export(model: ModelLike, out: PathLike, *, all_checkpoints: bool = False) -> list[Path]:
+
+def export(
+    model: ModelLike, out: PathLike, *, all_checkpoints: bool = False, by_words: bool = False
+) -> list[Path]:
     """Writes weights, config, a fast tokenizer and a model card, and returns the folders.
 
     Args:
         model: A run, or `RUN/checkpoints/STEP`.
         out: A new folder.
         all_checkpoints: Write every checkpoint of the run, each to `out/step_N`.
+        by_words: Write those of `checkpoint.words`, to `out/chck_1M` and so on, and the model
+            itself to `out/main`.
     """
     folder = local_path(out)
     require_empty(folder)
     model = load_model(model)
-    if not all_checkpoints:
+    if not (all_checkpoints or by_words):
         return [_export_language_model(model, folder)]
     if (run := model.run) is None:
         raise UserError(f"{model.name} is not a run, so it has no series of checkpoints.")
+    saved = run.steps
+    steps = {f"step_{step}": step for step in saved} if all_checkpoints else {}
+    if by_words:
+        marks = run.record.get("word_checkpoints", {}).items()
+        if not marks:
+            raise UserError(f"{model.name} was trained without checkpoint.words. Drop --by_words.")
+        named = {f"chck_{int(words) / 1e6:.12g}M": step for words, step in marks}
+        if absent := [name for name, step in named.items() if step not in saved]:
+            log.warning("%s has not saved %s.", model.name, ", ".join(absent))
+        steps |= {name: step for name, step in named.items() if step in saved}
+        steps["main"] = saved[-1] if model.step is None else model.step
     return [
-        _export_language_model(load_checkpoint(run, step), folder / f"step_{step}")
-        for step in run.steps
+        _export_language_model(load_checkpoint(run, step), folder / name)
+        for name, step in steps.items()
     ]
 
 

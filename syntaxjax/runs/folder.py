@@ -64,6 +64,7 @@ _DATASET_FACTS = (
 _FREE_ON_RESUME = (
     "data.path",
     "model.remat",
+    "model.attention",
     "model.vocab_multiple",
     "mesh.",
     "train.",
@@ -195,7 +196,7 @@ def _require_same(run: Run, record: dict[str, Any], free: tuple[str, ...], remed
     changes = [
         f"{key}={old[key]} (now {new[key]})"
         for key in new
-        if old[key] != new[key] and not key.startswith(free)
+        if old[key] != new[key] and key not in free and f"{key.partition('.')[0]}." not in free
     ]
     if run.record["dataset"]["fingerprint"] != record["dataset"]["fingerprint"]:
         changes.append(f"another dataset ({old['data.path']})")

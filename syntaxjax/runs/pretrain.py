@@ -17,10 +17,11 @@ from syntaxjax.layers.architecture import CAUSAL_FAMILIES, SEQ2SEQ_FAMILIES, Arc
 from syntaxjax.layers.transformer import Params
 from syntaxjax.locks import exclusive
 from syntaxjax.remote import cache_folder
-from syntaxjax.runs import settings
+from syntaxjax.runs import budget, settings
 from syntaxjax.runs.folder import start_run
 from syntaxjax.runs.models import Model, load_model, model_of_run, network_of
 from syntaxjax.runs.step_setup import step_setup
+from syntaxjax.runs.validation import DECAYS_EARLY, decays_early
 from syntaxjax.storage import PathLike, location
 from syntaxjax.training import hosts
 from syntaxjax.training.held_out import held_out_loss
@@ -38,7 +39,6 @@ def pretrain(
     probe: Callable[[Model], Iterable[dict[str, Any]]] | None = None,
 ) -> Model:
     """Trains by a validated config, which it resolves in place. `probe` gives lines for the log."""
-    steps = config.train.steps
     named = getattr(extra_loss, "__name__", "unnamed") if extra_loss else None
     with contextlib.ExitStack() as held:
         with hosts.together():
@@ -48,17 +48,20 @@ def pretrain(
             pretrained = _load_pretrained(config, dataset) if config.model.pretrained else None
             shape = pretrained.architecture if pretrained else None
             setup = set_up(config, dataset, shape, mesh, extra_loss)
+            setup = _within_budget(config, setup)
             if hosts.is_primary():
                 held.enter_context(exclusive(path))
         _keep_compilations(mesh)
         task, shapes = setup.task, network_of(setup.architecture).param_shapes(setup.architecture)
-        facts: dict[str, Any] = setup.facts | {"extra_loss": named}
+        steps, by_words = config.train.steps, budget.word_checkpoints(config, task)
+        facts: dict[str, Any] = setup.facts | {"extra_loss": named, "word_checkpoints": by_words}
         if pretrained:
             facts["trained_length"] = max(facts["trained_length"], pretrained.trained_length)
         run = start_run(path, config, setup.architecture, dataset, setup.tokenizer, facts)
+        parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
         log.info(
             "%s parameters in %s on %s; %d steps are %.2f epochs of %s%s tokens.",
-            f"{sum(leaf.size for leaf in jax.tree.leaves(shapes)):,}",
+            f"{parameters:,}",
             *(setup.architecture.dtype, mesh),
             *(steps, task.progress(steps)["epochs"], f"{dataset.train.counts['tokens']:,}"),
             " synthetic" * dataset.manifest["synthetic"],
@@ -86,13 +89,30 @@ def pretrain(
             steps=steps,
             seed=config.seed,
             log_every=config.train.log_every,
-            checkpoint_steps=saves | set(config.checkpoint.keep_state),
+            checkpoint_steps=saves | {*config.checkpoint.keep_state, *by_words.values()},
             accumulate=setup.parts,
             keep_state=config.checkpoint.keep_state,
             pretrained={name: weights[name] for name in weights if name in shapes},
             alternate=setup.alternate,
+            updates_per_call=settings.updates_per_call(config, parameters, mesh),
+            profile=config.train.profile,
         )
         return model_at(steps, fit(task, settings.optimizer_of(config), plan, mesh, path, monitors))
+
+
+def _within_budget(config: ConfigDict, setup: settings.Setup) -> settings.Setup:
+    """Sets `train.steps` from a budget, and with it the schedules that are fractions of the run."""
+    if not (config.train.words or config.train.epochs):
+        return setup
+    config.train.steps = budget.budgeted_steps(config, setup.task)
+    log.info(
+        "The budget in train.words and train.epochs sets train.steps to %d.", config.train.steps
+    )
+    if decays_early(config):
+        raise UserError(DECAYS_EARLY)
+    if not isinstance(setup.task, LanguageTask):
+        return setup
+    return setup._replace(task=dataclasses.replace(setup.task, **settings.losses_of(config)))
 
 
 def _keep_compilations(mesh: Mesh) -> None:

@@ -37,6 +37,7 @@ def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None
         settings.limit or None,
         Dataset(config.data.path),
         bool(config.model.pretrained),
+        pairs_limit=settings.pairs_limit,
     )
 
     def look(model: Model) -> Iterator[dict[str, Any]]:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax import __version__
+from syntaxjax.corpus.annotation import TRAINING_WORDS
 from syntaxjax.corpus.files import abridged
 from syntaxjax.runs.folder import Run
 from syntaxjax.runs.models import Model
@@ -81,6 +82,14 @@ def _data(model: Model, run: Run) -> list[str]:
     if parser := dataset["parser"]:
         pipeline = f"{_code(parser['name'])} {_code(parser['version'])}"
         lines.append(f"- Tagged and parsed by the spaCy pipeline {pipeline}.")
+        if words := parser.get(TRAINING_WORDS):
+            total = words + dataset["train"]["whitespace_words"]
+            lines.append(
+                f"- That pipeline was trained by syntaxjax on {words:,} words of a treebank, "
+                f"punctuation included. With the training text, that is {total:,} words."
+            )
+        else:
+            lines.append("- The words that trained that pipeline are unknown, and are not counted.")
     if dataset["tree_schemes"]:
         lines.append(f"- Trees: {' and '.join(dataset['tree_schemes'])}.")
     if pretrained := config["model"]["pretrained"]:
