@@ -3,8 +3,12 @@
 from setuptools import find_packages, setup
 
 setup(
-    packages=[*find_packages(include=["syntaxjax*"]), "syntaxjax.configs"],
+    packages=[
+        *find_packages(include=["syntaxjax*"]),
+        "syntaxjax.configs",
+        "syntaxjax.configs.studies",
+    ],
     # configs/ ships inside the wheel, so that `--config=mlm:tiny` works outside a checkout.
     package_dir={"syntaxjax": "syntaxjax", "syntaxjax.configs": "configs"},
-    package_data={"syntaxjax": ["py.typed"]},
+    package_data={"syntaxjax": ["py.typed"], "syntaxjax.studies.report": ["page.html"]},
 )

@@ -41,6 +41,8 @@ _PUBLIC = {
     "probes.undertrained": ["undertrained_tokens"],
     "studies.demo": ["demo"],
     "studies.finetuning": ["finetune"],
+    "studies.report.page": ["report"],
+    "studies.running": ["study"],
     "studies.seq2seq_finetuning": ["finetune_seq2seq"],
     "studies.training": ["train"],
 }

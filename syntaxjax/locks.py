@@ -22,10 +22,14 @@ _RENEWAL_SECONDS = 5.0
 _MISSED_RENEWALS = 4
 
 
+class Busy(UserError):
+    """Another process holds the folder."""
+
+
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Creates `folder` and keeps other writers out. The lock ends with the process."""
-    busy = UserError(f"Another process is writing to {folder}. Wait, or stop it.")
+    busy = Busy(f"Another process is writing to {folder}. Wait, or stop it.")
     with _lease(folder / LOCK, busy) if is_remote(folder) else _file_lock(folder / LOCK, busy):
         yield
 

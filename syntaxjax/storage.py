@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ def write_bytes(path: Path, content: bytes) -> None:
     if is_remote(path):
         path.write_bytes(content)
         return
-    partial = path.with_name(path.name + _PARTIAL)
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{_PARTIAL}")  # one for each writer
     with partial.open("wb") as file:
         file.write(content)
         file.flush()

@@ -19,6 +19,7 @@ from syntaxjax.cli import (
     merge,
     parser,
     prepare,
+    study,
     track,
     train,
     transform,
@@ -38,6 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
         prepare,
         merge,
         train,
+        study,
         compile,
         evaluate,
         track,
@@ -65,6 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with contextlib.redirect_stdout(sys.stderr):
             result = run(**options, **({"overrides": overrides} if overrides else {}))
         print(json.dumps(result, allow_nan=False) if as_json else as_text(result), flush=True)
+        return 1 if result.get("failed") else 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UserError, OSError) as error:

@@ -31,14 +31,15 @@ def add_to(commands: Commands) -> None:
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Set any key with --config.KEY=VALUE, such as --config.data.path=DATASET."
     configs = (
-        "mlm:tiny|small|base, causal:..., smoothing:..., sudden_drops:..., step:..., or FILE.py"
+        "mlm:tiny|small|base, causal:..., smoothing:..., sudden_drops:..., step:..., babylm:..., "
+        "or FILE.py"
     )
     parser.add_argument("--config", required=True, metavar="NAME[:VARIANT]", help=configs)
 
 
 def split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     """Takes out `--config.KEY=VALUE` and `--config.KEY VALUE`, whose keys argparse cannot know."""
-    if arguments[:1] not in (["train"], ["compile"]):
+    if arguments[:1] not in (["train"], ["compile"], ["study"]):
         return arguments, {}
     rest, overrides, remaining = [], {}, iter(arguments)
     for argument in remaining:

@@ -71,6 +71,11 @@ class TrackedProbe:
         return {"step": model.step, "probe": self.name, "series": self.series, **values}
 
 
+def probe_names(names: str | Sequence[str]) -> list[str]:
+    """They may be separated by commas."""
+    return (names if isinstance(names, str) else ",".join(names)).replace(",", " ").split()
+
+
 def tracked_probes(
     names: str | Sequence[str],
     data: Mapping[str, Any],
@@ -78,9 +83,10 @@ def tracked_probes(
     dataset: Dataset | None,
     pretrained: bool,
     encoding: str = "utf-8",
+    pairs_limit: int | None = None,
 ) -> list[TrackedProbe]:
-    """`names` may be separated by commas. `all` leaves out those that have no data to read."""
-    listed = (names if isinstance(names, str) else ",".join(names)).replace(",", " ").split()
+    """`all` leaves out those that have no data to read."""
+    listed = probe_names(names)
     require_positive(limit=limit)
     held_out = dataset.dev.counts if dataset else {"arcs": 0, "tokens": 0}
     defaults = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not pretrained}
@@ -98,12 +104,13 @@ def tracked_probes(
         for kind in lacking & set(needs):
             raise UserError(f"The probe {name} needs data. Name it with --{kind} or probes.{kind}.")
         # Step 0 is the control of a series.
-        offered: dict[str, Any] = {"control": False, "limit": limit, "encoding": encoding}
+        most = pairs_limit if pairs_limit and "pairs" in needs else limit
+        offered: dict[str, Any] = {"control": False, "limit": most, "encoding": encoding}
         offered |= {"counts": data["counts"] or None}
         identity = [name]
         if needs and needs[0] != "counts":
             offered["data"] = data[needs[0]] or None
-            identity += [str(limit), *_content_hashes(needs[0], data[needs[0]], limit, encoding)]
+            identity += [str(most), *_content_hashes(needs[0], data[needs[0]], most, encoding)]
         accepted = inspect.signature(function).parameters
         if "counts" in accepted and data["counts"]:
             identity += ["counts", *_content_hashes("text", data["counts"], None, encoding)]

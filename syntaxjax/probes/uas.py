@@ -13,7 +13,7 @@ import numpy as np
 
 from syntaxjax.corpus.alignment import encode_word_by_word
 from syntaxjax.corpus.files import Paths
-from syntaxjax.corpus.sentence import ROOT, Sentence, tree_scheme
+from syntaxjax.corpus.sentence import ROOT, Sentence, Word, tree_scheme
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.layers.transformer import Params
@@ -73,7 +73,7 @@ def attention_uas(
         raise UserError("--select_on names a file of --data. Name other trees, or drop it.")
 
     def measure(model: Model) -> dict[str, Any]:
-        tallies = [_tally(model, text, variant, all_words) for text in texts]
+        tallies = [tally_of(model, text, variant, all_words) for text in texts]
         scored, selection = tallies[0], tallies[-1]
         if len({tally.read["tree_scheme"] for tally in tallies}) > 1:
             log.warning("--data and --select_on have trees of different schemes.")
@@ -127,12 +127,20 @@ def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> d
     }
 
 
-def _tally(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
+def is_scored(word: Word, all_words: bool = False) -> bool:
+    return word.head >= 0 and (
+        all_words or (word.head != ROOT and word.relation.lower() != "punct")
+    )
+
+
+def tally_of(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
     tally, skipped = Tally(), collections.Counter[str]()
-    for sentence, credit in map_rows(_credit, model, _rows(model, text, skipped), variant):
+    for sentence, credit in map_rows(
+        credit_of_heads, model, tree_rows(model, text, skipped), variant
+    ):
         for index, word in enumerate(sentence.words):
             relation = word.relation.lower()
-            if word.head < 0 or (not all_words and (word.head == ROOT or relation == "punct")):
+            if not is_scored(word, all_words):
                 continue
             hits = np.array(
                 [word.head != ROOT and word.head - 1 - index == o for o in OFFSETS], int
@@ -154,7 +162,7 @@ def _tally(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
     return tally
 
 
-def _rows(
+def tree_rows(
     model: Model, text: Text, skipped: collections.Counter[str]
 ) -> Iterator[tuple[Sentence, Row]]:
     for _, sentence in text.sentences():
@@ -178,7 +186,9 @@ def _rows(
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))
-def _credit(architecture: Architecture, params: Params, rows: Rows, variant: str) -> jax.Array:
+def credit_of_heads(
+    architecture: Architecture, params: Params, rows: Rows, variant: str
+) -> jax.Array:
     """[B, W, directions, L, H]: 1 where the head names the word's parent, or its weight on it."""
     words = rows["tokens"].shape[1]
     rows = rows | {"segments": rows["segments"] * (jnp.arange(words) < rows["length"][:, None])}

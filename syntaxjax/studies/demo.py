@@ -1,41 +1,63 @@
-"""The whole path on built-in synthetic text, with no network."""
+"""A small study on built-in synthetic text, with no network."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from syntaxjax.corpus.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
-from syntaxjax.errors import require_positive
+from syntaxjax.errors import UserError, require_positive
 from syntaxjax.probes.pairs import minimal_pairs
 from syntaxjax.probes.results import Result
-from syntaxjax.probes.uas import attention_uas
-from syntaxjax.runs.config import load_config
-from syntaxjax.runs.models import Model, load_checkpoint
+from syntaxjax.probes.tracking import open_run
+from syntaxjax.runs.models import load_checkpoint
 from syntaxjax.storage import PathLike, local_path, read_records, require_empty, write_json
-from syntaxjax.studies.training import train
+from syntaxjax.studies.measurements import final_measurements
+from syntaxjax.studies.report.page import report
+from syntaxjax.studies.running import study
 from syntaxjax.training.metrics_log import METRICS
 
 log = logging.getLogger(__name__)
 
 _MARK = "demo.json"
-_SETTINGS = {
+_LIMIT = 50
+_BOTH = "smoothed_and_promoted"
+_SHARED = {"eval.tokens": 3000, "checkpoint.every": 0, "train.devices": 1}
+_MASKED = {
     "data.batch_size": 16,
-    "data.sequence_length": 48,
+    "data.sequence_length": 32,
     "model.width": 64,
     "model.feedforward": 256,
     "masking.rate": 0.25,
     "optimizer.learning_rate": 5e-3,
-    "smoothing.kind": "syntactic",
-    "smoothing.alpha": 0.2,
-    "attention_penalty.weight": -0.02,
-    "eval.tokens": 10_000,
+    "eval.every": 50,
+    "probes.names": "uas,pairs,frequency_direction",
+    "probes.every": 100,
+    "probes.limit": 100,
+    "probes.pairs_limit": 20,
+}
+_ARMS = {
+    "baseline": {},
+    _BOTH: {"smoothing.kind": "syntactic", "attention_penalty.weight": -0.02},
+    "suppressed": {"attention_penalty.weight": 0.5},
+}
+_T5 = {
+    "config": "step:tiny",
+    "model.layers": 2,
+    "model.decoder_layers": 1,
+    "model.width": 64,
+    "model.heads": 4,
+    "data.batch_size": 24,
+    "step.max_rules": 1,
+    "step.held_out_examples": 100,
 }
 
 
 def demo(out: PathLike, *, steps: int = 1500) -> Result:
-    """Generates text, prepares it, trains a small model with both syntactic losses, and scores it.
+    """Generates text, studies both syntactic losses on it, trains a T5 with STEP, and reports.
 
     The text is synthetic, so the figures show that the pipeline works, and nothing about English.
+    Beside what `report` returns, `scores` are those of `run`, which has both losses.
     """
     require_positive(steps=steps)
     folder = local_path(out)
@@ -43,32 +65,46 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
         require_empty(folder)
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / _MARK, {})
-    log.info("1/3: Generating and preparing synthetic text.")
+    log.info("Generating and preparing synthetic text.")
     text, dev, pairs = write_synthetic(folder / "text")
-    manifest = prepare(text, folder / "dataset", dev=dev, vocab_size=1024, workers=1)
-    log.info("2/3: Training with Syntactic Smoothing, and with attention syntax promoted.")
-    settings = _SETTINGS | {"data.path": folder / "dataset", "train.steps": steps}
-    model = train(load_config("mlm:tiny", settings), folder / "run")
-    log.info("3/3: Scoring.")
-    assert model.run
-    losses = [r for r in read_records(model.run.path / METRICS) if "dev_cross_entropy" in r]
-
-    def scores(model: Model, loss: dict[str, Any]) -> tuple[list[float], float]:
-        uas = attention_uas(model, limit=300)
-        accuracy = minimal_pairs(model, pairs)["accuracy"]
-        return [loss["dev_cross_entropy"], accuracy, uas["uas"]], uas["offset_floor"]
-
-    before, _ = scores(load_checkpoint(model.run, 0), losses[0])
-    after, offset_floor = scores(model, losses[-1])
-    rows = {
-        "held-out cross-entropy": (manifest["unigram_entropy"], "token frequencies alone"),
-        "minimal-pair accuracy": (0.5, "chance"),
-        "attention UAS": (offset_floor, "best offset for each relation"),
+    prepare(text, folder / "dataset", dev=dev, vocab_size=1024, workers=1)
+    designs: dict[str, dict[str, Any]] = {
+        "losses": {
+            "question": "What do the syntactic losses and STEP do to tiny models?",
+            "overrides": _MASKED,
+            "arms": _ARMS,
+        },
+        "step": {"arms": {"t5_with_step": _T5}, "seeds": [0]},
     }
-    table = {
-        name: {"untrained": first, "trained": last, "baseline": floor, "baseline_is": meaning}
-        for (name, (floor, meaning)), first, last in zip(rows.items(), before, after, strict=True)
-    }
-    summary = {"data": "synthetic", "run": str(model.run.path), "steps": steps, "scores": table}
+    settings = _SHARED | {"data.path": folder / "dataset", "train.steps": steps}
+    for name, design in designs.items():
+        done = study(
+            design, folder / name, overrides=settings, pairs=pairs, limit=_LIMIT, shard="0/1"
+        )
+        for failure in done["failed"]:
+            raise UserError(f"{failure['run']}: {failure['error']}")
+    run = folder / "losses" / _BOTH / "seed_0"
+    if not (folder / "run").exists():
+        (folder / "run").symlink_to(run.relative_to(folder), target_is_directory=True)
+    summary = {"data": "synthetic", "run": str(run), "steps": steps, "scores": _scores(run, pairs)}
+    summary |= report([folder / name for name in designs], folder / "report")
     write_json(folder / _MARK, summary)
     return summary
+
+
+def _scores(path: Path, pairs: Path) -> dict[str, Any]:
+    run = open_run(path)
+    final = final_measurements(run, None, None)["results"]
+    losses = [r["dev_cross_entropy"] for r in read_records(path / METRICS) if "dev_targets" in r]
+    untrained = minimal_pairs(load_checkpoint(run, 0), pairs, limit=_LIMIT)["accuracy"]
+    entropy, uas = run.record["dataset"]["unigram_entropy"], final["uas"]
+    rows = {
+        "held-out cross-entropy": (losses[0], losses[-1], entropy, "token frequencies alone"),
+        "minimal-pair accuracy": (untrained, final["pairs"]["accuracy"], 0.5, "chance"),
+        "attention UAS": (
+            *(uas[key] for key in ("untrained_uas", "uas", "offset_floor")),
+            "best offset for each relation",
+        ),
+    }
+    columns = "untrained", "trained", "baseline", "baseline_is"
+    return {name: dict(zip(columns, row, strict=True)) for name, row in rows.items()}

@@ -1,0 +1,60 @@
+"""`syntaxjax study` and `syntaxjax report`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from syntaxjax.cli.flags import COUNT, PATHS, Commands, add_command, listed
+from syntaxjax.cli.tables import render
+
+_STUDIES = (
+    "smoothing, sudden_drops, step, frequency_direction or combined, each :laptop or :paper; "
+    "or FILE.py"
+)
+_PAIRS = "minimal pairs, such as BLiMP's data folder"
+_LIMIT = "at the end, score N pairs of each paradigm and 10 N sentences; 0: all"
+
+
+def add_to(commands: Commands) -> None:
+    summary = "Train arms x seeds, probe them and write a report. Repeat the command to resume."
+    parser = add_command(commands, "study", summary, "study")
+    parser.set_defaults(render=render_report)
+    parser.epilog = (
+        "Set a key for all arms with --config.KEY=VALUE, such as --config.data.path=DIR."
+    )
+    add = parser.add_argument
+    add("--design", required=True, metavar="NAME[:SCALE]", help=_STUDIES)
+    add("--out", required=True, metavar="DIR", help="the study's folder, or gs://...")
+    add("--pairs", metavar="PATH", help=_PAIRS)
+    add("--tasks", metavar="DIR", help="holds the data of a study that fine-tunes")
+    add("--arms", help="only these; the first is the baseline", **listed(str, "NAME"))
+    add("--seeds", help="in place of the study's", **listed(int, "N"))
+    add("--limit", help=_LIMIT, **COUNT)
+    add("--shard", metavar="I/N", help="do every Nth run from run I, and write no report")
+
+    summary = "Compare runs on one HTML page, with figures and tables for a paper."
+    parser = add_command(commands, "report", summary, "report")
+    parser.set_defaults(render=render_report)
+    add = parser.add_argument
+    add("--runs", required=True, help="studies' folders and runs", **PATHS)
+    add("--out", required=True, metavar="DIR", help="a new folder, or an earlier report's")
+    add("--baseline", metavar="ARM", help="default: the first")
+    add("--pairs", help=_PAIRS, **PATHS)
+    add("--limit", help=f"{_LIMIT} (default: as last measured, or 200)", **COUNT)
+
+
+def render_report(result: Mapping[str, Any]) -> str:
+    """A table for each measure, and the page's path last."""
+    if "report" not in result:
+        return render(result)
+    tables: dict[str, list[dict[str, Any]]] = {}
+    for row in result["summary"]:
+        shown = {key: row[key] for key in ("arm", "seeds", "mean", "difference", "low", "high")}
+        shown = {key: value for key, value in shown.items() if value is not None}
+        tables.setdefault(row["measure"], []).append(shown | {"verdict": row["verdict"]})
+    ordered = {
+        name: [{key: row.get(key, "") for key in max(rows, key=len)} for row in rows]
+        for name, rows in tables.items()
+    }
+    notes = [{"note": note} for note in result["notes"]]
+    blocks = render(ordered), render({"Notes": notes}) if notes else ""
+    return "\n\n".join([*filter(None, blocks), render({"Report:": result["report"]})])

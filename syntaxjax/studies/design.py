@@ -1,0 +1,72 @@
+"""A study's design: its arms and seeds, and the config of each run."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.runs.config import execute_config_file, load_config
+from syntaxjax.studies.finetuning_folder import require_seeds
+from syntaxjax.studies.measurements import DEFAULT_LIMIT
+
+REPORT_FOLDER = "report"
+
+
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """docs/studies.md describes the fields. The first arm is the baseline."""
+
+    arms: Mapping[str, Mapping[str, Any]]
+    config: str = "mlm:tiny"
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    seeds: Sequence[int] = (0, 1, 2)
+    question: str = ""
+    limit: int = DEFAULT_LIMIT
+    finetune: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []
+        if not settings or not all(isinstance(each, Mapping) for each in settings):
+            raise UserError('A study\'s arms must be like {"baseline": {}, "NAME": {KEY: VALUE}}.')
+        for names in (self.arms, self.finetune):
+            taken = {REPORT_FOLDER}
+            for name in map(str, names):  # each names a folder
+                if not re.fullmatch(r"\w[\w.+-]*", name) or name.lower() in taken:
+                    raise UserError(
+                        f"{name!r} cannot name a folder of a study. Use letters, digits and _.+-, "
+                        f"differ in more than case, and avoid {REPORT_FOLDER!r}."
+                    )
+                taken.add(name.lower())
+        if any("seed" in each for each in (self.overrides, *settings)):
+            raise UserError("A study sets each run's seed. Name them with --seeds.")
+        require_seeds(self.seeds)
+        if self.limit < 0:
+            raise UserError(f"limit is {self.limit}, but must not be negative.")
+
+    def with_arms(self, names: Sequence[str]) -> "Design":
+        for name in names:
+            require_choice("An arm", name, self.arms)
+        return dataclasses.replace(self, arms={name: self.arms[name] for name in names})
+
+    def with_overrides(self, overrides: Mapping[str, Any]) -> "Design":
+        """An arm's own settings still win, or an override could make all arms the same."""
+        for key in overrides:
+            if all(key in arm for arm in self.arms.values()):
+                raise UserError(f"Every arm sets {key}, so overriding it would have no effect.")
+        return dataclasses.replace(self, overrides={**self.overrides, **overrides})
+
+    def config_of(self, arm: str, seed: int) -> ConfigDict:
+        own = dict(self.arms[arm])
+        return load_config(own.pop("config", self.config), {**self.overrides, **own, "seed": seed})
+
+
+def load_design(design: str | Mapping[str, Any]) -> Design:
+    """From a shipped name, `FILE.py[:VARIANT]`, or the dictionary that such a file gives."""
+    if not isinstance(design, Mapping):
+        design = execute_config_file(str(design), "study", Mapping, "a dictionary")
+    for key in design:
+        require_choice("A study's key", key, [field.name for field in dataclasses.fields(Design)])
+    return Design(**{"arms": {}, **design})

@@ -1,0 +1,1 @@
+"""A page of differences, figures and tables, from any runs."""
