@@ -4,6 +4,7 @@ import argparse
 import functools
 import logging
 import os
+import pprint
 import sys
 import tempfile
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import Any
 # PyTorch shares the GPU, so JAX must not take most of its memory at the start.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-from benchmarks import host, inference, machine, training
+from benchmarks import checks, host, inference, machine, training
 from syntaxjax.storage import write_json
 
 log = logging.getLogger("benchmarks")
@@ -23,7 +24,12 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
     """By name. Those that the device or the flags do not allow are left out."""
     data, rounds, scale = flags.dataset, flags.rounds, 1 if machine.on_cpu() else 10
     small = functools.cache(lambda: inference.small_model(data, folder))
-    found: dict[str, Callable[[], Any]] = {
+    found: dict[str, Callable[[], Any]] = {}
+    if not machine.on_cpu():
+        found["checks"] = lambda: checks.agreement(data)
+    if machine.peer_device() == "cuda":  # a second process cannot share a TPU
+        found["ten_epochs"] = lambda: host.ten_epochs(data, folder)
+    found |= {
         name: functools.partial(training.measure, work, data, rounds, flags.torch_compile)
         for name, work in training.works().items()
         if work.on_cpu or not machine.on_cpu()
@@ -42,14 +48,16 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
 
 
 def show(name: str, result: dict[str, Any]) -> None:
-    print(f"\n{name}, in {result['unit']}: median (least to most)")
-    for label, row in (result["contenders"] | result.get("ratios", {})).items():
+    print(
+        f"\n{name}" + (f", in {result['unit']}: median (least to most)" if "unit" in result else "")
+    )
+    for label, row in (result.get("contenders", {}) | result.get("ratios", {})).items():
         figures = "{median:,.2f} ({least:,.2f} to {most:,.2f})".format(**row)
         shown = row.keys() - {"median", "least", "most", "rates"}
         facts = "; ".join(f"{key} {row[key]:,.2f}" for key in sorted(shown) if row[key] is not None)
         print(f"  {label:<60}{figures:<40}{facts}")
     for key in result.keys() - {"unit", "contenders", "ratios"}:
-        print(f"  {key}: {result[key]}")
+        print(f"  {key}: {pprint.pformat(result[key], width=120, sort_dicts=False)}")
     sys.stdout.flush()
 
 
@@ -80,6 +88,8 @@ def main() -> None:
             show(name, results[name])
             if flags.out:
                 write_json(flags.out, results)
+    if not results.get("checks", {}).get("passed", True):
+        sys.exit("This device does not agree with the CPU: see the checks above.")
 
 
 if __name__ == "__main__":

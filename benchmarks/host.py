@@ -1,6 +1,8 @@
-"""Work that the host does alone: the input pipeline, start-up, and `prepare`."""
+"""The input pipeline, and whole commands: start-up, `prepare` and a BabyLM-sized `train`."""
 
 import itertools
+import os
+import statistics
 import subprocess
 import sys
 import time
@@ -11,8 +13,10 @@ import jax
 
 import syntaxjax
 from benchmarks.timing import Contender, race, ratio, timed
+from benchmarks.training import tokens_in
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.runs.compilation import planned
+from syntaxjax.storage import read_records
 
 _COMMAND = (sys.executable, "-m", "syntaxjax")
 _PREPARED_WORDS = 200_000
@@ -28,7 +32,7 @@ def pipeline(dataset: str, rounds: int) -> dict[str, Any]:
     def rate() -> float:
         start = time.perf_counter()
         batches = map(task.batch, itertools.islice(steps, 100))
-        tokens = sum(int((batch["segments"] > 0).sum()) for batch in batches)
+        tokens = sum(map(tokens_in, batches))
         return tokens / (time.perf_counter() - start)
 
     results = race({"ours": Contender(rate)}, rounds)
@@ -39,6 +43,25 @@ def start_up(rounds: int) -> dict[str, Any]:
     ask = timed(lambda: subprocess.run([*_COMMAND, "--help"], capture_output=True, check=True), 1)
     results = race({"--help": Contender(ask)}, rounds)
     return {"unit": "runs/s", "contenders": results, "seconds": 1 / results["--help"]["median"]}
+
+
+def ten_epochs(dataset: str, folder: Path) -> dict[str, Any]:
+    """100M words on `mlm:small` as shipped, once, from the command to its exit, with no cache."""
+    run, settings = folder / "ten epochs", {"data.path": dataset, "train.words": 100_000_000}
+    flags = [f"--config.{key}={value}" for key, value in settings.items()]
+    start = time.perf_counter()
+    subprocess.run(
+        [*_COMMAND, "train", "--config=mlm:small", f"--workdir={run}", *flags],
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "empty cache")},
+        stdout=subprocess.DEVNULL,
+        check=True,
+    )
+    seconds, records = time.perf_counter() - start, read_records(run / "metrics.jsonl")
+    lines = [each for each in records if "tokens_per_second" in each]
+    rate = statistics.median(each["tokens_per_second"] for each in lines)
+    facts = {key: lines[-1][key] for key in ("step", "words_seen", "tokens_seen")}
+    last = records[-1].get("dev_cross_entropy")
+    return {"seconds": seconds, "tokens_per_second": rate, **facts, "dev_cross_entropy": last}
 
 
 def preparing(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:

@@ -18,10 +18,11 @@ from benchmarks.timing import Contender, race, ratio, timed
 from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.runs.compilation import costliest_stage, peak_bytes, planned
 from syntaxjax.runs.pretrain import pretrain
+from syntaxjax.runs.settings import updates_per_call
 from syntaxjax.storage import read_records
 
 BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}
-_T5 = {
+T5 = {
     "model.family": "t5",
     "model.layers": 4,
     "step.objective": "denoise",
@@ -46,6 +47,11 @@ def _rows(count: int, length: int) -> dict[str, Any]:
     return {"data.batch_size": rows, "data.sequence_length": length}
 
 
+def _steps() -> int:
+    """In one round."""
+    return 3 if machine.on_cpu() else 25
+
+
 def works() -> dict[str, Work]:
     text = {"data.context": "document"}
     everyone = (OURS, OURS_BOTH, PEER, PAPERS)
@@ -53,7 +59,7 @@ def works() -> dict[str, Work]:
         "mlm": Work("mlm:small", "masked", _rows(16, 128) | text, everyone),
         "mlm_512": Work("mlm:small", "masked", _rows(4, 512) | text, (OURS, OURS_BOTH)),
         "causal": Work("causal:small", "causal", _rows(16, 128) | text, (OURS, PEER)),
-        "t5": Work("mlm:small", "t5", _rows(16, 128) | _T5, (OURS, PEER)),
+        "t5": Work("mlm:small", "t5", _rows(16, 128) | T5, (OURS, PEER)),
         "bert_base": Work("mlm:base", "masked", _rows(8, 128) | text, (OURS, PEER), on_cpu=False),
     }
 
@@ -98,8 +104,9 @@ def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Cont
     def facts() -> dict[str, Any]:
         with planned(config, jax.devices()[:1]) as (program, _):
             stage = costliest_stage(config, program)
-            compiled = program.traced_update(stage, program.batch_shapes).lower().compile()
-            flops = program.flops(stage) / _tokens(program.turns[0].task.batch(0))
+            most = updates_per_call(config, program.parameters, program.mesh)
+            compiled = program.traced_update(stage, most).lower().compile()  # as the loop's
+            flops = program.flops(stage) / tokens_in(program.turns[0].task.batch(0))
         return {"peak_bytes": peak_bytes(compiled), "flops_per_token": flops}
 
     return Contender(
@@ -107,7 +114,7 @@ def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Cont
     )
 
 
-def _tokens(batch: dict[str, Any]) -> int:
+def tokens_in(batch: dict[str, Any]) -> int:
     return sum(int((batch[name] > 0).sum()) for name in batch if name.endswith("segments"))
 
 
@@ -141,12 +148,12 @@ def _peer(name: str, work: Work, config: ConfigDict, run: Path, device: str) -> 
         used = peer.peak_bytes(made[0], lambda: train(1), device)
         return {"peak_bytes": used + (targets.nbytes if papers else 0)}
 
-    return Contender(timed(train, sum(map(_tokens, arrays))), facts)
+    return Contender(timed(train, sum(map(tokens_in, arrays))), facts)
 
 
 @contextlib.contextmanager
 def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, Contender]]:
-    steps = 3 if machine.on_cpu() else 20
+    steps = _steps()
     settings = work.settings | {"data.path": dataset, "train.devices": 1, "train.steps": 10**6}
     settings |= {"train.log_every": steps, "probes.every": steps, "eval.tokens": 1}
     settings |= {"probes.names": "weight_norm", "eval.every": 0, "checkpoint.every": 0}

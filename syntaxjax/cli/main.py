@@ -70,6 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1 if result.get("failed") else 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
@@ -78,4 +79,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         log.removeHandler(handler)
         log.propagate = True
-    return 0

@@ -38,9 +38,14 @@ def _table(rows: Sequence[Mapping[str, Any]]) -> str:
     columns = []
     for key in dict.fromkeys(key for row in rows for key in row):
         cells = [_label(key), *(_cell(row[key], key) if key in row else "" for row in rows)]
-        align = str.ljust if any(isinstance(row.get(key), str) for row in rows) else str.rjust
+        values = (row.get(key) for row in rows)
+        align = str.ljust if any(map(_is_text, values)) else str.rjust
         columns.append([align(cell, max(map(len, cells))) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str) and value != ""
 
 
 def _label(key: str) -> str:

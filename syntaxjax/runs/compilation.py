@@ -19,6 +19,7 @@ from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.layers.architecture import Architecture
 from syntaxjax.runs import settings
+from syntaxjax.runs.budget import budgeted_steps
 from syntaxjax.runs.config import flat_config, override
 from syntaxjax.runs.defaults import default_config
 from syntaxjax.runs.folder import find_run
@@ -56,18 +57,18 @@ def compile_update(
     target = find_topology(topology)
     with planned(config, target.devices, vocab_size) as (program, architecture):
         stage = costliest_stage(config, program)
-        shapes = program.state_shapes
         report: dict[str, Any] = {
             "topology": topology,
             "devices": program.mesh.size,
             "mesh": dict(program.mesh.grid.shape),
             "dtype": architecture.dtype,
             "vocab_size": architecture.vocab_size,
-            "parameters": sum(leaf.size for leaf in jax.tree.leaves(shapes.params)),
+            "parameters": program.parameters,
             "flops": program.flops(stage),
             "memory_bytes": target.memory_bytes,
         }
-        lowered = program.traced_update(stage, program.batch_shapes).lower()
+        most = settings.updates_per_call(config, program.parameters, program.mesh)
+        lowered = program.traced_update(stage, most).lower()
     log.info("Compiling for %s.", program.mesh)
     try:
         compiled = lowered.compile()
@@ -105,7 +106,8 @@ def refusal(message: str) -> dict[str, Any]:
 def costliest_stage(config: ConfigDict, program: Program) -> Hashable:
     """With the attention penalty, if the run ever has it on."""
     changes = [step for step, _ in settings.penalty_weight(config).changes]
-    stages = [program.turns[0].task.stage(n) for n in (0, *changes) if n < config.train.steps]
+    task = program.turns[0].task
+    stages = [task.stage(n) for n in (0, *changes) if n < budgeted_steps(config, task)]
     return max(stages, key=bool)
 
 

@@ -105,10 +105,10 @@ def _attention(config: ConfigDict, architecture: Architecture, mesh: Mesh) -> st
 
 def updates_per_call(config: ConfigDict, parameters: int, mesh: Mesh) -> int:
     """By default, few enough that a call ends within seconds, for a pre-emption to be heard."""
-    if config.train.updates_per_call or mesh.platform == "cpu":
-        return config.train.updates_per_call or 1
     flops = 6 * parameters * config.data.batch_size * config.data.sequence_length / mesh.size
-    return max(1, min(_MOST_UPDATES_PER_CALL, int(_FLOPS_PER_CALL / flops)))
+    fitting = max(1, min(_MOST_UPDATES_PER_CALL, int(_FLOPS_PER_CALL / flops)))
+    most = config.train.updates_per_call or (1 if mesh.platform == "cpu" else fitting)
+    return min(most, config.train.log_every)
 
 
 def penalty_weight(config: ConfigDict) -> Stages:

@@ -94,7 +94,7 @@ def fit(
         changes = task.stage(step) != task.stage(step - 1)
         return changes or is_due(step) or step in plan.profile
 
-    most = min(plan.updates_per_call, plan.log_every)
+    most = plan.updates_per_call
     ends = [n for n in range(first + 1, plan.steps + 1) if n % most == 0 or ends_call(n)]
     with (
         open_log(run, resumed) as metrics_log,
@@ -127,8 +127,7 @@ def fit(
             parts = [mesh.place(b, most * n) for b, (_, n) in zip(batch, turns, strict=True)]
             if (stage := task.stage(steps.start)) not in updates:
                 with speed.paused(state):
-                    traced = program.traced_update(stage, parts, *count, most=most)
-                    updates[stage] = traced.lower().compile()
+                    updates[stage] = program.traced_update(stage, most).lower().compile()
             reach(steps.start, state)
             state, metrics = updates[stage](state, parts, *count)
             bar.update(len(steps))

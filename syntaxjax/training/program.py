@@ -42,6 +42,10 @@ class Program:
         """With their shardings."""
         return self.mesh.placed_shapes(jax.eval_shape(self._create, {}))
 
+    @property
+    def parameters(self) -> int:
+        return sum(leaf.size for leaf in jax.tree.leaves(self.state_shapes.params))
+
     def first_state(self, pretrained: Params) -> State:
         """Made already split, so that no device ever holds more than its share."""
         create = jax.jit(self._create, out_shardings=self.mesh.shardings(self.state_shapes))
@@ -72,17 +76,20 @@ class Program:
             total += parts * matmul_flops(jax.make_jaxpr(step)(state, one).jaxpr)
         return total
 
-    def traced_update(
-        self, stage: Hashable, parts: Sequence[Batch], *count: Any, most: int = 1
-    ) -> Any:
+    def traced_update(self, stage: Hashable, most: int = 1) -> Any:
         """Compiled ahead of the call, so a batch of another shape is an error, not a wait.
 
-        With a `count`, it is that many updates of at `most`.
+        With `most` above 1 it takes that many steps' batches, and the count of those to run.
         """
         tasks, mesh = [turn.task for turn in self.turns], self.mesh
         step: Any = functools.partial(update_in_turn, tasks, self.optimizer, self.seed, stage)
-        step = functools.partial(several_updates, step, most) if count else step
+        arguments: list[Any] = [
+            jax.tree.map(lambda x: x.update(shape=(most * len(x), *x.shape[1:])), self.batch_shapes)
+        ]
+        if most > 1:
+            step = functools.partial(several_updates, step, most)
+            arguments.append(jax.ShapeDtypeStruct((), jnp.int32))
         shardings = mesh.shardings(self.state_shapes), mesh.replicated
         with mesh.tracing():
             jitted = jax.jit(step, out_shardings=shardings, donate_argnums=0)
-            return jitted.trace(self.state_shapes, parts, *count)
+            return jitted.trace(self.state_shapes, *arguments)

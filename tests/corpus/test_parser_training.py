@@ -49,3 +49,5 @@ def test_a_trained_parser_feeds_prepare_and_step(synthetic, tmp_path, capsys):
     assert Dataset(tmp_path / "data").manifest["tree_schemes"] == ["UD"]
     model = syntaxjax.train(config_for(tmp_path / "data", STEP, "step:tiny"), tmp_path / "run")
     assert {"nsubj", "root"} < set(model.t5.relations)
+    words = sum(len(sentence.words) for sentence in read_treebank(synthetic[0]))
+    assert 0.9 * words < model.run.record["dataset"]["parser"]["training_words"] <= words

@@ -50,7 +50,7 @@ def test_no_device_is_sent_logits_attention_maps_or_others_rows(name, mesh):
     config = syntaxjax.load_config(name, settings | {"model.width": 24, "model.feedforward": 56})
     with compilation.planned(config, jax.devices(), VOCABULARY) as (program, architecture):
         stage = compilation.costliest_stage(config, program)
-        text = program.traced_update(stage, program.batch_shapes).lower().compile().as_text()
+        text = program.traced_update(stage).lower().compile().as_text()
     found = costs.transfers(text)
     assert {"all-gather", "all-reduce"} <= {each.kind for each in found}
     padded = architecture.vocab_size + architecture.vocab_padding
@@ -74,7 +74,7 @@ def test_the_update_lowers_for_a_tpu_and_a_gpu_with_their_defaults(name, monkeyp
     config = syntaxjax.load_config(name, SHAPE | FAMILIES[name] | {"mesh.tensor": 2})
     with compilation.planned(config, jax.devices(), VOCABULARY) as (program, _):
         stage = compilation.costliest_stage(config, program)
-        traced = program.traced_update(stage, program.batch_shapes)
+        traced = program.traced_update(stage)
     for platform in ("tpu", "cuda"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "1024x" in text

@@ -39,6 +39,25 @@ def test_splitting_the_batch_keeps_the_losses(dataset, plain_run, tmp_path, chan
         np.testing.assert_allclose(logged(tmp_path, key), logged(plain_run, key), rtol=2e-5)
 
 
+def test_several_updates_a_call_keep_the_losses_across_stages_and_resumption(dataset, tmp_path):
+    settings = BASE | {"model.dropout": 0.1, "attention_penalty.release_step": 5}
+    settings |= {"train.steps": 11, "train.log_every": 4, "train.accumulate": 2}
+    settings |= {"optimizer.decay": "constant", "optimizer.warmup_steps": 2}
+    one = syntaxjax.train(config_for(dataset, settings), tmp_path / "one")
+    several = settings | {"train.updates_per_call": 3, "train.profile": (1, 2)}
+    for steps in (8, 11):
+        last = syntaxjax.train(
+            config_for(dataset, several | {"train.steps": steps}), tmp_path / "3"
+        )
+    for key in ("step", "loss", "attention_penalty", "gradient_norm", "tokens_seen"):
+        expected, found = (
+            [r.get(key, 0) for r in read_records(each.run.path / "metrics.jsonl") if "loss" in r]
+            for each in (one, last)
+        )
+        np.testing.assert_allclose(found, expected, rtol=2e-5)
+    assert len(list((tmp_path / "3" / "profile").rglob("*.xplane.pb"))) == 1
+
+
 def test_the_log_has_one_training_line_for_each_step(plain_run):
     lines = [r for r in read_records(plain_run / "metrics.jsonl") if "loss" in r]
     assert [line["step"] for line in lines] == list(range(1, STEPS + 1))

@@ -73,6 +73,7 @@ def _probe(
         basis = [result[name] for name in alike]
         basis += [] if probe == "pairs" else [member.settings["dataset"]]
         basis += [member.settings["step.objective"]] if probe == "step" else []
+        basis += [member.run.architecture.seq2seq]  # a T5 reads another frame, and learns a task
         floor = result.get(control)
         return Reading(scale * result[key], basis, None if floor is None else scale * floor)
 
@@ -148,7 +149,10 @@ def differences(measure: Measure, arms: Sequence[Arm]) -> Iterator[Difference]:
 
 def _compared(row: Difference, own: dict[int, Reading], baseline: dict[int, Reading]) -> Difference:
     shared = sorted(own.keys() & baseline.keys())
-    if not baseline or any(own[seed].basis != baseline[seed].basis for seed in shared):
+    pairs = [(own[seed], baseline[seed]) for seed in shared] or zip(
+        own.values(), baseline.values(), strict=False
+    )
+    if not baseline or any(mine.basis != theirs.basis for mine, theirs in pairs):
         return dataclasses.replace(row, verdict=INCOMPARABLE)
     if not shared:
         return dataclasses.replace(row, verdict=TOO_FEW)
