@@ -14,6 +14,10 @@ from typing import Any
 # PyTorch shares the GPU, so JAX must not take most of its memory at the start.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+from syntaxjax.cli.allocator import keep_freed_memory
+
+keep_freed_memory()  # as the command does; PyTorch gets it too
+
 from benchmarks import checks, host, inference, machine, training
 from syntaxjax.storage import write_json
 

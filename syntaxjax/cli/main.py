@@ -24,6 +24,7 @@ from syntaxjax.cli import (
     train,
     transform,
 )
+from syntaxjax.cli.allocator import keep_freed_memory
 from syntaxjax.cli.flags import Parser
 from syntaxjax.cli.tables import render
 from syntaxjax.errors import UserError
@@ -61,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         rest, overrides = train.split_overrides(arguments)
         options = vars(build_parser().parse_args(rest or ["--help"]))
+        if rest[0] not in ("prepare", "merge", "parser"):  # which run no model, in flat memory
+            keep_freed_memory()
         run, as_json = options.pop("run"), options.pop("json", False)
         as_text = options.pop("render", render)
         # Standard output is for the result alone, whatever a library prints.

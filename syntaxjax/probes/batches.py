@@ -5,6 +5,7 @@ else is in the data.
 """
 
 import collections
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ Row = Mapping[str, Any]
 Rows = dict[str, jax.Array]
 
 # Tokens x width in one batch.
-_CPU_BATCH, _ACCELERATOR_BATCH = 2**19, 2**22
+_CPU_BATCH, _ACCELERATOR_BATCH = 2**18, 2**22
 _PADDING = collections.defaultdict(int, word_ids=-1, labels=-1, prefix=-1)
 
 
@@ -90,20 +91,23 @@ def map_rows(
     def capacity(length: int) -> int:
         return batch_rows or len(devices) * max(1, size // (max(architecture.width, 256) * length))
 
-    def run(length: int) -> Iterator[tuple[Key, Any]]:
+    def start(length: int) -> tuple[Sequence[Key], Any]:
         keys, filled = zip(*waiting.pop(length), strict=True)
         batch = place(stack(filled, capacity(length), length))
         # Accelerators round float32 products unless told not to.
         with jax.default_matmul_precision("highest"):
-            results = function(architecture, params, batch, *arguments)
+            return keys, function(architecture, params, batch, *arguments)
+
+    def started() -> Iterator[tuple[Sequence[Key], Any]]:
+        for key, row in rows:
+            length = bucket_length(max(shortest, len(row["tokens"])), architecture.max_positions)
+            waiting[length].append((key, row))
+            if len(waiting[length]) == capacity(length):
+                yield start(length)
+        yield from map(start, sorted(waiting))
+
+    # Each batch is read after the next has started, so that host and device work at once.
+    for (keys, results), _ in itertools.pairwise(itertools.chain(started(), [((), None)])):
         leaves, structure = jax.tree.flatten(jax.device_get(results))
         for index, key in enumerate(keys):
             yield key, jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
-
-    for key, row in rows:
-        length = bucket_length(max(shortest, len(row["tokens"])), architecture.max_positions)
-        waiting[length].append((key, row))
-        if len(waiting[length]) == capacity(length):
-            yield from run(length)
-    for length in sorted(waiting):
-        yield from run(length)

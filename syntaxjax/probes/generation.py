@@ -17,7 +17,7 @@ from syntaxjax.seq2seq.transformations import read_rules
 log = logging.getLogger(__name__)
 
 MAX_TOKENS = 256
-_MOST_ROWS, _SHORTEST_BUCKET = 32, 32
+_MOST_ROWS, _SHORTEST_BUCKET = 64, 32
 
 
 class Output(NamedTuple):

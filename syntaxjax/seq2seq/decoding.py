@@ -18,6 +18,8 @@ from syntaxjax.seq2seq.model import T5, Rows
 #: (tokens [B * K], position, cache) -> (logits [B * K, V], cache)
 _Advance = Callable[[jax.Array, jax.Array, list[Memory]], tuple[jax.Array, list[Memory]]]
 
+_FIRST_ROOM = 48
+
 
 class _Search(NamedTuple):
     position: jax.Array
@@ -54,14 +56,15 @@ def decode(
             cache[layer] = jax.tree.map(lambda a, b: write(a, b, position), cache[layer], new)
             return cache[layer]
 
-        earlier = (jnp.arange(most_tokens) <= position)[None, None]
-        bias = masked_bias(earlier, positions[:, position, None])
+        room = cache[0][0].shape[2]
+        earlier = (jnp.arange(room) <= position)[None, None]
+        bias = masked_bias(earlier, positions[:, position, None, :room])
         embedded = network.body.tokens(tokens[:, None])
         hidden = network.decoder(embedded, bias, memories, cross_bias, remember=remember)
         return network.logits(hidden[:, 0]), cache
 
     inputs = len(rows["tokens"])
-    shape = inputs * beams, architecture.heads, most_tokens, architecture.head_width
+    shape = inputs * beams, architecture.heads, 0, architecture.head_width
     empty = jnp.zeros(shape, architecture.dtype)
     search = _Search(
         position=jnp.int32(0),
@@ -76,8 +79,18 @@ def decode(
             scores=never.at[:, 0].set(0), best_tokens=search.tokens, best_scores=never
         )
         step = functools.partial(_beam_step, advance, architecture.end_id, length_penalty)
-    search = jax.lax.while_loop(lambda s: (s.position < most_tokens) & ~s.done.all(), step, search)
+    # Every step reads the whole cache, and most outputs are short, so it starts small.
+    for room in sorted({min(_FIRST_ROOM, most_tokens), most_tokens}):
+        search = _search_until(room, step, search)
     return (search.tokens if search.best_tokens is None else search.best_tokens)[:, 0, 1:]
+
+
+def _search_until(room: int, step: Callable[[_Search], _Search], search: _Search) -> _Search:
+    def grown(x: jax.Array) -> jax.Array:
+        return jnp.pad(x, [(0, 0), (0, 0), (0, room - x.shape[2]), (0, 0)])
+
+    search = search._replace(cache=jax.tree.map(grown, search.cache))
+    return jax.lax.while_loop(lambda s: (s.position < room) & ~s.done.all(), step, search)
 
 
 def _greedy_step(advance: _Advance, end_id: int, search: _Search) -> _Search:
