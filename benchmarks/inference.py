@@ -15,7 +15,7 @@ from syntaxjax.corpus.dataset import Dataset
 from syntaxjax.corpus.pairs import PairFiles
 from syntaxjax.corpus.treebank import format_sentence, read_treebank
 
-_PEER_BATCHES = (4, 16, 64)
+_PEER_BATCHES = (4, 16, 64) if machine.on_cpu() else (64, 256, 1024)
 
 
 def small_model(dataset: str, folder: Path) -> str:

@@ -173,7 +173,10 @@ def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, 
 
 def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> dict[str, Any]:
     with _contenders(work, dataset, compiled) as contenders:
-        results = race(contenders | {"matmul": machine.matmul_contender()}, rounds)
+        contenders["matmul"] = machine.matmul_contender()
+        if device := machine.peer_device():
+            contenders["PyTorch's matmul"] = machine.peer_matmul_contender(device)
+        results = race(contenders, rounds)
     for name in results.keys() & {OURS, OURS_BOTH}:
         share = ratio(results, name, "matmul")["median"] * results[name]["flops_per_token"]
         results[name]["share_of_matmul_rate"] = share
@@ -182,7 +185,9 @@ def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> dict[str, 
     return {
         "unit": "tokens/s",
         "settings": {"config": work.config} | work.settings,
-        "matmul_flops_per_second": results.pop("matmul")["median"],
+        "matmul_flops_per_second": {
+            name: results.pop(name)["median"] for name in list(results) if name.endswith("matmul")
+        },
         "contenders": results,
         "ratios": {
             f"{a} / {b}": ratio(results, a, b) for a, b in pairs if {a, b} <= results.keys()

@@ -73,6 +73,11 @@ def test_the_shards_merge(expected):
     assert texts == Path("shards/text.txt").read_text().splitlines()
 
 
+def test_the_study_reports_the_same(expected):
+    stored = json.loads(Path("study/report/report.json").read_text())["summary"]
+    assert syntaxjax.report("study", "study/report")["summary"] == list(map(pytest.approx, stored))
+
+
 def test_a_newer_format_is_refused(expected):
     record = Path("run/run.json")
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))

@@ -4,19 +4,22 @@ from typing import Any
 
 from syntaxjax.errors import require_choice
 
-#: `mlm:tiny` on about 9M tokens, watched closely enough to see its early onset.
+#: `mlm:tiny` on 4.6M tokens, watched closely. Short rows and more masks bring its onset forward.
 LAPTOP: dict[str, Any] = {
-    "data.batch_size": 48,
-    "data.sequence_length": 48,
-    "train.steps": 4000,
+    "data.batch_size": 72,
+    "data.sequence_length": 32,
+    "masking.rate": 0.25,
+    "optimizer.warmup_fraction": 0.1,
+    "optimizer.beta2": 0.98,
+    "train.steps": 2000,
     "eval.every": 50,
     "eval.tokens": 20_000,
-    "checkpoint.every": 2000,
+    "checkpoint.every": 1000,
     "probes.names": "uas,pairs,anisotropy",
-    "probes.every": 200,
-    "probes.per_decade": 8,
+    "probes.every": 100,
+    "probes.per_decade": 4,
     "probes.limit": 300,
-    "probes.pairs_limit": 10,
+    "probes.pairs_limit": 5,
 }
 PAPER: dict[str, Any] = {
     "probes.names": "uas,pairs,anisotropy",

@@ -22,7 +22,7 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
         laptop={
             "config": "mlm:tiny",
             "overrides": LAPTOP,
-            "arms": _arms(weight=2.0, normalize="arc", release_step=100),
+            "arms": _arms(weight=2.0, normalize="arc", release_step=300),
         },
         paper={
             "config": "smoothing:baseline",

@@ -14,6 +14,7 @@ ARMS = {
     "uniform": {"smoothing.kind": "uniform", "smoothing.alpha": 0.5},
     "syntactic": {"smoothing.kind": "syntactic", "smoothing.alpha": 0.5},
 }
+_UNMASKED = {key: value for key, value in LAPTOP.items() if not key.startswith("masking.")}
 _WATCHED = {"probes.names": "frequency_direction,anisotropy"}
 
 
@@ -21,6 +22,6 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
     return at_scale(
         scale,
         "When does token frequency become a direction in the embeddings?",
-        laptop={"config": "causal:tiny", "overrides": LAPTOP | _WATCHED, "arms": ARMS},
+        laptop={"config": "causal:tiny", "overrides": _UNMASKED | _WATCHED, "arms": ARMS},
         paper={"config": "causal:base", "overrides": PAPER | _WATCHED, "arms": ARMS, "limit": 0},
     )

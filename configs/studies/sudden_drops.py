@@ -28,7 +28,7 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
         laptop={
             "config": "mlm:tiny",
             "overrides": LAPTOP,
-            "arms": _arms(2.0, -0.1, (100, 300, 1000), normalize="arc"),
+            "arms": _arms(2.0, -0.1, (300, 600, 1000), normalize="arc"),
         },
         paper={
             "config": "sudden_drops:baseline",

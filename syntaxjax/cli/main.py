@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import syntaxjax
 from syntaxjax.cli import (
@@ -53,10 +53,23 @@ def build_parser() -> argparse.ArgumentParser:
     return top
 
 
+def _unless_repeated() -> Callable[[logging.LogRecord], bool]:
+    """A probe that runs at many steps says the same of its data each time."""
+    seen = set()
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        is_repeat = record.getMessage() in seen
+        seen.add(record.getMessage())
+        return not (is_repeat and record.name.startswith("syntaxjax.probes"))
+
+    return is_wanted
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     log, handler = logging.getLogger("syntaxjax"), logging.StreamHandler()
     log.setLevel(logging.INFO)
+    handler.addFilter(_unless_repeated())
     log.addHandler(handler)
     log.propagate = False
     try:

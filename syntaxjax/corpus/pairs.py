@@ -33,7 +33,10 @@ class Pair(NamedTuple):
 
 
 class PairFiles:
-    """The pairs in input order, or the first `limit` of each paradigm. Each pass reads anew."""
+    """The pairs in input order, or the first `limit` of each paradigm.
+
+    Those within a limit are kept. Without one, each pass reads the files again.
+    """
 
     def __init__(
         self, paths: files.Paths, limit: int | None = None, encoding: str = "utf-8"
@@ -54,6 +57,8 @@ class PairFiles:
         if any(files.extension(path) == ".txt" for path in self.files):
             log.info("Reading .txt files in Zorro's order: the ungrammatical sentence comes first.")
 
+        self._kept = list(self._read()) if limit else None
+
         # A sum of hashes, so that order and file format do not matter.
         self.count = digest = 0
         for pair in self:
@@ -64,7 +69,15 @@ class PairFiles:
         if not self.count:
             raise UserError(f"There are no pairs in {self.name}.")
 
+    @classmethod
+    def of(cls, data: "files.Paths | PairFiles", limit: int | None, encoding: str) -> "PairFiles":
+        """What measures many models reads its pairs once, and passes them in place of paths."""
+        return data if isinstance(data, PairFiles) else cls(data, limit, encoding)
+
     def __iter__(self) -> Iterator[Pair]:
+        return self._read() if self._kept is None else iter(self._kept)
+
+    def _read(self) -> Iterator[Pair]:
         sources = [_read_file(path, self._encoding) for path in self.files]
         seen = collections.Counter[str]()
         for pair in itertools.chain(*sources, *map(_read_tfds, self._datasets)):

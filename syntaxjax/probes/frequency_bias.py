@@ -43,7 +43,7 @@ def frequency_bias(
     """
     require_choice("pair_filter", pair_filter, FILTERS)
     seeded(seed)  # checked before the slow part
-    pairs = PairFiles(data, limit, encoding)
+    pairs = PairFiles.of(data, limit, encoding)
     model = load_model(model)
     convention = scoring_of(model, scoring)
     frequencies = token_counts(model, counts, encoding)

@@ -113,7 +113,7 @@ def minimal_pairs(
     of each paradigm, and `items` is a JSON Lines file to write each pair's scores to. See
     `score_sentences` for `scoring` and `per_token`.
     """
-    pairs = PairFiles(data, limit, encoding)
+    pairs = PairFiles.of(data, limit, encoding)
     model = load_model(model)
     scorer = PairScorer(model, pairs, scoring_of(model, scoring), per_token)
     outcomes: _Outcomes = collections.defaultdict(lambda: np.zeros(3, int))

@@ -108,25 +108,24 @@ def tracked_probes(
         offered: dict[str, Any] = {"control": False, "limit": most, "encoding": encoding}
         offered |= {"counts": data["counts"] or None}
         identity = [name]
-        if needs and needs[0] != "counts":
+        if "pairs" in needs:
+            offered["data"] = PairFiles(data["pairs"], most, encoding)
+            identity += [str(most), offered["data"].hash]
+        elif needs and needs[0] != "counts":
             offered["data"] = data[needs[0]] or None
-            identity += [str(most), *_content_hashes(needs[0], data[needs[0]], most, encoding)]
+            identity += [str(most), *_content_hashes(data[needs[0]], encoding)]
         accepted = inspect.signature(function).parameters
         if "counts" in accepted and data["counts"]:
-            identity += ["counts", *_content_hashes("text", data["counts"], None, encoding)]
+            identity += ["counts", *_content_hashes(data["counts"], encoding)]
         series = hashlib.sha256(" ".join(identity).encode()).hexdigest()[:12]
         options = {key: value for key, value in offered.items() if key in accepted}
         probes.append(TrackedProbe(name, options, series))
     return probes
 
 
-def _content_hashes(
-    kind: str, paths: files.Paths | None, limit: int | None, encoding: str
-) -> list[str]:
+def _content_hashes(paths: files.Paths | None, encoding: str) -> list[str]:
     if not paths:
         return []
-    if kind == "pairs":
-        return [PairFiles(paths, limit, encoding).hash]
     if datasets := list(filter(is_dataset, files.as_list(paths))):
         return [Dataset(path).manifest["fingerprint"] for path in datasets]
     sources = find_sources(paths)

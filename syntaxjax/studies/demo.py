@@ -20,27 +20,27 @@ from syntaxjax.training.metrics_log import METRICS
 log = logging.getLogger(__name__)
 
 _MARK = "demo.json"
-_LIMIT = 50
+_LIMIT = 100
 _BOTH = "smoothed_and_promoted"
 _SHARED = {"eval.tokens": 3000, "checkpoint.every": 0, "train.devices": 1}
 _MASKED = {
     "data.batch_size": 16,
-    "data.sequence_length": 32,
+    "data.sequence_length": 48,
     "model.width": 64,
     "model.feedforward": 256,
     "masking.rate": 0.25,
     "optimizer.learning_rate": 5e-3,
     "eval.every": 50,
     "probes.names": "uas,pairs,frequency_direction",
-    "probes.every": 100,
+    "probes.every": 150,
     "probes.limit": 100,
-    "probes.pairs_limit": 20,
+    "probes.pairs_limit": 10,
 }
 _ARMS = {
     "baseline": {},
     _BOTH: {"smoothing.kind": "syntactic", "attention_penalty.weight": -0.02},
-    "suppressed": {"attention_penalty.weight": 0.5},
 }
+_SUPPRESSED = _MASKED | {"attention_penalty.weight": 0.5}
 _T5 = {
     "config": "step:tiny",
     "model.layers": 2,
@@ -74,7 +74,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
             "overrides": _MASKED,
             "arms": _ARMS,
         },
-        "step": {"arms": {"t5_with_step": _T5}, "seeds": [0]},
+        "one_seed": {"arms": {"suppressed": _SUPPRESSED, "t5_with_step": _T5}, "seeds": [0]},
     }
     settings = _SHARED | {"data.path": folder / "dataset", "train.steps": steps}
     for name, design in designs.items():

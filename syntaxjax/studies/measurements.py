@@ -45,14 +45,15 @@ def final_measurements(run: Run, pairs: Paths | None, limit: int | None) -> dict
     stored = read_versioned(path, FORMAT_VERSION) if path.is_file() else {}
     limit = stored.get("limit", DEFAULT_LIMIT) if limit is None else limit
     identity: dict[str, Any] = {"step": max(run.steps, default=stored.get("step")), "limit": limit}
-    identity |= {"pairs_hash": PairFiles(pairs, limit or None).hash} if pairs else {}
+    read = PairFiles(pairs, limit or None) if pairs else None
+    identity |= {"pairs_hash": read.hash} if read else {}
     if stored and identity.items() <= stored.items():
         return stored
     if stored.get("pairs_hash") and not pairs:
         raise UserError(f"{run.path} must be measured again. Name its minimal pairs with --pairs.")
     log.info("Measuring %s.", run.path)
     results, missing = {}, {}
-    for name, probe in _probes(load_checkpoint(run), pairs, limit or None).items():
+    for name, probe in _probes(load_checkpoint(run), read, limit or None).items():
         try:
             results[name] = probe()
         except UserError as error:  # such as a dataset without trees
@@ -65,7 +66,7 @@ def final_measurements(run: Run, pairs: Paths | None, limit: int | None) -> dict
     return record
 
 
-def _probes(model: Model, pairs: Paths | None, limit: int | None) -> dict[str, Callable[[], Any]]:
+def _probes(model: Model, pairs: Any, limit: int | None) -> dict[str, Callable[[], Any]]:
     assert model.run
     sentences = limit and _SENTENCES_PER_PAIR * limit
     probes: dict[str, Callable[[], Any]] = {
@@ -81,8 +82,8 @@ def _probes(model: Model, pairs: Paths | None, limit: int | None) -> dict[str, C
             probes["lookup_heads"] = lambda: lookup_heads(model, limit=limit, draws=0)
         return probes
     if pairs:
-        probes["pairs"] = lambda: minimal_pairs(model, pairs, limit=limit)
-        probes["frequency_bias"] = lambda: frequency_bias(model, pairs, limit=limit)
+        probes["pairs"] = lambda: minimal_pairs(model, pairs)
+        probes["frequency_bias"] = lambda: frequency_bias(model, pairs)
     return probes | {
         "frequency_direction": lambda: frequency_direction(model),
         "undertrained": lambda: undertrained_tokens(model),

@@ -111,9 +111,10 @@ def test_an_export_has_the_same_ids_loss_and_gradients(dataset, tmp_path, gated)
 
 
 @pytest.mark.parametrize(("beams", "penalty"), [(1, 1.0), (3, 1.0), (4, 0.0), (2, 2.0)])
-def test_decoding_gives_transformers_outputs(step, tmp_path, beams, penalty):
+def test_decoding_gives_transformers_outputs(step, tmp_path, beams, penalty, monkeypatch):
     import torch
 
+    monkeypatch.setattr("syntaxjax.seq2seq.decoding._FIRST_ROOM", 4)  # so that the cache grows
     network, _ = in_pytorch(step, tmp_path / "model")
     sentences = [sentence.text for sentence in step.run.dataset().dev][:12]
     inputs = [[*each.ids, step.t5.end_id] for each in step.tokenizer.encode(sentences)]
