@@ -19,7 +19,7 @@ from syntaxjax.runs.defaults import default_config
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each finds what the earlier ones made.
-RUN_IN_ORDER = "README data configs probes studies babylm huggingface finetuning transformations"
+RUN_IN_ORDER = "data README configs probes studies babylm huggingface finetuning transformations"
 NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}
 TINY |= {"probes.per_decade": 0, "model.layers": 2, "eval.every": 1, "checkpoint.every": 1}
