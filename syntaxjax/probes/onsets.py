@@ -15,7 +15,7 @@ from syntaxjax.storage import plain, read_records
 from syntaxjax.training.metrics_log import METRICS
 
 # The paper's window is 5,000 steps of 300,000.
-_WINDOWS_IN_A_RUN = 60
+WINDOWS_IN_A_RUN = 60
 _CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
 _WEIGHT = "attention_penalty_weight"
 
@@ -84,7 +84,7 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
     run = open_run(model)
     records = read_records(run.path / METRICS) + read_records(run.path / TRACKED)
     last = max((record["step"] for record in records), default=0)
-    window = max(1, last // _WINDOWS_IN_A_RUN) if window is None else window
+    window = max(1, last // WINDOWS_IN_A_RUN) if window is None else window
     require_positive(window=window)
     curves = {
         "structure": (*_curve(records, "uas", "uas", "words"), False),

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import os
 import shutil
@@ -11,9 +12,11 @@ from scipy import stats
 from support import SMALL, logged
 
 import syntaxjax
+from syntaxjax.storage import write_records
 from syntaxjax.studies.report import summary
-from syntaxjax.studies.report.arms import Arm
+from syntaxjax.studies.report.arms import Arm, collect
 from syntaxjax.studies.report.exhibits import Table
+from syntaxjax.studies.report.over_time import over_time
 
 HOSTILE = "=1+$x_{<img src=x onerror=alert(1)>"
 
@@ -127,6 +130,21 @@ def loose(compared, tmp_path_factory):
 
 def test_runs_that_differ_in_their_seed_alone_form_an_arm(loose):
     assert {(row["arm"], row["seeds"]) for row in loose["summary"]} == {("plain", 2), (HOSTILE, 1)}
+
+
+def test_an_onset_between_sparse_probes_is_marked_and_a_failed_run_is_named(compared, tmp_path):
+    study = shutil.copytree(compared, tmp_path / "study")
+    run, note = study / "plain" / "seed_0", study / "smooth" / "seed_1.json"
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"status": "failed", "error": "OOM"}))
+    member = collect(study, None, None, None).arms[0].members[0]
+    curve = {n: min(0.55, max(0.2, 0.2 + (n - 400) / 1000)) for n in range(0, 2001, 100)}
+    records = [{"step": n, "probe": "uas", "uas": uas, "words": 1300} for n, uas in curve.items()]
+    write_records(run / "metrics.jsonl", records)
+    member = dataclasses.replace(member, records=records, final={"step": 2000})
+    plot, table = over_time([Arm("plain", [member])])
+    assert table.rows == [["plain", 0, "structure", 400, 300, 500, 200]]
+    assert "diamond" in plot.caption
+    assert collect(study, None, None, None).left_out == {"failed: OOM": ["smooth 1"]}
 
 
 def test_a_folder_of_other_files_is_not_overwritten(compared, tmp_path):

@@ -70,7 +70,7 @@ class Arm:
 class Comparison:
     arms: list[Arm] = dataclasses.field(default_factory=list)  # from the baseline
     question: str = ""
-    left_out: list[str] = dataclasses.field(default_factory=list)
+    left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by reason
 
     def members(self) -> Iterator[tuple[Arm, Member]]:
         return ((arm, member) for arm in self.arms for member in arm.members)
@@ -101,15 +101,16 @@ def collect(
     for path in dict.fromkeys(map(location, as_list(runs))):
         if (path / folder.RECORD).is_file():
             question, trials = folder.read_study(path)
-            comparison.question = comparison.question or question
+            if question not in comparison.question:
+                comparison.question = f"{comparison.question} {question}".strip()
             names = dict.fromkeys(trial.arm for trial in trials)
             arms = {name: comparison.new_arm(name, path / name) for name in names}
             for trial in trials:
                 if (outcome := trial.outcome())["status"] == "finished":
                     arms[trial.arm].members.append(member(trial.run, outcome["tuned"]))
                 else:
-                    why = f"failed: {outcome['error']}" if "error" in outcome else "is unfinished."
-                    comparison.left_out.append(f"{trial.arm}, seed {trial.seed}, {why}")
+                    why = f"failed: {outcome['error']}" if "error" in outcome else "unfinished."
+                    comparison.left_out.setdefault(why, []).append(f"{trial.arm} {trial.seed}")
             continue
         found = member(path, {})
         key = json.dumps([found.settings, found.step], sort_keys=True)

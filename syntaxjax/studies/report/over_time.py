@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 
 from syntaxjax.errors import UserError
-from syntaxjax.probes.onsets import onsets
+from syntaxjax.probes.onsets import WINDOWS_IN_A_RUN, onsets
 from syntaxjax.probes.tracking import PROBES
 from syntaxjax.studies.report import exhibits
 from syntaxjax.studies.report.arms import Arm, Member
@@ -50,7 +50,7 @@ def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
         if plot := _plot(curve, arms, found):
             yield plot
     rows = [
-        [arm, seed, name.replace("_", " "), onset["step"], *onset["between"]]
+        [arm, seed, name.replace("_", " "), onset["step"], *onset["between"], onset["window"]]
         for (arm, seed), of_run in found.items()
         for name, onset in of_run.items()
     ]
@@ -59,13 +59,17 @@ def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
             "Clear onsets: where a curve bends most sharply, by more than noise would. Each is "
             "only known to lie between its measured neighbours. Other curves have none."
         )
-        yield Table("onsets", caption, ["Arm", "Seed", "Onset", "Step", "After", "Before"], rows)
+        columns = ["Arm", "Seed", "Onset", "Step", "After", "Before", "Window"]
+        yield Table("onsets", caption, columns, rows)
 
 
 def _onsets(member: Member) -> dict[str, Any]:
+    """A window narrower than the probes' spacing would see only interpolation, and miss a bend."""
+    gaps = np.diff(sorted({0, member.step, *(r["step"] for r in member.records if "probe" in r)}))
+    window = max(member.step // WINDOWS_IN_A_RUN, int(2 * np.median(gaps)) if len(gaps) else 1)
     with contextlib.suppress(UserError):  # too few points
-        found = onsets(member.run.path)["onsets"]
-        return {name: onset for name, onset in found.items() if onset["clear"]}
+        found = onsets(member.run.path, window=window)["onsets"]
+        return {name: onset | {"window": window} for name, onset in found.items() if onset["clear"]}
     return {}
 
 
@@ -110,6 +114,9 @@ def _plot(curve: Curve, arms: Sequence[Arm], found: dict[tuple[str, int], Any]) 
     _scale_steps(axes)
     exhibits.add_legend(axes)
     caption = f"{curve.label}: the mean and the range over seeds."
+    sample = next(r for each in series.values() for r in each.get(chosen, {}).values())
+    for unit in ("words", "pairs"):
+        caption += f" Each point is of {sample[unit]:,} {unit}." if unit in sample else ""
     caption += " A diamond is one seed's onset." * marked
     caption += " What was measured on other data is left out." * (len(points) > 1)
     return Plot(f"{curve.probe or 'loss'}_over_time", caption, axes)

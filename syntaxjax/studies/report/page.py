@@ -148,7 +148,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     members = [member for _, member in comparison.members()]
     if any(member.run.record["dataset"]["synthetic"] for member in members):
         yield "The text is synthetic, so these figures say nothing about a natural language."
-    yield from (f"Left out: {reason}" for reason in comparison.left_out)
+    for reason, runs in comparison.left_out.items():
+        yield f"Left out, by arm and seed: {', '.join(runs)}. Reason: {reason}"
     if len({member.step for member in members}) > 1:
         yield "The runs were measured after different numbers of steps."
     if len({member.settings["dataset"] for member in members}) > 1:
