@@ -29,6 +29,7 @@ T5 = {
     "step.alternate": "none",
     "step.denoising_length": 128,
 }
+_FUSED = {"model.attention": "fused", "model.attention_dropout": 0.0}
 OURS, OURS_BOTH = "ours, plain", "ours, both losses"
 PEER, PAPERS, COMPILED = "PyTorch, plain", "PyTorch, the papers' way", ", torch.compile"
 
@@ -60,6 +61,7 @@ def works() -> dict[str, Work]:
         "mlm_512": Work("mlm:small", "masked", _rows(4, 512) | text, (OURS, OURS_BOTH)),
         "causal": Work("causal:small", "causal", _rows(16, 128) | text, (OURS, PEER)),
         "t5": Work("mlm:small", "t5", _rows(16, 128) | T5, (OURS, PEER)),
+        "fused": Work("mlm:small", "masked", _rows(4, 512) | text | _FUSED, everyone, on_cpu=False),
         "bert_base": Work("mlm:base", "masked", _rows(8, 128) | text, (OURS, PEER), on_cpu=False),
     }
 

@@ -33,7 +33,7 @@ def default_config() -> ConfigDict:
                 "attention_dropout": placeholder(float),
                 "dtype": "auto",
                 "remat": False,
-                "attention": "auto",
+                "attention": "plain",
                 "vocab_multiple": 0,
             },
             "mesh": {"fsdp": 1, "tensor": 1},

@@ -93,14 +93,12 @@ def as_configured(config: ConfigDict, shape: Shape, mesh: Mesh) -> Shape:
 
 
 def _attention(config: ConfigDict, architecture: Architecture, mesh: Mesh) -> str:
-    """`auto` takes a kernel only where one has been measured, which is not on a TPU."""
-    wanted, device = config.model.attention, mesh.grid.devices.flat[0]
-    if wanted == "plain" or (wanted == "auto" and mesh.platform != "gpu"):
+    if config.model.attention == "plain":
         return "plain"
-    reason = obstacle(architecture, config.data.sequence_length, device, mesh.platform)
-    if reason and wanted == "fused":
+    device = mesh.grid.devices.flat[0]
+    if reason := obstacle(architecture, config.data.sequence_length, device, mesh.platform):
         raise UserError(f"model.attention cannot be fused: {reason}.")
-    return "plain" if reason else KERNELS[mesh.platform]
+    return KERNELS[mesh.platform]
 
 
 def updates_per_call(config: ConfigDict, parameters: int, mesh: Mesh) -> int:

@@ -24,7 +24,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "data.context": CONTEXTS,
     "model.family": MASKED_FAMILIES + CAUSAL_FAMILIES + SEQ2SEQ_FAMILIES,
     "model.dtype": ("auto", "float32", "bfloat16"),
-    "model.attention": ("auto", "plain", "fused"),
+    "model.attention": ("plain", "fused"),
     "smoothing.kind": SMOOTHING_KINDS,
     "smoothing.pacing": schedules.PACINGS,
     "attention_penalty.kind": attention.KINDS,
