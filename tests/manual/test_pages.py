@@ -80,7 +80,7 @@ def at_small_size(arguments):
         "prepare": ["--vocab_size=420", "--workers=1"],
         "parser": ["--epochs=1"],
         "train": tiny,
-        "study": [*tiny, "--seeds=0", "--limit=2"],
+        "study": [*tiny, "--seeds=0", "--limit=2", "--arms=baseline"],
         "report": ["--limit=2"],
         "track": ["--limit=2"],
     }
