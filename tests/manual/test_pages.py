@@ -1,4 +1,4 @@
-"""The manual's commands, code, config keys and links."""
+"""The manual's commands, code and links."""
 
 import glob
 import re
@@ -13,8 +13,6 @@ import syntaxjax
 from syntaxjax.cli.main import build_parser, main
 from syntaxjax.cli.train import split_overrides
 from syntaxjax.corpus.treebank import read_treebank
-from syntaxjax.runs.config import flat_config
-from syntaxjax.runs.defaults import default_config
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,10 +47,9 @@ def test_commands_parse_and_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles]
 
 
-def test_every_config_key_and_public_name_is_documented():
+def test_every_public_name_is_documented():
     text = "".join(page.read_text() for page in PAGES)
-    names = [*flat_config(default_config()), *syntaxjax.__all__]
-    assert [name for name in names if f"`{name}`" not in text] == []
+    assert [name for name in syntaxjax.__all__ if f"`{name}`" not in text] == []
 
 
 @pytest.fixture

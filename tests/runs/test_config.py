@@ -22,7 +22,7 @@ def test_shipped_configs_are_valid_and_only_the_papers_use_syntax(name):
     config = syntaxjax.load_config(name, {"data.path": "somewhere"})
     validate(config)
     plain = config.smoothing.kind == "none" and not config.attention_penalty.weight
-    assert plain == (name.startswith(("mlm", "causal", "step")) or name.endswith("baseline"))
+    assert plain == (not name.startswith(("smoothing", "sudden")) or name.endswith("baseline"))
 
 
 def test_the_manual_lists_every_key():
