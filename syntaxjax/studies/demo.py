@@ -20,7 +20,7 @@ from syntaxjax.training.metrics_log import METRICS
 log = logging.getLogger(__name__)
 
 _MARK = "demo.json"
-_LIMIT = 100
+_LIMIT, _SEEDS = 100, (0, 1, 2)
 _BOTH = "smoothed_and_promoted"
 _SHARED = {"eval.tokens": 3000, "checkpoint.every": 0, "train.devices": 1}
 _MASKED = {
@@ -73,6 +73,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
             "question": "What do the syntactic losses and STEP do to tiny models?",
             "overrides": _MASKED,
             "arms": _ARMS,
+            "seeds": _SEEDS,
         },
         "one_seed": {"arms": {"suppressed": _SUPPRESSED, "t5_with_step": _T5}, "seeds": [0]},
     }

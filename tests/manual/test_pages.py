@@ -79,7 +79,7 @@ def at_small_size(arguments):
         "train": tiny,
         "study": [*tiny, "--seeds=0", "--limit=2", "--arms=baseline"],
         "report": ["--limit=2"],
-        "track": ["--limit=2"],
+        "track": ["--limit=2", "--probes=uas,pairs"],
     }
     expanded = [name for each in arguments for name in glob.glob(each) or [each]]  # noqa: PTH207
     return expanded + more.get(arguments[0], [])

@@ -144,6 +144,10 @@ def test_an_onset_between_sparse_probes_is_marked_and_a_failed_run_is_named(comp
     plot, table = over_time([Arm("plain", [member])])
     assert table.rows == [["plain", 0, "structure", 400, 300, 500, 200]]
     assert "diamond" in plot.caption
+    records = [each | {"uas": 0.02 if each["step"] == 400 else 0.2} for each in records]
+    write_records(run / "metrics.jsonl", records)
+    (dip,) = over_time([Arm("plain", [dataclasses.replace(member, records=records)])])
+    assert "diamond" not in dip.caption
     assert collect(study, None, None, None).left_out == {"failed: OOM": ["smooth 1"]}
 
 

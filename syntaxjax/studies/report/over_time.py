@@ -69,8 +69,23 @@ def _onsets(member: Member) -> dict[str, Any]:
     window = max(member.step // WINDOWS_IN_A_RUN, int(2 * np.median(gaps)) if len(gaps) else 1)
     with contextlib.suppress(UserError):  # too few points
         found = onsets(member.run.path, window=window)["onsets"]
-        return {name: onset | {"window": window} for name, onset in found.items() if onset["clear"]}
+        return {
+            curve.onset: onset | {"window": window}
+            for curve in _CURVES
+            if (onset := found.get(curve.onset))
+            and onset["clear"]
+            and _reaches_new_ground(curve, member, onset["step"], window)
+        }
     return {}
+
+
+def _reaches_new_ground(curve: Curve, member: Member, step: int, window: int) -> bool:
+    """A recovery from a dip bends too, and is no onset."""
+    records = max(_series(curve, member).values(), key=len)
+    steps = np.array(sorted(records))
+    values = np.array([records[n][curve.key] for n in steps]) * (1 if curve.probe else -1)
+    now, later = np.interp([step, step + window], steps, values)
+    return bool(later - values[steps <= step].max() > (later - now) / 2)
 
 
 def _series(curve: Curve, member: Member) -> dict[Any, dict[int, dict[str, Any]]]:
