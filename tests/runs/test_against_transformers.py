@@ -89,6 +89,7 @@ def test_published_models_have_the_same_logits_and_scores(name):
 
     model = syntaxjax.load_model(name)
     network, tokenizer = in_pytorch(name, model.architecture.causal)
+    network.double()  # gpt2's logits reach -150, where PyTorch's own rounding is 4e-4
     assert_same_ids_and_logits(model, network, tokenizer, SENTENCES[:1] + AWKWARD_TEXT, 1e-3)
 
     def log_probability(ids, at, label):
