@@ -20,27 +20,30 @@ from syntaxjax.training.metrics_log import METRICS
 log = logging.getLogger(__name__)
 
 _MARK = "demo.json"
-_LIMIT, _SEEDS = 100, (0, 1, 2)
+_LIMIT, _SEEDS = 100, (0, 1)
 _BOTH = "smoothed_and_promoted"
-_SHARED = {"eval.tokens": 3000, "checkpoint.every": 0, "train.devices": 1}
+_SHARED = {
+    "eval.tokens": 3000,
+    "eval.every": 100,
+    "checkpoint.every": 0,
+    "train.devices": 1,
+    "train.updates_per_call": 10,
+}
 _MASKED = {
-    "data.batch_size": 16,
-    "data.sequence_length": 48,
+    "data.batch_size": 24,
+    "data.sequence_length": 32,
     "model.width": 64,
     "model.feedforward": 256,
     "masking.rate": 0.25,
     "optimizer.learning_rate": 5e-3,
-    "eval.every": 50,
+    "optimizer.warmup_fraction": 0.25,
     "probes.names": "uas,pairs,frequency_direction",
-    "probes.every": 150,
+    "probes.every": 250,
     "probes.limit": 100,
     "probes.pairs_limit": 10,
 }
-_ARMS = {
-    "baseline": {},
-    _BOTH: {"smoothing.kind": "syntactic", "attention_penalty.weight": -0.02},
-}
-_SUPPRESSED = _MASKED | {"attention_penalty.weight": 0.5}
+_ARMS = {"baseline": {}, "suppressed": {"attention_penalty.weight": 0.5}}
+_BOTH_LOSSES = _MASKED | {"smoothing.kind": "syntactic", "attention_penalty.weight": -0.02}
 _T5 = {
     "config": "step:tiny",
     "model.layers": 2,
@@ -69,13 +72,13 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
     text, dev, pairs = write_synthetic(folder / "text")
     prepare(text, folder / "dataset", dev=dev, vocab_size=1024, workers=1)
     designs: dict[str, dict[str, Any]] = {
-        "losses": {
+        "two_seeds": {
             "question": "What do the syntactic losses and STEP do to tiny models?",
             "overrides": _MASKED,
             "arms": _ARMS,
             "seeds": _SEEDS,
         },
-        "one_seed": {"arms": {"suppressed": _SUPPRESSED, "t5_with_step": _T5}, "seeds": [0]},
+        "one_seed": {"arms": {_BOTH: _BOTH_LOSSES, "t5_with_step": _T5}, "seeds": [0]},
     }
     settings = _SHARED | {"data.path": folder / "dataset", "train.steps": steps}
     for name, design in designs.items():
@@ -84,7 +87,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
         )
         for failure in done["failed"]:
             raise UserError(f"{failure['run']}: {failure['error']}")
-    run = folder / "losses" / _BOTH / "seed_0"
+    run = folder / "one_seed" / _BOTH / "seed_0"
     if not (folder / "run").exists():
         (folder / "run").symlink_to(run.relative_to(folder), target_is_directory=True)
     summary = {"data": "synthetic", "run": str(run), "steps": steps, "scores": _scores(run, pairs)}

@@ -100,7 +100,7 @@ def test_the_demo_learns(tmp_path, capsys, monkeypatch):
     """The scored run is at full size, and the others are cut short."""
     demo = importlib.import_module("syntaxjax.studies.demo")
     monkeypatch.setattr(demo, "_SEEDS", [0])
-    for arm in (demo._ARMS["baseline"], demo._SUPPRESSED, demo._T5):
+    for arm in (*demo._ARMS.values(), demo._T5):
         monkeypatch.setitem(arm, "train.steps", 2)
     result = command(capsys, "demo", "--out", tmp_path)
     loss, accuracy, uas = result["scores"].values()
