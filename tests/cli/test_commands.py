@@ -99,9 +99,14 @@ def test_tables_show_undefined_values_and_no_control_characters():
 def test_the_demo_learns(tmp_path, capsys, monkeypatch):
     """The scored run is at full size, and the others are cut short."""
     demo = importlib.import_module("syntaxjax.studies.demo")
-    monkeypatch.setattr(demo, "_SEEDS", [0])
-    for arm in (*demo._ARMS.values(), demo._T5):
-        monkeypatch.setitem(arm, "train.steps", 2)
+    study, short = demo.study, {"train.steps": 2}
+
+    def shortened(design, folder, *, overrides, **options):
+        overrides = overrides | ({} if demo._BOTH in design["arms"] else short)
+        return study(design | {"seeds": [0]}, folder, overrides=overrides, **options)
+
+    monkeypatch.setattr(demo, "study", shortened)
+    monkeypatch.setattr(demo, "_T5", demo._T5 | short)
     result = command(capsys, "demo", "--out", tmp_path)
     loss, accuracy, uas = result["scores"].values()
     assert result["data"] == "synthetic"
