@@ -90,8 +90,11 @@ def test_a_log_line_torn_by_a_full_disk_is_written_again(whole, dataset, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_checkpoint_that_cannot_be_written_stops_the_run_with_a_message(whole, dataset, run):
+def test_a_checkpoint_that_cannot_be_written_stops_the_run_with_a_message(
+    whole, dataset, run, monkeypatch
+):
     shutil.rmtree(run / "resume" / "6")
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # the limit would leave cut-off bytecode
     limited = start(run, SETTINGS | {"data.path": dataset})
     resource.prlimit(limited.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
     (message,) = finish(limited, status=1)
