@@ -15,7 +15,7 @@ demo: $(INSTALLED)
 	$(BIN)/syntaxjax demo --out demo
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 # In a Linux network namespace of its own, so that no cloud client can reach a real service.
 test-isolated: $(INSTALLED)

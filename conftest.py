@@ -48,3 +48,6 @@ def pytest_collection_modifyitems(config, items):
         raise pytest.UsageError("--isolated needs a network of loopback alone: make test-isolated")
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+    # Slow files first, so that no worker is left alone with one at the end.
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)

@@ -85,13 +85,26 @@ def test_a_collapse_is_reported(masked, tmp_path, caplog):
     assert "collapsed" in caplog.text
 
 
+@pytest.fixture
+def cut_bert(tmp_path):
+    """The first two layers of bert-base-uncased, with its pooler and tokenizer."""
+    import transformers
+
+    name, folder = "bert-base-uncased", tmp_path / "bert"
+    transformers.BertForPreTraining.from_pretrained(name, num_hidden_layers=2).save_pretrained(
+        folder
+    )
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return folder
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["masked", "causal", "bert-base-uncased"])
+@pytest.mark.parametrize("name", ["masked", "causal", "cut_bert"])
 def test_transformers_gives_the_exported_classifiers_outputs(name, tmp_path, request):
     import torch
     import transformers
 
-    model = name if "-" in name else request.getfixturevalue(name)
+    model = request.getfixturevalue(name)
     rows = table(tmp_path / "rows.tsv", "abbcb")
     syntaxjax.finetune(model, rows, tmp_path / "out", dev=rows, epochs=0.1, batch_size=4)
     run = tmp_path / "out" / "task" / "seed_0"
