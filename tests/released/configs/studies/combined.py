@@ -1,0 +1,33 @@
+"""Syntactic Smoothing x brief suppression of syntactic attention, which neither paper tried.
+
+The paper's scale is the smoothing paper's. Its release step is our choice: 1% of the run, the
+share that 3,000 steps are of Chen et al.'s.
+"""
+
+from typing import Any
+
+from syntaxjax.configs.studies import LAPTOP, PAPER, at_scale
+
+
+def _arms(**penalty: Any) -> dict[str, dict[str, Any]]:
+    smoothing = {"smoothing.kind": "syntactic"}
+    brief = {f"attention_penalty.{key}": value for key, value in penalty.items()}
+    return {"baseline": {}, "smoothing": smoothing, "suppression": brief, "both": smoothing | brief}
+
+
+def get_study(scale: str = "laptop") -> dict[str, Any]:
+    return at_scale(
+        scale,
+        "Do Syntactic Smoothing and brief suppression of syntactic attention add up?",
+        laptop={
+            "config": "mlm:tiny",
+            "overrides": LAPTOP,
+            "arms": _arms(weight=2.0, normalize="arc", release_step=300),
+        },
+        paper={
+            "config": "smoothing:baseline",
+            "overrides": PAPER,
+            "arms": _arms(weight=0.064, release_step=2000),
+            "limit": 0,
+        },
+    )
