@@ -10,5 +10,8 @@ setup(
     ],
     # configs/ ships inside the wheel, so that `--config=mlm:tiny` works outside a checkout.
     package_dir={"syntaxjax": "syntaxjax", "syntaxjax.configs": "configs"},
-    package_data={"syntaxjax": ["py.typed"], "syntaxjax.studies.report": ["page.html"]},
+    package_data={
+        "syntaxjax": ["py.typed", "__init__.pyi"],
+        "syntaxjax.studies.report": ["page.html"],
+    },
 )

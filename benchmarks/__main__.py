@@ -19,7 +19,7 @@ from syntaxjax.cli.allocator import keep_freed_memory
 keep_freed_memory()  # as the command does; PyTorch gets it too
 
 from benchmarks import checks, host, inference, machine, training
-from syntaxjax.storage import write_json
+from syntaxjax.storage.records import write_json
 
 log = logging.getLogger("benchmarks")
 

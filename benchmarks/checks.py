@@ -9,8 +9,10 @@ import numpy as np
 
 import syntaxjax
 from benchmarks.training import BOTH, T5
-from syntaxjax.layers.fused_attention import obstacle
-from syntaxjax.runs.compilation import planned
+from syntaxjax.models.layers.fused_attention import obstacle
+from syntaxjax.runs.pretraining.compilation import planned
+from syntaxjax.training.program import Program
+from syntaxjax.training.update import weighted_sum
 
 #: For the loss, and for the gradient of each matrix. bfloat16 has 8 bits, so one rounding is 0.4%.
 TOLERANCES = {"float32": (1e-5, 1e-3), "bfloat16": (2e-3, 5e-2)}
@@ -27,11 +29,11 @@ _WAYS = {
 }
 
 
-def _task(dataset: str, family: str, way: str) -> Any:
+def _program(dataset: str, family: str, way: str) -> Program:
     name, settings = _FAMILIES[family]
     config = syntaxjax.load_config(name, settings | _SHAPE | _WAYS[way] | {"data.path": dataset})
     with planned(config, jax.devices()[:1]) as (program, _):
-        return program.turns[0].task
+        return program
 
 
 def sharpened(params: Any) -> Any:
@@ -43,10 +45,11 @@ def sharpened(params: Any) -> Any:
     return jax.tree.map_with_path(scaled, params)
 
 
-def loss_and_gradients(task: Any, params: Any, device: Any) -> Any:
+def loss_and_gradients(program: Program, params: Any, device: Any) -> Any:
+    task: Any = program.turns[0].task
+
     def loss(params: Any, batch: Any) -> jax.Array:
-        terms = task.loss_terms(params, batch, np.int32(0), None, task.stage(0)).values()
-        return sum(t.weight * t.total / t.divisor for t in terms if t.weight is not None)
+        return weighted_sum(task.loss_terms(params, batch, 0, None, program.schedule(0)))[0]
 
     exact = task.architecture.dtype == "float32"
     with jax.default_matmul_precision("highest" if exact else "default"):
@@ -63,17 +66,17 @@ def errors(found: Any, expected: Any) -> dict[str, float]:
 
 def _of_family(dataset: str, family: str) -> dict[str, dict[str, Any]]:
     device, cpu = jax.devices()[0], jax.devices("cpu")[0]
-    exact = _task(dataset, family, "float32")
+    exact = _program(dataset, family, "float32")
+    task: Any = exact.turns[0].task
     with jax.default_device(cpu):
-        params = jax.jit(exact.initial_params)(jax.random.key(0))
+        params = jax.jit(task.initial_params)(jax.random.key(0))
     params = params if family == "t5" else sharpened(params)
     expected, rows = loss_and_gradients(exact, params, cpu), {}
-    rounded = dataclasses.replace(exact.architecture, dtype="bfloat16")
+    rounded = dataclasses.replace(task.architecture, dtype="bfloat16")
     can_fuse = not obstacle(rounded, _SHAPE["data.sequence_length"], device, device.platform)
     for way in list(_WAYS)[: 2 + can_fuse]:
-        task = _task(dataset, family, way)
-        found = errors(loss_and_gradients(task, params, device), expected)
-        limits = TOLERANCES[task.architecture.dtype]
+        found = errors(loss_and_gradients(_program(dataset, family, way), params, device), expected)
+        limits = TOLERANCES[_WAYS[way]["model.dtype"]]
         passed = all(error <= limit for error, limit in zip(found.values(), limits, strict=True))
         rows[f"{family}, {way}"] = found | {"passed": passed}
     return rows

@@ -14,9 +14,9 @@ import jax
 import syntaxjax
 from benchmarks.timing import Contender, race, ratio, timed
 from benchmarks.training import tokens_in
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.runs.compilation import planned
-from syntaxjax.storage import read_records
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.runs.pretraining.compilation import planned
+from syntaxjax.storage.records import read_records
 
 _COMMAND = (sys.executable, "-m", "syntaxjax")
 _PREPARED_WORDS = 200_000

@@ -9,11 +9,11 @@ are not counted.
 import argparse
 import time
 
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.seq2seq.examples import ExampleMaker
-from syntaxjax.seq2seq.packing import Layout
-from syntaxjax.seq2seq.rules import RuleSpace
-from syntaxjax.seq2seq.sources import TreeSource
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.step.examples.packing import Layout
+from syntaxjax.step.examples.sources import TreeSource
+from syntaxjax.step.examples.trees import ExampleMaker
+from syntaxjax.step.rules import RuleSpace
 
 BATCH_SIZE, EPOCHS = 80, 3
 

@@ -8,9 +8,9 @@ import torch
 import transformers
 from torch.nn import functional
 
-from syntaxjax.corpus.alignment import encode_word_by_word
 from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.corpus.tokenizer import load_tokenizer
+from syntaxjax.corpus.tokenizers.alignment import encode_word_by_word
+from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 
 
 def _batches(lengths: Sequence[int], size: int) -> Iterator[list[int]]:

@@ -15,11 +15,11 @@ from ml_collections import ConfigDict
 import syntaxjax
 from benchmarks import machine
 from benchmarks.timing import Contender, race, ratio, timed
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.runs.compilation import costliest_stage, peak_bytes, planned
-from syntaxjax.runs.pretrain import pretrain
-from syntaxjax.runs.settings import updates_per_call
-from syntaxjax.storage import read_records
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.runs.pretraining.compilation import costliest_step, peak_bytes, planned
+from syntaxjax.runs.pretraining.pretrain import pretrain
+from syntaxjax.runs.pretraining.settings import updates_per_call
+from syntaxjax.storage.records import read_records
 
 BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}
 T5 = {
@@ -105,10 +105,10 @@ class _PausedRun:
 def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Contender:
     def facts() -> dict[str, Any]:
         with planned(config, jax.devices()[:1]) as (program, _):
-            stage = costliest_stage(config, program)
+            step = costliest_step(config, program)
             most = updates_per_call(config, program.parameters, program.mesh)
-            compiled = program.traced_update(stage, most).lower().compile()  # as the loop's
-            flops = program.flops(stage) / tokens_in(program.turns[0].task.batch(0))
+            compiled = program.traced_update(step, most).lower().compile()  # as the loop's
+            flops = program.flops(step) / tokens_in(program.turns[0].task.batch(0))
         return {"peak_bytes": peak_bytes(compiled), "flops_per_token": flops}
 
     return Contender(

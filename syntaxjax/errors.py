@@ -14,11 +14,12 @@ def suggestion(name: str, known: Collection[str]) -> str:
     return f" Did you mean {close[0]}?" if close else ""
 
 
-def require_choice(setting: str, value: str, choices: Collection[str]) -> None:
+def require_choice(setting: str, value: str, choices: Collection[str], hint: str = "") -> None:
+    """`hint` is shown if no choice is close to the value."""
     if value not in choices:
         raise UserError(
             f"{setting} is {value!r}, but must be one of: {', '.join(choices)}."
-            + suggestion(str(value), choices)
+            + (suggestion(str(value), choices) or f" {hint}".rstrip())
         )
 
 

@@ -5,6 +5,7 @@ import pytest
 from support import STEP, config_for
 
 import syntaxjax
+from syntaxjax.components.catalogue import Catalogue
 from syntaxjax.corpus.synthetic import write_synthetic
 
 
@@ -53,3 +54,13 @@ def public_data():
     folder = Path(os.environ.get("SYNTAXJAX_TEST_DATA", ""))
     assert (folder / "blimp").is_dir(), "Set SYNTAXJAX_TEST_DATA; see docs/development.md."
     return folder
+
+
+@pytest.fixture(scope="module")
+def quick_reports():
+    """Studies measure two probes, and no figure is rendered: those have tests of their own."""
+    with pytest.MonkeyPatch.context() as patch:
+        for probe in Catalogue().all(syntaxjax.Probe):
+            patch.setattr(probe, "in_every_study", probe.name in ("pairs", "anisotropy"))
+        patch.setattr(syntaxjax.Plot, "files", lambda plot: {f"figures/{plot.name}.png": b""})
+        yield

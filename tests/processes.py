@@ -8,7 +8,7 @@ import time
 
 from support import SMALL
 
-from syntaxjax.storage import read_records
+from syntaxjax.storage.records import read_records
 
 
 def start(run, settings, *flags, config="mlm:tiny", devices=1, **options):

@@ -8,8 +8,7 @@ import numpy as np
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.probes.batches import bound
-from syntaxjax.storage import read_records
+from syntaxjax.storage.records import read_records
 
 SMALL = {
     "model.width": 16,
@@ -37,6 +36,26 @@ PLANTED_HEADS = [
     {"relation": "root", "layer": 1, "head": 0},
 ]
 BOTH_LOSSES = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.1}
+_SHARED_HEADS = {"model.heads": 4, "model.key_value_heads": 2, "model.rotary_base": 50}
+NEWER_FAMILIES = {
+    "llama": ("llama:tiny", _SHARED_HEADS),
+    "qwen2": ("llama:tiny", _SHARED_HEADS | {"model.family": "qwen2"}),
+    "modernbert": (
+        "mlm:tiny",
+        {
+            "model.family": "modernbert",
+            "model.layers": 3,
+            "modernbert.local_window": 2,
+            "modernbert.global_every": 2,
+        },
+    ),
+    "distilbert": (
+        "mlm:tiny",
+        {"model.family": "distilbert", "model.pre_norm": False, "model.norm_epsilon": 1e-12},
+    ),
+    "gpt_neox": ("causal:tiny", {"model.family": "gpt_neox", "model.width": 32}),
+    "qwen3": ("llama:tiny", _SHARED_HEADS | {"model.family": "qwen3"}),
+}
 SENTENCES = [
     "The dogs near the river sleep.",
     "Who sang?",
@@ -79,15 +98,17 @@ def command(capsys, *arguments):
     return json.loads(output.out)
 
 
-@jax.jit(static_argnums=0)
-def _logits(architecture, params, tokens, length):
+@jax.jit(static_argnums=(0, 1))
+def _logits(architecture, causal, params, tokens, length):
     real = (np.arange(tokens.shape[1]) < length)[None]
     rows = {"tokens": tokens, "segments": real * 1, "positions": real * np.arange(real.size)}
-    network = bound(architecture, params)
+    rows["causal"] = causal
+    network = architecture.bind(params)
     return jax.nn.log_softmax(network.logits(network.body(rows).final))[0]
 
 
 def log_probabilities(model, ids):
     """[T, V] of one sequence, with none of the probes' batching or shortcuts."""
     tokens = np.pad(ids, (0, 64 - len(ids)))[None]
-    return np.asarray(_logits(model.architecture, model.params, tokens, len(ids)))[: len(ids)]
+    logits = _logits(model.architecture, model.objective.causal, model.params, tokens, len(ids))
+    return np.asarray(logits)[: len(ids)]

@@ -6,8 +6,8 @@ from support import BOTH_LOSSES, STEP, config_for, logged
 
 import syntaxjax
 from benchmarks.timing import Contender, race, ratio
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.runs.compilation import planned
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.runs.pretraining.compilation import planned
 
 DENOISING = STEP | {"step.objective": "denoise"}
 

@@ -9,15 +9,20 @@ import pytest
 from support import logged
 
 import syntaxjax
-from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.parsing.segmenter import load_segmenter
 from syntaxjax.runs.config import flat_config
+from syntaxjax.studies import running
 
-VERSIONS = sorted((Path(__file__).parent / "stored").glob("v*"))
+STORED = Path(__file__).parent / "stored"
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
-def expected(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    """The samples of all versions lie side by side, as later runs use version 1's dataset."""
+    for version in STORED.glob("v*"):
+        shutil.copytree(version, tmp_path / "stored", dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path / "stored")
     return json.loads(Path("expected.json").read_text())
 
 
@@ -39,7 +44,7 @@ def test_the_run_scores_exports_and_resumes(expected):
 
 def test_the_fine_tuning_folder_is_reused(expected):
     result = syntaxjax.finetune("run", "rows.csv", "tuned", dev="rows.csv", epochs=1)
-    assert result["task"] == expected["tuned"]
+    assert {key: result["task"][key] for key in expected["tuned"]} == expected["tuned"]
 
 
 @pytest.fixture
@@ -75,7 +80,49 @@ def test_the_shards_merge(expected):
 
 def test_the_study_reports_the_same(expected):
     stored = json.loads(Path("study/report/report.json").read_text())["summary"]
-    assert syntaxjax.report("study", "study/report")["summary"] == list(map(pytest.approx, stored))
+    assert_has_rows(syntaxjax.report("study", "study/report")["summary"], stored, tolerance=None)
+
+
+@pytest.fixture
+def repeats(expected):
+    first, second = (Path(f"{name}_expected.json").read_text() for name in ("repeats", "idea"))
+    return json.loads(first) | json.loads(second)
+
+
+@pytest.mark.parametrize("run", ["half_run", "half_step_run", "half_idea_run"])
+def test_an_interrupted_run_goes_on_as_it_would_have(repeats, run):
+    stored = repeats[run]
+    assert len(logged(Path(run))) == stored["steps_done"] < len(stored["log"]["loss"])
+    syntaxjax.train(syntaxjax.load_config(stored["config"], stored["keys"]), run)
+    for key, values in stored["log"].items():
+        np.testing.assert_allclose(logged(Path(run), key), values, rtol=2e-5, err_msg=key)
+
+
+@pytest.mark.parametrize("study", ["whole_study", "idea_study"])
+def test_repeating_the_study_trains_nothing(repeats, monkeypatch, study):
+    monkeypatch.setattr(running, "train", lambda *_: pytest.fail("trained again"))
+    stored = repeats[study]
+    result = syntaxjax.study(stored["design"], study, pairs="minimal_pairs.csv")
+    assert result["failed"] == []
+    assert_has_rows(result["summary"], stored["summary"])
+
+
+def test_a_study_of_a_users_probe_reports_without_its_file(repeats):
+    Path("idea.py").unlink()
+    summary = syntaxjax.report("idea_study", "report")["summary"]
+    assert_has_rows(summary, repeats["idea_study"]["summary"], tolerance=None)
+
+
+def test_the_word_splitter_opens(expected):
+    assert load_segmenter(Path("segmenter")).split("小猫睡觉") == [(0, 2), (2, 4)]
+
+
+def assert_has_rows(summary, stored, tolerance=1e-4):
+    """A later release may add rows, and columns."""
+    rows = {(row["measure"], row["arm"]): row for row in summary}
+    for row in stored:
+        found = rows[row["measure"], row["arm"]]
+        assert {key: found[key] for key in row} == pytest.approx(row, abs=tolerance)
 
 
 def test_a_newer_format_is_refused(expected):

@@ -1,11 +1,11 @@
 """`syntaxjax compile`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import syntaxjax
 from syntaxjax.cli.flags import COUNT, Commands, add_command
-from syntaxjax.cli.train import add_config
+from syntaxjax.cli.train import add_config, config_of
 
 
 def add_to(commands: Commands) -> None:
@@ -16,8 +16,13 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--vocab_size", help="without a dataset (default: the family's)", **COUNT)
 
 
-def run(config: str, overrides: Mapping[str, str] | None = None, **options: Any) -> dict[str, Any]:
+def run(
+    config: str,
+    overrides: Mapping[str, str] | None = None,
+    components: Sequence[str] = (),
+    **options: Any,
+) -> dict[str, Any]:
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # an accelerator here may be busy, and is not needed
-    return syntaxjax.compile_update(syntaxjax.load_config(config, overrides), **options)
+    return syntaxjax.compile_update(config_of(config, overrides, components), **options)

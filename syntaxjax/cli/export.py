@@ -1,9 +1,10 @@
 """`syntaxjax export`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import syntaxjax
-from syntaxjax.cli.flags import SWITCH, Commands, add_command
+from syntaxjax.cli.flags import COMPONENTS, SWITCH, Commands, add_command
 
 
 def add_to(commands: Commands) -> None:
@@ -13,7 +14,9 @@ def add_to(commands: Commands) -> None:
     add("--out", required=True, metavar="DIR", help="a new folder")
     add("--all_checkpoints", help="write each checkpoint, to DIR/step_N", **SWITCH)
     add("--by_words", help="write those of checkpoint.words, to DIR/chck_1M and so on", **SWITCH)
+    add("--components", **COMPONENTS)
 
 
-def run(**options: Any) -> dict[str, Any]:
-    return {"exported": [{"folder": str(folder)} for folder in syntaxjax.export(**options)]}
+def run(model: str, components: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+    folders = syntaxjax.export(syntaxjax.load_model(model, components=components), **options)
+    return {"exported": [{"folder": str(folder)} for folder in folders]}

@@ -2,10 +2,12 @@
 
 import argparse
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import syntaxjax
 from syntaxjax.cli.flags import (
+    COMPONENTS,
     COUNT,
     ENCODING_HELP,
     MODEL_HELP,
@@ -42,8 +44,9 @@ def add_to(commands: Commands) -> None:
     add("--batch_size", help="default: 32; for a T5, the task's", **COUNT)
     add("--learning_rate", help="default: 2e-5; for a T5, 1e-4", **_RATE)
     add("--encoding", help=ENCODING_HELP)
+    add("--components", **COMPONENTS)
 
-    add = parser.add_argument_group("BERT, RoBERTa and GPT-2").add_argument
+    add = parser.add_argument_group("masked and causal models").add_argument
     add("--regression", help="your labels are scores, not classes", **SWITCH)
     add("--max_length", help="in tokens; longer rows are cut and counted (default: 128)", **COUNT)
 
@@ -62,9 +65,10 @@ def add_to(commands: Commands) -> None:
     add("--rules", help="for transformation (default: each seed draws its own)")
 
 
-def run(model: str, **options: Any) -> dict[str, Any]:
-    loaded = syntaxjax.load_model(model)
-    function = syntaxjax.finetune_seq2seq if loaded.architecture.seq2seq else syntaxjax.finetune
-    for flag in sorted(options.keys() - inspect.signature(function).parameters.keys()):
-        raise UserError(f"--{flag} is not for a {loaded.architecture.family} model. Drop it.")
+def run(model: str, components: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+    loaded = syntaxjax.load_model(model, components=components)
+    writes_text = loaded.objective.writes_text
+    function: Any = syntaxjax.finetune_seq2seq if writes_text else syntaxjax.finetune
+    if foreign := sorted(options.keys() - inspect.signature(function).parameters.keys()):
+        raise UserError(f"--{foreign[0]} is not for a {loaded.family.name} model. Drop it.")
     return function(loaded, **options)

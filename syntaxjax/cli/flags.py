@@ -5,14 +5,20 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import syntaxjax
+from syntaxjax.corpus.readers.files import FileName
 from syntaxjax.errors import UserError
 
 Commands = argparse._SubParsersAction
 
-PATHS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "PATH"}
+PATHS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "PATH", "type": FileName}
 COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
 SWITCH: dict[str, Any] = {"action": "store_true"}
 MODEL_HELP = "a run, RUN/checkpoints/STEP, or a Hugging Face name or folder"
+COMPONENTS: dict[str, Any] = {
+    "action": "append",
+    "metavar": "FILE",
+    "help": "a Python file, or an import path, with components of your own; it is executed",
+}
 ENCODING_HELP = "of the input files (default: utf-8)"
 
 
@@ -22,6 +28,8 @@ class Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
 
     def error(self, message: str) -> NoReturn:
+        if message.startswith("argument PROBE: invalid choice"):
+            message += ". For one of your own, add --components FILE"
         raise UserError(f"{message}. See `{self.prog} --help`.")
 
 
@@ -44,3 +52,10 @@ def listed(kind: Callable[[str], Any], metavar: str) -> dict[str, Any]:
         return [kind(item) for item in text.split(",")]
 
     return {"type": comma_separated, "metavar": f"{metavar},{metavar},..."}
+
+
+def add_pair_options(parser: argparse.ArgumentParser) -> None:
+    orders = "good_first or bad_first, for pairs that do not say which sentence is which"
+    parser.add_argument("--order", help=orders)
+    columns = "the pairs' good and bad column, and any paradigm's, if their names are unusual"
+    parser.add_argument("--columns", help=columns, **listed(str, "NAME"))

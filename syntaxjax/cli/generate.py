@@ -24,8 +24,8 @@ def add_to(commands: Commands) -> None:
 def run(
     text: list[str] | None = None, data: str = "", encoding: str = "utf-8", **options: Any
 ) -> dict[str, Any]:
-    from syntaxjax.corpus.files import read_lines
-    from syntaxjax.storage import local_path
+    from syntaxjax.corpus.readers.files import read_lines
+    from syntaxjax.storage.paths import local_path
 
     texts = text or [line for _, line in read_lines(local_path(data), encoding)]
     return {"outputs": syntaxjax.generate(texts=texts, **options)}

@@ -10,7 +10,8 @@ def add_to(commands: Commands) -> None:
     add("--out", required=True, metavar="DIR", help="a new folder")
     add("--dev", help="to choose the best step on (default: the last 5%% of --data)", **PATHS)
     add("--test", help="to score at the end", **PATHS)
-    add("--language", metavar="CODE", help="spaCy's, for splitting text into words (default: en)")
+    language = "spaCy's rules for words, used if they fit the treebank (default: en)"
+    add("--language", metavar="CODE", help=language)
     add("--epochs", help="default: 10", **COUNT)
     add("--seed", help="default: 0", **COUNT)
     add("--encoding", help=ENCODING_HELP)

@@ -9,7 +9,7 @@ from syntaxjax.cli.flags import COUNT, ENCODING_HELP, PATHS, SWITCH, Commands, a
 def add_to(commands: Commands) -> None:
     summary = "Tokenize, tag and parse text into a dataset. Repeat the command to resume."
     add = add_command(commands, "prepare", summary, run).add_argument
-    inputs = "files, folders or globs of text, JSON Lines or CoNLL-U, gzipped or not; or tfds:NAME"
+    inputs = "files, folders or globs of text, JSON Lines, Parquet or CoNLL-U; or tfds:NAME"
     add("--input", dest="inputs", required=True, help=inputs, **PATHS)
     add("--out", required=True, metavar="DIR", help="a new folder, or gs://...")
     add("--dev", help="held-out text (default: 2%% of the input)", **PATHS)
@@ -21,12 +21,16 @@ def add_to(commands: Commands) -> None:
     )
     add("--workers", help="processes (default: one per core)", **COUNT)
     add("--encoding", help=ENCODING_HELP)
-    add("--text_field", metavar="NAME", help="of JSON Lines and TFDS records (default: text)")
+    add("--text_field", metavar="NAME", help="of JSON Lines, Parquet or TFDS (default: text)")
     add("--skip_bad", help="skip and count malformed CoNLL-U sentences", **SWITCH)
     add("--shard", metavar="I/N", help="do share I of N, from 0, for `syntaxjax merge` to join")
 
 
 def run(**options: Any) -> dict[str, Any]:
+    from syntaxjax.corpus.readers.files import FileName
+
+    for key in options.keys() & {"inputs", "dev"}:
+        options[key] = [FileName(name) for name in options[key]]
     made = syntaxjax.prepare(**options)
     if "shard" in options:
         return {"shard": options["shard"], "folder": options["out"], "chunks": made["chunks"]}
@@ -38,4 +42,5 @@ def summary_of(manifest: dict[str, Any], out: str) -> dict[str, Any]:
     facts["tree_schemes"] = list(manifest["tree_schemes"]) or "none"
     shown = ("sentences", "words", "tokens", "sentences_with_trees")
     parts = {part: {key: manifest[part][key] for key in shown} for part in ("train", "dev")}
-    return {"dataset": out, **facts, "parts": parts}
+    read = {"read": manifest["read"]} if "read" in manifest else {}  # release 0.1 stored none
+    return {"dataset": out, **facts, **read, "parts": parts}

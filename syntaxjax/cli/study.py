@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from syntaxjax.cli.flags import COUNT, PATHS, Commands, add_command, listed
+from syntaxjax.cli.flags import (
+    COMPONENTS,
+    COUNT,
+    PATHS,
+    Commands,
+    add_command,
+    add_pair_options,
+    listed,
+)
 from syntaxjax.cli.tables import render
 
 _STUDIES = (
@@ -29,6 +37,7 @@ def add_to(commands: Commands) -> None:
     add("--arms", help="only these; the first is the baseline", **listed(str, "NAME"))
     add("--seeds", help="in place of the study's", **listed(int, "N"))
     add("--limit", help=_LIMIT, **COUNT)
+    add_pair_options(parser)
     add("--shard", metavar="I/N", help="do every Nth run from run I, and write no report")
 
     summary = "Compare runs on one HTML page, with figures and tables for a paper."
@@ -40,6 +49,8 @@ def add_to(commands: Commands) -> None:
     add("--baseline", metavar="ARM", help="default: the first")
     add("--pairs", help=_PAIRS, **PATHS)
     add("--limit", help=f"{_LIMIT} (default: as last measured, or 200)", **COUNT)
+    add_pair_options(parser)
+    add("--components", **COMPONENTS)
 
 
 def render_report(result: Mapping[str, Any]) -> str:
@@ -50,11 +61,12 @@ def render_report(result: Mapping[str, Any]) -> str:
     for row in result["summary"]:
         shown = {key: row[key] for key in ("arm", "seeds", "mean", "difference", "low", "high")}
         shown = {key: value for key, value in shown.items() if value is not None}
-        tables.setdefault(row["measure"], []).append(shown | {"verdict": row["verdict"]})
+        verdict = f"{row['verdict']} ({row['caveat']})" if row["caveat"] else row["verdict"]
+        tables.setdefault(row["measure"], []).append(shown | {"verdict": verdict})
     ordered = {
         name: [{key: row.get(key, "") for key in max(rows, key=len)} for row in rows]
         for name, rows in tables.items()
     }
     notes = [{"note": note} for note in result["notes"]]
-    blocks = render(ordered), render({"Notes": notes}) if notes else ""
+    blocks = render({"Notes": notes}) if notes else "", render(ordered)
     return "\n\n".join([*filter(None, blocks), render({"Report:": result["report"]})])

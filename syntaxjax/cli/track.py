@@ -3,12 +3,21 @@
 from typing import Any
 
 import syntaxjax
-from syntaxjax.cli.flags import COUNT, ENCODING_HELP, PATHS, Commands, add_command
+from syntaxjax.cli.flags import (
+    COMPONENTS,
+    COUNT,
+    ENCODING_HELP,
+    PATHS,
+    Commands,
+    add_command,
+    add_pair_options,
+)
 
 
 def add_to(commands: Commands) -> None:
     summary = "Run probes over all checkpoints of a run, skipping what is already measured."
-    add = add_command(commands, "track", summary, run).add_argument
+    parser = add_command(commands, "track", summary, run)
+    add = parser.add_argument
     add("--model", required=True, metavar="RUN", help="the run's folder")
     add(
         "--probes",
@@ -21,13 +30,16 @@ def add_to(commands: Commands) -> None:
     add("--counts", help="a corpus to count tokens in (default: the training text)", **PATHS)
     add("--encoding", help=ENCODING_HELP)
     add("--limit", help="sentences, and pairs of each paradigm (default: 200; 0: all)", **COUNT)
+    add_pair_options(parser)
+    add("--components", **COMPONENTS)
 
 
 def run(model: str, limit: int = 200, **options: Any) -> dict[str, Any]:
-    from syntaxjax.probes.tracking import PROBES, TRACKED, open_run
+    from syntaxjax.probes.tracking import TRACKED, open_run
 
     rows: dict[int, dict[str, Any]] = {}
     for record in syntaxjax.track(model, limit=limit or None, **options):
         row = rows.setdefault(record["step"], {"step": record["step"]})
-        row[record["probe"]] = record[PROBES[record["probe"]].headline]
+        if "headline" in record:
+            row[record["probe"]] = record[record["headline"]["key"]]
     return {"results": str(open_run(model).path / TRACKED), "headlines": list(rows.values())}

@@ -4,12 +4,21 @@ import argparse
 import logging
 import os
 import sys
-from collections.abc import Mapping
-from typing import Any
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import syntaxjax
-from syntaxjax.cli.flags import COUNT, SWITCH, Commands, add_command
+from syntaxjax.cli.flags import COMPONENTS, COUNT, SWITCH, Commands, add_command
+from syntaxjax.components.catalogue import Catalogue
+from syntaxjax.components.loss import WeightedLoss
 from syntaxjax.errors import UserError
+from syntaxjax.runs.keys import all_fields
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+log = logging.getLogger(__name__)
 
 _PREFIX = "--config."
 _TRY_AGAIN = 75  # EX_TEMPFAIL
@@ -29,12 +38,40 @@ def add_to(commands: Commands) -> None:
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Set any key with --config.KEY=VALUE, such as --config.data.path=DATASET."
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.epilog = _keys_help()
     configs = (
-        "mlm:tiny|small|base, causal:..., smoothing:..., sudden_drops:..., step:..., babylm:..., "
-        "or FILE.py"
+        "mlm:tiny|small|base, causal:..., llama:..., smoothing:..., sudden_drops:..., step:..., "
+        "babylm:..., or FILE.py"
     )
     parser.add_argument("--config", required=True, metavar="NAME[:VARIANT]", help=configs)
+    parser.add_argument("--components", **COMPONENTS)
+
+
+def config_of(
+    name: str, overrides: Mapping[str, str] | None, components: Sequence[str]
+) -> "ConfigDict":
+    """`--components` adds to the key `components`."""
+    from syntaxjax.runs.config import flat_config
+
+    keys: dict[str, Any] = dict(overrides or {})
+    if components:
+        named = {"components": keys["components"]} if "components" in keys else {}
+        keys["components"] = [*syntaxjax.load_config(name, named).components, *components]
+    config = syntaxjax.load_config(name, keys)
+    for loss in Catalogue(config.components).own(WeightedLoss):
+        if not loss.from_config(flat_config(config)).is_used():
+            log.warning("The loss %s is off. Set --config.%s.weight.", loss.name, loss.name)
+    return config
+
+
+def _keys_help() -> str:
+    lines = ["Set any key with --config.KEY=VALUE, such as --config.data.path=DATASET.", ""]
+    for key, each in sorted(all_fields().items()):
+        default = "" if each.default in (None, "", ()) else f" = {each.default}"
+        text = f"{each.help} {each.range.capitalize()}." if each.range else each.help
+        lines += [f"  {key}{default}", textwrap.indent(textwrap.fill(text, 72), " " * 6)]
+    return "\n".join(lines).replace("%", "%%")
 
 
 def split_overrides(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -57,16 +94,17 @@ def run(
     config: str,
     workdir: str,
     overrides: Mapping[str, str] | None = None,
+    components: Sequence[str] = (),
     detect_cluster: bool = False,
     **processes: Any,
 ) -> dict[str, Any]:
     import jax
 
-    from syntaxjax.storage import read_records
+    from syntaxjax.storage.records import read_records
     from syntaxjax.training import hosts
     from syntaxjax.training.metrics_log import METRICS
 
-    settings = syntaxjax.load_config(config, overrides)
+    settings = config_of(config, overrides, components)
     if detect_cluster and processes:
         raise UserError("--detect_cluster finds the other processes. Drop it, or their flags.")
     if detect_cluster:
@@ -89,11 +127,13 @@ def run(
             flush=True,
         )
         os._exit(_TRY_AGAIN)  # a usual exit would wait minutes for the lost host
+    assert model.run
     latest: dict[str, Any] = {}
     for record in read_records(model.run.path / METRICS):
         latest |= {} if "probe" in record else record
-    shown = ("step", "loss", "cross_entropy", "attention_penalty", "dev_cross_entropy")
+    losses = [each["name"] for each in model.run.record["components"] if each["sort"] == "loss"]
+    shown = ("step", "loss", "cross_entropy", *losses, "dev_cross_entropy")
     values = {key: latest[key] for key in shown if key in latest}
-    if not model.architecture.seq2seq:
+    if not model.objective.writes_text:
         values["unigram_entropy"] = model.run.record["dataset"]["unigram_entropy"]
     return {"run": str(model.run.path), **values}

@@ -18,7 +18,7 @@ _COLUMN_OF_UD_TAG = {
 }
 
 _CLEARNLP_ONLY = {"acomp", "attr", "dative", "npadvmod", "pcomp", "pobj", "poss", "prep", "relcl"}
-_UD_RELATIONS = frozenset(
+UD_RELATIONS = frozenset(
     "acl advcl advmod amod appos aux case cc ccomp clf compound conj cop csubj dep det "  # noqa: SIM905
     "discourse dislocated expl fixed flat goeswith iobj list mark nmod nsubj nummod obj obl "
     "orphan parataxis punct reparandum root vocative xcomp".split()
@@ -60,4 +60,4 @@ def tree_scheme(relations: Collection[str]) -> str:
     names = {relation.lower().partition(":")[0] for relation in relations if relation}
     if names & _CLEARNLP_ONLY:
         return "ClearNLP"
-    return "UD" if names and names <= _UD_RELATIONS else "other"
+    return "UD" if names and names <= UD_RELATIONS else "other"

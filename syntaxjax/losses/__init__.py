@@ -1,1 +1,1 @@
-"""The syntactic losses and their schedules: arrays in, arrays out."""
+"""One file for each loss: its function of arrays, and its component."""

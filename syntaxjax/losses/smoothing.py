@@ -1,18 +1,105 @@
-"""Cross-entropy: plain, uniformly smoothed, and with Syntactic Smoothing.
+"""Syntactic Smoothing, and its control, uniform label smoothing."""
 
-Each function gives one float32 loss per label, and 0 for a negative label (padding).
-"""
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
+from syntaxjax.components.component import Params
+from syntaxjax.components.fields import field
+from syntaxjax.components.loss import Loss, LossInputs, LossTerm, Reads
 from syntaxjax.errors import UserError
+from syntaxjax.losses.cross_entropy import mixed_cross_entropy
+
+_CURVES: dict[str, Callable[[float], float]] = {
+    "constant": lambda u: 0.0,
+    "linear": lambda u: u,
+    "quad": lambda u: u**2,
+    "root": math.sqrt,
+    "exp": lambda u: math.expm1(10 * u) / math.expm1(10),
+    "log": lambda u: min(1, max(0, 1 + math.log(u + math.exp(-10)) / 10)),
+}
 
 
-def cross_entropy(logits: ArrayLike, labels: ArrayLike) -> jax.Array:
-    """logsumexp(z) - z_y for logits z [..., V] and labels y [...]."""
-    return _mixed_cross_entropy(_float32(logits), jnp.asarray(labels), 0.0, 0.0)
+class Smoothing(Loss):
+    """Trains on a smoothed target in place of the one-hot one."""
+
+    name = "smoothing"
+    replaces = ("cross_entropy",)
+
+    kind: str = field(
+        "none", "`syntactic`, or its control `uniform`.", choices=("none", "uniform", "syntactic")
+    )
+    alpha: float = field(
+        0.2, "The share of the target that other tokens get.", at_least=0, at_most=1
+    )
+    temperature: float = field(0.025, "Lower keeps that share on the most similar tokens.", above=0)
+    pacing: str = field(
+        "constant",
+        "How alpha moves during the run.",
+        choices=("constant", "linear", "quad", "root", "exp", "log", "step"),
+    )
+    final_alpha: float = field(0.0, "Where pacing takes alpha.", at_least=0, at_most=1)
+    start_fraction: float = field(
+        0.0, "The share of the run after which alpha starts to move.", at_least=0, at_most=1
+    )
+    end_fraction: float = field(
+        1.0, "The share of the run after which alpha has arrived.", at_least=0, at_most=1
+    )
+
+    def is_used(self) -> bool:
+        return self.kind != "none"
+
+    def check(self, config: Any) -> None:
+        if self.start_fraction >= self.end_fraction:
+            raise UserError("smoothing.start_fraction must be below smoothing.end_fraction.")
+
+    def idle_keys(self) -> dict[str, str]:
+        paced = ("final_alpha", "start_fraction", "end_fraction")
+        idle = dict.fromkeys(paced, "smoothing.pacing is constant")
+        return idle if self.pacing == "constant" else {}
+
+    def describe(self) -> str:
+        name = "Syntactic Smoothing" if self.kind == "syntactic" else "Uniform label smoothing"
+        if self.pacing == "constant":
+            return f"{name}, alpha {self.alpha}."
+        return f"{name}, alpha {self.alpha}, paced to {self.final_alpha} ({self.pacing})."
+
+    def schedule(self, step: int, steps: int) -> dict[str, float]:
+        """alpha + (final - alpha) f(u), where u rises from 0 to 1 between the two fractions."""
+        # Rounded, or 0.7 * 100 - 0.4 * 100 would floor to 29.
+        start, end = (round(each * steps, 6) for each in (self.start_fraction, self.end_fraction))
+        if self.pacing == "step":
+            moved = float(step >= end)
+        else:
+            span = max(1, math.floor(round(end - start, 6)))
+            moved = _CURVES[self.pacing](min(1, max(0, (step - start) / span)))
+        return {"alpha": self.alpha + (self.final_alpha - self.alpha) * moved}
+
+    def reads(self) -> Reads:
+        return Reads(logits=True)
+
+    def needs(self) -> list[str]:
+        return ["tags"] if self.kind == "syntactic" else []
+
+    def reduce_logits(
+        self, logits: jax.Array, labels: jax.Array, scheduled: Mapping[str, jax.Array]
+    ) -> jax.Array:
+        alpha, counts = scheduled["alpha"], self.context.pos_counts
+        if self.kind == "uniform":
+            return uniform_cross_entropy(
+                logits, labels, alpha, self.context.architecture.vocab_size
+            )
+        counts = np.pad(counts, ((0, logits.shape[-1] - len(counts)), (0, 0)))
+        return smoothed_cross_entropy(logits, labels, counts, alpha, self.temperature)
+
+    def terms(self, params: Params, seen: LossInputs) -> dict[str, LossTerm]:
+        targets = jnp.sum(seen.batch["labels"] >= 0)
+        return {"smoothed_cross_entropy": LossTerm(seen.logits.sum(), targets)}
 
 
 def uniform_cross_entropy(
@@ -22,7 +109,7 @@ def uniform_cross_entropy(
     logits = _float32(logits)
     size = vocab_size or logits.shape[-1]
     mean_logit = jnp.where(jnp.arange(logits.shape[-1]) < size, logits, 0).sum(axis=-1) / size
-    return _mixed_cross_entropy(logits, jnp.asarray(labels), mean_logit, alpha)
+    return mixed_cross_entropy(logits, jnp.asarray(labels), mean_logit, alpha)
 
 
 def smoothed_cross_entropy(
@@ -62,7 +149,7 @@ def smoothed_cross_entropy(
     similar, has_similar = _similar_tokens(jnp.maximum(labels, 0), counts, temperature)
     # `where`, because a caller may have set the logits of unused tokens to -inf.
     similar_logit = jnp.sum(similar * jnp.where(similar > 0, logits, 0), axis=-1)
-    return _mixed_cross_entropy(logits, labels, similar_logit, jnp.where(has_similar, alpha, 0))
+    return mixed_cross_entropy(logits, labels, similar_logit, jnp.where(has_similar, alpha, 0))
 
 
 def _similar_tokens(
@@ -77,19 +164,6 @@ def _similar_tokens(
     receives = counted & (jnp.arange(len(counts)) != labels[..., None])
     similar = jax.nn.softmax(cosines / temperature, where=receives)
     return similar, counted[labels] & (jnp.sum(counted) > 1)
-
-
-def _mixed_cross_entropy(
-    logits: jax.Array, labels: jax.Array, other_logit: ArrayLike, alpha: ArrayLike
-) -> jax.Array:
-    """logsumexp(z) - ((1 - alpha) z_y + alpha other_logit)."""
-    if logits.shape[:-1] != labels.shape:
-        raise UserError(f"Logits of shape {logits.shape} do not fit labels of {labels.shape}.")
-    # A masked sum has a dense gradient, where a gather would need a scatter.
-    is_label = jnp.arange(logits.shape[-1]) == labels[..., None]
-    label_logit = jnp.sum(jnp.where(is_label, logits, 0), axis=-1)
-    losses = jax.nn.logsumexp(logits, axis=-1) - label_logit + alpha * (label_logit - other_logit)
-    return jnp.where(labels < 0, 0, jnp.where(labels < logits.shape[-1], losses, jnp.nan))
 
 
 def _float32(array: ArrayLike) -> jax.Array:

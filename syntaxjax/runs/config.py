@@ -1,11 +1,10 @@
 """Loading a config by name or from a file, and overriding its keys."""
 
 import ast
+import functools
 import importlib.resources
 import inspect
 import math
-import runpy
-import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,11 @@ from typing import Any
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
+from syntaxjax.components.catalogue import Catalogue, as_references
+from syntaxjax.components.fields import Field
+from syntaxjax.components.user_code import execute_file, explained
 from syntaxjax.errors import UserError, suggestion
-from syntaxjax.runs.defaults import default_config
+from syntaxjax.runs.defaults import add_keys, declared_fields, default_config
 
 _SHIPPED = {"config": "syntaxjax.configs", "study": "syntaxjax.configs.studies"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -31,9 +33,19 @@ def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> Config
     """A shipped config such as `mlm:tiny`, or `FILE.py[:VARIANT]`, with dotted keys overridden.
 
     A config file is Python, and is executed. It defines `get_config`, which may take the variant.
+
+    Args:
+        name: The config's name or file, and any variant after a colon.
+        overrides: Values by key, such as `{"train.steps": 100}`. The key `components` takes files,
+            import paths and classes, whose own keys can then be set too.
     """
     loaded = execute_config_file(name, "config", ConfigDict, "a ConfigDict, as load_config does")
-    return override(override(default_config(), flat_config(loaded)), overrides or {})
+    return override(completed(loaded), overrides or {})
+
+
+def completed(config: ConfigDict) -> ConfigDict:
+    """A copy that has every key, with each value of its key's type."""
+    return override(default_config(), flat_config(config))
 
 
 def execute_config_file(name: str, kind: str, expected: type, described: str) -> Any:
@@ -63,23 +75,13 @@ def _find(file: str, kind: str) -> Path:
 
 
 def _execute(path: Path, name: str, variant: str) -> Any:
-    try:
-        function = runpy.run_path(str(path)).get(name)
-        if function is None:
-            raise UserError(f"{path} must define {name}().")
-        if variant and not inspect.signature(function).parameters:
-            raise UserError(f"{name} in {path} takes no variant. Drop :{variant}.")
+    function = getattr(execute_file(path), name, None)
+    if function is None:
+        raise UserError(f"{path} must define {name}().")
+    if variant and not inspect.signature(function).parameters:
+        raise UserError(f"{name} in {path} takes no variant. Drop :{variant}.")
+    with explained():
         return function(variant) if variant else function()
-    except UserError:
-        raise
-    except Exception as error:  # the user's own code can raise anything
-        lines = [
-            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)
-        ]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        raise UserError(
-            f"{place}: {type(error).__name__}: {' '.join(str(error).split())}"
-        ) from None
 
 
 def flat_config(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
@@ -89,24 +91,40 @@ def flat_config(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """Sets dotted keys in place. A string is read as it would be on the command line."""
-    defaults = default_config()
-    known = flat_config(defaults)
+    known = _add_components(config, overrides.get("components", ()))
     for key, value in overrides.items():
         if key not in known:
             same_end = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
             hint = suggestion(key, known) or (f" Did you mean {same_end[0]}?" if same_end else "")
+            if "." in key and key.partition(".")[0] not in config:
+                hint += " If it is a key of your own, name its file with the key `components`."
             raise UserError(f"There is no config key {key}.{hint}")
-        section, _, field = key.rpartition(".")
-        kind = (defaults[section] if section else defaults).get_type(field)
-        if known[key] is None and str(value).lower() == "none":
-            value = None
-        else:
-            try:
-                value = _convert(value, kind)
-            except (ValueError, TypeError, KeyError, SyntaxError, OverflowError):
-                raise UserError(f"{key} must be {_EXPECTED[kind]}, not {value!r}.") from None
-        (config[section] if section else config)[field] = value
+        if key != "components":
+            *sections, name = key.split(".")
+            holder = functools.reduce(ConfigDict.__getitem__, sections, config)
+            holder[name] = _value_of(known[key], value)
     return config
+
+
+def _add_components(config: ConfigDict, named: Any) -> dict[str, Field]:
+    """Adds them, and their keys, to those that the config has. Returns all its fields."""
+    if isinstance(named, str):
+        named = [each.strip("()[]'\" ") for each in named.split(",")]
+    earlier = as_references(config.components)
+    config.components = tuple(dict.fromkeys([*earlier, *as_references(named)]))
+    fields, before = (declared_fields(Catalogue(each)) for each in (config.components, earlier))
+    present = flat_config(config)
+    add_keys(config, [f for k, f in fields.items() if k not in present or f != before.get(k)])
+    return fields
+
+
+def _value_of(field: Field, value: Any) -> Any:
+    if field.default is None and str(value).lower() == "none":
+        return None
+    try:
+        return _convert(value, field.type)
+    except (ValueError, TypeError, KeyError, SyntaxError, OverflowError):
+        raise UserError(f"{field.key} must be {_EXPECTED[field.type]}, not {value!r}.") from None
 
 
 def _convert(value: Any, kind: type) -> Any:

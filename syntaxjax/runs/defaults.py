@@ -1,108 +1,58 @@
-"""Every config key, with its default. docs/configs.md describes them."""
+"""Every config key with its default, gathered from where it is declared."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from syntaxjax.components.catalogue import Catalogue
+from syntaxjax.components.component import Component
+from syntaxjax.components.fields import Field
+from syntaxjax.errors import UserError
+from syntaxjax.runs.keys import SECTIONS, Top, all_fields
+from syntaxjax.storage.records import plain
+
+_CORE = [section.name for section in SECTIONS]
+
 
 def default_config() -> ConfigDict:
-    """A tiny masked model with both syntactic losses off. It takes no new keys."""
-    return ConfigDict(
-        {
-            "seed": 0,
-            "data": {
-                "path": "",
-                "batch_size": 32,
-                "sequence_length": 64,
-                "target_length": 180,
-                "context": "sentence",
-            },
-            "model": {
-                "family": "roberta",
-                "pretrained": "",
-                "layers": 2,
-                "decoder_layers": placeholder(int),
-                "width": 128,
-                "heads": 4,
-                "feedforward": 512,
-                "gated": False,
-                "max_positions": 512,
-                "pre_norm": True,
-                "tie_embeddings": True,
-                "norm_epsilon": 1e-5,
-                "dropout": 0.0,
-                "attention_dropout": placeholder(float),
-                "dtype": "auto",
-                "remat": False,
-                "attention": "plain",
-                "vocab_multiple": 0,
-            },
-            "mesh": {"fsdp": 1, "tensor": 1},
-            "masking": {"rate": 0.15, "mask_share": 0.9, "random_share": 0.1},
-            "smoothing": {
-                "kind": "none",
-                "alpha": 0.2,
-                "temperature": 0.025,
-                "pacing": "constant",
-                "final_alpha": 0.0,
-                "start_fraction": 0.0,
-                "end_fraction": 1.0,
-            },
-            "attention_penalty": {
-                "weight": 0.0,
-                "kind": "max",
-                "direction": "both",
-                "normalize": "example",
-                "release_step": placeholder(int),
-                "release_fraction": placeholder(float),
-                "changes": (),
-            },
-            "step": {
-                "objective": "transform",
-                "max_rules": 20,
-                "pad_prefix": True,
-                "freeze_embeddings": False,
-                "held_out_examples": 1000,
-                "alternate": "denoise",
-                "alternate_batch_size": 50,
-                "denoising_length": 80,
-                "denoising_path": "",
-            },
-            "optimizer": {
-                "kind": "adamw",
-                "learning_rate": 2e-3,
-                "warmup_fraction": 0.05,
-                "warmup_steps": placeholder(int),
-                "decay": "linear",
-                "decay_steps": placeholder(int),
-                "beta1": 0.9,
-                "beta2": 0.999,
-                "epsilon": 1e-8,
-                "weight_decay": 0.0,
-                "clip_norm": 1.0,
-            },
-            "train": {
-                "steps": 5000,
-                "words": 0,
-                "epochs": 0.0,
-                "log_every": 50,
-                "accumulate": 1,
-                "updates_per_call": 0,
-                "profile": (),
-                "devices": 0,
-                "branch_from": "",
-            },
-            "checkpoint": {"every": 1000, "per_decade": 0, "words": (), "keep_state": ()},
-            "eval": {"every": 500, "tokens": 50_000},
-            "probes": {
-                "names": "",
-                "every": 0,
-                "per_decade": 0,
-                "limit": 200,
-                "pairs_limit": 0,
-                "pairs": "",
-                "treebank": "",
-                "text": "",
-                "counts": "",
-            },
-        }
-    ).lock()
+    """A tiny masked model with both syntactic losses off. Only a component can add keys to it."""
+    config = ConfigDict()
+    add_keys(config, all_fields().values())
+    return config.lock()
+
+
+def add_keys(config: ConfigDict, fields: Iterable[Field]) -> None:
+    with config.unlocked():
+        for each in fields:
+            *sections, name = each.key.split(".")
+            holder = config
+            for section in sections:
+                if section not in holder:
+                    holder[section] = ConfigDict()
+                holder = holder[section]
+            if name in holder:
+                del holder[name]
+            holder[name] = placeholder(each.type) if each.default is None else _typed_default(each)
+
+
+def _typed_default(field: Field) -> Any:
+    return field.type(field.default)
+
+
+def declared_fields(catalogue: Catalogue) -> dict[str, Field]:
+    """By key, with those of the user's components."""
+    fields = list(all_fields().values())
+    for component in catalogue.own(Component):
+        if component.fields() and component.name in (*_CORE, *Top.fields()):
+            raise UserError(f"A component cannot be called {component.name}, as our keys are.")
+        fields += component.fields().values()
+    return {each.key: each for each in fields}
+
+
+@functools.cache
+def default_values() -> dict[str, Any]:
+    """Of the shipped keys, as a run's record would hold them."""
+    return plain({key: each.default for key, each in all_fields().items()})

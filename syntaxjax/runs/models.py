@@ -7,28 +7,45 @@ from typing import Any
 
 import jax
 
-from syntaxjax.corpus import hub
-from syntaxjax.corpus.dataset import is_dataset
-from syntaxjax.corpus.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.components.catalogue import Catalogue, References
+from syntaxjax.components.component import Params
+from syntaxjax.components.family import Family
+from syntaxjax.components.loss import LOSS_PARAMS
+from syntaxjax.components.objective import BaseObjective
+from syntaxjax.corpus.datasets.dataset import is_dataset
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.layers.architecture import Architecture
-from syntaxjax.layers.transformer import LanguageModel, Params
-from syntaxjax.mlm.model import MaskedLM
-from syntaxjax.remote import is_remote
-from syntaxjax.runs.folder import Run, find_run
-from syntaxjax.runs.huggingface import configs, weights
-from syntaxjax.seq2seq.architecture import T5Architecture
-from syntaxjax.seq2seq.model import T5
-from syntaxjax.storage import PathLike, read_json
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.models.stock import SECTION
+from syntaxjax.runs.folder.run import Run, find_run
+from syntaxjax.runs.huggingface.configs import read_architecture, read_config
+from syntaxjax.runs.huggingface.weights import read_weights
+from syntaxjax.storage import hub
+from syntaxjax.storage.buckets import is_remote
+from syntaxjax.storage.paths import PathLike
+from syntaxjax.storage.records import read_json
 from syntaxjax.training import checkpoints
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
-    """A language model ready to be probed: float32, and without dropout."""
+    """A language model ready to be probed: float32, and without dropout.
+
+    `load_model` and `train` return one.
+
+    Attributes:
+        name: Its run's folder, or its Hugging Face name.
+        step: The number of updates that it has had, if it is from a run.
+        params: The network's parameters, as nested dictionaries of arrays.
+        architecture: Its size and design.
+        loss_params: By name, the parameters of the losses that its run was trained with.
+    """
 
     name: str
     architecture: Architecture
+    family: Family = dataclasses.field(repr=False)
+    objective: BaseObjective = dataclasses.field(repr=False)
     params: Params = dataclasses.field(repr=False)
     tokenizer: Tokenizer = dataclasses.field(repr=False)
     trained_length: int  # positions past this have embeddings that were never trained
@@ -37,11 +54,20 @@ class Model:
     progress: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
     step_facts: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     devices: tuple[Any, ...] = dataclasses.field(default=(), repr=False)  # for probes; () is all
+    unsaved_loss_params: Params | None = dataclasses.field(default=None, repr=False)
 
     @property
-    def t5(self) -> T5Architecture:
-        """The architecture, for what only a T5 can do."""
-        if not isinstance(self.architecture, T5Architecture):
+    def loss_params(self) -> Params:
+        if self.unsaved_loss_params is not None:
+            return self.unsaved_loss_params
+        if self.run is None or self.step is None:
+            return {}
+        return checkpoints.load_loss_params(self.run.path, self.step)
+
+    @property
+    def t5(self) -> Seq2SeqArchitecture:
+        """The architecture, for what only a model with a decoder can do."""
+        if not isinstance(self.architecture, Seq2SeqArchitecture):
             raise UserError(f"This needs a T5, and {self.name} is a {self.architecture.family}.")
         return self.architecture
 
@@ -49,26 +75,32 @@ class Model:
 ModelLike = Model | PathLike
 
 
-def network_of(architecture: Architecture) -> type[LanguageModel]:
-    return T5 if architecture.seq2seq else LanguageModel if architecture.causal else MaskedLM
+def load_model(model: ModelLike, *, components: References = ()) -> Model:
+    """Opens one of our runs, one checkpoint of it, or a published model.
 
-
-def load_model(model: ModelLike) -> Model:
-    """Opens `RUN` (its last checkpoint), `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-
-    `NAME@REVISION` picks a branch of a Hugging Face repository. A `Model` is returned as it is.
+    Args:
+        model: `RUN` for its last checkpoint, `RUN/checkpoints/STEP`, or a Hugging Face name or
+            folder. `NAME@REVISION` picks a branch. A `Model` is returned as it is.
+        components: The file of a family or objective of your own that the model needs, if this
+            program has not defined it. A loss's code is never needed.
     """
     if isinstance(model, Model):
         return model
     name = str(model)
-    if found := find_run(name):
+    if found := find_run(name, components):
         return load_checkpoint(*found)
     if is_dataset(name):
         raise UserError(f"{name} is a dataset, not a model. Name a run's folder.")
     if is_remote(name):
         raise UserError(f"{name} is not a run, or a checkpoint of one.")
-    architecture = configs.read_architecture(name)
-    architecture, params = weights.read_weights(name, architecture, network_of(architecture))
+    return _load_published(name, Catalogue(components))
+
+
+def _load_published(name: str, catalogue: Catalogue) -> Model:
+    config = read_config(name)
+    family, architecture = read_architecture(config, catalogue)
+    objective = catalogue.find(BaseObjective, family.objective)()
+    architecture, params = read_weights(name, family, architecture, objective.stock_head)
     tokenizer = load_tokenizer(name)
     if tokenizer.size > architecture.vocab_size:
         raise UserError(
@@ -77,9 +109,11 @@ def load_model(model: ModelLike) -> Model:
         )
     settings = hub.find_file(name, "tokenizer_config.json")
     stated = settings and read_json(settings).get("model_max_length")
-    length = int(min(stated or math.inf, architecture.max_positions))
-    facts = configs.read_step_facts(name) if architecture.seq2seq else {}
-    return Model(name, architecture, jax.device_put(params), tokenizer, length, step_facts=facts)
+    return Model(
+        *(name, architecture, family, objective, jax.device_put(params), tokenizer),
+        trained_length=int(min(stated or math.inf, architecture.max_positions)),
+        step_facts=config.values.get(SECTION, {}).get("step", {}),
+    )
 
 
 def load_checkpoint(run: Run, step: int | None = None) -> Model:
@@ -88,14 +122,36 @@ def load_checkpoint(run: Run, step: int | None = None) -> Model:
     step = run.steps[-1] if step is None else step
     if step not in run.steps:
         raise UserError(f"{run.path} has no checkpoint at step {step}, only at {run.steps}.")
-    shapes = network_of(run.architecture).param_shapes(run.architecture)
+    shapes = run.architecture.network_class.param_shapes(run.architecture)
     return model_of_run(run, step, *checkpoints.load_weights(run.path, step, shapes))
 
 
 def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, float]) -> Model:
-    architecture, tokenizer = run.architecture.for_inference(), load_tokenizer(run.path)
-    length, facts = run.record["trained_length"], run.record.get("step", {})
-    return Model(str(run.path), architecture, params, tokenizer, length, step, run, progress, facts)
+    return Model(
+        name=str(run.path),
+        architecture=run.architecture.for_inference(),
+        family=run.family,
+        objective=run.objective,
+        params={name: each for name, each in params.items() if name != LOSS_PARAMS},
+        tokenizer=load_tokenizer(run.path),
+        trained_length=run.record["trained_length"],
+        step=step,
+        run=run,
+        progress=progress,
+        step_facts=run.record.get("step", {}),
+        unsaved_loss_params=params.get(LOSS_PARAMS),
+    )
+
+
+def weights_id(model: Model) -> str:
+    """What a stored result knows its weights by."""
+    return f"{int(checkpoints.checksum(model.params)):08x}"
+
+
+def stored_weights_id(run: Run, step: int) -> str:
+    """The same for a checkpoint, without reading its weights if that can be helped."""
+    stored = checkpoints.stored_checksum(run.path, step)
+    return weights_id(load_checkpoint(run, step)) if stored is None else f"{stored:08x}"
 
 
 def initial_model(model: Model) -> Model | None:
@@ -114,6 +170,6 @@ def untrained_model(model: Model) -> Model:
     """The control of most probes: the model's own first weights, or else a fresh draw."""
     if initial := initial_model(model):
         return initial
-    draw = jax.jit(network_of(model.architecture).initial_params, static_argnums=0)
+    draw = jax.jit(model.architecture.network_class.initial_params, static_argnums=0)
     params = draw(model.architecture, jax.random.key(0))
     return dataclasses.replace(model, name=f"{model.name}, untrained", params=params, step=None)

@@ -4,16 +4,19 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from syntaxjax.corpus.prepare import prepare
+from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.pairs import minimal_pairs
-from syntaxjax.probes.results import Result
+from syntaxjax.probes.behaviour.pairs import minimal_pairs
+from syntaxjax.probes.measuring.results import Result
 from syntaxjax.probes.tracking import open_run
 from syntaxjax.runs.models import load_checkpoint
-from syntaxjax.storage import PathLike, local_path, read_records, require_empty, write_json
-from syntaxjax.studies.measurements import final_measurements
+from syntaxjax.storage.folders import claim
+from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.records import read_records, write_json
+from syntaxjax.studies.measurements import final_measurements, last_request
 from syntaxjax.studies.report.page import report
+from syntaxjax.studies.request import Request
 from syntaxjax.studies.running import study
 from syntaxjax.training.metrics_log import METRICS
 
@@ -61,11 +64,15 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
 
     The text is synthetic, so the figures show that the pipeline works, and nothing about English.
     Beside what `report` returns, `scores` are those of `run`, which has both losses.
+
+    Args:
+        out: A new folder, or an earlier demo's.
+        steps: The length of each run.
     """
     require_positive(steps=steps)
     folder = local_path(out)
+    claim(folder, _MARK)
     if not (folder / _MARK).is_file():
-        require_empty(folder)
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / _MARK, {})
     log.info("Generating and preparing synthetic text.")
@@ -85,8 +92,8 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
         done = study(
             design, folder / name, overrides=settings, pairs=pairs, limit=_LIMIT, shard="0/1"
         )
-        for failure in done["failed"]:
-            raise UserError(f"{failure['run']}: {failure['error']}")
+        if done["failed"]:
+            raise UserError("{run}: {error}".format(**done["failed"][0]))
     run = folder / "one_seed" / _BOTH / "seed_0"
     if not (folder / "run").exists():
         (folder / "run").symlink_to(run.relative_to(folder), target_is_directory=True)
@@ -98,7 +105,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
 
 def _scores(path: Path, pairs: Path) -> dict[str, Any]:
     run = open_run(path)
-    final = final_measurements(run, None, None)["results"]
+    final = final_measurements(run, last_request(run) or Request()).results
     losses = [r["dev_cross_entropy"] for r in read_records(path / METRICS) if "dev_targets" in r]
     untrained = minimal_pairs(load_checkpoint(run, 0), pairs, limit=_LIMIT)["accuracy"]
     entropy, uas = run.record["dataset"]["unigram_entropy"], final["uas"]

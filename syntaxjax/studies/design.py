@@ -1,16 +1,18 @@
 """A study's design: its arms and seeds, and the config of each run."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from syntaxjax.components.catalogue import References
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.runs.config import execute_config_file, load_config
-from syntaxjax.studies.finetuning_folder import require_seeds
-from syntaxjax.studies.measurements import DEFAULT_LIMIT
+from syntaxjax.finetuning.seeds import require_seeds
+from syntaxjax.runs.config import execute_config_file, load_config, override
+from syntaxjax.studies.request import DEFAULT_LIMIT
 
 REPORT_FOLDER = "report"
 
@@ -26,6 +28,7 @@ class Design:
     question: str = ""
     limit: int = DEFAULT_LIMIT
     finetune: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    components: References = ()
 
     def __post_init__(self) -> None:
         settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []
@@ -59,8 +62,16 @@ class Design:
         return dataclasses.replace(self, overrides={**self.overrides, **overrides})
 
     def config_of(self, arm: str, seed: int) -> ConfigDict:
+        """`{seed}` in a value stands for the seed, so that each can have a parent of its own."""
         own = dict(self.arms[arm])
-        return load_config(own.pop("config", self.config), {**self.overrides, **own, "seed": seed})
+        config = load_config(own.pop("config", self.config), {"components": self.components})
+        for source in (self.overrides, own):
+            override(config, {"components": source.get("components", ())})
+        values = {**self.overrides, **own, "seed": seed}
+        for key, value in values.items():
+            if isinstance(value, str | os.PathLike):
+                values[key] = os.fspath(value).replace("{seed}", str(seed))
+        return override(config, values)
 
 
 def load_design(design: str | Mapping[str, Any]) -> Design:

@@ -2,21 +2,25 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from syntaxjax.errors import UserError
-from syntaxjax.storage import read_versioned, require_empty, write_json
+from syntaxjax.storage.records import read_versioned, write_json
+from syntaxjax.studies.request import Request
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "study.json"
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
+    """One arm with one seed."""
+
     study: Path
     arm: str
     seed: int
-    digest: str  # of all that decides its results
+
+    def __str__(self) -> str:
+        return f"{self.arm}, seed {self.seed}"
 
     @property
     def run(self) -> Path:
@@ -27,33 +31,41 @@ class Trial:
         return self.run.with_name(f"{self.run.name}.json")
 
     def outcome(self) -> dict[str, Any]:
-        """`status` is finished, failed or unfinished. One under other settings does not count."""
+        """Its `status` is finished, failed or unfinished."""
         note = read_versioned(self._note, FORMAT_VERSION) if self._note.is_file() else {}
         is_gone = note.get("status") == "finished" and not self.run.is_dir()
-        return (
-            note if note.get("digest") == self.digest and not is_gone else {"status": "unfinished"}
-        )
+        return note if note and not is_gone else {"status": "unfinished"}
 
     def record(self, status: str, **facts: Any) -> None:
         self._note.parent.mkdir(parents=True, exist_ok=True)
-        note = {"format_version": FORMAT_VERSION, "digest": self.digest, "status": status}
-        write_json(self._note, note | facts)
+        write_json(self._note, {"format_version": FORMAT_VERSION, "status": status, **facts})
 
 
-def write_study(folder: Path, question: str, trials: list[Trial]) -> None:
-    try:
-        require_empty(folder)
-    except UserError:  # in this order, because shards start at once
-        if not (folder / RECORD).is_file():
-            raise
-        read_study(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    runs = [{"arm": each.arm, "seed": each.seed, "digest": each.digest} for each in trials]
-    write_json(
-        folder / RECORD, {"format_version": FORMAT_VERSION, "question": question, "runs": runs}
-    )
+class Study(NamedTuple):
+    question: str
+    trials: list[Trial]  # the first is of the baseline
+    request: Request | None
 
 
-def read_study(folder: Path) -> tuple[str, list[Trial]]:
+def read_study(folder: Path) -> Study:
+    """Runs that have a note are part of it, whichever command last wrote its record."""
+    if not (folder / RECORD).is_file():
+        return Study("", [], None)
     record = read_versioned(folder / RECORD, FORMAT_VERSION)
-    return record["question"], [Trial(folder, **each) for each in record["runs"]]
+    trials = [Trial(folder, each["arm"], each["seed"]) for each in record["runs"]]
+    for note in sorted(folder.glob("*/seed_*.json")):
+        if (seed := note.stem.removeprefix("seed_")).isdecimal():
+            trials.append(Trial(folder, note.parent.name, int(seed)))
+    request = Request.from_record(record["request"]) if "request" in record else None
+    return Study(record["question"], list(dict.fromkeys(trials)), request)
+
+
+def write_study(folder: Path, study: Study) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    record = {
+        "format_version": FORMAT_VERSION,
+        "question": study.question,
+        "runs": [{"arm": each.arm, "seed": each.seed} for each in study.trials],
+        "request": dataclasses.asdict(study.request or Request()),
+    }
+    write_json(folder / RECORD, record)

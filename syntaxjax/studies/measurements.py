@@ -1,103 +1,123 @@
 """All that a report needs from a run's last weights, kept in the run's folder."""
 
+import dataclasses
+import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from syntaxjax.corpus.files import Paths
-from syntaxjax.corpus.pairs import PairFiles
+from syntaxjax.components.probe import Probe
 from syntaxjax.errors import UserError
-from syntaxjax.probes.anisotropy import anisotropy
-from syntaxjax.probes.embeddings import embedding_tables, ordinary_ids
-from syntaxjax.probes.frequency_bias import frequency_bias
-from syntaxjax.probes.frequency_direction import frequency_direction, held_out_predictions
-from syntaxjax.probes.head_views import head_views
-from syntaxjax.probes.lookup_heads import lookup_heads
-from syntaxjax.probes.pairs import minimal_pairs
-from syntaxjax.probes.step_accuracy import step_accuracy
-from syntaxjax.probes.text import token_counts
-from syntaxjax.probes.uas import attention_uas
-from syntaxjax.probes.undertrained import undertrained_tokens
-from syntaxjax.runs.folder import Run
-from syntaxjax.runs.models import Model, load_checkpoint
-from syntaxjax.seq2seq.examples import TREE_OBJECTIVES
-from syntaxjax.storage import plain, read_versioned, write_json
+from syntaxjax.probes.measurement import Measurement
+from syntaxjax.runs.folder.run import Run
+from syntaxjax.runs.models import Model, load_checkpoint, stored_weights_id
+from syntaxjax.storage.records import digest_of, plain, read_versioned, write_bytes, write_json
+from syntaxjax.storage.results import Results
+from syntaxjax.studies.request import Request
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-FINAL = Path("probes/final.json")
-DEFAULT_LIMIT = 200
-_SENTENCES_PER_PAIR = 10
-_MOST_POINTS = 5000
+FORMAT_VERSION = 2
+#: Every result that the last weights have had; the latest request with its results; and the latter
+#: as format version 1 stored it, without the results' inputs.
+_EVERY, FINAL = Path("probes/final.jsonl"), Path("probes/final.json")
+_VERSION_1 = Path("probes/final_version_1.json")
 
 
-def final_measurements(run: Run, pairs: Paths | None, limit: int | None) -> dict[str, Any]:
-    """Measured again only for a later step, other pairs or another limit.
+class Final(NamedTuple):
+    step: int
+    results: dict[str, dict[str, Any]]  # by probe
+    missing: dict[str, str]  # by probe, why it could not be measured
 
-    `limit` counts each paradigm's pairs, and a tenth of the sentences; 0 is all. Without `pairs`
-    or `limit`, whatever is stored will do.
-    """
-    path = run.path / FINAL
-    stored = read_versioned(path, FORMAT_VERSION) if path.is_file() else {}
-    limit = stored.get("limit", DEFAULT_LIMIT) if limit is None else limit
-    identity: dict[str, Any] = {"step": max(run.steps, default=stored.get("step")), "limit": limit}
-    read = PairFiles(pairs, limit or None) if pairs else None
-    identity |= {"pairs_hash": read.hash} if read else {}
-    if stored and identity.items() <= stored.items():
-        return stored
-    if stored.get("pairs_hash") and not pairs:
-        raise UserError(f"{run.path} must be measured again. Name its minimal pairs with --pairs.")
-    log.info("Measuring %s.", run.path)
+
+def last_request(run: Run) -> Request | None:
+    stored = _read(run.path / FINAL)
+    if stored and stored["format_version"] == 1 and "pairs" in stored["results"]:
+        return Request.from_record(stored | {"pairs": [stored["results"]["pairs"]["data"]]})
+    return Request.from_record(stored) if stored else None
+
+
+def final_measurements(run: Run, request: Request) -> Final:
+    """Measures what is not yet stored for these weights, this data and these settings."""
+    latest = _read(run.path / FINAL)
+    if not (run.steps or latest):
+        raise UserError(f"{run.path} has no checkpoint yet.")
+    step = run.steps[-1] if run.steps else latest["step"]
+    weights = stored_weights_id(run, step) if run.steps else None
+    every, model = Results(run.path / _EVERY), functools.cache(lambda: load_checkpoint(run))
+    unproved = _unproved(run, latest, step, request)
     results, missing = {}, {}
-    for name, probe in _probes(load_checkpoint(run), read, limit or None).items():
+    for measurement in _measurements(run, request):
+        name = measurement.probe.name
         try:
-            results[name] = probe()
+            stored = every.find(step, measurement.inputs(run, weights))
+            results[name] = stored or every.add(_measure(measurement, model(), request))
         except UserError as error:  # such as a dataset without trees
-            missing[name] = str(error)
-    record = plain(
-        {"format_version": FORMAT_VERSION, **identity, "results": results, "missing": missing}
-    )
-    path.parent.mkdir(exist_ok=True)
-    write_json(path, record)
-    return record
+            if name in unproved:
+                results[name] = unproved[name]
+            else:
+                missing[name] = str(error)
+    for name, found in latest.get("results", {}).items():
+        inputs = found.get("inputs", {"settings": {}})
+        lacks_code = "source" in inputs["settings"] and not _is_named(run, name)
+        if lacks_code and weights in (None, inputs["weights"]) and request == last_request(run):
+            results[name] = found  # a user's probe keeps its row in a report that lacks its file
+        elif lacks_code:
+            missing[name] = "It must be measured again. Name its file with --components."
+    for reason in dict.fromkeys(missing.values()):
+        names = ", ".join(name for name in missing if missing[name] == reason)
+        log.warning("Not measured in %s: %s. %s", run.path, names, reason)
+    _store(run, latest, request, Final(step, results, missing))
+    return Final(step, results, missing)
 
 
-def _probes(model: Model, pairs: Any, limit: int | None) -> dict[str, Callable[[], Any]]:
-    assert model.run
-    sentences = limit and _SENTENCES_PER_PAIR * limit
-    probes: dict[str, Callable[[], Any]] = {
-        "uas": lambda: attention_uas(model, limit=sentences, control=True),
-        "heads": lambda: head_views(model, sentences),
-        "anisotropy": lambda: anisotropy(model, limit=sentences),
-    }
-    if model.architecture.seq2seq:
-        objective = model.run.config["step"]["objective"]
-        if objective in TREE_OBJECTIVES:
-            probes["step"] = lambda: step_accuracy(model, limit=limit)
-        if objective == "transform":
-            probes["lookup_heads"] = lambda: lookup_heads(model, limit=limit, draws=0)
-        return probes
-    if pairs:
-        probes["pairs"] = lambda: minimal_pairs(model, pairs)
-        probes["frequency_bias"] = lambda: frequency_bias(model, pairs)
-    return probes | {
-        "frequency_direction": lambda: frequency_direction(model),
-        "undertrained": lambda: undertrained_tokens(model),
-        "frequency_points": lambda: _frequency_points(model),
-    }
+def _read(path: Path) -> dict[str, Any]:
+    return read_versioned(path, FORMAT_VERSION) if path.is_file() else {}
 
 
-def _frequency_points(model: Model) -> dict[str, Any]:
-    """Each token's count, and the ridge probe's held-out guess at log10(count + 1)."""
-    ids = ordinary_ids(model)
-    counts, table = token_counts(model, None)[ids], next(iter(embedding_tables(model).values()))
-    guesses = held_out_predictions(table[ids], np.log10(counts + 1), seed=0)
-    suspects = [each["id"] for each in undertrained_tokens(model)["candidates"]]
-    is_suspect = np.isin(ids, suspects)
-    kept = is_suspect | (np.arange(len(ids)) % -(-len(ids) // _MOST_POINTS) == 0)
-    points = {"count": counts, "guess": guesses.round(3), "undertrained": is_suspect.astype(int)}
-    return {"tokens": len(ids)} | {name: values[kept] for name, values in points.items()}
+def _is_named(run: Run, probe: str) -> bool:
+    return any(each.name == probe for each in run.catalogue.own(Probe))
+
+
+def _measurements(run: Run, request: Request) -> Iterator[Measurement]:
+    hashes = {"pairs": request.pairs_hash} if request.pairs_hash else {}
+    for each in run.catalogue.all(Probe):
+        probe = each()
+        has_data = hashes or "pairs" not in probe.needs
+        if probe.in_every_study and has_data and probe.suits(run.values, run.writes_text):
+            yield Measurement(probe, probe.study_options(request.limit or None), {}, hashes, True)
+
+
+def _measure(measurement: Measurement, model: Model, request: Request) -> dict[str, Any]:
+    log.info("Measuring %s.", model.name)
+    data = {"pairs": request.open_pairs()} if "pairs" in measurement.probe.needs else {}
+    return dataclasses.replace(measurement, data=data)(model)
+
+
+def _unproved(run: Run, latest: dict[str, Any], step: int, request: Request) -> dict[str, Any]:
+    """Version 1's results for this request. They stand in only where nothing can be measured."""
+    old = latest if latest.get("format_version") == 1 else _read(run.path / _VERSION_1)
+    if not old or (old["step"], old["limit"]) != (step, request.limit):
+        return {}
+    found = {}
+    for name, values in old["results"].items():
+        if values.get("data_hash") in (None, request.pairs_hash):
+            data = [values.get("data_hash"), run.record["dataset"]["fingerprint"]]
+            task = run.values["step.objective"] if name == "step" else None
+            series = digest_of(["version 1", name, old["limit"], data, task])
+            found[name] = {"probe": name, "series": series, **values}
+    return found
+
+
+def _store(run: Run, latest: dict[str, Any], request: Request, final: Final) -> None:
+    """The latest record is left alone if this request has lost any of its results."""
+    is_measured = any("inputs" in each for each in final.results.values())
+    if not is_measured or final.missing.keys() & latest.get("results", {}).keys():
+        return
+    record = {"format_version": FORMAT_VERSION, "step": final.step, **dataclasses.asdict(request)}
+    record = plain(record | {"results": final.results})
+    if latest.get("format_version") == 1:
+        write_bytes(run.path / _VERSION_1, (run.path / FINAL).read_bytes())
+    if record != latest:
+        write_json(run.path / FINAL, record)

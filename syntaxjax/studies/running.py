@@ -1,39 +1,41 @@
 """Running a study: train and measure every arm with every seed, then report."""
 
 import dataclasses
-import hashlib
-import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.corpus.files import Paths, as_list
-from syntaxjax.corpus.pairs import PairFiles
-from syntaxjax.corpus.shards import parse_shard
-from syntaxjax.errors import UserError
-from syntaxjax.locks import Busy
-from syntaxjax.probes.results import Result
-from syntaxjax.probes.tracking import PROBES, probe_names
-from syntaxjax.runs.config import flat_config
-from syntaxjax.runs.models import Model
-from syntaxjax.runs.validation import validate
-from syntaxjax.storage import PathLike, local_path, location
+from syntaxjax.components.catalogue import Catalogue, References, as_references
+from syntaxjax.components.user_code import code_as_loaded, explained
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.datasets.shards import parse_shard
+from syntaxjax.corpus.readers.pairs import PairData
+from syntaxjax.corpus.readers.passages import is_named
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.finetuning.classification import finetune
+from syntaxjax.finetuning.sequences import finetune_seq2seq
+from syntaxjax.probes.measuring.results import Result
+from syntaxjax.probes.tracking import probe_names, trackable
+from syntaxjax.runs.folder.run import Run
+from syntaxjax.runs.models import Model, load_checkpoint
+from syntaxjax.runs.pretraining.validation import validate
+from syntaxjax.storage.buckets import is_remote
+from syntaxjax.storage.folders import claim
+from syntaxjax.storage.locks import Busy
+from syntaxjax.storage.paths import PathLike, local_path, location
+from syntaxjax.storage.records import digest_of
+from syntaxjax.studies.conflicts import conflict, match_digest, settings_digest, stored_run
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.finetuning import finetune
-from syntaxjax.studies.folder import Trial, write_study
+from syntaxjax.studies.folder import RECORD, Study, Trial, read_study, write_study
 from syntaxjax.studies.measurements import final_measurements
 from syntaxjax.studies.report.page import report
-from syntaxjax.studies.seq2seq_finetuning import finetune_seq2seq
+from syntaxjax.studies.request import Asked, Request
 from syntaxjax.studies.training import train
 
 log = logging.getLogger(__name__)
-
-# These may differ between the machines of one study.
-_LOCAL_KEYS = ("data.path", "probes.pairs", "mesh.", "train.devices", "train.accumulate")
 
 
 def study(
@@ -41,92 +43,124 @@ def study(
     out: PathLike,
     *,
     overrides: Mapping[str, Any] | None = None,
-    pairs: Paths | None = None,
+    pairs: PairData | None = None,
     tasks: PathLike | None = None,
     arms: Sequence[str] = (),
     seeds: Sequence[int] = (),
     limit: int | None = None,
     shard: str | None = None,
+    order: str | None = None,
+    columns: Sequence[str] = (),
 ) -> Result:
     """Trains, probes and reports. Calling it again resumes, and tries failed runs again.
+
+    Runs of other arms and seeds that the folder holds stay in the study. If it holds an arm under
+    other settings, nothing is trained, and those runs are returned as `failed`.
 
     Args:
         design: A shipped study such as `smoothing:laptop`, `FILE.py[:VARIANT]`, or a dictionary.
         out: A new folder, or this study's own.
         overrides: Config keys for all arms, such as `data.path`. An arm's own keys win.
-        pairs: Minimal pairs, such as BLiMP's data folder.
+        pairs: Minimal pairs, such as BLiMP's data folder; by default those of the last call.
         tasks: The folder of the tasks that the study fine-tunes on, if it has any.
-        arms: Some of the design's. The first is the baseline.
+        arms: Some of the design's. The first of several is the baseline.
         seeds: In place of the design's.
         limit: At the end, score N pairs of each paradigm and 10 N sentences; 0 is all.
         shard: `I/N` does every Nth run from run I, and writes no report.
+        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
+        columns: The pairs' good and bad column, if they have unusual names.
 
     Returns:
         What `report` returns, and under `failed` the runs that did, each with its error.
     """
     plan = load_design(design).with_overrides(overrides or {})
+    usual_baseline = next(iter(plan.arms))
     plan = plan.with_arms(arms) if arms else plan
     plan = dataclasses.replace(
         plan, seeds=seeds or plan.seeds, limit=plan.limit if limit is None else limit
     )
     index, shards = (0, 1) if shard is None else parse_shard(shard)
     folder, tuning = location(out), _tuning(plan, tasks)
-    configs = _trials(plan, folder, pairs)
-    write_study(folder, plan.question, list(configs))
-    mine, failed = list(configs)[index::shards], []
-    for number, trial in enumerate(mine, 1):
-        name = f"{trial.arm}, seed {trial.seed}"
-        is_done = trial.outcome()["status"] == "finished"
-        log.info("Run %d of %d: %s%s", number, len(mine), name, ": finished." * is_done)
-        try:
-            if not is_done:
-                _complete(trial, configs[trial], pairs, plan.limit, tuning)
-        except Exception as error:  # one arm must not cost the others their night
-            expected = isinstance(error, UserError | OSError)
-            message = str(error) if expected else f"{type(error).__name__}: {error}"
-            log.error("%s failed: %s", name, message, exc_info=not expected)
-            failed.append({"run": name, "error": message})
-            if not isinstance(error, Busy):  # its outcome is the other writer's to record
-                trial.record("failed", error=message)
-    if shard is not None or len(failed) == len(mine):
-        return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
-    return report(folder, folder / REPORT_FOLDER) | {"failed": failed}
+    if tuning and is_remote(folder):
+        raise UserError("A study that fine-tunes needs a local --out.")
+    claim(folder, RECORD)
+    earlier = read_study(folder)
+    asked = Asked(plan.limit, pairs if is_named(pairs) else None, order, columns)
+    request = (earlier.request or Request()).updated(asked)
+    # Seed by seed, so that a study cut short has whole comparisons.
+    trials = [Trial(folder, arm, seed) for seed in plan.seeds for arm in plan.arms]
+    kept = [each for each in earlier.trials if each not in trials]
+    plan.config_of(trials[0].arm, 0)  # reads the user's files as they are now
+    with code_as_loaded(), explained():
+        configs = _configs(plan, [*trials, *(t for t in kept if t.arm in plan.arms)], request)
+        if refused := _refusals(configs):
+            return {"study": str(folder), "finished": 0, "failed": refused}
+        # One arm alone is no comparison, so it becomes the baseline only if it is the design's.
+        is_new_baseline = usual_baseline in {*plan.arms} - {each.arm for each in earlier.trials}
+        is_first = len(plan.arms) > 1 or is_new_baseline
+        in_order = [*trials, *kept] if is_first else [*earlier.trials, *trials]
+        question = plan.question or earlier.question
+        write_study(folder, Study(question, list(dict.fromkeys(in_order)), request))
+        _point_to_datasets(earlier.trials, configs.values())
+        components = as_references([each for c in configs.values() for each in c.components])
+
+        mine, failed = trials[index::shards], []
+        for number, trial in enumerate(mine, 1):
+            log.info("Run %d of %d: %s.", number, len(mine), trial)
+            try:
+                _complete(trial, configs[trial], request, tuning, components)
+            except Exception as error:  # one arm must not cost the others their night
+                failed.append(_failure(trial, error))
+        if shard is not None or len(failed) == len(mine):
+            return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
+        made = report(folder, folder / REPORT_FOLDER, components=components)
+    return made | {"failed": failed}
 
 
-def _trials(plan: Design, folder: Path, pairs: Paths | None) -> dict[Trial, ConfigDict]:
-    """Seed by seed, so that a study cut short has whole comparisons. All are checked first."""
-    if not pairs:
+def _configs(plan: Design, trials: Sequence[Trial], request: Request) -> dict[Trial, ConfigDict]:
+    """All are checked before any is trained."""
+    if not request.pairs:
         log.info("There are no --pairs, so minimal pairs and frequency bias are not measured.")
-    measured = [plan.limit, pairs and PairFiles(pairs, plan.limit or None).hash, plan.finetune]
-    trials = {}
-    for seed in plan.seeds:
-        seen: dict[str, str] = {}
-        for arm in plan.arms:
-            config = plan.config_of(arm, seed)
-            _give_pairs(config, pairs)
-            validate(config)
-            settings = {
-                k: v for k, v in flat_config(config).items() if not k.startswith(_LOCAL_KEYS)
-            }
-            facts = [settings, Dataset(config.data.path).manifest["fingerprint"], measured]
-            digest = hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode())
-            trial = Trial(folder, arm, seed, digest.hexdigest()[:16])
-            if seen.setdefault(trial.digest, arm) != arm:
-                log.warning("The arms %s and %s have the same settings.", seen[trial.digest], arm)
-            trials[trial] = config
-    return trials
+    configs, first_arm = {}, dict[str, str]()
+    for trial in trials:
+        configs[trial] = config = plan.config_of(trial.arm, trial.seed)
+        _give_pairs(config, request)
+        validate(config)
+        same = first_arm.setdefault(f"{settings_digest(config)} {trial.seed}", trial.arm)
+        if same != trial.arm:
+            log.warning("The arms %s and %s have the same settings.", same, trial.arm)
+    return configs
 
 
-def _give_pairs(config: ConfigDict, pairs: Paths | None) -> None:
+def _give_pairs(config: ConfigDict, request: Request) -> None:
     """To the probes that run during training. Without any pairs, those probes are left out."""
-    probes = config.probes
-    if pairs and probes.names and not probes.pairs:
-        if len(as_list(pairs)) > 1:
+    keys, probes = config.probes, trackable(Catalogue(config.components))
+    names = probe_names(keys.names)
+    for name in names:
+        require_choice("A probe", name, ["all", *probes])
+    if request.pairs and names and not keys.pairs:
+        if len(request.pairs) > 1:
             raise UserError("A study takes one --pairs: a file, a folder or a quoted pattern.")
-        probes.pairs = as_list(pairs)[0]
-    if not probes.pairs:
-        needy = [name for name, probe in PROBES.items() if "pairs" in probe.needs]
-        probes.names = ",".join(name for name in probe_names(probes.names) if name not in needy)
+        keys.pairs, keys.pairs_order = request.pairs[0], request.order or ""
+        keys.pairs_columns = ",".join(request.columns)
+    if not keys.pairs:
+        keys.names = ",".join(n for n in names if n == "all" or "pairs" not in probes[n].needs)
+
+
+def _refusals(configs: Mapping[Trial, ConfigDict]) -> list[dict[str, str]]:
+    found = {trial: conflict(trial, config) for trial, config in configs.items()}
+    refused = [{"run": str(trial), "error": error} for trial, error in found.items() if error]
+    if refused:
+        log.error("Nothing was trained. %s", refused[0]["error"])
+    return refused
+
+
+def _point_to_datasets(trials: Sequence[Trial], configs: Iterable[ConfigDict]) -> None:
+    """A dataset that has moved is known by its fingerprint."""
+    datasets = [Dataset(path) for path in {config.data.path for config in configs}]
+    for run in filter(None, map(stored_run, trials)):
+        for dataset in datasets:
+            run.point_to(dataset)
 
 
 def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
@@ -142,8 +176,8 @@ def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
     for name, options in plan.finetune.items():
         keys = {"data", *options.keys() & {"dev", "test", "arities"}}
         paths = {key: local_path(tasks or "") / options.get(key, "") for key in keys}
-        for absent in (path for path in paths.values() if not path.exists()):
-            raise UserError(f"The task {name} needs {absent}, which does not exist.")
+        if absent := [path for path in paths.values() if not path.exists()]:
+            raise UserError(f"The task {name} needs {absent[0]}, which does not exist.")
         tuning[name] = {**options, **paths}
     return tuning
 
@@ -151,19 +185,42 @@ def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
 def _complete(
     trial: Trial,
     config: ConfigDict,
-    pairs: Paths | None,
-    limit: int,
+    request: Request,
     tuning: Mapping[str, dict[str, Any]],
+    components: References,
 ) -> None:
-    model = train(config, trial.run)
-    assert model.run
-    final_measurements(model.run, pairs, limit)
-    scores = {name: _tuned(model, trial, name, options) for name, options in tuning.items()}
-    trial.record("finished", tuned=scores)
+    """Each part reuses what is stored, so a finished trial costs little."""
+    note, run = trial.outcome(), stored_run(trial, components)
+    is_finished = note["status"] == "finished"
+    if not (run and is_finished and run.steps[-1:] in ([], [run.values["train.steps"]])):
+        trial.record("unfinished")  # any note is of a run that has since been removed
+        note = {}
+    if not (note and run) or (run.steps and run.values["eval.tokens"] != config.eval.tokens):
+        train(config, trial.run)
+        run = Run.open(trial.run, components)
+    final_measurements(run, request)
+    scores = note.get("tuned", {})
+    if tuning and run.steps:
+        model = load_checkpoint(run)
+        scores |= {name: _tuned(model, trial, name, options) for name, options in tuning.items()}
+    trial.record("finished", digest=match_digest(config, run), tuned=scores)
 
 
 def _tuned(model: Model, trial: Trial, name: str, options: dict[str, Any]) -> dict[str, Any]:
-    tune = finetune_seq2seq if model.architecture.seq2seq else finetune
+    tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
     out = trial.run / f"tuned_at_{model.step}" / name
     result = tune(model, out=out, seeds=[trial.seed], **options)
-    return {"metric": result.get("metric", "score"), "score": result["score"]}
+    # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
+    settings = {key: value for key, value in options.items() if not isinstance(value, Path)}
+    series = digest_of([result["data_hash"], settings])
+    return {"metric": result.get("metric", "score"), "score": result["score"], "series": series}
+
+
+def _failure(trial: Trial, error: Exception) -> dict[str, str]:
+    is_expected = isinstance(error, UserError | OSError)
+    message = str(error) if is_expected else f"{type(error).__name__}: {error}"
+    log.error("%s failed: %s", trial, message, exc_info=not is_expected)
+    # A busy run's outcome is its other writer's to record, and a finished one keeps its results.
+    if not isinstance(error, Busy) and trial.outcome()["status"] != "finished":
+        trial.record("failed", error=message)
+    return {"run": str(trial), "error": message}

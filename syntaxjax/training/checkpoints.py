@@ -1,7 +1,8 @@
 """A run's checkpoints, through Orbax.
 
 `checkpoints/STEP` holds the weights and is kept. `resume/STEP` holds the optimiser's state too,
-and only the newest two and those asked for are kept.
+and only the newest two and those asked for are kept. In both, each loss's own arrays are an item
+apart, so the network loads without them and a branch can add or drop a loss.
 """
 
 import contextlib
@@ -15,15 +16,18 @@ import jax
 import jax.numpy as jnp
 from orbax.checkpoint import v1 as ocp
 
+from syntaxjax.components.component import Params
+from syntaxjax.components.loss import LOSS_PARAMS
 from syntaxjax.errors import UserError
-from syntaxjax.layers.transformer import Params
-from syntaxjax.remote import copy_folder, is_remote, remove_folder
+from syntaxjax.storage.buckets import copy_folder, is_remote, remove_folder
 from syntaxjax.training import hosts
+from syntaxjax.training.program import Program
 from syntaxjax.training.update import State
 
 WEIGHTS, RESUME = "checkpoints", "resume"
 _COMMITTED = "commit_success.txt"
 _CHECKSUM = "checksum"
+_OF_LOSS = "loss_"
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -48,7 +52,7 @@ def copy_checkpoint(source: Path, target: Path) -> None:
 
 
 @jax.jit
-def _checksum(tree: Any) -> jax.Array:
+def checksum(tree: Any) -> jax.Array:
     """The sum of all 32-bit words, modulo 2^32: the same under any sharding."""
     words = (jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in jax.tree.leaves(tree))
     return jnp.stack([leaf.sum() for leaf in words]).sum()
@@ -61,12 +65,14 @@ def _cause(error: Exception) -> str:
     return (text.splitlines() or [type(error).__name__])[0][:200]
 
 
-def _load(path: Path, name: str, shapes: Any, *records: str) -> dict[str, Any]:
-    """Orbax reads flipped bits without complaint, so the arrays are checked against their sum."""
-    records += (_CHECKSUM,) * (path / _CHECKSUM).exists()
+def _load(path: Path, arrays: Mapping[str, Any], *records: str) -> dict[str, Any]:
+    """Orbax reads flipped bits without complaint, so the arrays are checked against their sums."""
+    if has_sums := (path / _CHECKSUM).exists():
+        records += (_CHECKSUM,)
     try:
-        loaded = ocp.load_checkpointables(path, {name: shapes, **dict.fromkeys(records)})
-        if _CHECKSUM in records and loaded[_CHECKSUM]["sum"] != int(_checksum(loaded[name])):
+        loaded = ocp.load_checkpointables(path, {**arrays, **dict.fromkeys(records)})
+        found = _sums({name: loaded[name] for name in arrays})
+        if has_sums and not found.items() <= loaded[_CHECKSUM].items():
             raise ValueError("its checksum is wrong")
     except jax.errors.JaxRuntimeError:  # the devices' fault, such as a lack of memory
         raise
@@ -78,16 +84,73 @@ def _load(path: Path, name: str, shapes: Any, *records: str) -> dict[str, Any]:
     return loaded
 
 
-def load_weights(run: Path, step: int, shapes: Params) -> tuple[Params, dict[str, float]]:
-    """The parameters on this host's first device, and how much data they have seen."""
+def _sums(items: Mapping[str, Any]) -> dict[str, int]:
+    """The network's is called `sum`."""
+    return {
+        name if name.startswith(_OF_LOSS) else "sum": int(checksum(arrays))
+        for name, arrays in items.items()
+    }
+
+
+def stored_checksum(run: Path, step: int) -> int | None:
+    """That of the network's weights, without reading them. The oldest checkpoints have none."""
+    path = run / WEIGHTS / str(step)
+    return _load(path, {})[_CHECKSUM]["sum"] if (path / _CHECKSUM).exists() else None
+
+
+def _on_first_device(shapes: Any) -> Any:
     first = jax.sharding.NamedSharding(jax.sharding.Mesh(jax.local_devices()[:1], "data"), jax.P())
-    wanted = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=first), shapes)
-    loaded = _load(run / WEIGHTS / str(step), "params", wanted, "progress")
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=first), shapes)
+
+
+def load_weights(run: Path, step: int, shapes: Params) -> tuple[Params, dict[str, float]]:
+    """The network's parameters on this host's first device, and how much data they have seen."""
+    loaded = _load(run / WEIGHTS / str(step), {"params": _on_first_device(shapes)}, "progress")
     return loaded["params"], loaded["progress"]
 
 
-def load_state(run: Path, step: int, placed_shapes: State) -> State:
-    return State(**_load(run / RESUME / str(step), "state", placed_shapes._asdict())["state"])
+def load_loss_params(run: Path, step: int) -> Params:
+    """By the loss's name."""
+    path = run / WEIGHTS / str(step)
+    names = [entry.name for entry in path.glob(f"{_OF_LOSS}*")]
+    if not names:
+        return {}
+    shapes = ocp.checkpointables_metadata(path).metadata
+    loaded = _load(path, {name: _on_first_device(shapes[name]) for name in names})
+    return {name.removeprefix(_OF_LOSS): loaded[name][0] for name in names}
+
+
+def load_state(run: Path, step: int, program: Program) -> State:
+    """A loss that a branch adds starts from its first parameters."""
+    path, shapes = run / RESUME / str(step), program.state_shapes._asdict()
+    wanted = _apart("state", shapes)
+    stored = {name: each for name, each in wanted.items() if (path / name).exists()}
+    items = _load(path, stored | {"state": wanted["state"]})
+    if len(stored) < len(wanted):
+        items = _apart("state", program.first_state({})._asdict()) | items
+    places = _apart("state", jax.tree.map_with_path(lambda at, _: jax.tree_util.keystr(at), shapes))
+    by_place: dict[str, Any] = {}
+    for name in wanted:
+        by_place |= zip(jax.tree.leaves(places[name]), jax.tree.leaves(items[name]), strict=True)
+    return State(**jax.tree.map_with_path(lambda at, _: by_place[jax.tree_util.keystr(at)], shapes))
+
+
+def _apart(name: str, tree: Any) -> dict[str, Any]:
+    """The tree without the losses' arrays under `name`, and a list of those for each loss."""
+
+    def holds_losses(node: Any) -> bool:
+        return isinstance(node, dict) and LOSS_PARAMS in node
+
+    items: dict[str, Any] = {}
+
+    def without_losses(node: Any) -> Any:
+        if not holds_losses(node):
+            return node
+        for loss, arrays in node[LOSS_PARAMS].items():
+            items.setdefault(_OF_LOSS + loss, []).append(arrays)
+        return {key: value for key, value in node.items() if key != LOSS_PARAMS}
+
+    return {name: jax.tree.map(without_losses, tree, is_leaf=holds_losses)} | items
 
 
 class Saver:
@@ -113,7 +176,8 @@ class Saver:
                 self._resume.wait()
 
     def _start(self, series: Any, step: int, name: str, arrays: Any, **records: Any) -> None:
-        items = {name: arrays, _CHECKSUM: {"sum": int(_checksum(arrays))}, **records}
+        items = _apart(name, arrays)
+        items |= {_CHECKSUM: _sums(items), **records}
         with _reporting_failure(self._run):
             series.save_checkpointables_async(step, items, force=True)
 

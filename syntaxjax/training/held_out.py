@@ -7,31 +7,31 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.layers.transformer import Params
-from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.task import Batch, Task
+from syntaxjax.components.component import Batch, Params
+from syntaxjax.training.program import Program
 
 
 def held_out_loss(
-    task: Task, mesh: Mesh, batches: Callable[[], Iterable[dict[str, np.ndarray]]]
+    program: Program, batches: Callable[[], Iterable[dict[str, np.ndarray]]]
 ) -> Callable[[int, Params], Iterator[dict[str, float]]]:
     """A monitor's `look`: unsmoothed, without dropout, and divided once by all the targets."""
+    task, mesh = program.turns[0].task, program.mesh
 
     @functools.partial(jax.jit, out_shardings=mesh.replicated)
     def totals(params: Params, parts: Batch) -> tuple[jax.Array, jax.Array]:
         batch = jax.tree.map(lambda x: x[0], parts)
-        term = task.loss_terms(params, batch, jnp.int32(0), None, False)["cross_entropy"]
+        term = task.loss_terms(params, batch, jnp.int32(0), None, {})["cross_entropy"]
         return jnp.asarray(term.total), jnp.asarray(term.divisor)
 
     # Compiled now, so that a resumed run does not compile in mid-stage.
-    shapes = mesh.placed_shapes(jax.eval_shape(task.initial_params, jax.random.key(0)))
     with mesh.tracing():
-        program = totals.lower(shapes, mesh.place(next(iter(batches())))).compile()
+        first = mesh.place(next(iter(batches())))
+        compiled = totals.lower(program.state_shapes.params, first).compile()
 
     def look(step: int, params: Params) -> Iterator[dict[str, float]]:
         total, targets = 0.0, 0
         for batch in batches():
-            batch_total, batch_targets = program(params, mesh.place(batch))
+            batch_total, batch_targets = compiled(params, mesh.place(batch))
             total, targets = total + float(batch_total), targets + int(batch_targets)
         if targets:
             yield {"dev_cross_entropy": total / targets, "dev_targets": targets}

@@ -15,6 +15,7 @@ from collections.abc import (
     Hashable,
     Iterable,
     Iterator,
+    Mapping,
     Sequence,
 )
 from pathlib import Path
@@ -25,16 +26,17 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from syntaxjax.components.component import Params
 from syntaxjax.errors import UserError
-from syntaxjax.layers.transformer import Params
+from syntaxjax.storage.records import read_records
 from syntaxjax.training import checkpoints, hosts
+from syntaxjax.training.boards import series_of
 from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.metrics_log import open_log
-from syntaxjax.training.optimizer import Optimizer
+from syntaxjax.training.metrics_log import METRICS, open_log
 from syntaxjax.training.profiling import profile_window
-from syntaxjax.training.program import Program, Turn
+from syntaxjax.training.program import Program
 from syntaxjax.training.stopping import stop_requests
-from syntaxjax.training.task import Task
+from syntaxjax.training.task import Turn
 from syntaxjax.training.update import TOKENS, State
 
 log = logging.getLogger(__name__)
@@ -52,37 +54,30 @@ class Monitor(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Plan:
     steps: int
-    seed: int
     log_every: int
     checkpoint_steps: Container[int]  # the last step is always saved
-    accumulate: int = 1
     keep_state: Collection[int] = ()
     pretrained: Params | None = None  # replaces the top-level entries that it has
-    alternate: Turn | None = None  # gets an update after each of the main task's
     updates_per_call: int = 1  # at most
     profile: tuple[int, ...] = ()  # the two steps between which to trace
+    watches_again: bool = False  # whether the monitors look at a run that was already finished
+    wandb: Mapping[str, Any] | None = None  # arguments of `wandb.init`, to log there too
 
 
-def fit(
-    task: Task,
-    optimizer: Optimizer,
-    plan: Plan,
-    mesh: Mesh,
-    run: Path,
-    monitors: Sequence[Monitor] = (),
-) -> Params:
+def fit(program: Program, plan: Plan, run: Path, monitors: Sequence[Monitor] = ()) -> Params:
     """Trains in the folder `run`, from its newest state if it has one."""
-    turns = [Turn(task, plan.accumulate), *([plan.alternate] if plan.alternate else [])]
-    program = Program(turns, optimizer, plan.seed, mesh)
+    turns, task, mesh = program.turns, program.turns[0].task, program.mesh
     resumed = checkpoints.resumable_step(run)
     if resumed is None:
         state = program.first_state(plan.pretrained or {})
     else:
-        state = checkpoints.load_state(run, resumed, program.state_shapes)
+        state = checkpoints.load_state(run, resumed, program)
         log.info("%s step %d.", "Resuming from" if resumed < plan.steps else "Already at", resumed)
     first, stopping = resumed or 0, False
     has_weights = resumed in checkpoints.saved_steps(run / checkpoints.WEIGHTS)
     if first >= plan.steps and has_weights:
+        if plan.watches_again:
+            _watch_again(run, first, state.params, monitors, plan.wandb)
         return state.params
 
     def is_due(step: int) -> bool:
@@ -91,13 +86,13 @@ def fit(
         return logs or step in plan.checkpoint_steps or any(step in m.steps for m in monitors)
 
     def ends_call(step: int) -> bool:
-        changes = task.stage(step) != task.stage(step - 1)
+        changes = program.stage(step) != program.stage(step - 1)
         return changes or is_due(step) or step in plan.profile
 
     most = plan.updates_per_call
     ends = [n for n in range(first + 1, plan.steps + 1) if n % most == 0 or ends_call(n)]
     with (
-        open_log(run, resumed) as metrics_log,
+        open_log(run, resumed, plan.wandb) as metrics_log,
         checkpoints.saver(run, resumed, plan.keep_state) as saver,
         contextlib.closing(_batches(turns, mesh, [first, *ends], most)) as batches,
         stop_requests(mesh) as is_stop_requested,
@@ -123,13 +118,13 @@ def fit(
         updates: dict[Hashable, Any] = {}
         speed, unchecked = _Speed(), None
         for steps, batch in batches:
-            step, count = steps.stop, [np.int32(len(steps))] * (most > 1)
+            step = steps.stop
             parts = [mesh.place(b, most * n) for b, (_, n) in zip(batch, turns, strict=True)]
-            if (stage := task.stage(steps.start)) not in updates:
+            if (stage := program.stage(steps.start)) not in updates:
                 with speed.paused(state):
-                    updates[stage] = program.traced_update(stage, most).lower().compile()
+                    updates[stage] = program.traced_update(steps.start, most).lower().compile()
             reach(steps.start, state)
-            state, metrics = updates[stage](state, parts, *count)
+            state, metrics = updates[stage](state, parts, *program.call_inputs(steps, most))
             bar.update(len(steps))
             # The check lags one call, so that the devices always have work queued.
             if unchecked is not None:
@@ -144,7 +139,8 @@ def fit(
                 speed.tokens += values.pop(TOKENS)
                 if step % plan.log_every == 0 or step == plan.steps:
                     loss, rate = values["loss"], speed.restart()
-                    values = {"loss": loss, **values, "tokens_per_second": rate}
+                    values = {"loss": loss, **values, **program.scheduled_values(step - 1)}
+                    values["tokens_per_second"] = rate
                     metrics_log.write(step, values | task.progress(step))
                     bar.set_postfix_str(f"loss {loss:.3f}, {rate:,.0f} tokens/s", False)
                 watch_and_save(
@@ -156,6 +152,24 @@ def fit(
         log.info("Stopped and saved at step %d. Repeat the command to go on.", step)
         raise KeyboardInterrupt
     return state.params
+
+
+def _watch_again(
+    run: Path,
+    step: int,
+    params: Params,
+    monitors: Sequence[Monitor],
+    wandb: Mapping[str, Any] | None,
+) -> None:
+    """Logs what the monitors now measure on other data, or otherwise, than they last did."""
+    lines = [line for line in read_records(run / METRICS) if line["step"] == step]
+    last = {line.get("probe"): series_of(line) for line in lines if series_of(line)}
+    seen = [values for monitor in monitors for values in monitor.look(step, params)]
+    new = [values for values in seen if series_of(values) != last.get(values.get("probe"))]
+    if any(hosts.exchange("new" if new else "")):
+        with open_log(run, step, wandb) as metrics_log:
+            for values in new:
+                metrics_log.write(step, values)
 
 
 def _batches(
@@ -202,7 +216,8 @@ def _checked(steps: range, metrics: dict[str, jax.Array]) -> dict[str, float]:
             if name in series and not math.isfinite(value := series[name][index]):
                 raise UserError(
                     f"The {name.replace('_', ' ')} is {value} at step {step + 1}, so training "
-                    "stops; earlier checkpoints are kept. Try a lower learning rate."
+                    "stops; earlier checkpoints are kept. Try a lower learning rate. In a loss of "
+                    "your own, look for a square root, logarithm or division at 0."
                 )
     return {name: float(each[-1]) for name, each in series.items()} | {TOKENS: sum(series[TOKENS])}
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from syntaxjax.components.axes import AXES, ROWS, WeightAxes
 from syntaxjax.errors import UserError
-from syntaxjax.layers.sharding import AXES, ROWS, weight_partition
 
 
 def divisors(number: int) -> str:
@@ -80,23 +80,35 @@ class Mesh:
                 f"{divisors(math.gcd(width, self.row_shards))}."
             )
 
-    def shardings(self, tree: Any) -> Any:
-        """For parameters, or a state that holds them."""
+    def shardings(self, tree: Any, axes: WeightAxes) -> Any:
+        """For parameters, or a state that holds them.
+
+        A weight is known by the end of its path, so an optimiser's moments are split as it is.
+        A dimension that its axis does not divide is kept whole.
+        """
 
         def of_leaf(path: jax.tree_util.KeyPath, leaf: Any) -> NamedSharding:
-            return NamedSharding(self.grid, weight_partition(path, leaf.shape, self.grid.shape))
+            names = tuple(jax.tree_util.keystr(path, simple=True, separator="/").split("/"))
+            named = next((axes[names[n:]] for n in range(len(names)) if names[n:] in axes), ())
+            if len(named) != leaf.ndim:
+                return self.replicated
+            usable = (
+                axis if axis and size % self.grid.shape[axis] == 0 else None
+                for axis, size in zip(named, leaf.shape, strict=True)
+            )
+            return NamedSharding(self.grid, PartitionSpec(*usable))
 
         return jax.tree.map_with_path(of_leaf, tree)
 
-    def placed_shapes(self, tree: Any) -> Any:
+    def placed_shapes(self, tree: Any, axes: WeightAxes) -> Any:
         return jax.tree.map(
             lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
             tree,
-            self.shardings(tree),
+            self.shardings(tree, axes),
         )
 
-    def place_weights(self, tree: Any) -> Any:
-        return jax.tree.map(_placed, tree, self.shardings(tree))
+    def place_weights(self, tree: Any, axes: WeightAxes) -> Any:
+        return jax.tree.map(_placed, tree, self.shardings(tree, axes))
 
     def place(self, batch: Mapping[str, np.ndarray], parts: int = 1) -> dict[str, jax.Array]:
         """[rows, ...] on the host -> [parts, rows / parts, ...]. Other hosts' rows are not read."""

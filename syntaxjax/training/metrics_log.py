@@ -1,17 +1,18 @@
-"""metrics.jsonl and TensorBoard."""
+"""A run's log, metrics.jsonl."""
 
 import contextlib
 import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from syntaxjax.remote import copy_folder, is_remote
-from syntaxjax.storage import append_record, read_records, write_records
+from syntaxjax.storage.buckets import copy_folder, is_remote
+from syntaxjax.storage.records import append_record, read_records, write_records
 from syntaxjax.training import hosts
+from syntaxjax.training.boards import Curves, TensorBoard, Wandb
 
 log = logging.getLogger(__name__)
 
@@ -30,47 +31,38 @@ class MetricsLog:
 
 
 class _WrittenLog(MetricsLog):
-    def __init__(self, run: Path, folder: Path, resumed_step: int | None) -> None:
+    def __init__(
+        self, run: Path, folder: Path, resumed_step: int | None, wandb: Mapping[str, Any] | None
+    ) -> None:
         """Writes in `folder`: the run's own, or a local one whose files are uploaded to it."""
-        from tensorboardX.event_file_writer import EventsWriter
-
         self._run, self._folder, self._secured = run, folder, time.monotonic()
         first_new = 0 if resumed_step is None else resumed_step + 1
         kept = [record for record in read_records(run / METRICS) if record["step"] < first_new]
         write_records(folder / METRICS, kept)
-        # TensorBoard's folder is rebuilt from the log, so that the two always agree.
-        for events in run.glob("tensorboard/events.out.tfevents.*"):
-            events.unlink()
-        (folder / "tensorboard").mkdir(exist_ok=True)
-        # SummaryWriter writes from a thread, whose death on a full disk would hang training.
-        self._board = EventsWriter(str(folder / "tensorboard" / "events"))
+        self._curves = Curves()
+        self._boards: list[TensorBoard | Wandb] = [TensorBoard(run, folder)]
+        if wandb:
+            self._boards.append(Wandb(run, wandb))
         for record in kept:
-            self._plot(record)
+            self._plot(record, [board for board in self._boards if board.needs_history])
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         record = {"step": step, **values}
         append_record(self._folder / METRICS, record)
-        self._plot(record)
-        self._board.flush()
+        self._plot(record, self._boards)
         if time.monotonic() - self._secured > _UPLOAD_SECONDS:
             try:
                 self.secure()
             except Exception as error:  # it must succeed only before a checkpoint
                 log.warning("The log could not be stored in %s: %s", self._run, error)
 
-    def _plot(self, record: Mapping[str, Any]) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        event = Event(step=record["step"], wall_time=time.time())
-        prefix = f"{record['probe']}/" if "probe" in record else ""
-        for name, value in record.items():
-            if name != "step" and isinstance(value, int | float):
-                event.summary.value.add(tag=prefix + name, simple_value=value)
-        self._board.write_event(event)
+    def _plot(self, record: Mapping[str, Any], boards: Sequence[TensorBoard | Wandb]) -> None:
+        values = self._curves.of(record)
+        for board in boards:
+            board.plot(record["step"], values)
 
     def secure(self) -> None:
         self._secured = time.monotonic()
-        self._board.flush()
         if is_remote(self._run):
             copy_folder(self._folder, self._run)
         else:
@@ -79,11 +71,14 @@ class _WrittenLog(MetricsLog):
 
     def close(self) -> None:
         self.secure()
-        self._board.close()
+        for board in self._boards:
+            board.close()
 
 
 @contextlib.contextmanager
-def open_log(run: Path, resumed_step: int | None) -> Iterator[MetricsLog]:
+def open_log(
+    run: Path, resumed_step: int | None, wandb: Mapping[str, Any] | None = None
+) -> Iterator[MetricsLog]:
     """Drops what was logged after `resumed_step`, which is about to be logged again."""
     with contextlib.ExitStack() as stack:
         opened = MetricsLog()
@@ -91,6 +86,6 @@ def open_log(run: Path, resumed_step: int | None) -> Iterator[MetricsLog]:
             if hosts.is_primary():
                 # An object in a bucket cannot be appended to.
                 scratch = is_remote(run) and stack.enter_context(tempfile.TemporaryDirectory())
-                opened = _WrittenLog(run, Path(scratch) if scratch else run, resumed_step)
+                opened = _WrittenLog(run, Path(scratch) if scratch else run, resumed_step, wandb)
                 stack.callback(opened.close)
         yield opened

@@ -1,20 +1,20 @@
 """AdamW and Adafactor, with warm-up and decay."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 
-DECAYS = ("linear", "cosine", "constant")
-KINDS = ("adamw", "adafactor")
-
-Schedule = Callable[[jax.Array], jax.Array]
+#: The learning rate of the update after a number of finished ones.
+Schedule = Callable[[int], float]
 
 
 class Optimizer(NamedTuple):
-    transformation: optax.GradientTransformation
+    """The rate is an input of the compiled update, so the transformation is made from it there."""
+
+    at_rate: Callable[[Any], optax.GradientTransformation]
     learning_rate: Schedule
 
 
@@ -26,11 +26,10 @@ def rate_schedule(
     No update has a rate of 0, so even a one-step run learns.
     """
 
-    def schedule(step: jax.Array) -> jax.Array:
-        left = jnp.clip((decay_steps - step) / max(1, decay_steps - warmup_steps), 0, 1)
-        cosine = (1 - jnp.cos(jnp.pi * left)) / 2
-        falling = {"linear": left, "cosine": cosine, "constant": jnp.ones_like(left)}
-        return peak * jnp.minimum((step + 1) / max(1, warmup_steps), falling[decay])
+    def schedule(step: int) -> float:
+        left = min(1, max(0, (decay_steps - step) / max(1, decay_steps - warmup_steps)))
+        falling = {"linear": left, "cosine": (1 - math.cos(math.pi * left)) / 2, "constant": 1}
+        return peak * min((step + 1) / max(1, warmup_steps), falling[decay])
 
     return schedule
 
@@ -45,8 +44,13 @@ def adafactor(schedule: Schedule, multipliers: Mapping[str, float] | None = None
         factors = multipliers or {}
         return {name: optax.tree.scale(factors.get(name, 1), changes[name]) for name in changes}
 
-    plain = optax.adafactor(schedule, multiply_by_parameter_scale=False, min_dim_size_to_factor=2)
-    return Optimizer(optax.chain(plain, optax.stateless(multiplied)), schedule)
+    def at_rate(rate: Any) -> optax.GradientTransformation:
+        factored = optax.adafactor(
+            _constant(rate), multiply_by_parameter_scale=False, min_dim_size_to_factor=2
+        )
+        return optax.chain(factored, optax.stateless(multiplied))
+
+    return Optimizer(at_rate, schedule)
 
 
 def adamw(
@@ -58,15 +62,23 @@ def adamw(
     clip_norm: float = 1.0,
 ) -> Optimizer:
     """Biases and LayerNorm have no weight decay, and a `clip_norm` of 0 turns clipping off."""
-    transformation = optax.chain(
-        optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
-        optax.adamw(
-            schedule,
-            beta1,
-            beta2,
-            epsilon,
-            weight_decay=weight_decay,
-            mask=lambda params: jax.tree.map(lambda weight: weight.ndim > 1, params),
-        ),
-    )
-    return Optimizer(transformation, schedule)
+
+    def at_rate(rate: Any) -> optax.GradientTransformation:
+        return optax.chain(
+            optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity(),
+            optax.adamw(
+                _constant(rate),
+                beta1,
+                beta2,
+                epsilon,
+                weight_decay=weight_decay,
+                mask=lambda params: jax.tree.map(lambda weight: weight.ndim > 1, params),
+            ),
+        )
+
+    return Optimizer(at_rate, schedule)
+
+
+def _constant(rate: Any) -> optax.Schedule:
+    """With a schedule, Optax's state has a count, which checkpoints hold."""
+    return lambda count: rate

@@ -2,25 +2,24 @@
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from syntaxjax.layers.transformer import Params
+from syntaxjax.components.axes import WeightAxes
+from syntaxjax.components.component import Batch, Params
 from syntaxjax.training.costs import matmul_flops
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer
-from syntaxjax.training.task import Batch, Task
-from syntaxjax.training.update import State, several_updates, update, update_in_turn
+from syntaxjax.training.task import Scheduled, Turn
+from syntaxjax.training.update import State, StepInputs, several_updates, update, update_in_turn
 
 
-class Turn(NamedTuple):
-    """A task that gets one update in each step."""
-
-    task: Task
-    accumulate: int = 1
+def _no_losses(step: int) -> Scheduled:
+    return {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,18 +28,27 @@ class Program:
     optimizer: Optimizer
     seed: int
     mesh: Mesh
+    schedule: Callable[[int], Scheduled] = _no_losses
 
-    def _create(self, pretrained: Params) -> State:
+    def _create(self, pretrained: Params, seed: Any) -> State:
         # Dropout folds the step into this seed's key; initialisation takes a number of its own.
-        key = jax.random.fold_in(jax.random.key(self.seed), 2**31)
+        key = jax.random.fold_in(jax.random.key(seed), 2**31)
         params = self.turns[0].task.initial_params(key) | pretrained
-        moments = self.optimizer.transformation.init(params)
+        moments = self.optimizer.at_rate(0.0).init(params)
         return State(jnp.int32(0), params, (moments, moments) if len(self.turns) > 1 else moments)
+
+    @functools.cached_property
+    def _axes(self) -> WeightAxes:
+        return self.turns[0].task.weight_axes()
 
     @functools.cached_property
     def state_shapes(self) -> State:
         """With their shardings."""
-        return self.mesh.placed_shapes(jax.eval_shape(self._create, {}))
+        return self.mesh.placed_shapes(jax.eval_shape(self._create, {}, np.uint32(0)), self._axes)
+
+    @property
+    def _state_shardings(self) -> State:
+        return jax.tree.map(lambda leaf: leaf.sharding, self.state_shapes)
 
     @property
     def parameters(self) -> int:
@@ -48,8 +56,8 @@ class Program:
 
     def first_state(self, pretrained: Params) -> State:
         """Made already split, so that no device ever holds more than its share."""
-        create = jax.jit(self._create, out_shardings=self.mesh.shardings(self.state_shapes))
-        return create(self.mesh.place_weights(pretrained))
+        create = jax.jit(self._create, out_shardings=self._state_shardings)
+        return create(self.mesh.place_weights(pretrained, self._axes), np.uint32(self.seed))
 
     @functools.cached_property
     def batch_shapes(self) -> list[Batch]:
@@ -65,31 +73,55 @@ class Program:
             for task, parts in self.turns
         ]
 
-    def flops(self, stage: Hashable) -> int:
-        """Of one step's matrix products, over all devices, with padding and any recomputation."""
-        state, total = jax.eval_shape(self._create, {}), 0
+    def stage(self, step: int) -> Hashable:
+        """Which losses are on. Steps of one stage share a compiled update."""
+        return tuple((name, *values) for name, values in self.schedule(step).items())
+
+    def inputs(self, step: int) -> StepInputs:
+        rate = np.float32(self.optimizer.learning_rate(step))
+        return StepInputs(np.uint32(self.seed), rate, jax.tree.map(np.float32, self.schedule(step)))
+
+    def call_inputs(self, steps: range, most: int) -> tuple[Any, ...]:
+        """What follows the state and the batches, in a call that runs `steps` of one stage."""
+        if most == 1:
+            return (self.inputs(steps.start),)
+        filled = [self.inputs(min(steps.start + n, steps[-1])) for n in range(most)]
+        return jax.tree.map(lambda *each: np.stack(each), *filled), np.int32(len(steps))
+
+    def scheduled_values(self, step: int) -> dict[str, float]:
+        """For the log."""
+        values = {"learning_rate": self.optimizer.learning_rate(step)}
+        for loss, numbers in self.schedule(step).items():
+            values |= {f"{loss}_{name}": float(value) for name, value in numbers.items()}
+        return values
+
+    def flops(self, step: int) -> int:
+        """Of one step's matmuls, over all devices, with padding and any recomputation."""
+        state, total = jax.eval_shape(self._create, {}, np.uint32(0)), 0
         if len(self.turns) > 1:
             state = state._replace(optimizer=state.optimizer[0])
+        inputs = self.inputs(step)
         for (task, parts), batch in zip(self.turns, self.batch_shapes, strict=True):
             one = {k: jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype) for k, x in batch.items()}
-            step = functools.partial(update, task, self.optimizer, self.seed, stage)
-            total += parts * matmul_flops(jax.make_jaxpr(step)(state, one).jaxpr)
+            traced = jax.make_jaxpr(functools.partial(update, task, self.optimizer))
+            total += parts * matmul_flops(traced(state, one, inputs).jaxpr)
+            inputs = inputs._replace(scheduled={})  # the losses are the main task's
         return total
 
-    def traced_update(self, stage: Hashable, most: int = 1) -> Any:
-        """Compiled ahead of the call, so a batch of another shape is an error, not a wait.
+    def traced_update(self, step: int, most: int = 1) -> Any:
+        """That of `step`'s stage, for up to `most` steps in a call.
 
-        With `most` above 1 it takes that many steps' batches, and the count of those to run.
+        It is compiled ahead of the call, so a batch of another shape is an error, not a wait.
         """
         tasks, mesh = [turn.task for turn in self.turns], self.mesh
-        step: Any = functools.partial(update_in_turn, tasks, self.optimizer, self.seed, stage)
-        arguments: list[Any] = [
-            jax.tree.map(lambda x: x.update(shape=(most * len(x), *x.shape[1:])), self.batch_shapes)
-        ]
+        function: Any = functools.partial(update_in_turn, tasks, self.optimizer)
         if most > 1:
-            step = functools.partial(several_updates, step, most)
-            arguments.append(jax.ShapeDtypeStruct((), jnp.int32))
-        shardings = mesh.shardings(self.state_shapes), mesh.replicated
+            function = functools.partial(several_updates, function)
+        batches = jax.tree.map(
+            lambda x: x.update(shape=(most * len(x), *x.shape[1:])), self.batch_shapes
+        )
+        shardings = self._state_shardings, mesh.replicated
         with mesh.tracing():
-            jitted = jax.jit(step, out_shardings=shardings, donate_argnums=0)
-            return jitted.trace(self.state_shapes, *arguments)
+            jitted = jax.jit(function, out_shardings=shardings, donate_argnums=0)
+            inputs = self.call_inputs(range(step, step + 1), most)
+            return jitted.trace(self.state_shapes, batches, *inputs)

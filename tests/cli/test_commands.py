@@ -1,6 +1,7 @@
 import importlib
 import inspect
 import json
+import re
 import subprocess
 import sys
 
@@ -8,28 +9,25 @@ import pytest
 from support import SMALL, command, write
 
 import syntaxjax
-from syntaxjax.cli import evaluate
 from syntaxjax.cli.main import main
 from syntaxjax.cli.tables import render
-from syntaxjax.probes import tracking
-
-UNTRACKED = ("onsets", "step", "lookup_heads", "prefix_masking", "read_prefix")
+from syntaxjax.components.declarations import shipped
 
 
 def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("name", evaluate.PROBES)
-def test_a_probes_flags_are_its_functions_arguments(name, capsys):
-    function, _, flags = evaluate.PROBES[name]
-    arguments = set(inspect.signature(getattr(syntaxjax, function)).parameters)
-    assert arguments == {"model"} | {flag.partition(":")[0] for flag in flags.split()}
-    if name not in UNTRACKED:
-        assert tracking.PROBES[name].function is getattr(syntaxjax, function)
+@pytest.mark.parametrize(
+    "name", [n for n, each in shipped("probe").items() if each.load().commands]
+)
+def test_a_probes_flags_are_the_arguments_of_a_public_function(name, capsys):
+    function = shipped("probe")[name].load().measure
+    assert getattr(syntaxjax, function.__name__) is function
     with pytest.raises(SystemExit):
         main(["eval", name, "--help"])
-    assert "--model" in capsys.readouterr().out
+    flags = set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
+    assert flags == {*inspect.signature(function).parameters, "json", "components"}
 
 
 def test_help_does_not_load_jax():

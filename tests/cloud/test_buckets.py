@@ -11,9 +11,9 @@ from processes import finish, last_step, start, start_hosts, wait_for, without_t
 from support import SENTENCES, config_for, logged
 
 import syntaxjax
-from syntaxjax import locks
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.storage import location
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.storage import locks
+from syntaxjax.storage.paths import location
 from syntaxjax.training.checkpoints import resumable_step
 
 pytestmark = pytest.mark.isolated

@@ -12,8 +12,8 @@ import pytest
 from support import write
 
 import syntaxjax
-from syntaxjax.corpus import files
-from syntaxjax.corpus.readers import PassageReader, find_sources
+from syntaxjax.corpus.readers import files
+from syntaxjax.corpus.readers.passages import PassageReader, find_sources
 
 
 def test_an_endless_line_is_refused_without_being_held(tmp_path):

@@ -2,9 +2,9 @@ import pytest
 from support import STEP, command, config_for, write
 
 import syntaxjax
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.corpus.parser_training import written_tokens
-from syntaxjax.corpus.treebank import read_treebank
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.parsing.splitting import written_tokens
+from syntaxjax.corpus.readers.treebank import read_treebank
 
 FRENCH = """1 Vient venir VERB _ _ 0 root _ _
 2-3 du _ _ _ _ _ _ _ _
@@ -35,6 +35,42 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(syntaxjax.UserError, match=message):
             syntaxjax.train_parser(data, tmp_path / "parser", **options)
+
+
+@pytest.mark.parametrize("case", ["chinese.conllu", "penn_tags.conll", "plus.conllup"])
+@pytest.mark.parametrize("has_dev", [False, True])
+def test_two_or_three_sentences_are_refused_in_a_line(cases, tmp_path, case, has_dev):
+    trees = cases / "treebanks" / case
+    with pytest.raises(syntaxjax.UserError, match=rf"^\S*{case} has too few trees.*: [23]\. .*$"):
+        syntaxjax.train_parser(trees, tmp_path / "parser", dev=trees if has_dev else None)
+    assert not (tmp_path / "parser").exists()
+
+
+@pytest.mark.slow
+def test_a_treebank_of_unknown_tags_trains_no_tagger(tmp_path, caplog):
+    rows = (
+        "1 Gänse Gans N _ _ 2 SB _ _\n2 rufen rufen V _ _ 0 ROOT _ _\n3 oft oft A _ _ 2 MO _ _\n\n"
+    )
+    trees = write(tmp_path / "a.conll", rows.replace(" ", "\t") * 40)
+    result = syntaxjax.train_parser(trees, tmp_path / "parser", epochs=1)
+    assert result["read"]["unknown_tags"] == ["N", "V", "A"]
+    assert "fewer than two known tags" in caplog.text
+
+
+@pytest.mark.slow
+def test_trees_from_which_spacy_can_learn_no_label_are_refused(cases, tmp_path):
+    trees = write(tmp_path / "a.conllu", (cases / "treebanks/dummy_trees.conllu").read_text() * 20)
+    with pytest.raises(syntaxjax.UserError, match="too few trees"):
+        syntaxjax.train_parser(trees, tmp_path / "parser", epochs=1)
+
+
+@pytest.mark.slow
+def test_a_parser_learns_penn_tags_as_uds(cases, prepared, tmp_path):
+    trees = write(tmp_path / "a.conll", (cases / "treebanks/penn_tags.conll").read_text() * 20)
+    result = syntaxjax.train_parser(trees, tmp_path / "parser", epochs=8)
+    assert result["word_splitting"] == "spaCy's rules (en)"
+    (sentence,) = prepared(["The otter swims."], parser=tmp_path / "parser").train
+    assert [word.tag for word in sentence.words] == ["DET", "NOUN", "VERB", "PUNCT"]
 
 
 @pytest.mark.slow

@@ -9,22 +9,12 @@ import pytest
 from support import SENTENCES, write
 
 import syntaxjax
-from syntaxjax.corpus import writer
-from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.datasets import writer
+from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.sentence import pos_column
 
 TEXT = "\n".join(SENTENCES) + "\n"
 ROW = "{}\t{}\t_\t{}\t_\t_\t{}\t{}\t_\t_\n"
-
-
-@pytest.fixture
-def prepared(dataset, synthetic, tmp_path):
-    def prepare(inputs, name="out", **options):
-        options = {"dev": synthetic[1], "tokenizer": dataset, "workers": 1} | options
-        syntaxjax.prepare(inputs, tmp_path / name, **options)
-        return Dataset(tmp_path / name)
-
-    return prepare
 
 
 def test_gold_trees_are_those_that_another_reader_finds(dataset, synthetic):

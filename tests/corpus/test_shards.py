@@ -4,8 +4,8 @@ import pytest
 from support import command, write
 
 import syntaxjax
-from syntaxjax.corpus import split
-from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.datasets import split
+from syntaxjax.corpus.datasets.dataset import Dataset
 
 
 @pytest.fixture(scope="module")

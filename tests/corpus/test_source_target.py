@@ -2,9 +2,9 @@ import pytest
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.corpus.source_target import read_chunks, read_pairs
-from syntaxjax.seq2seq.downstream import TaskFiles, draw
-from syntaxjax.seq2seq.logical_forms import canonical_cogs
+from syntaxjax.corpus.readers.source_target import read_chunks, read_pairs
+from syntaxjax.finetuning.sequence_tasks import TaskFiles, draw
+from syntaxjax.step.scores.logical_forms import canonical_cogs
 
 PAIRS = [('He said "no"', "NA"), ("12", "a, b")]
 

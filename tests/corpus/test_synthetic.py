@@ -3,7 +3,7 @@ import collections
 import conllu
 import numpy as np
 
-from syntaxjax.corpus.pairs import PairFiles
+from syntaxjax.corpus.readers.pairs import PairFiles
 from syntaxjax.corpus.synthetic import write_synthetic
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.corpus.labelled import GLUE, Example, read_glue, read_own
-from syntaxjax.corpus.pairs import PairFiles
+from syntaxjax.corpus.readers.labelled import GLUE, Example, read_glue, read_own
+from syntaxjax.corpus.readers.pairs import PairFiles
 
 PAIRS = [('"Go," he said.', '"Go," he say.'), ("Cats; dogs run.", "Cats; dogs runs.")]
 
@@ -74,7 +74,7 @@ def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):
         ("p.csv", "good,bad\n", "no pairs"),
         ("p.jsonl", '{"good": "a", "bad": null}', "line 1: no text in bad"),
         ("p.txt", "a\nb\nc", "odd number"),
-        ("p.txt", "good,bad\na,b", "looks like a table"),
+        ("p.txt", "one\ttwo\na\tb", "looks like a table"),
         ("p.csv", "good,bad\na,b\n\ufeffGood,Bad\nc,d", "line 3 repeats the header"),
         ("p.tsv", '"good"\t"bad"\n"a \\"b\\""\t"c"', "line 2"),
     ],

@@ -1,12 +1,15 @@
+import shutil
+
 import pytest
 from support import SENTENCES, write
 
 import syntaxjax
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.corpus.labelled import Example, read_glue
-from syntaxjax.corpus.pairs import PairFiles
-from syntaxjax.corpus.readers import PassageReader
-from syntaxjax.storage import read_records, write_records
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.readers.labelled import Example, read_glue
+from syntaxjax.corpus.readers.pairs import PairFiles
+from syntaxjax.corpus.readers.passages import PassageReader
+from syntaxjax.probes.measuring.text import content_hash
+from syntaxjax.storage.records import read_records, write_records
 
 # A contraction that its words do not spell, one that they do, an empty node, and a final one.
 TREES = """# sent_id = a
@@ -51,6 +54,17 @@ def assert_reads_as_its_file(file, folder, monkeypatch):
 
 def test_trees_from_tfds(tmp_path, monkeypatch):
     assert_reads_as_its_file(write(tmp_path / "a.conllu", TREES), tmp_path, monkeypatch)
+
+
+def test_the_content_hash_is_of_the_records(tmp_path, monkeypatch):
+    for name, trees in (("first", TREES), ("changed", TREES.replace("chat", "chien"))):
+        assert_reads_as_its_file(write(tmp_path / "a.conllu", trees), tmp_path / name, monkeypatch)
+    shutil.copytree(tmp_path / "first", tmp_path / "moved")
+    hashes = {}
+    for name in ("first", "moved", "changed"):
+        monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / name))
+        hashes[name] = content_hash("tfds:universal_dependencies", "utf-8")
+    assert hashes["first"] == hashes["moved"] != hashes["changed"]
 
 
 @pytest.mark.slow

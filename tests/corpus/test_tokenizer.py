@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import AWKWARD_TEXT
 
-from syntaxjax.corpus.alignment import encode_word_by_word, words_of_pieces
 from syntaxjax.corpus.sentence import Sentence, Word
-from syntaxjax.corpus.tokenizer import load_tokenizer
+from syntaxjax.corpus.tokenizers.alignment import encode_word_by_word, words_of_pieces
+from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@ import pytest
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.corpus.readers import PassageReader
-from syntaxjax.corpus.treebank import read_treebank
+from syntaxjax.corpus.readers.passages import PassageReader
+from syntaxjax.corpus.readers.treebank import read_treebank
 
 
 def rows(*words):

@@ -11,9 +11,10 @@ from support import BOTH_LOSSES, config_for
 
 import syntaxjax
 from benchmarks.checks import errors, loss_and_gradients, sharpened
-from syntaxjax.layers.architecture import Architecture
-from syntaxjax.layers.fused_attention import obstacle
-from syntaxjax.runs import compilation
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.fused_attention import obstacle
+from syntaxjax.runs.pretraining import compilation
+from syntaxjax.training.task import Turn
 
 ROWS = BOTH_LOSSES | {"data.sequence_length": 128, "model.max_positions": 128}
 
@@ -24,11 +25,11 @@ def test_splash_gives_the_plain_loss_and_gradients_with_the_penalty(dataset, nam
     monkeypatch.setattr(splash, "make_splash_mha_single_device", interpreted)
     config, cpu = config_for(dataset, ROWS | {"data.batch_size": 2}, name), jax.devices()[0]
     with compilation.planned(config, [cpu]) as (program, architecture):
-        plain = program.turns[0].task
-    kernel = dataclasses.replace(architecture, attention="splash")
-    fused = dataclasses.replace(plain, architecture=kernel)
-    params = sharpened(jax.jit(plain.initial_params)(jax.random.key(0)))
-    found = errors(*(loss_and_gradients(task, params, cpu) for task in (fused, plain)))
+        task = program.turns[0].task
+    with_kernel = dataclasses.replace(task, architecture=architecture.replace(attention="splash"))
+    fused = dataclasses.replace(program, turns=[Turn(with_kernel)])
+    params = sharpened(jax.jit(task.initial_params)(jax.random.key(0)))
+    found = errors(*(loss_and_gradients(each, params, cpu) for each in (fused, program)))
     assert found["loss"] < 1e-6 and 0 < found["gradient"] < 1e-4
 
 
@@ -41,7 +42,7 @@ def test_the_fused_update_lowers_for_a_tpu_mesh(dataset, monkeypatch):
     monkeypatch.setattr(compilation, "Mesh", Tpus)
     config = config_for(dataset, ROWS | {"model.attention": "fused", "mesh.tensor": 2})
     with compilation.planned(config, jax.devices()) as (program, _):
-        text = program.traced_update(True, 4).lower(lowering_platforms=("tpu",)).as_text()
+        text = program.traced_update(0, 4).lower(lowering_platforms=("tpu",)).as_text()
     assert "tpu_custom_call" in text
 
 
@@ -53,7 +54,7 @@ def test_the_fused_update_lowers_for_a_tpu_mesh(dataset, monkeypatch):
         ({"attention_dropout": 0.1}, "9.0", "attention_dropout"),
         ({"dtype": "float32"}, "9.0", "bfloat16"),
         ({"heads": 16}, "9.0", "head width"),
-        ({"family": "t5"}, "9.0", "T5"),
+        ({"positions": "relative"}, "9.0", "relative positions"),
     ],
 )
 def test_a_kernel_is_used_only_where_it_is_exact(changes, capability, reason):

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from syntaxjax.layers import operations
+from syntaxjax.models.layers import operations
 
 
 @pytest.mark.parametrize(

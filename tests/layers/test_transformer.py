@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from syntaxjax.layers.dropout import dropout, dropout_seeds
-from syntaxjax.probes.batches import bound
+from syntaxjax.models.layers.dropout import dropout, dropout_seeds
 
 
 def rows_of(*sequences, padding=0):
@@ -18,7 +17,8 @@ def rows_of(*sequences, padding=0):
 
 def final(model, rows, at=None, **changes):
     architecture = dataclasses.replace(model.architecture, **changes)
-    run = jax.jit(lambda params: bound(architecture, params).body(rows, at=at).final)
+    rows = rows | {"causal": model.objective.causal}
+    run = jax.jit(lambda params: architecture.bind(params).body(rows, at=at).final)
     return np.asarray(run(model.params)[0], np.float32)
 
 
@@ -38,7 +38,7 @@ def test_chosen_positions_are_those_of_the_whole_output(model):
 
 def test_only_a_masked_model_sees_later_tokens(model):
     changed = final(model, rows_of(np.append(FIRST[:-1], 400)))[:-1]
-    assert np.array_equal(changed, final(model, rows_of(FIRST))[:-1]) == model.architecture.causal
+    assert np.array_equal(changed, final(model, rows_of(FIRST))[:-1]) == model.objective.causal
 
 
 def test_bfloat16_is_close_to_float32_and_not_equal(masked):

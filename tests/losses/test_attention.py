@@ -4,7 +4,7 @@ import pytest
 from support import reference
 
 import syntaxjax
-from syntaxjax.losses.attention import word_attention
+from syntaxjax.losses.attention_penalty import word_attention
 
 REFERENCE = reference("attention_penalty")
 INPUTS = {name: np.array(value) for name, value in REFERENCE["inputs"].items()}

@@ -7,8 +7,8 @@ from scipy.special import log_softmax, softmax
 from support import reference
 
 import syntaxjax
-from syntaxjax.losses.schedules import Pacing, Stages
-from syntaxjax.losses.smoothing import uniform_cross_entropy
+from syntaxjax.losses.attention_penalty import AttentionPenalty
+from syntaxjax.losses.smoothing import Smoothing, uniform_cross_entropy
 
 REFERENCE = reference("smoothing")
 LOGITS, COUNTS = np.array(REFERENCE["logits"], np.float32), np.array(REFERENCE["counts"])
@@ -63,15 +63,18 @@ def test_a_label_outside_the_vocabulary_is_not_silently_scored():
 @pytest.mark.parametrize("case", REFERENCE["pacing"]["cases"])
 def test_pacing_matches_the_reference(case):
     for curve, gates in case["gate"].items():
-        fractions = case["start_fraction"], case["end_fraction"]
-        pacing = Pacing(
-            case["gate_start"], case["gate_end"], curve, case["total_steps"], *fractions
+        pacing = Smoothing(
+            alpha=case["gate_start"],
+            final_alpha=case["gate_end"],
+            pacing=curve,
+            start_fraction=case["start_fraction"],
+            end_fraction=case["end_fraction"],
         )
-        found = [pacing(step) for step in case["steps"]]
+        found = [pacing.schedule(step, case["total_steps"])["alpha"] for step in case["steps"]]
         np.testing.assert_allclose(found, gates, atol=TOLERANCE["pacing_abs"], rtol=0)
 
 
-def test_stages_change_at_their_step():
-    stages = Stages(0.5, ((3, 0.0), (5, -1.0)))
-    assert [float(stages(step)) for step in range(6)] == [0.5, 0.5, 0.5, 0, 0, -1]
-    assert [stages.is_on(step) for step in range(6)] == [True, True, True, False, False, True]
+def test_a_weight_changes_at_its_step_and_0_turns_the_loss_off():
+    loss = AttentionPenalty(weight=0.5, changes=((3, 0.0), (5, -1.0)))
+    expected = [{"weight": 0.5}] * 3 + [None, None, {"weight": -1}]
+    assert [loss.schedule(step, 6) for step in range(6)] == expected

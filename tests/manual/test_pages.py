@@ -1,6 +1,7 @@
 """The manual's commands, code and links."""
 
 import glob
+import itertools
 import re
 import shlex
 import shutil
@@ -11,13 +12,15 @@ from support import SENTENCES, SMALL, write
 
 import syntaxjax
 from syntaxjax.cli.main import build_parser, main
-from syntaxjax.cli.train import split_overrides
-from syntaxjax.corpus.treebank import read_treebank
+from syntaxjax.cli.train import config_of, split_overrides
+from syntaxjax.corpus.readers.treebank import read_treebank
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each finds what the earlier ones made.
-RUN_IN_ORDER = "data README configs probes studies babylm huggingface finetuning transformations"
+RUN_IN_ORDER = (
+    "data README configs probes studies own_idea babylm huggingface finetuning transformations"
+)
 NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}
 TINY |= {"probes.per_decade": 0, "model.layers": 2, "eval.every": 1, "checkpoint.every": 1}
@@ -33,12 +36,22 @@ def commands(page):
     return [each[1:] for each in words if not {"...", "PROBE"} & set(each)]
 
 
+def save_components(folder):
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    page = (ROOT / "docs" / "own_idea.md").read_text()
+    for name, code in re.findall(r"Save \w+ as `(.*?)`.*?```python\n(.*?)```", page, re.DOTALL):
+        write(folder / name, code)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_components(tmp_path)
     for arguments in commands(page):
         rest, overrides = split_overrides(arguments)
-        build_parser().parse_args(rest)
-        syntaxjax.load_config("mlm:tiny", overrides)
+        files = [file for flag, file in itertools.pairwise(rest) if flag == "--components"]
+        build_parser(files).parse_args(rest)
+        config_of("mlm:tiny", overrides, files)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path
@@ -64,6 +77,7 @@ def users_files(synthetic, tmp_path, monkeypatch):
         shutil.copy(synthetic[0 if "train" in name else 1], f"{name}.conllu")
     Path("blimp/data").mkdir(parents=True)
     shutil.copy(synthetic[2], "blimp/data")
+    save_components(tmp_path)
 
 
 def at_small_size(arguments):
@@ -79,7 +93,7 @@ def at_small_size(arguments):
         "train": tiny,
         "study": [*tiny, "--seeds=0", "--limit=2", "--arms=baseline"],
         "report": ["--limit=2"],
-        "track": ["--limit=2", "--probes=uas,pairs"],
+        "track": ["--limit=2", *([] if "--probes" in arguments else ["--probes=uas,pairs"])],
     }
     expanded = [name for each in arguments for name in glob.glob(each) or [each]]  # noqa: PTH207
     return expanded + more.get(arguments[0], [])
@@ -107,6 +121,6 @@ def test_the_python_examples_run(users_files, monkeypatch):
     monkeypatch.setattr(
         syntaxjax, "load_config", lambda name, keys: load_config(name, keys | SMALL)
     )
-    first, _, own_loss = blocks(ROOT / "docs" / "python.md", "python")
-    exec(first + own_loss, names)
+    *examples, _, own_loss = blocks(ROOT / "docs" / "python.md", "python")
+    exec("".join([*examples, own_loss]), names)
     assert "state_size" in Path("runs/small_states/metrics.jsonl").read_text()

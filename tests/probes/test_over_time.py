@@ -5,8 +5,9 @@ import pytest
 from support import command, write
 
 import syntaxjax
+from syntaxjax.components.catalogue import Catalogue
 from syntaxjax.probes import tracking
-from syntaxjax.storage import read_records, write_records
+from syntaxjax.storage.records import read_records, write_records
 
 STEPS = np.arange(0, 60_001, 1000)
 SIGMOID = 1 / (1 + np.exp(-(STEPS - 25_000) / 1500))
@@ -73,7 +74,7 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     arguments = ("track", "--model", run, "--pairs", synthetic[2], "--limit", 8)
     first = command(capsys, *arguments)["headlines"]
     assert [row["step"] for row in first] == [0, 20, 40, 60]
-    assert all(row.keys() == {"step", *tracking.PROBES} for row in first)
+    assert all(row.keys() == {"step", *tracking.trackable(Catalogue())} for row in first)
     assert all(None not in row.values() for row in first)
     assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]
     assert first[0]["cka"] == pytest.approx(1)

@@ -12,9 +12,9 @@ from scipy.spatial.distance import cdist, pdist
 from support import SENTENCES, command, log_probabilities, reference, write
 
 import syntaxjax
-from syntaxjax.probes.batches import bound, stack
-from syntaxjax.probes.context import span_around
-from syntaxjax.probes.geometry import linear_cka
+from syntaxjax.probes.behaviour.context import span_around
+from syntaxjax.probes.measuring.batches import stack
+from syntaxjax.probes.representations.cka import linear_cka
 from syntaxjax.runs.models import untrained_model
 
 
@@ -35,7 +35,7 @@ def text(tmp_path):
 
 def text_states(model):
     """For each sentence, [layers + 1, text tokens, D]."""
-    end = None if model.architecture.causal else -1
+    end = None if model.objective.causal else -1
     return [each["hidden_states"][:, 1:end] for each in syntaxjax.activations(model, SENTENCES)]
 
 
@@ -72,7 +72,11 @@ def test_berts_anisotropy_matches_the_reference(tmp_path, capsys):
     "probe", ["anisotropy", "perplexity", "attention_entropy", "minimal_pairs"]
 )
 def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe, monkeypatch):
-    for size in ("text._ENCODED_AT_ONCE", "pairs._SCORED_AT_ONCE", "perplexity._SCORED_AT_ONCE"):
+    for size in (
+        "measuring.text._ENCODED_AT_ONCE",
+        "behaviour.pairs._SCORED_AT_ONCE",
+        "behaviour.perplexity._SCORED_AT_ONCE",
+    ):
         monkeypatch.setattr(f"syntaxjax.probes.{size}", 100)
 
     def peak(lines):
@@ -100,7 +104,7 @@ def test_twonn_recovers_the_dimension_of_a_sphere(dimension):
 
 
 def test_intrinsic_dimension_takes_each_sentences_vector_once(model, text):
-    at = -1 if model.architecture.causal else 0
+    at = -1 if model.objective.causal else 0
     vectors = [each["hidden_states"][-1, at] for each in syntaxjax.activations(model, SENTENCES)]
     result = syntaxjax.intrinsic_dimension(model, write(text, "\n".join(SENTENCES * 2)))
     assert result["points"] == len(SENTENCES)
@@ -136,8 +140,9 @@ def test_weight_norm_counts_a_tied_table_once(masked):
 def test_fisher_is_the_mean_squared_gradient_of_a_sentence(causal, text):
     def squared_gradient(ids):
         def loss(params):
-            network = bound(causal.architecture, params)
-            logits = network.logits(network.body(stack([{"tokens": ids}], 1, len(ids))).final[0])
+            network = causal.architecture.bind(params)
+            rows = stack([{"tokens": ids, "causal": True}], 1, len(ids))
+            logits = network.logits(network.body(rows).final[0])
             return -jax.nn.log_softmax(logits)[np.arange(len(ids) - 1), np.array(ids[1:])].mean()
 
         gradient = jax.jit(jax.grad(loss))(causal.params)

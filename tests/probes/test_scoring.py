@@ -11,8 +11,8 @@ from scipy import stats
 from support import SENTENCES, command, log_probabilities, write
 
 import syntaxjax
-from syntaxjax.probes.batches import bucket_length
-from syntaxjax.probes.results import wilson_interval
+from syntaxjax.probes.measuring.batches import bucket_length
+from syntaxjax.probes.measuring.results import wilson_interval
 
 
 def token_scores_one_by_one(model, text, scoring):
@@ -33,11 +33,11 @@ def token_scores_one_by_one(model, text, scoring):
 
 
 def default_scoring(model):
-    return "causal" if model.architecture.causal else "original"
+    return "causal" if model.objective.causal else "original"
 
 
 def test_scores_are_those_of_the_definitions(model):
-    other = "causal_no_bos" if model.architecture.causal else "within_word_l2r"
+    other = "causal_no_bos" if model.objective.causal else "within_word_l2r"
     for scoring in (default_scoring(model), other):
         expected = [token_scores_one_by_one(model, text, scoring) for text in SENTENCES]
         for per_token, reduce in ((False, np.sum), (True, np.mean)):

@@ -6,13 +6,13 @@ import pytest
 from support import PLANTED_HEADS, command
 
 import syntaxjax
-from syntaxjax.probes import lookup_heads
-from syntaxjax.probes.generation import decode_examples
-from syntaxjax.probes.head_masking import HeadMasker
-from syntaxjax.probes.step_accuracy import held_out_examples
-from syntaxjax.seq2seq.model import T5
-from syntaxjax.seq2seq.packing import Layout
-from syntaxjax.seq2seq.prefix import initial_prefix
+from syntaxjax.components.catalogue import Catalogue
+from syntaxjax.probes.measuring.generation import decode_examples
+from syntaxjax.probes.step import lookup_heads
+from syntaxjax.probes.step.head_masking import HeadMasker
+from syntaxjax.probes.step.step_accuracy import held_out_examples
+from syntaxjax.step.examples.packing import Layout
+from syntaxjax.step.prefix import initial_prefix
 
 
 @pytest.fixture(scope="module")
@@ -34,12 +34,16 @@ def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
 
 def test_masking_zeroes_weights_without_renormalising(step, dev):
     example = dev[1][0].example
-    network, layout = T5.bind(step.t5, step.params), Layout(1, 1, example.input_length, 48)
+    network, layout = step.t5.bind(step.params), Layout(1, 1, example.input_length, 48)
 
     def weights(heads, whole_head=False):
         blocked = HeadMasker(step, [example], whole_head).blocked(example, heads)
         rows = layout.pack([example._replace(blocked=blocked)], 0)
-        return np.array(jax.jit(lambda r: network.encode(r, observe=lambda w: w[0]).observed)(rows))
+        return np.array(
+            jax.jit(lambda r: network.encode(r, observe=lambda heads: heads.weights[0]).observed)(
+                rows
+            )
+        )
 
     expected = weights([])
     expected[1, 0, :, :3] = 0
@@ -89,7 +93,7 @@ def test_discovery_finds_a_planted_head(step, dev, monkeypatch):
 
 
 def test_a_prefix_starts_at_the_mean_and_reads_back_as_its_rules(step, dev):
-    table = np.asarray(T5.bind(step.t5, step.params).rules())
+    table = np.asarray(step.t5.bind(step.params).rules())
     mean = np.mean([table[[*each.example.prefix, 1]] for each in dev[1]], axis=0)
     start = initial_prefix(step.params, step.step_facts, 4)
     np.testing.assert_allclose(start["prefix"]["embedding"], mean, atol=1e-5)
@@ -123,11 +127,9 @@ def test_the_commands_on_a_run_and_on_a_treebank(step, synthetic, dev, capsys, m
 
 @pytest.mark.slow
 def test_the_other_probes_take_a_t5(step, synthetic, tmp_path):
-    from syntaxjax.cli.evaluate import PROBES
-
     on_text = {"perplexity", "uas", "anisotropy", "steering", "twonn", "fisher", "cka", "context"}
     for name in on_text | {"attention_entropy"}:
-        assert getattr(syntaxjax, PROBES[name][0])(step, limit=30)["step"] == step.step
+        assert Catalogue().find(syntaxjax.Probe, name).measure(step, limit=30)["step"] == step.step
     assert syntaxjax.minimal_pairs(step, synthetic[2])["non_finite"] == 0
     assert syntaxjax.frequency_bias(step, synthetic[2])["step"] == step.step
     for probe in (

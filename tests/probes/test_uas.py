@@ -7,8 +7,8 @@ import pytest
 from support import command, reference, write
 
 import syntaxjax
-from syntaxjax.corpus.readers import PassageReader
-from syntaxjax.probes.uas import Tally, summarise
+from syntaxjax.corpus.readers.passages import PassageReader
+from syntaxjax.probes.attention.uas import Tally, summarise
 
 
 def uas_word_by_word(model, sentences, variant):

@@ -4,7 +4,7 @@ import pytest
 from support import config_for, logged
 
 import syntaxjax
-from syntaxjax.corpus.dataset import Dataset
+from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.runs.huggingface.card import model_card
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import BOTH_LOSSES, SMALL, STEP, command
 
 import syntaxjax
-from syntaxjax.runs import compilation
+from syntaxjax.runs.pretraining import compilation
 from syntaxjax.training import costs
 
 ROWS, LENGTH, VOCABULARY = 8, 40, 1001
@@ -49,8 +49,8 @@ def test_no_device_is_sent_logits_attention_maps_or_others_rows(name, mesh):
     settings = SHAPE | FAMILIES[name] | {f"mesh.{axis}": size for axis, size in mesh.items()}
     config = syntaxjax.load_config(name, settings | {"model.width": 24, "model.feedforward": 56})
     with compilation.planned(config, jax.devices(), VOCABULARY) as (program, architecture):
-        stage = compilation.costliest_stage(config, program)
-        text = program.traced_update(stage).lower().compile().as_text()
+        step = compilation.costliest_step(config, program)
+        text = program.traced_update(step).lower().compile().as_text()
     found = costs.transfers(text)
     assert {"all-gather", "all-reduce"} <= {each.kind for each in found}
     padded = architecture.vocab_size + architecture.vocab_padding
@@ -73,8 +73,8 @@ def test_the_update_lowers_for_a_tpu_and_a_gpu_with_their_defaults(name, monkeyp
     monkeypatch.setattr(compilation, "Mesh", Accelerators)
     config = syntaxjax.load_config(name, SHAPE | FAMILIES[name] | {"mesh.tensor": 2})
     with compilation.planned(config, jax.devices(), VOCABULARY) as (program, _):
-        stage = compilation.costliest_stage(config, program)
-        traced = program.traced_update(stage)
+        step = compilation.costliest_step(config, program)
+        traced = program.traced_update(step)
     for platform in ("tpu", "cuda"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "1024x" in text
@@ -84,7 +84,7 @@ def test_the_update_lowers_for_a_tpu_and_a_gpu_with_their_defaults(name, monkeyp
 def test_a_penalty_that_starts_later_is_compiled():
     config = syntaxjax.load_config("mlm:tiny", {"attention_penalty.changes": ((100, 0.1),)})
     with compilation.planned(config, jax.devices()[:1]) as (program, _):
-        assert compilation.costliest_stage(config, program) is True
+        assert program.schedule(compilation.costliest_step(config, program))
 
 
 @pytest.mark.slow

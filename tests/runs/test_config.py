@@ -7,7 +7,7 @@ from support import SENTENCES, config_for, write
 import syntaxjax
 from syntaxjax.runs.config import flat_config
 from syntaxjax.runs.defaults import default_config
-from syntaxjax.runs.validation import validate
+from syntaxjax.runs.pretraining.validation import validate
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = [

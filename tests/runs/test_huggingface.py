@@ -55,7 +55,7 @@ def test_a_missing_weight_is_named(exported):
 
 @pytest.mark.parametrize(
     "change",
-    [{"model_type": "llama"}, {"position_embedding_type": "relative_key"}, {"hidden_act": "silu"}],
+    [{"model_type": "mamba"}, {"position_embedding_type": "relative_key"}, {"hidden_act": "mish"}],
 )
 def test_an_unsupported_architecture_is_named(exported, change):
     config = exported / "config.json"

@@ -9,12 +9,11 @@ import pytest
 from support import AWKWARD_TEXT, STEP, config_for, reference
 
 import syntaxjax
-from syntaxjax.probes.generation import decode_examples
-from syntaxjax.seq2seq.layers import position_buckets
-from syntaxjax.seq2seq.model import T5
-from syntaxjax.seq2seq.packing import Example, Layout
-from syntaxjax.seq2seq.sources import FixedSource
-from syntaxjax.seq2seq.task import Seq2SeqTask
+from syntaxjax.models.layers.positions import position_buckets
+from syntaxjax.probes.measuring.generation import decode_examples
+from syntaxjax.step.examples.packing import Example, Layout
+from syntaxjax.step.examples.sources import FixedSource
+from syntaxjax.step.task import Seq2SeqTask
 from syntaxjax.training.optimizer import adafactor, rate_schedule
 
 pytestmark = pytest.mark.slow
@@ -25,7 +24,7 @@ def mean_loss(architecture, examples):
     task = Seq2SeqTask(architecture, FixedSource(examples, len(examples), 0))
 
     def loss(params):
-        term = task.loss_terms(params, task.batch(0), 0, None, None)["cross_entropy"]
+        term = task.loss_terms(params, task.batch(0), 0, None, {})["cross_entropy"]
         return term.total / term.divisor
 
     return loss
@@ -53,7 +52,7 @@ def test_published_models_meet_the_reference(name):
 
     @jax.jit(static_argnums=0)
     def run(architecture, params, rows):
-        network = T5.bind(architecture, params)
+        network = architecture.bind(params)
         encoded = network.encode(rows).final
         return encoded[0], network.logits(network.decode(encoded, rows))[0]
 
@@ -114,7 +113,7 @@ def test_an_export_has_the_same_ids_loss_and_gradients(dataset, tmp_path, gated)
 def test_decoding_gives_transformers_outputs(step, tmp_path, beams, penalty, monkeypatch):
     import torch
 
-    monkeypatch.setattr("syntaxjax.seq2seq.decoding._FIRST_ROOM", 4)  # so that the cache grows
+    monkeypatch.setattr("syntaxjax.models.decoding._FIRST_ROOM", 4)  # so that the cache grows
     network, _ = in_pytorch(step, tmp_path / "model")
     sentences = [sentence.text for sentence in step.run.dataset().dev][:12]
     inputs = [[*each.ids, step.t5.end_id] for each in step.tokenizer.encode(sentences)]
@@ -145,7 +144,7 @@ def test_adafactor_with_two_rates():
     tensors = {name: torch.tensor(value, requires_grad=True) for name, value in params.items()}
     groups = [{"params": [t], "lr": 1.0 if n == "prefix" else 0.01} for n, t in tensors.items()]
     theirs = Adafactor(groups, lr=0.01, relative_step=False, scale_parameter=False)
-    ours = adafactor(rate_schedule(0.01), {"prefix": 100}).transformation
+    ours = adafactor(rate_schedule(0.01), {"prefix": 100}).at_rate(0.01)
     state = ours.init(params)
     for scale in (1, 0.1, 5, 1):
         gradient = {n: generator.normal(0, scale, shape).astype("f") for n, shape in shapes.items()}

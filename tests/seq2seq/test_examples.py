@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from syntaxjax.corpus.sentence import Word
-from syntaxjax.runs.step_setup import tree_source
-from syntaxjax.seq2seq.examples import ExampleMaker
-from syntaxjax.seq2seq.packing import Example, Layout
-from syntaxjax.seq2seq.rules import RuleSpace
-from syntaxjax.seq2seq.sources import corrupt
+from syntaxjax.step.examples.packing import Example, Layout
+from syntaxjax.step.examples.sources import TreeSource, corrupt
+from syntaxjax.step.examples.trees import ExampleMaker
+from syntaxjax.step.rules import RuleSpace
 
 MIA = [
     Word("Mia", 0, 0, "Mia", "", 2, "nsubj"),
@@ -60,8 +59,8 @@ def test_the_baselines_examples_and_the_limits(step):
 
 def test_examples_follow_from_seed_and_step_and_never_use_held_out_sentences(step):
     def source(seed):
-        config = step.run.config | {"seed": seed}
-        return tree_source(config, step.run.dataset(), step.tokenizer, step.t5, "transform", 50)
+        maker = step.objective.example_maker(step.tokenizer, step.t5.relations, 16)
+        return TreeSource(step.run.dataset(), maker, 50, seed, step.objective.held_out_examples)
 
     first, again, other = source(0), source(0), source(1)
     assert first.examples(3) == again.examples(3) != other.examples(3)

@@ -81,11 +81,10 @@ def test_mistakes_in_generation_are_named(step, masked):
 
 
 def test_a_sentence_scores_as_the_sum_of_its_denoised_tokens(step):
-    from syntaxjax.seq2seq.model import T5
-    from syntaxjax.seq2seq.packing import Example, Layout
+    from syntaxjax.step.examples.packing import Example, Layout
 
     (encoding,), sentinel = step.tokenizer.encode(SENTENCES[:1]), step.tokenizer.sentinels[0]
-    ids, network = encoding.ids, T5.bind(step.t5, step.params)
+    ids, network = encoding.ids, step.t5.bind(step.params)
     examples = [
         Example([*ids[:at], sentinel, *ids[at + 1 :], step.t5.end_id], [sentinel, ids[at]])
         for at in range(len(ids))

@@ -9,7 +9,7 @@ from support import reference, write
 import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.corpus.sentence import Word
-from syntaxjax.seq2seq.transformations import OPERATIONS, apply_rules
+from syntaxjax.step.transformations import OPERATIONS, apply_rules
 
 REFERENCE = reference("step_transformations")
 ROW = "{id}\t{form}\t{lemma}\t_\t_\t_\t{head}\t{deprel}\t_\t_\n"
@@ -81,7 +81,7 @@ def test_mistakes_are_named(tmp_path, rules, head, message):
 
 @pytest.mark.slow
 def test_the_empty_transformation_reorders_31_ewt_sentences(public_data):
-    from syntaxjax.corpus.treebank import read_treebank
+    from syntaxjax.corpus.readers.treebank import read_treebank
 
     file = public_data / "ud" / "en_ewt-ud-dev.conllu"
     originals = [" ".join(word.form for word in each.words) for each in read_treebank(file)]

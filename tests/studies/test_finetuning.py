@@ -7,11 +7,11 @@ from scipy.special import log_softmax
 from support import SENTENCES, command, write
 
 import syntaxjax
-from syntaxjax.mlm.classifier import ClassificationTask, bind_classifier, encode_example
-from syntaxjax.probes.batches import stack
-from syntaxjax.probes.task_metrics import task_metrics
-from syntaxjax.storage import read_records
-from syntaxjax.studies import finetuning
+from syntaxjax.finetuning import classification as finetuning
+from syntaxjax.finetuning.classifier import ClassificationTask, bind_classifier, encode_example
+from syntaxjax.finetuning.task_metrics import task_metrics
+from syntaxjax.probes.measuring.batches import stack
+from syntaxjax.storage.records import read_records
 
 FAST = {"epochs": 40, "batch_size": 8, "learning_rate": 3e-3}
 
@@ -37,7 +37,7 @@ def test_metrics_are_those_of_the_confusion_table():
 def test_truncation_takes_from_the_longer_text(masked):
     texts = (SENTENCES[2], SENTENCES[3])
     long, short = (each.ids for each in masked.tokenizer.encode(texts))
-    encoded = encode_example(masked.tokenizer, masked.architecture, texts, 2 * len(short) + 6)
+    encoded = encode_example(masked, texts, 2 * len(short) + 6)
     kept = [token for token in encoded.tokens if token not in masked.tokenizer.special_ids]
     assert (len(encoded.tokens), encoded.truncated) == (2 * len(short) + 6, True)
     assert kept == long[: len(kept) - len(short)] + short
@@ -61,7 +61,7 @@ def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypat
 def test_a_causal_model_gets_an_end_token_between_two_texts(causal):
     first, second = (each.ids for each in causal.tokenizer.encode(SENTENCES[:2]))
     start, end = map(causal.tokenizer.special, ("start", "end"))
-    encoded = encode_example(causal.tokenizer, causal.architecture, SENTENCES[:2], 64)
+    encoded = encode_example(causal, SENTENCES[:2], 64)
     assert encoded.tokens.tolist() == [start, *first, end, *second]
 
 
@@ -119,14 +119,24 @@ def test_transformers_gives_the_exported_classifiers_outputs(name, tmp_path, req
 
 def test_the_loss_of_a_packed_batch_is_that_of_its_examples_alone(model):
     architecture, labels = model.architecture, np.array([0, 1, 2, 1, 0])
-    examples = [encode_example(model.tokenizer, architecture, [text], 64) for text in SENTENCES]
-    task = ClassificationTask(architecture, examples, labels, 3, 5, steps=1, seed=0, row_multiple=2)
+    examples = [encode_example(model, [text], 64) for text in SENTENCES]
+    task = ClassificationTask(
+        architecture,
+        model.objective.causal,
+        examples,
+        labels,
+        3,
+        5,
+        steps=1,
+        seed=0,
+        row_multiple=2,
+    )
     params = jax.tree.map(lambda x: 30 * x, task.initial_params(jax.random.key(0)))
     params["body"] = model.params["body"]
     rows = stack([{"tokens": each.tokens} for each in examples], 5, 64)
     at = np.array([[each.at] for each in examples])
     alone = jax.jit(lambda: bind_classifier(architecture, params)(rows, at, None)[:, 0])()
-    term = jax.jit(lambda: task.loss_terms(params, task.batch(0), 0, None, None))()["cross_entropy"]
+    term = jax.jit(lambda: task.loss_terms(params, task.batch(0), 0, None, {}))()["cross_entropy"]
     assert term.divisor == 5
     assert term.total == pytest.approx(
         -log_softmax(alone, axis=1)[range(5), labels].sum(), rel=1e-5

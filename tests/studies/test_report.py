@@ -12,23 +12,28 @@ from scipy import stats
 from support import SMALL, logged
 
 import syntaxjax
-from syntaxjax.storage import write_records
+from syntaxjax.probes.reporting.exhibits import Table
 from syntaxjax.studies.report import summary
-from syntaxjax.studies.report.arms import Arm, collect
-from syntaxjax.studies.report.exhibits import Table
+from syntaxjax.studies.report.arms import Arm, Comparison, collect
 from syntaxjax.studies.report.over_time import over_time
+from syntaxjax.studies.request import Asked
 
 HOSTILE = "=1+$x_{<img src=x onerror=alert(1)>"
 
 
 def compare(baseline, other, basis="same"):
     def arm(name, values, basis):
-        readings = {seed: summary.Reading(value, basis) for seed, value in values.items()}
-        return Arm(name, [SimpleNamespace(seed=s, reading=r) for s, r in readings.items()])
+        members = [
+            SimpleNamespace(
+                seed=seed, reading=summary.Reading(x, basis), step=9, earlier_lengths=[]
+            )
+            for seed, x in values.items()
+        ]
+        return SimpleNamespace(name=name, members=members, is_uniform=True)
 
     measure = summary.Measure("Score (%)", lambda member: member.reading)
     arms = [arm("baseline", baseline, "same"), arm("other", other, basis)]
-    return list(summary.differences(measure, arms))[1]
+    return list(summary.differences(measure, Comparison(arms, "baseline")))[1]
 
 
 def test_the_interval_is_scipys_over_the_shared_seeds():
@@ -134,21 +139,19 @@ def test_runs_that_differ_in_their_seed_alone_form_an_arm(loose):
 
 def test_an_onset_between_sparse_probes_is_marked_and_a_failed_run_is_named(compared, tmp_path):
     study = shutil.copytree(compared, tmp_path / "study")
-    run, note = study / "plain" / "seed_0", study / "smooth" / "seed_1.json"
+    note = study / "smooth" / "seed_1.json"
     note.write_text(json.dumps(json.loads(note.read_text()) | {"status": "failed", "error": "OOM"}))
-    member = collect(study, None, None, None).arms[0].members[0]
+    member = collect(study, None, Asked()).arms[0].members[0]
     curve = {n: min(0.55, max(0.2, 0.2 + (n - 400) / 1000)) for n in range(0, 2001, 100)}
     records = [{"step": n, "probe": "uas", "uas": uas, "words": 1300} for n, uas in curve.items()]
-    write_records(run / "metrics.jsonl", records)
-    member = dataclasses.replace(member, records=records, final={"step": 2000})
+    member = dataclasses.replace(member, records=records)
     plot, table = over_time([Arm("plain", [member])])
     assert table.rows == [["plain", 0, "structure", 400, 300, 500, 200]]
     assert "diamond" in plot.caption
     records = [each | {"uas": 0.02 if each["step"] == 400 else 0.2} for each in records]
-    write_records(run / "metrics.jsonl", records)
     (dip,) = over_time([Arm("plain", [dataclasses.replace(member, records=records)])])
     assert "diamond" not in dip.caption
-    assert collect(study, None, None, None).left_out == {"failed: OOM": ["smooth 1"]}
+    assert collect(study, None, Asked()).left_out == {"failed: OOM": ["smooth 1"]}
 
 
 def test_a_folder_of_other_files_is_not_overwritten(compared, tmp_path):
@@ -184,3 +187,7 @@ def test_a_browser_shows_the_page_with_no_error_and_no_request(loose, compared):
             assert text in browser.execute_script("return document.body.innerText")
             assert browser.execute_script("return document.documentElement.scrollWidth") <= 375
             assert browser.execute_script("return [...document.images].every(i => i.naturalWidth)")
+
+
+def test_an_arm_that_has_learned_only_frequencies_is_marked(loose):
+    assert any(note.startswith("plain has learned little more") for note in loose["notes"])

@@ -7,8 +7,8 @@ from support import PLANTED_HEADS, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.probes import tuned_prefix
-from syntaxjax.studies import seq2seq_finetuning
+from syntaxjax.finetuning import sequence_run
+from syntaxjax.probes.step import tuned_prefix
 
 ROWS = [
     ("the dog", "* dog", "definite"),
@@ -49,7 +49,7 @@ def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path, monkeypatch):
         right = model.step_facts["finetuned"]["epoch"] in (2, 4)
         return [SimpleNamespace(ids=e.target if right else e.source, cut=False) for e in examples]
 
-    monkeypatch.setattr(seq2seq_finetuning, "decode_examples", right_in_epochs_2_and_4)
+    monkeypatch.setattr(sequence_run, "decode_examples", right_in_epochs_2_and_4)
     for name in ("train", "dev", "test"):
         tsv(tmp_path / "atis" / f"{name}.tsv", [("a dog", "_to dog"), ("a cat", "( or cat dog )")])
     arities = write(tmp_path / "arities.csv", "Symbol;Arity\n_to;1\n")

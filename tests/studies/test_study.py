@@ -7,7 +7,7 @@ from support import SMALL, STEP, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.runs.validation import validate
+from syntaxjax.runs.pretraining.validation import validate
 from syntaxjax.studies import running
 from syntaxjax.studies.design import load_design
 
@@ -19,7 +19,7 @@ ARMS = {"plain": {}, "smooth": {"smoothing.kind": "syntactic"}}
 def unmeasured(monkeypatch):
     """Probes and the page have tests of their own."""
     monkeypatch.setattr(running, "final_measurements", lambda *arguments: {})
-    monkeypatch.setattr(running, "report", lambda *arguments: {})
+    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
 
 
 def design_for(dataset, **more):

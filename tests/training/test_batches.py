@@ -5,17 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import BOTH_LOSSES, config_for
 
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.runs import settings
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.runs.pretraining.assembly import assemble
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.order import EpochOrder
 
 
 def task_for(dataset, changes=None, name="mlm:tiny"):
-    config, opened = config_for(dataset, BOTH_LOSSES | (changes or {}), name), Dataset(dataset)
-    return settings.task_of(
-        config, opened, settings.architecture_of(config, opened, None, Mesh(jax.devices()[:1]))
-    )
+    config = config_for(dataset, BOTH_LOSSES | (changes or {}), name)
+    return assemble(config, Dataset(dataset), Mesh(jax.devices()[:1])).program.turns[0].task
 
 
 def restored_tokens(batch):

@@ -13,8 +13,8 @@ from processes import finish, last_step, start, wait_for, without_times
 from support import config_for, write
 
 import syntaxjax
-from syntaxjax.corpus.dataset import Dataset
-from syntaxjax.locks import exclusive
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.storage.locks import exclusive
 from syntaxjax.training import checkpoints, metrics_log
 
 SETTINGS = {"train.steps": 6, "checkpoint.every": 2, "model.dropout": 0.1}

@@ -10,8 +10,8 @@ from support import BOTH_LOSSES, SENTENCES, STEP, config_for, logged
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.probes import batches
-from syntaxjax.runs.compilation import planned
+from syntaxjax.probes.measuring import batches
+from syntaxjax.runs.pretraining.compilation import planned
 
 FAMILIES = {
     "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},
@@ -91,7 +91,7 @@ def test_a_host_makes_its_own_rows_as_they_are_in_the_whole_batch(dataset):
 def test_the_layout_for_accelerators_gives_t5_the_same_loss(dataset):
     def first_loss(task):
         params = task.initial_params(jax.random.key(0))
-        return task.loss_terms(params, task.batch(0), 0, None, None)["cross_entropy"][:2]
+        return task.loss_terms(params, task.batch(0), 0, None, {})["cross_entropy"][:2]
 
     with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as (program, _):
         task = program.turns[0].task

@@ -12,8 +12,9 @@ from support import BOTH_LOSSES, config_for, logged, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import syntaxjax
-from syntaxjax.runs.pretrain import pretrain
-from syntaxjax.storage import read_records
+from syntaxjax.runs.plateau import plateau_warning
+from syntaxjax.runs.pretraining.pretrain import pretrain
+from syntaxjax.storage.records import read_records
 
 STEPS = 6
 BASE = BOTH_LOSSES | {"train.steps": STEPS, "checkpoint.keep_state": (3,)}
@@ -163,3 +164,12 @@ def test_a_batch_with_no_target_or_arc_from_a_tiny_dataset_gives_no_nan(dataset,
     assert logged(tmp_path / "run", "cross_entropy") == [0] * 8
     assert min(logged(tmp_path / "run", "attention_penalty")) == 0
     assert np.isfinite(logged(tmp_path / "run", "gradient_norm")).all()
+
+
+def test_a_run_that_ends_at_the_unigram_loss_is_marked(dataset, causal, plain_run, caplog):
+    syntaxjax.train(config_for(dataset, BASE), plain_run)
+    assert "learned little else" in caplog.text
+    entropy = causal.run.record["dataset"]["unigram_entropy"]
+    on_it, below = ({"dev_cross_entropy": share * entropy} for share in (0.99, 0.9))
+    assert plateau_warning(causal.run, [below, on_it])
+    assert plateau_warning(causal.run, [on_it, below]) is None

@@ -4,21 +4,21 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax import __version__
-from syntaxjax.corpus.annotation import TRAINING_WORDS
-from syntaxjax.corpus.files import abridged
-from syntaxjax.runs.folder import Run
+from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS
+from syntaxjax.corpus.readers.files import abridged
+from syntaxjax.runs.folder.run import Run
 from syntaxjax.runs.models import Model
 
+#: By the kind of head: the Hub's tag, and the word in `AutoModelFor...LM`.
+_TASKS = {
+    "masked": ("fill-mask", "Masked"),
+    "causal": ("text-generation", "Causal"),
+    "seq2seq": ("text-generation", "Seq2Seq"),
+}
 _PREFIX_NOTE = (
     "STEP's prefix is in `prefix.safetensors`, which transformers does not read. A fine-tuned "
     "model needs `prefix.weight` put before its `inputs_embeds`; `syntaxjax generate` does that."
 )
-_STEP_OBJECTIVES = {
-    "transform": "STEP: syntactic transformations, given as an embedded prefix",
-    "simple": "Simple STEP: one operation on every arc",
-    "parse": "Writing the dependency tree",
-    "denoise": "Span denoising",
-}
 
 
 def _code(text: object) -> str:
@@ -26,10 +26,9 @@ def _code(text: object) -> str:
     return "`" + " ".join(str(text).replace("`", "'").split()) + "`"
 
 
-def model_card(model: Model) -> str:
+def model_card(model: Model, warning: str = "") -> str:
     architecture = model.architecture
-    tag, kind = ("text-generation", "Causal") if architecture.causal else ("fill-mask", "Masked")
-    tag, kind = ("text-generation", "Seq2Seq") if architecture.seq2seq else (tag, kind)
+    tag, kind = _TASKS[model.objective.stock_head]
     lines = [
         "---",
         "library_name: transformers",
@@ -43,7 +42,9 @@ def model_card(model: Model) -> str:
         f"{__version__}. Load it with `AutoTokenizer` and "
         f"`AutoModelFor{kind}LM`.",
     ]
-    if architecture.seq2seq and (model.t5.relations or model.t5.tuned_prefix):
+    if warning:
+        lines += ["", warning]
+    if model.objective.writes_text and (model.t5.relations or model.t5.tuned_prefix):
         lines += ["", _PREFIX_NOTE]
     if tuned := model.step_facts.get("finetuned"):
         lines += ["", f"Fine-tuned from {_code(tuned['from'])} on the task {_code(tuned['task'])}."]
@@ -57,7 +58,8 @@ def model_card(model: Model) -> str:
                 lines.append(f"- Steps {first:,} to {stage['until_step']:,}:")
                 lines += [f"  - {line}" for line in _objectives(stage)]
             first = stage["until_step"] + 1
-        lines += ["- None yet: these are the initial weights."] * (not model.step)
+        if not model.step:
+            lines.append("- None yet: these are the initial weights.")
     return "\n".join(lines) + "\n"
 
 
@@ -66,7 +68,7 @@ def _data(model: Model, run: Run) -> list[str]:
     sources = [_code(Path(s["name"]).name) for s in dataset["sources"] if s["part"] == "train"]
     lines = [
         f"- Training text: {abridged(sources, 20)}; {dataset['train']['whitespace_words']:,} "
-        "words, counted by white space.",
+        "words, counted by white space where the script has it.",
         f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
         f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
     ]
@@ -98,31 +100,9 @@ def _data(model: Model, run: Run) -> list[str]:
 
 
 def _objectives(stage: dict[str, Any]) -> list[str]:
-    config = stage["config"]
-    smoothing, penalty = config["smoothing"], config["attention_penalty"]
-    lines = [f"Masked language modelling, with {config['masking']['rate']:.0%} of tokens chosen."]
-    if config["model"]["family"] == "gpt2":
-        lines = ["Causal language modelling."]
-    if config["model"]["family"] == "t5":
-        step = config["step"]
-        lines = [f"{_STEP_OBJECTIVES[step['objective']]}."]
-        if step["alternate"] != "none":
-            lines.append(
-                f"{_STEP_OBJECTIVES[step['alternate']]}, in turn; its words are not counted."
-            )
-    if smoothing["kind"] != "none":
-        name = (
-            "Syntactic Smoothing" if smoothing["kind"] == "syntactic" else "Uniform label smoothing"
-        )
-        pacing = f", paced to {smoothing['final_alpha']} ({smoothing['pacing']})"
-        lines.append(
-            f"{name}, alpha {smoothing['alpha']}{pacing * (smoothing['pacing'] != 'constant')}."
-        )
-    if penalty["weight"] or penalty["changes"]:
-        settings = ", ".join(
-            f"{key} {value}" for key, value in penalty.items() if value not in (None, [])
-        )
-        lines.append(f"Attention-syntax penalty (a positive weight suppresses): {settings}.")
-    if stage["extra_loss"]:
-        lines.append(f"A further loss of the user's own, {_code(stage['extra_loss'])}.")
-    return lines
+    """A user's own words stay text."""
+    return [
+        f"The user's own: {_code(each['description'])}" if each["source"] else each["description"]
+        for each in stage["components"]
+        if each["sort"] != "family"
+    ]

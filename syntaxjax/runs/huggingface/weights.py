@@ -1,6 +1,5 @@
 """Parameters from and to safetensors."""
 
-import dataclasses
 import re
 from pathlib import Path
 from typing import Any
@@ -10,18 +9,18 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from syntaxjax.corpus import files, hub
+from syntaxjax.components.component import Params
+from syntaxjax.components.family import Family
+from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
-from syntaxjax.layers.architecture import Architecture
-from syntaxjax.layers.transformer import LanguageModel, Params
-from syntaxjax.runs.huggingface import t5
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.stock import Names, Tensor
 from syntaxjax.runs.huggingface.configs import stock_of
-from syntaxjax.runs.huggingface.names import language_model_names, output_layer
-from syntaxjax.runs.huggingface.tensors import Names
-from syntaxjax.seq2seq.architecture import T5Architecture
-from syntaxjax.storage import read_json
+from syntaxjax.storage import hub
+from syntaxjax.storage.records import read_json
 
 _FILE = "model.safetensors"
+_INPUT, _OUTPUT = Tensor(("body.tokens.embedding",)), Tensor(("output.embedding",))
 
 
 def _dotted(params: Params) -> dict[str, tuple[str | int, ...]]:
@@ -32,7 +31,8 @@ def to_tensors(params: Params, names: Names) -> dict[str, np.ndarray]:
     leaves, paths = flatten_dict(params), _dotted(params)
     tensors: dict[str, Any] = {}
     for name, tensor in names.items():
-        joined = np.concatenate([leaves[paths[path]] for path in tensor.paths], axis=-1)
+        parts = [np.split(np.asarray(leaves[paths[p]]), tensor.groups, -1) for p in tensor.paths]
+        joined = np.concatenate([part for group in zip(*parts, strict=True) for part in group], -1)
         tensors[name] = np.ascontiguousarray(joined.T if tensor.transposed else joined)
     return tensors
 
@@ -42,48 +42,55 @@ def write_weights(folder: Path, params: Params, names: Names, file: str = _FILE)
 
 
 def read_weights(
-    name: str, architecture: Architecture, network: type[LanguageModel]
+    name: str, family: Family, architecture: Architecture, head: str
 ) -> tuple[Architecture, Params]:
     """The float32 parameters, and the architecture untied if the file's two tables differ."""
-    prefix = "" if architecture.seq2seq else stock_of(architecture).weight_prefix + "."
+    untied = architecture.replace(tie_embeddings=False)
+    stock = stock_of(family, untied, head)
     stored = {
-        _current_name(key).removeprefix(prefix): value for key, value in _read_all(name).items()
+        _current_name(key).removeprefix(stock.prefix): value
+        for key, value in _read_all(name).items()
     }
-    output = output_layer(architecture)
-    tables = ("wte.weight", "embeddings.word_embeddings.weight", "shared.weight")
-    inputs = next((stored[key] for key in tables if key in stored), None)
-    if inputs is not None and not np.array_equal(stored.get(f"{output}.weight", inputs), inputs):
-        architecture = dataclasses.replace(architecture, tie_embeddings=False)
-    biases = [f"{output}.bias", output.replace("decoder", "bias")]
-    if not architecture.causal and (present := [key for key in biases if key in stored]):
-        stored |= dict.fromkeys(biases, stored[present[0]])
+    names = dict(stock.names)
+    for file, more in stock.side_files.items():
+        stored |= _read_file(name, file)
+        names |= more
+    found: dict[Tensor, str] = {}  # the first of each tensor's names that the checkpoint has
+    for key, tensor in names.items():
+        if key.removeprefix(stock.prefix) in stored:
+            found.setdefault(tensor, key)
+    tensors = {tensor: stored[key.removeprefix(stock.prefix)] for tensor, key in found.items()}
+    if _OUTPUT in tensors and not np.array_equal(tensors[_OUTPUT], tensors.get(_INPUT, ())):
+        architecture = untied
+    if architecture.tie_embeddings:
+        names = {key: tensor for key, tensor in names.items() if tensor != _OUTPUT}
+        tensors.pop(_OUTPUT, None)
 
-    names = language_model_names(architecture)
-    if isinstance(architecture, T5Architecture) and (prefixes := t5.prefix_names(architecture)):
-        stored |= _read_file(name, t5.PREFIX_FILE)
-        names |= prefixes
-    if missing := [key for key in names if key.removeprefix(prefix) not in stored]:
+    if missing := [key for key, tensor in names.items() if tensor not in tensors]:
         raise UserError(
             f"{name} lacks the weights {files.abridged(missing, 4)}. It must be a whole language "
             "model, with its head."
         )
-    if any(
-        re.match(rf"(h|encoder\.(layer|block))\.{architecture.layers}\.", key) for key in stored
-    ):
+    deeper = stock_of(family, untied.replace(layers=architecture.layers + 1), head).names
+    if any(key.removeprefix(stock.prefix) in stored for key in deeper.keys() - stock.names.keys()):
         raise UserError(
             f"{name} has weights for more than the {architecture.layers} layers of its config."
         )
-    shapes = network.param_shapes(architecture)
+    shapes = architecture.network_class.param_shapes(architecture)
     paths, leaves = _dotted(shapes), flatten_dict(shapes)
-    for key, tensor in names.items():
-        value = np.asarray(stored[key.removeprefix(prefix)], np.float32)
-        *rows, columns = leaves[paths[tensor.paths[0]]].shape
-        wanted = (*rows, columns * len(tensor.paths))[:: -1 if tensor.transposed else 1]
+    for tensor, value in tensors.items():
+        *rows, _ = leaves[paths[tensor.paths[0]]].shape
+        ends = np.cumsum([leaves[paths[path]].shape[-1] for path in tensor.paths]).tolist()
+        wanted = (*rows, ends[-1])[:: -1 if tensor.transposed else 1]
         if value.shape != wanted:
             raise UserError(
-                f"{key} in {name} has shape {value.shape}, but its config implies {wanted}."
+                f"{found[tensor]} in {name} has shape {value.shape}, but its config implies "
+                f"{wanted}."
             )
-        parts = np.split(value.T if tensor.transposed else value, len(tensor.paths), axis=-1)
+        value = np.asarray(value.T if tensor.transposed else value, np.float32)
+        by_group = value.reshape(*rows, tensor.groups, -1)
+        parts = np.split(by_group, [end // tensor.groups for end in ends[:-1]], axis=-1)
+        parts = [part.reshape(*rows, -1) for part in parts]
         leaves |= {paths[path]: part for path, part in zip(tensor.paths, parts, strict=True)}
     return architecture, jax.tree.map(np.ascontiguousarray, unflatten_dict(leaves))
 

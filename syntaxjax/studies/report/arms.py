@@ -1,27 +1,24 @@
-"""The runs of a report, read and grouped into arms."""
+"""The runs of a report, read, measured alike and grouped into arms."""
 
+import collections
 import dataclasses
-import json
+import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from syntaxjax.corpus.files import Paths, as_list
+from syntaxjax.components.catalogue import References
+from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.probes.tracking import TRACKED, open_run
-from syntaxjax.runs.config import flat_config
-from syntaxjax.runs.defaults import default_config
-from syntaxjax.runs.folder import Run
-from syntaxjax.storage import location, plain, read_records
+from syntaxjax.probes.reporting.exhibits import ArmResults
+from syntaxjax.probes.tracking import open_run, run_history
+from syntaxjax.runs.folder.run import Run
+from syntaxjax.storage.paths import location
+from syntaxjax.storage.records import digest_of
 from syntaxjax.studies import folder
-from syntaxjax.studies.measurements import final_measurements
-from syntaxjax.training.metrics_log import METRICS
-
-# These change how a run is watched or placed, and not what it learns.
-_INCIDENTAL = (
-    *("seed", "data.path", "mesh.", "checkpoint.", "eval.", "probes."),
-    *("train.devices", "train.log_every", "train.profile", "train.updates_per_call"),
-)
+from syntaxjax.studies.measurements import Final, final_measurements, last_request
+from syntaxjax.studies.request import Asked, Request
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,47 +27,85 @@ class Member:
 
     run: Run
     records: list[dict[str, Any]]
-    final: dict[str, Any]
+    final: Final
     tuned: Mapping[str, Any]
 
     @property
     def seed(self) -> int:
-        return self.run.config["seed"]
+        return self.run.values["seed"]
 
     @property
     def step(self) -> int:
-        return self.final["step"]
+        return self.final.step
 
     @property
-    def settings(self) -> dict[str, Any]:
-        values = plain(flat_config(default_config())) | flat_config(self.run.config)
-        record = self.run.record
-        facts = {
-            "dataset": record["dataset"]["fingerprint"][:8],
-            "extra loss": record["extra_loss"],
-        }
-        return {k: v for k, v in values.items() if not k.startswith(_INCIDENTAL)} | facts
+    def earlier_lengths(self) -> list[tuple[int, Any]]:
+        """Until which step it followed the schedule of another `train.steps`, and of which."""
+        length = self.run.identity.settings.get("train.steps")
+        lengths = [(until, settings.get("train.steps")) for until, settings in self.run.history]
+        return [each for each in lengths if each[1] != length]
 
     def result(self, probe: str) -> dict[str, Any]:
         """Empty if it was not measured."""
-        return self.final["results"].get(probe, {})
+        return self.final.results.get(probe, {})
 
 
 @dataclasses.dataclass
 class Arm:
     name: str
     members: list[Member] = dataclasses.field(default_factory=list)
-    number: int = 0  # decides its colour
+    number: int = 0  # decides its colour; the baseline is 0
 
-    def results(self, probe: str) -> list[dict[str, Any]]:
-        return [found for member in self.members if (found := member.result(probe))]
+    @property
+    def is_uniform(self) -> bool:
+        """Whether its runs differ in their seed alone, so that a mean over them means something."""
+        first = self.members[0]
+        return all(
+            each.step == first.step
+            and _course(each.run) == _course(first.run)
+            and _have_like_parents(each.run, first.run)
+            for each in self.members
+        )
+
+    def results_of(self, probe: str) -> ArmResults | None:
+        """None if the probe has not measured it, or has not measured its seeds alike."""
+        results = {each.seed: found for each in self.members if (found := each.result(probe))}
+        if len({found["series"] for found in results.values()}) != 1 or not self.is_uniform:
+            return None
+        architecture = self.members[0].run.record["architecture"]
+        return ArmResults(self.name, self.number, results, architecture)
+
+
+def _course(run: Run) -> list[tuple[int | None, dict[str, Any]]]:
+    """Its settings stage by stage, without those that the runs of one arm may differ in."""
+    free = ("train.accumulate", "model.pretrained")
+    stages = [*run.history, (None, run.identity.settings)]
+    kept = [(until, {k: v for k, v in each.items() if k not in free}) for until, each in stages]
+    return [stage for stage, after in itertools.pairwise(kept) if stage[1] != after[1]] + kept[-1:]
+
+
+def _have_like_parents(*runs: Run) -> bool:
+    """Pretrained runs are compared by their settings, and other models by their names."""
+    names = [run.values["model.pretrained"] for run in runs]
+    lineages = [run.identity.settings.get("model.pretrained", "") for run in runs]
+    if not set(names) & set(lineages):
+        return len(set(lineages)) == 1
+    first, second = (str(run.values["seed"]) for run in runs)  # each seed may have its own
+    return bool(
+        re.fullmatch(f"({first}|{second})".join(map(re.escape, names[0].split(first))), names[1])
+    )
 
 
 @dataclasses.dataclass
 class Comparison:
-    arms: list[Arm] = dataclasses.field(default_factory=list)  # from the baseline
+    arms: list[Arm] = dataclasses.field(default_factory=list)  # those with a finished run
+    baseline: str = ""  # the first of `arms`, unless none of its runs has finished
     question: str = ""
     left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by reason
+
+    @property
+    def has_baseline(self) -> bool:
+        return self.arms[0].name == self.baseline
 
     def members(self) -> Iterator[tuple[Arm, Member]]:
         return ((arm, member) for arm in self.arms for member in arm.members)
@@ -83,51 +118,72 @@ class Comparison:
         return self.arms[-1]
 
 
+class _Found(NamedTuple):
+    arm: Arm
+    run: Run
+    tuned: Mapping[str, Any]
+
+
 def collect(
-    runs: Paths, baseline: str | None, pairs: Paths | None, limit: int | None
+    runs: Paths, baseline: str | None, asked: Asked, components: References = ()
 ) -> Comparison:
     """A study brings its own arms. Other runs are one arm if they differ in their seed alone."""
-    comparison = Comparison()
+    comparison, found, of_studies = Comparison(), list[_Found](), list[Request]()
     loose: dict[str, Arm] = {}
-
-    def member(path: Path, tuned: Mapping[str, Any]) -> Member:
-        run = open_run(path)
-        final = final_measurements(run, pairs, limit)
-        records = read_records(path / METRICS) + read_records(path / TRACKED)
-        return Member(
-            run, [each for each in records if each["step"] <= final["step"]], final, tuned
-        )
-
     for path in dict.fromkeys(map(location, as_list(runs))):
         if (path / folder.RECORD).is_file():
-            question, trials = folder.read_study(path)
-            if question not in comparison.question:
-                comparison.question = f"{comparison.question} {question}".strip()
-            names = dict.fromkeys(trial.arm for trial in trials)
-            arms = {name: comparison.new_arm(name, path / name) for name in names}
-            for trial in trials:
-                if (outcome := trial.outcome())["status"] == "finished":
-                    arms[trial.arm].members.append(member(trial.run, outcome["tuned"]))
-                else:
-                    why = f"failed: {outcome['error']}" if "error" in outcome else "unfinished."
-                    comparison.left_out.setdefault(why, []).append(f"{trial.arm} {trial.seed}")
+            study = folder.read_study(path)
+            of_studies += [study.request] if study.request else []
+            found += _of_study(comparison, study, components)
             continue
-        found = member(path, {})
-        key = json.dumps([found.settings, found.step], sort_keys=True)
-        if key not in loose or found.seed in [each.seed for each in loose[key].members]:
-            named = path.parent if path.name == f"seed_{found.seed}" else path
+        run = open_run(path, components)
+        key, seed = (
+            digest_of([run.identity.settings, run.history, run.steps[-1:]]),
+            run.values["seed"],
+        )
+        seeds = [each.run.values["seed"] for each in found if each.arm is loose.get(key)]
+        if key not in loose or seed in seeds:
+            named = path.parent if path.name == f"seed_{seed}" else path
             loose[key] = comparison.new_arm(named.name, named)
-        loose[key].members.append(found)
-    comparison.arms = _from_baseline(comparison.arms, baseline)
+        found.append(_Found(loose[key], run, {}))
+    if baseline is not None:
+        require_choice("baseline", baseline, [arm.name for arm in comparison.arms])
+    if not found:
+        raise UserError("There is no finished run to report on.")
+
+    request = _shared_request([each.run for each in found], of_studies).updated(asked)
+    for arm, run, tuned in found:
+        # Without weights, a run has only what it was last measured on.
+        final = final_measurements(run, request if run.steps else last_request(run) or request)
+        records = [each for each in run_history(run) if each["step"] <= final.step]
+        arm.members.append(Member(run, records, final, tuned))
+    comparison.baseline = baseline or comparison.arms[0].name
+    # An arm keeps its colour, whichever others have finished.
+    ordered = sorted(comparison.arms, key=lambda arm: arm.name != comparison.baseline)
+    numbered = (dataclasses.replace(arm, number=number) for number, arm in enumerate(ordered))
+    comparison.arms = [arm for arm in numbered if arm.members]
     return comparison
 
 
-def _from_baseline(arms: Sequence[Arm], baseline: str | None) -> list[Arm]:
-    """An arm keeps its colour, whichever others have finished."""
-    if baseline is not None:
-        require_choice("baseline", baseline, [arm.name for arm in arms])
-    ordered = sorted(arms, key=lambda arm: arm.name != baseline)
-    if not any(arm.members for arm in ordered):
-        raise UserError("There is no finished run to report on.")
-    numbered = (dataclasses.replace(arm, number=number) for number, arm in enumerate(ordered))
-    return [arm for arm in numbered if arm.members]
+def _of_study(comparison: Comparison, study: folder.Study, components: References) -> list[_Found]:
+    if study.question not in comparison.question:
+        comparison.question = f"{comparison.question} {study.question}".strip()
+    arms, found = dict[str, Arm](), []
+    for trial in study.trials:
+        if trial.arm not in arms:
+            arms[trial.arm] = comparison.new_arm(trial.arm, trial.run.parent)
+    for trial in sorted(study.trials, key=lambda each: each.seed):
+        if (outcome := trial.outcome())["status"] == "finished":
+            found.append(_Found(arms[trial.arm], open_run(trial.run, components), outcome["tuned"]))
+        else:
+            why = f"failed: {outcome['error']}" if "error" in outcome else "unfinished."
+            comparison.left_out.setdefault(why, []).append(f"{trial.arm} {trial.seed}")
+    return found
+
+
+def _shared_request(runs: Sequence[Run], of_studies: Sequence[Request]) -> Request:
+    """What the runs were last measured on. If they differ: the study's own, or the commonest."""
+    last = collections.Counter(filter(None, map(last_request, runs)))
+    if len(last) != 1 and of_studies:
+        return of_studies[0]
+    return max(last, key=lambda each: (bool(each.pairs_hash), last[each]), default=Request())

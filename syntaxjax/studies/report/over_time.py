@@ -1,53 +1,37 @@
 """The loss and the probes during training, with their onsets."""
 
 import collections
-import contextlib
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import StrMethodFormatter
 
+from syntaxjax.components.probe import Headline
 from syntaxjax.errors import UserError
-from syntaxjax.probes.onsets import WINDOWS_IN_A_RUN, onsets
-from syntaxjax.probes.tracking import PROBES
-from syntaxjax.studies.report import exhibits
+from syntaxjax.probes.dynamics.onsets import LOSS_ONSET, curves_in, onsets_in
+from syntaxjax.probes.measurement import headline_of
+from syntaxjax.probes.reporting import exhibits
+from syntaxjax.probes.reporting.exhibits import GREY, Exhibit, Plot, Table
 from syntaxjax.studies.report.arms import Arm, Member
-from syntaxjax.studies.report.exhibits import GREY, Exhibit, Plot, Table
 
-
-class Curve(NamedTuple):
-    probe: str | None
-    key: str
-    label: str
-    scale: int = 1
-    onset: str = ""
-    floor: tuple[str, str] = ("", "")  # its key and its name
-
-
-_CURVES = [
-    Curve(None, "dev_cross_entropy", "Held-out cross-entropy (nats)", 1, "alternative_strategy"),
-    Curve("uas", "uas", "Attention UAS (%)", 100, "structure", ("offset_floor", "fixed offsets")),
-    Curve(
-        "pairs", "accuracy", "Minimal-pair accuracy (%)", 100, "capability", ("chance", "chance")
-    ),
-    Curve("frequency_bias", "bias", "Frequency bias (points)", 100),
-    Curve("anisotropy", "anisotropy", "Anisotropy (x 100)", 100),
-    Curve("frequency_direction", "held_out_pearson", "Frequency direction (held-out r)"),
-]
-_CURVES += [
-    Curve(name, probe.headline, f"{name}: {probe.headline}".replace("_", " "))
-    for name, probe in PROBES.items()
-    if name not in [curve.probe for curve in _CURVES]
-]
+_LOSS = Headline("dev_cross_entropy", "Held-out cross-entropy (nats)", control="", onset=LOSS_ONSET)
 _LONGEST_LINEAR_RUN = 1000
+
+#: By arm and seed: a run's records of one curve, by series and step.
+_Series = dict[tuple[str, int], dict[Any, dict[int, Mapping[str, Any]]]]
 
 
 def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
-    found = {(arm.name, m.seed): _onsets(m) for arm in arms for m in arm.members}
-    for curve in _CURVES:
-        if plot := _plot(curve, arms, found):
+    found = {(arm.name, m.seed): _clear_onsets(m) for arm in arms for m in arm.members}
+    latest = {r["probe"]: r for arm in arms for m in arm.members for r in m.records if "probe" in r}
+    declared = {probe: each for probe, r in latest.items() if (each := headline_of(r))}
+    headlines: dict[str | None, Headline] = {None: _LOSS}
+    for probe in sorted(declared, key=lambda name: declared[name]["rank"]):
+        headlines[probe] = Headline(*map(declared[probe].__getitem__, Headline._fields))
+    for name, headline in headlines.items():
+        if plot := _plot(name, headline, arms, found):
             yield plot
     rows = [
         [arm, seed, name.replace("_", " "), onset["step"], *onset["between"], onset["window"]]
@@ -63,78 +47,81 @@ def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
         yield Table("onsets", caption, columns, rows)
 
 
-def _onsets(member: Member) -> dict[str, Any]:
-    """A window narrower than the probes' spacing would see only interpolation, and miss a bend."""
-    gaps = np.diff(sorted({0, member.step, *(r["step"] for r in member.records if "probe" in r)}))
-    window = max(member.step // WINDOWS_IN_A_RUN, int(2 * np.median(gaps)) if len(gaps) else 1)
-    with contextlib.suppress(UserError):  # too few points
-        found = onsets(member.run.path, window=window)["onsets"]
-        return {
-            curve.onset: onset | {"window": window}
-            for curve in _CURVES
-            if (onset := found.get(curve.onset))
-            and onset["clear"]
-            and _reaches_new_ground(curve, member, onset["step"], window)
-        }
-    return {}
+def _clear_onsets(member: Member) -> dict[str, Any]:
+    try:
+        found = onsets_in(member.records)
+    except UserError:  # too few points
+        return {}
+    window = {"window": found["window"]}
+    return {name: onset | window for name, onset in found["onsets"].items() if onset["clear"]}
 
 
-def _reaches_new_ground(curve: Curve, member: Member, step: int, window: int) -> bool:
-    """A recovery from a dip bends too, and is no onset."""
-    records = max(_series(curve, member).values(), key=len)
-    steps = np.array(sorted(records))
-    values = np.array([records[n][curve.key] for n in steps]) * (1 if curve.probe else -1)
-    now, later = np.interp([step, step + window], steps, values)
-    return bool(later - values[steps <= step].max() > (later - now) / 2)
-
-
-def _series(curve: Curve, member: Member) -> dict[Any, dict[int, dict[str, Any]]]:
-    """Records by what they were measured on, and by step."""
-    series: dict[Any, dict[int, dict[str, Any]]] = collections.defaultdict(dict)
-    for record in member.records:
-        if record.get("probe") == curve.probe and record.get(curve.key) is not None:
-            series[record.get("series")][record["step"]] = record
-    return series
-
-
-def _plot(curve: Curve, arms: Sequence[Arm], found: dict[tuple[str, int], Any]) -> Plot | None:
-    series = {(arm.name, m.seed): _series(curve, m) for arm in arms for m in arm.members}
+def _commonest(series: Iterable[Mapping[Any, Mapping[int, Any]]]) -> list[Any]:
+    """The series with the most points first. Of two as long, the later is first."""
     points = collections.Counter[Any]()
-    for of_run in series.values():
-        points.update({name: len(records) for name, records in of_run.items()})
-    if not points:
-        return None
-    chosen = points.most_common(1)[0][0]
-    axes, floors = exhibits.new_axes("Training step", curve.label, 4.0), []
-    marked = False
+    for of_run in series:
+        points.update({name: len(records) for name, records in reversed(list(of_run.items()))})
+    return [name for name, _ in points.most_common()]
+
+
+def _plot(
+    probe: str | None, headline: Headline, arms: Sequence[Arm], onsets: Mapping[Any, Any]
+) -> Plot | None:
+    series: _Series = {
+        (arm.name, member.seed): curves_in(member.records, probe, headline.key)
+        for arm in arms
+        for member in arm.members
+    }
+    ranked, axes = (
+        _commonest(series.values()),
+        exhibits.new_axes("Training step", headline.label, 4),
+    )
+    last_records, is_marked, is_partial = [], False, False
     for arm in arms:
-        runs = {m.seed: each for m in arm.members if (each := series[arm.name, m.seed].get(chosen))}
-        if not runs or not (steps := sorted(set.intersection(*map(set, runs.values())))):
+        own = {member.seed: series[arm.name, member.seed] for member in arm.members}
+        names = [name for name in ranked if any(name in each for each in own.values())]
+        if not names or not arm.is_uniform:
             continue
-        values = curve.scale * np.array([[r[n][curve.key] for n in steps] for r in runs.values()])
+        runs = {seed: each[names[0]] for seed, each in own.items() if names[0] in each}
+        if not (steps := sorted(set.intersection(*map(set, runs.values())))):
+            continue
+        is_partial |= len(names) > 1
+        values = np.array([[run[n][headline.key] for n in steps] for run in runs.values()])
+        values = headline.scale * values
         style = exhibits.line_style(arm)
+        style["label"] += "" if names[0] == ranked[0] else " (other data)"
         axes.plot(steps, values.mean(axis=0), marker="." if len(steps) < 8 else "", **style)
         axes.fill_between(
             steps, values.min(0), values.max(0), color=style["color"], alpha=0.15, lw=0
         )
-        for seed, own in zip(runs, values, strict=True):
-            if onset := found[arm.name, seed].get(curve.onset):
-                at, marked = onset["step"], True
-                axes.plot(at, np.interp(at, steps, own), "D", color=style["color"], mec="white")
-        floors += [run[steps[-1]].get(curve.floor[0]) for run in runs.values()]
-    if not floors:
+        for seed, curve in zip(runs, values, strict=True):
+            if onset := onsets[arm.name, seed].get(headline.onset):
+                at, is_marked = onset["step"], True
+                axes.plot(at, np.interp(at, steps, curve), "D", color=style["color"], mec="white")
+        last_records += [run[steps[-1]] for run in runs.values()]
+    if not last_records:
         return None
-    if len(set(floors)) == 1 and floors[0] is not None:
-        axes.axhline(curve.scale * floors[0], color=GREY, linestyle=":", label=curve.floor[1])
+    floors = {record.get(headline.control_key) for record in last_records}
+    if len(floors) == 1 and (floor := floors.pop()) is not None:
+        label = exhibits.label(headline.control_key.replace("_", " "))
+        axes.axhline(headline.scale * floor, color=GREY, linestyle=":", label=label)
     _scale_steps(axes)
     exhibits.add_legend(axes)
-    caption = f"{curve.label}: the mean and the range over seeds."
-    sample = next(r for each in series.values() for r in each.get(chosen, {}).values())
-    for unit in ("words", "pairs"):
-        caption += f" Each point is of {sample[unit]:,} {unit}." if unit in sample else ""
-    caption += " A diamond is one seed's onset." * marked
-    caption += " What was measured on other data is left out." * (len(points) > 1)
-    return Plot(f"{curve.probe or 'loss'}_over_time", caption, axes)
+    caption = [f"{headline.label}: the mean and the range over seeds."]
+    if count := last_records[0].get(headline.trials):
+        caption.append(f"Each point is of {count:,} {headline.trials}.")
+    if is_marked:
+        caption.append("A diamond is one seed's onset.")
+    finals = [each for arm in arms for m in arm.members if (each := m.result(probe or ""))]
+    if len({_code_of(record) for record in (*last_records, *finals)}) > 1:
+        caption.append("The probe's code has changed since some of these points were measured.")
+    if is_partial:
+        caption.append("Points that were measured on other data, or otherwise, are left out.")
+    return Plot(f"{probe or 'loss'}_over_time", " ".join(caption), axes)
+
+
+def _code_of(record: Mapping[str, Any]) -> str | None:
+    return record["inputs"]["settings"].get("source") if "inputs" in record else None
 
 
 def _scale_steps(axes: Axes) -> None:

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import importlib.resources
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,33 +12,28 @@ import jinja2
 import matplotlib
 
 from syntaxjax import __version__
-from syntaxjax.corpus.files import Paths
+from syntaxjax.components.catalogue import Catalogue, References
+from syntaxjax.components.probe import Probe
+from syntaxjax.components.user_code import code_as_loaded, explained
+from syntaxjax.corpus.readers.files import Paths
+from syntaxjax.corpus.readers.pairs import PairData
+from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError
-from syntaxjax.probes.results import Result
-from syntaxjax.storage import (
-    PathLike,
-    location,
-    read_versioned,
-    require_empty,
-    write_bytes,
-    write_json,
-)
-from syntaxjax.studies.report import exhibits, summary
-from syntaxjax.studies.report.arms import Comparison, collect
-from syntaxjax.studies.report.attention import attention, lookup_heads
-from syntaxjax.studies.report.exhibits import Exhibit, Table
-from syntaxjax.studies.report.frequency import frequency
+from syntaxjax.probes.measuring.results import Result
+from syntaxjax.probes.reporting import exhibits
+from syntaxjax.probes.reporting.exhibits import Exhibit, Table
+from syntaxjax.runs.plateau import plateau_warning
+from syntaxjax.storage.folders import claim
+from syntaxjax.storage.paths import PathLike, location
+from syntaxjax.storage.records import read_versioned, write_bytes, write_json
+from syntaxjax.studies.report import summary
+from syntaxjax.studies.report.arms import Comparison, Member, collect
 from syntaxjax.studies.report.over_time import over_time
+from syntaxjax.studies.request import Asked
 
 FORMAT_VERSION = 1
 RECORD, PAGE = "report.json", "index.html"
-
-_SECTIONS = {
-    "Over training": over_time,
-    "Frequency and anisotropy": frequency,
-    "Attention": attention,
-    "STEP's look-up heads": lookup_heads,
-}
+_OWN_TABLES = ("summary", "onsets", "arms", "runs")
 
 
 def report(
@@ -45,8 +41,11 @@ def report(
     out: PathLike,
     *,
     baseline: str | None = None,
-    pairs: Paths | None = None,
+    pairs: PairData | None = None,
     limit: int | None = None,
+    order: str | None = None,
+    columns: Sequence[str] = (),
+    components: References = (),
 ) -> Result:
     """Writes `out`/index.html, with its figures as PNG and PDF and its tables as CSV and LaTeX.
 
@@ -54,9 +53,13 @@ def report(
         runs: Studies' folders and runs. Runs that differ only in their seed form an arm.
         out: A new folder, or an earlier report's, which is replaced.
         baseline: An arm's name; by default the first.
-        pairs: Minimal pairs, for runs that have not been scored on them.
-        limit: Score N pairs of each paradigm and 10 N sentences; 0 is all. By default a run keeps
-            the measurements that it has, and else N is 200.
+        pairs: Minimal pairs; by default those that the runs were last scored on.
+        limit: Score N pairs of each paradigm and 10 N sentences; 0 is all. By default it is as
+            the runs were last measured, or 200. All runs are measured alike.
+        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
+        columns: The pairs' good and bad column, if they have unusual names.
+        components: Files of your own probes, to measure them and to draw their figures. Their
+            stored results are shown without these.
 
     Returns:
         The page's path, and the `summary`: each arm's mean and its difference from the baseline.
@@ -64,36 +67,59 @@ def report(
     if limit is not None and limit < 0:
         raise UserError(f"limit is {limit}, but must not be negative.")
     folder = location(out)
+    claim(folder, RECORD)
     is_report = (folder / RECORD).is_file()
     earlier = read_versioned(folder / RECORD, FORMAT_VERSION)["files"] if is_report else []
-    if not is_report:
-        require_empty(folder)
-    comparison = collect(runs, baseline, pairs, limit)
+    asked = Asked(limit, pairs if is_named(pairs) else None, order, columns)
+    with code_as_loaded():
+        comparison = collect(runs, baseline, asked, components)
     measures = [
         (measure, rows)
         for measure in summary.measures(comparison)
-        if (rows := list(summary.differences(measure, comparison.arms)))
+        if (rows := list(summary.differences(measure, comparison)))
     ]
     rows = [row for _, each in measures for row in each]
     with matplotlib.rc_context(exhibits.STYLE):
-        sections = {title: list(make(comparison.arms)) for title, make in _SECTIONS.items()}
+        sections = {"Over training": list(over_time(comparison.arms))}
+        sections |= _of_probes(comparison, Catalogue(components))
         sections["Runs"] = list(_runs(comparison, [measure for measure, _ in measures]))
         shown: list[Exhibit] = [_table_of(rows), *(e for each in sections.values() for e in each)]
         files = {name: data for each in shown for name, data in each.files().items()}
     notes = list(_notes(comparison))
+    compared = comparison.arms[1:] if comparison.has_baseline else []
     files[PAGE] = _html(
         comparison=comparison,
         notes=notes,
         measures=measures,
-        findings=[(arm, summary.in_words(arm.name, rows)) for arm in comparison.arms[1:]],
+        findings=[(arm, summary.in_words(arm.name, rows)) for arm in compared],
         tested=sum(row.low is not None for row in rows),
         sections=sections,
         embedded=lambda name: base64.b64encode(files[name]).decode(),
     ).encode()
-    values = {"baseline": comparison.arms[0].name, "notes": notes}
-    values["summary"] = list(map(dataclasses.asdict, rows))  # type: ignore[arg-type]
+    values: Result = {"baseline": comparison.baseline, "notes": notes}
+    values["summary"] = list(map(dataclasses.asdict, rows))
     _replace(folder, files, earlier, values)
     return {**values, "report": str(folder / PAGE)}
+
+
+def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:
+    """Each probe's own figures, by section."""
+    sections: dict[str, list[Exhibit]] = {}
+    names = set()
+    for probe in catalogue.all(Probe):
+        arms = [found for arm in comparison.arms if (found := arm.results_of(probe.name))]
+        with explained():
+            drawn = list(probe().figures(arms)) if arms else []
+        for exhibit in drawn:
+            is_ours = exhibit.name.endswith("_over_time") or exhibit.name in _OWN_TABLES
+            if is_ours or exhibit.name in names or not re.fullmatch(r"[\w+-]+", exhibit.name):
+                raise UserError(
+                    f"The probe {probe.name} calls a figure {exhibit.name!r}. Use a name of "
+                    "letters, digits and underscores that no other figure has."
+                )
+            names.add(exhibit.name)
+            sections.setdefault(probe.section, []).append(exhibit)
+    return sections
 
 
 def _replace(folder: Path, files: dict[str, bytes], earlier: list[str], values: Result) -> None:
@@ -124,16 +150,14 @@ def _table_of(rows: Sequence[summary.Difference]) -> Table:
 
 
 def _runs(comparison: Comparison, measures: Sequence[summary.Measure]) -> Iterator[Table]:
-    first = comparison.arms[0].members[0].settings
+    first = comparison.arms[0]
     changes = [
-        [
-            arm.name,
-            ", ".join(f"{k}={v}" for k, v in arm.members[0].settings.items() if first[k] != v),
-        ]
-        for arm in comparison.arms[1:]
+        [arm.name, _changes(first.members[0], arm.members[0])] for arm in comparison.arms[1:]
     ]
     if changes:
-        yield Table("arms", "How each arm differs from the baseline.", ["Arm", "Settings"], changes)
+        yield Table(
+            "arms", f"How each arm differs from {first.name}.", ["Arm", "Settings"], changes
+        )
     rows = []
     for arm, member in comparison.members():
         words = [each["words_seen"] for each in member.records if "words_seen" in each]
@@ -144,23 +168,48 @@ def _runs(comparison: Comparison, measures: Sequence[summary.Measure]) -> Iterat
     yield Table("runs", "Every run, at its last step.", columns, rows)
 
 
+def _changes(first: Member, other: Member) -> str:
+    before, now = first.run.identity, other.run.identity
+    changes = [
+        f"{key}={now.settings.get(key, now.values.get(key))}"
+        for key in dict.fromkeys([*now.settings, *before.settings])
+        if before.settings.get(key) != now.settings.get(key) and key in now.values
+    ]
+    changes += [f"other settings until step {step}" for step, _ in other.run.history]
+    return ", ".join(changes)
+
+
 def _notes(comparison: Comparison) -> Iterator[str]:
     members = [member for _, member in comparison.members()]
+    if not comparison.has_baseline:
+        yield f"The baseline, {comparison.baseline}, has no finished run, so there are no verdicts."
     if any(member.run.record["dataset"]["synthetic"] for member in members):
         yield "The text is synthetic, so these figures say nothing about a natural language."
     for reason, runs in comparison.left_out.items():
         yield f"Left out, by arm and seed: {', '.join(runs)}. Reason: {reason}"
+    for arm in comparison.arms:
+        if not arm.is_uniform:
+            yield f"The seeds of {arm.name} differ in their settings, so they are not averaged."
     if len({member.step for member in members}) > 1:
         yield "The runs were measured after different numbers of steps."
-    if len({member.settings["dataset"] for member in members}) > 1:
+    if len({member.run.values["dataset"] for member in members}) > 1:
         yield "The runs were trained on different datasets, and each is measured on its own."
     for arm, member in comparison.members():
-        if member.step < member.settings["train.steps"]:
+        if member.step < member.run.values["train.steps"]:
             yield f"{arm.name}, seed {member.seed}, has stopped at step {member.step:,}."
-    if not any(member.result("pairs") or member.run.architecture.seq2seq for member in members):
+    for arm in comparison.arms:
+        if seeds := [str(m.seed) for m in arm.members if plateau_warning(m.run, m.records)]:
+            yield (
+                f"{arm.name} has learned little more than token frequencies (seeds: "
+                f"{', '.join(seeds)}). Its held-out loss is near the unigram entropy, or above it."
+            )
+    results = [result for member in members for result in member.final.results.values()]
+    if any("inputs" not in result for result in results):
+        yield "Some figures are as an earlier release stored them: they cannot be measured again."
+    is_scored = any("data_hash" in result for result in results)
+    if not (is_scored or any(member.run.writes_text for member in members)):
         yield "Minimal pairs and frequency bias were not measured. Name some with --pairs."
-    missing = {name: why for member in members for name, why in member.final["missing"].items()}
+    missing = {name: why for member in members for name, why in member.final.missing.items()}
     yield from (f"Not measured in every run, {name}: {why}" for name, why in missing.items())
-    scored = (member.result("pairs") for member in members)
-    if past := max(each.get("sentences_past_trained_length", 0) for each in scored):
+    if past := max((each.get("sentences_past_trained_length", 0) for each in results), default=0):
         yield f"{past:,} sentences of the pairs are longer than any that a model trained on."

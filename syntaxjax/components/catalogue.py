@@ -1,0 +1,138 @@
+"""Finding components by name: the shipped ones, and those that a user names."""
+
+import importlib
+import os
+import re
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from syntaxjax.components.component import DEFINED, Component
+from syntaxjax.components.declarations import shipped
+from syntaxjax.components.probe import DATA_KINDS, Probe
+from syntaxjax.components.source_hash import source_hash
+from syntaxjax.components.user_code import execute_file, explained, is_executed_file
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.storage.paths import PathLike, local_path
+
+Kind = TypeVar("Kind", bound=Component)
+#: A `.py` file or an import path, with `:CLASS` for one of its components; or the class itself.
+Reference = PathLike | type[Component]
+References = Reference | Sequence[Reference]
+
+
+class Catalogue:
+    """A user's component takes the place of a shipped one of its name.
+
+    So a later release can ship any name without breaking a program that uses it already.
+    """
+
+    def __init__(self, references: References = ()) -> None:
+        self._own: dict[tuple[str, str], type[Component]] = {}
+        for reference in as_references(references):
+            for component in _load(reference):
+                earlier = self._own.setdefault((component.sort, component.name), component)
+                if earlier is not component:
+                    raise UserError(
+                        f"{reference_of(earlier)} and {reference_of(component)} are both called "
+                        f"{component.name}. Rename one."
+                    )
+
+    def own(self, base: type[Kind]) -> list[type[Kind]]:
+        return [each for each in self._own.values() if issubclass(each, base)]
+
+    def names(self, base: type[Component]) -> list[str]:
+        return list(dict.fromkeys([*shipped(base.sort), *(each.name for each in self.own(base))]))
+
+    def all(self, base: type[Kind]) -> list[type[Kind]]:
+        return [self.find(base, name) for name in self.names(base)]
+
+    def find(self, base: type[Kind], name: str, setting: str = "") -> type[Kind]:
+        """`setting` is what the user called it, for the message if there is no such component."""
+        require_choice(setting or f"The {base.sort}", name, self.names(base))
+        return self._own.get((base.sort, name)) or shipped(base.sort)[name].load()  # type: ignore[return-value]
+
+
+def as_references(references: References) -> tuple[str, ...]:
+    """As text that means the same from any working folder."""
+    listed = [references] if isinstance(references, str | os.PathLike | type) else references
+    found = []
+    for reference in listed:
+        if isinstance(reference, type) and issubclass(reference, Component):
+            found.append(reference_of(reference))
+        elif isinstance(reference, str | os.PathLike):
+            where, name = _split(os.fspath(reference).strip())
+            where = str(local_path(where)) if where.lower().endswith(".py") else where
+            found.append(f"{where}:{name}" if name else where)
+        else:
+            raise UserError(f"components must be files, import paths or classes, not {reference}.")
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def reference_of(component: type[Component]) -> str:
+    module = component.__module__
+    where = sys.modules[module].__file__ if is_executed_file(module) else module
+    return f"{where}:{component.__qualname__}"
+
+
+def is_shipped(component: type[Component]) -> bool:
+    return component.__module__.startswith("syntaxjax.")
+
+
+def _split(reference: str) -> tuple[str, str]:
+    where, _, name = reference.rpartition(":")
+    return (where, name) if where and not name.lower().endswith(".py") else (reference, "")
+
+
+def _load(reference: str) -> list[type[Component]]:
+    where, name = _split(reference)
+    if name and (defined := [each for each in DEFINED if _is_named(each, where, name)]):
+        return [_checked(defined[-1])]  # a notebook's cell may have run more than once
+    if where.lower().endswith(".py"):
+        if not Path(where).is_file():
+            raise UserError(f"{where}: no such file of components.")
+        module = execute_file(Path(where))
+    else:
+        module = _imported(where)
+    classes = [each for each in vars(module).values() if isinstance(each, type)]
+    found = [each for each in classes if each in DEFINED and not is_shipped(each)]
+    found = [each for each in found if not name or each.__name__ == name]
+    if not found:
+        raise UserError(
+            f"{where} defines no component{f' {name}' if name else ''}. A component is a subclass "
+            'of Loss, WeightedLoss, Probe, Family or Objective that sets name = "...".'
+        )
+    return [_checked(each) for each in found]
+
+
+def _is_named(component: type[Component], module: str, name: str) -> bool:
+    return (component.__module__, component.__qualname__) == (module, name)
+
+
+def _imported(name: str) -> types.ModuleType:
+    if not re.fullmatch(r"\w+(\.\w+)*", name):
+        raise UserError(f"{name} is neither a .py file nor an import path.")
+    try:
+        with explained():
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{name} cannot be imported: {error}. Name its .py file.") from None
+
+
+def _checked(component: type[Component]) -> type[Component]:
+    if is_executed_file(component.__module__):
+        source_hash(component)  # now, before its code has run
+    if issubclass(component, Probe):
+        if not hasattr(component, "measure"):
+            raise UserError(f"The probe {component.name} must define measure(self, model, ...).")
+        if isinstance(component.needs, str):
+            raise UserError(f"needs of {component.name} must be a tuple. Add brackets and a comma.")
+        for kind in component.needs:
+            require_choice(f"What the probe {component.name} needs", kind, DATA_KINDS)
+        if component.fields():
+            raise UserError(
+                f"The probe {component.name} has a field. Make it an argument of measure()."
+            )
+    return component

@@ -1,0 +1,43 @@
+"""A family: a design of network, and the Hugging Face classes that hold it."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, ClassVar
+
+from syntaxjax.components.component import Component
+from syntaxjax.errors import UserError
+
+if TYPE_CHECKING:
+    from syntaxjax.models.architecture import Architecture
+    from syntaxjax.models.stock import Stock, StockConfig
+
+
+class Family(Component):
+    """Subclass it to train a network of your own design, with `model.family` set to its `name`.
+
+    Attributes:
+        name: What `model.family` calls it, and the section of its own config keys.
+        objective: The objective that it is trained with, unless the config names another.
+        pre_norm: The value that `model.pre_norm` must have, if it has only one form.
+        usual_vocab_size: What `syntaxjax compile` assumes without a dataset.
+        model_types: The values of `model_type` in a config.json that `from_stock` reads.
+    """
+
+    sort = "family"
+    objective: ClassVar[str] = "causal"
+    pre_norm: ClassVar[bool | None] = None
+    has_decoder: ClassVar[bool] = False
+    usual_vocab_size: ClassVar[int] = 8192
+    model_types: ClassVar[tuple[str, ...]] = ()
+
+    def architecture(self, shape: Architecture) -> Architecture:
+        """This family's design at the size of `shape`, which has the `model` keys' values."""
+        raise UserError(f"The family {self.name} must define architecture(self, shape).")
+
+    def from_stock(self, config: StockConfig) -> Architecture:
+        """The architecture that a config.json of one of `model_types` describes."""
+        raise UserError(f"The family {self.name} must define from_stock(self, config).")
+
+    def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        """The transformers class for `masked`, `causal`, `seq2seq` or `classifier`, if one fits."""
+        return None

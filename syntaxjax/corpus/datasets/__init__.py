@@ -1,0 +1,1 @@
+"""The prepared dataset on disk: making it, and reading it."""

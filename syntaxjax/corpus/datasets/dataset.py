@@ -1,0 +1,148 @@
+"""Reading a prepared dataset."""
+
+import functools
+import hashlib
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from syntaxjax.corpus.datasets.columns import COLUMNS
+from syntaxjax.corpus.markers import without_speaker
+from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.errors import UserError
+from syntaxjax.storage.buckets import cache_folder, copy_folder, is_remote
+from syntaxjax.storage.paths import PathLike, location
+from syntaxjax.storage.records import read_versioned
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+#: Of how input becomes words and tokens. Release 0.1 stored no such number.
+RULES_VERSION = 2
+MANIFEST = "manifest.json"
+PROGRESS = "progress.json"
+SHARD = "shard.json"
+PARTS = ("train", "dev")
+
+
+def is_dataset(path: PathLike) -> bool:
+    return any((location(path) / name).is_file() for name in (MANIFEST, PROGRESS))
+
+
+class Part:
+    """The training or the held-out sentences, as memory-mapped columns."""
+
+    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
+        self.counts: dict[str, int] = manifest[folder.name]
+        self._tags, self._relations = manifest["tags"], manifest["relations"]
+        self.columns: dict[str, np.ndarray] = {}
+        for name, dtype in COLUMNS.items():
+            file = folder / f"{name}.bin"
+            size = manifest["file_bytes"][f"{folder.name}/{file.name}"]
+            if not file.is_file() or file.stat().st_size != size:
+                raise UserError(f"{file} is missing or cut short. Copy or prepare it again.")
+            mapped = np.memmap(file, dtype, mode="r") if size else np.empty(0, dtype)
+            self.columns[name] = np.asarray(mapped)
+
+    def __len__(self) -> int:
+        return len(self.columns["sentence_tokens"])
+
+    def _bounds(self, column: str) -> np.ndarray:
+        return np.concatenate([[0], np.cumsum(self.columns[column], dtype=np.int64)])
+
+    @functools.cached_property
+    def token_bounds(self) -> np.ndarray:
+        """[sentences + 1]: sentence i has the tokens from entry i up to entry i + 1."""
+        return self._bounds("sentence_tokens")
+
+    @functools.cached_property
+    def _word_and_byte_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._bounds("sentence_words"), self._bounds("sentence_bytes")
+
+    def has_whole_tree(self) -> np.ndarray:
+        """[sentences]: whether every word has a head, but for a speaker's label at the start."""
+        bounds, counts = self._word_and_byte_bounds[0], self.columns["sentence_words"]
+        is_headless = self.columns["word_head"] == NO_HEAD
+        headless = np.diff(np.append(0, np.cumsum(is_headless))[bounds])
+        whole = (counts > 0) & (headless == 0)
+        for index in np.flatnonzero((counts > 1) & (headless == 1)).tolist():
+            whole[index] = len(without_speaker(self[index].words)) < counts[index]
+        return whole
+
+    def __getitem__(self, index: int) -> Sentence:
+        words, strings = (
+            slice(*bounds[index : index + 2]) for bounds in self._word_and_byte_bounds
+        )
+        text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
+        starts, ends, tags, heads, relations = (
+            self.columns[f"word_{field}"][words].tolist()
+            for field in ("start", "end", "tag", "head", "relation")
+        )
+        tags = [self._tags[tag] for tag in tags]
+        relations = [self._relations[relation] for relation in relations]
+        return Sentence(
+            text,
+            tuple(map(Word, forms, starts, ends, lemmas, tags, heads, relations)),
+            bool(self.columns["sentence_starts_document"][index]),
+        )
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return map(self.__getitem__, range(len(self)))
+
+
+class Dataset:
+    """A folder that `prepare` wrote."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = location(path)
+        if not (self.path / MANIFEST).is_file():
+            if (self.path / PROGRESS).is_file():
+                raise UserError(f"{path} is unfinished. Repeat its `syntaxjax prepare` command.")
+            if (self.path / SHARD).is_file():
+                raise UserError(f"{path} is one shard. Join them all with `syntaxjax merge`.")
+            raise UserError(
+                f"{path} is not a prepared dataset. Make one with: "
+                "syntaxjax prepare --input TEXT --out DATASET"
+            )
+        self.manifest = read_versioned(self.path / MANIFEST, FORMAT_VERSION)
+        self._local = _cached(self.path) if is_remote(self.path) else self.path
+        self.train, self.dev = (Part(self._local / part, self.manifest) for part in PARTS)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self._local)
+
+    @property
+    def token_counts(self) -> np.ndarray:
+        """[V] occurrences in the training part."""
+        return np.load(self._local / "token_counts.npy")
+
+    @property
+    def pos_counts(self) -> np.ndarray:
+        """[V, 12] occurrences in the training part under each of `POS_COLUMNS`."""
+        return np.load(self._local / "pos_counts.npy")
+
+
+def _cached(remote: Path) -> Path:
+    """A copy on this machine's disk, since only a local file can be memory-mapped."""
+    manifest = (remote / MANIFEST).read_bytes()
+    copy = cache_folder("datasets") / hashlib.sha256(manifest).hexdigest()[:24]
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(copy.with_suffix(".lock")):
+        if not copy.is_dir():
+            log.info("Copying %s to %s.", remote, copy)
+            copy_folder(remote, copy.with_suffix(".partial"))
+            copy.with_suffix(".partial").rename(copy)
+    return copy
+
+
+def unigram_entropy(token_counts: np.ndarray) -> float:
+    """-sum p ln p: the cross-entropy of a model that knows frequencies and no context."""
+    shares = token_counts[token_counts > 0] / token_counts.sum()
+    return float(-np.sum(shares * np.log(shares)))

@@ -1,0 +1,1 @@
+"""A dataset's sentences as rows of one length, with their annotation."""

@@ -1,0 +1,1 @@
+"""Tags and trees from spaCy, and training a spaCy pipeline."""

@@ -1,0 +1,213 @@
+"""Training a spaCy tagger, lemmatiser and parser on a treebank."""
+
+import collections
+import itertools
+import logging
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from syntaxjax.corpus.parsing import splitting
+from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS, split_with
+from syntaxjax.corpus.parsing.splitting import Tree, written_tokens
+from syntaxjax.corpus.readers import files
+from syntaxjax.corpus.readers.markup import refuse_markup
+from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks, is_treebank
+from syntaxjax.corpus.sentence import NO_HEAD, ROOT
+from syntaxjax.corpus.tags import KNOWN_TAGS
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.storage.folders import claim, whole_or_nothing
+from syntaxjax.storage.paths import PathLike, local_path
+
+log = logging.getLogger(__name__)
+
+_SENTENCES_PER_DOCUMENT = 10  # several, so that the parser learns where sentences end
+_DEV_SHARE = 0.05
+_UPDATES_BETWEEN_SCORES = 400
+#: spaCy's errors for a component that has seen no label often enough to learn it.
+_TOO_LITTLE_DATA = ("[E143]", "[E1031]")
+
+
+def train_parser(
+    data: files.Paths,
+    out: PathLike,
+    *,
+    dev: files.Paths | None = None,
+    test: files.Paths | None = None,
+    language: str = "en",
+    epochs: int = 10,
+    seed: int = 0,
+    encoding: str = "utf-8",
+    skip_bad: bool = False,
+) -> dict[str, Any]:
+    """Writes to `out` the pipeline that scores best on `dev`, for `prepare(parser=out)`.
+
+    `word_f1` scores how it splits raw text into words. The other scores are with gold tokens and
+    sentence boundaries, over all words, punctuation included, and with whole relation labels.
+
+    Args:
+        data: Files, folders or globs of CoNLL-U to train on.
+        out: A new folder.
+        dev: Trees to choose the best step on. Without them, the last 5% of `data` is held out.
+        test: Trees to score at the end.
+        language: spaCy's code for the rules that split text into words. If they do not find the
+            treebank's words, as in Chinese or Hebrew, splitting is learned from the treebank.
+        epochs: Passes over `data`.
+        seed: Of the initial weights and the order of the sentences.
+        encoding: Of the files.
+        skip_bad: Whether to skip and count malformed sentences.
+    """
+    require_positive(epochs=epochs)
+    folder = local_path(out)
+    claim(folder)
+    blank = splitting.blank_pipeline(language)
+    reader = PassageReader(encoding, skip_bad=skip_bad)
+    named = {"train": data, "dev": dev, "test": test}
+    parts = {part: _read(paths, reader) for part, paths in named.items() if paths}
+    reader.report()
+    if "train" not in parts:
+        raise UserError("Name a treebank to train on with --data.")
+    too_few = UserError(
+        f"{files.abridged(files.as_list(data))} has too few trees to train a parser on: "
+        f"{len(parts['train'])}. Name a treebank of some hundreds of sentences or more."
+    )
+    if not dev:
+        cut = int(len(parts["train"]) * (1 - _DEV_SHARE))
+        parts["train"], parts["dev"] = parts["train"][:cut], parts["train"][cut:]
+    if len(parts["train"]) < _SENTENCES_PER_DOCUMENT:
+        raise too_few
+    segmenter = splitting.segmenter_if_needed(blank, parts["train"], seed)
+
+    with whole_or_nothing(folder) as chosen, tempfile.TemporaryDirectory() as scratch:
+        try:
+            pipeline = _fit(blank.vocab, parts, epochs, seed, Path(scratch), bool(segmenter))
+        except ValueError as error:
+            if any(code in str(error) for code in _TOO_LITTLE_DATA):
+                raise too_few from None
+            raise
+        pipeline.meta["name"] = folder.name
+        # Held-out words count too: they chose the weights.
+        words = sum(len(tree) for part in ("train", "dev") for tree in parts[part])
+        pipeline.meta[TRAINING_WORDS] = words
+        pipeline.to_disk(chosen)
+        if segmenter:
+            segmenter.save(chosen)
+            split_with(pipeline, segmenter)
+        scores = {part: _score(pipeline, parts[part]) for part in parts if part != "train"}
+    if scores["dev"]["word_f1"] < splitting.LEAST_WORD_F1:
+        log.warning(
+            "On held-out text the parser finds the treebank's words with an F1 of only %.2f, so "
+            "its trees on raw text will be worse than its scores. Train on more sentences.",
+            scores["dev"]["word_f1"],
+        )
+    summary = {"parser": str(folder), "training_sentences": len(parts["train"]), "words": words}
+    summary["word_splitting"] = "learned" if segmenter else f"spaCy's rules ({blank.lang})"
+    return summary | dict(reader.counts) | {"read": reader.reading.record(), "scores": scores}
+
+
+def _read(paths: files.Paths, reader: PassageReader) -> list[Tree]:
+    trees: list[Tree] = []
+    for path in find_treebanks(paths):
+        if not is_treebank(path):
+            refuse_markup(path, reader.encoding, expected="CoNLL-U")
+            raise UserError(f"{path} is not CoNLL-U. A treebank's name ends in .conllu.")
+        for sentence in reader.read(str(path)):
+            if any(word.head == NO_HEAD or not word.relation for word in sentence.words):
+                reader.counts["sentences_without_tree"] += 1
+                continue
+            tokens = written_tokens(sentence)
+            trees.append([token._replace(tag=_spacy_tag(token.tag)) for token in tokens])
+            reader.counts["words_merged"] += len(sentence.words) - len(tokens)
+    if not trees:
+        raise UserError(f"There are no trees in {files.abridged(files.as_list(paths))}.")
+    return trees
+
+
+def _spacy_tag(tag: str) -> str:
+    """spaCy takes only UD's tags."""
+    if tag == "PRT":
+        return "PART"
+    return tag if tag in KNOWN_TAGS or not tag else "X"
+
+
+def _document(vocabulary: Any, tree: Tree, annotated: bool) -> Any:
+    from spacy.tokens import Doc
+
+    spaces = [*(word.end < after.start for word, after in itertools.pairwise(tree)), True]
+    columns: dict[str, Any] = {"sent_starts": [True, *[False] * (len(tree) - 1)]}
+    if annotated:
+        columns = {
+            "heads": [word.head - 1 if word.head else i for i, word in enumerate(tree)],
+            "deps": [word.relation if word.head else "ROOT" for word in tree],
+            "lemmas": [word.lemma for word in tree],
+            "pos": [word.tag for word in tree],
+        }
+    try:
+        return Doc(vocabulary, [word.form for word in tree], spaces, **columns)
+    except ValueError as error:
+        raise UserError(
+            f"spaCy refuses the sentence that starts {tree[0].form!r}: {error}"
+        ) from None
+
+
+def _fit(
+    vocabulary: Any,
+    parts: dict[str, list[Tree]],
+    epochs: int,
+    seed: int,
+    scratch: Path,
+    gold_words: bool,
+) -> Any:
+    import spacy
+    from spacy.cli.init_config import init_config
+    from spacy.tokens import Doc, DocBin
+    from spacy.training.initialize import init_nlp
+    from spacy.training.loop import train
+
+    words = [word for tree in parts["train"] for word in tree]
+    has_tags = len({word.tag for word in words} - {""}) > 1
+    components = ["morphologizer", "parser"] if has_tags else ["parser"]
+    if not has_tags:
+        log.warning("The treebank has fewer than two known tags, so the parser will give none.")
+    if any(word.lemma for word in words):
+        components.append("trainable_lemmatizer")
+    else:
+        log.warning("The treebank has no lemmas, so the parser will give none. STEP needs them.")
+    config = init_config(lang=vocabulary.lang, pipeline=components, optimize="efficiency")
+    for part in ("train", "dev"):
+        sentences = [_document(vocabulary, tree, annotated=True) for tree in parts[part]]
+        starts = range(0, len(sentences), _SENTENCES_PER_DOCUMENT)
+        joined = [Doc.from_docs(sentences[at : at + _SENTENCES_PER_DOCUMENT]) for at in starts]
+        for document in joined:
+            # spaCy trains on the words that its rules find, unless the spaces are unknown.
+            document.has_unknown_spaces = gold_words
+        config["paths"][part] = str(scratch / f"{part}.spacy")
+        DocBin(docs=joined).to_disk(config["paths"][part])
+    config["system"]["seed"] = seed
+    # spaCy keeps only steps that it has scored, and a small treebank's run has few.
+    interval = min(_UPDATES_BETWEEN_SCORES, max(1, len(words) // 1000))
+    config["training"] |= {"max_epochs": epochs, "max_steps": 0, "eval_frequency": interval}
+    train(init_nlp(config), scratch, stdout=sys.stderr)
+    return spacy.load(scratch / "model-best")
+
+
+def _score(pipeline: Any, trees: Sequence[Tree]) -> dict[str, Any]:
+    right: collections.Counter[str] = collections.Counter()
+    known: collections.Counter[str] = collections.Counter()
+    documents = pipeline.pipe(_document(pipeline.vocab, tree, annotated=False) for tree in trees)
+    for tree, document in zip(trees, documents, strict=True):
+        for word, token in zip(tree, document, strict=True):
+            attached = word.head == (ROOT if token.head.i == token.i else token.head.i + 1)
+            outcomes = {
+                "uas": attached,
+                "las": attached and (word.head == ROOT or token.dep_ == word.relation),
+                "next_word_uas": word.head == token.i + 2,
+                **({"tags": token.pos_ == word.tag} if word.tag else {}),
+                **({"lemmas": token.lemma_ == word.lemma} if word.lemma else {}),
+            }
+            known.update(outcomes.keys())
+            right.update(name for name, correct in outcomes.items() if correct)
+    scores = {name: right[name] / known[name] for name in known}
+    return {"words": known["uas"], **scores, "word_f1": splitting.word_f1(pipeline.make_doc, trees)}

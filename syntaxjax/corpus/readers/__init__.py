@@ -1,0 +1,1 @@
+"""Readers of users' files: text, treebanks, minimal pairs and labelled rows."""

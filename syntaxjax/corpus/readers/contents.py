@@ -1,0 +1,35 @@
+"""Hashing what a source holds, wherever it lies."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from syntaxjax.corpus.readers import files, frames, tfds
+from syntaxjax.corpus.readers.memory import InMemory
+from syntaxjax.corpus.readers.passages import TextSource
+from syntaxjax.storage.records import plain
+
+
+def hash_of_sources(sources: Iterable[TextSource], encoding: str) -> str:
+    digest = hashlib.sha256()
+    for source in sources:
+        digest.update(b"next source\n")
+        for item in _items(source, encoding):
+            digest.update(json.dumps(plain(item), default=str).encode() + b"\n")
+    return digest.hexdigest()
+
+
+def _items(source: TextSource, encoding: str) -> Iterable[Any]:
+    if isinstance(source, InMemory):
+        return source.items
+    if tfds.is_tfds(source):
+        return (dict(sorted(record.items())) for record in tfds.read_records(source))
+    path = Path(source)
+    if files.extension(path) == frames.PARQUET_EXTENSION:
+        return frames.parquet_rows(path)
+    # The extension decides how the lines are understood.
+    lines = (line for _, line in files.read_lines(path, encoding))
+    return itertools.chain([{"extension": files.extension(path)}], lines)

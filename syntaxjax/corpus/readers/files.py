@@ -1,0 +1,149 @@
+"""Finding input files and reading their lines."""
+
+import codecs
+import glob
+import gzip
+import json
+import logging
+import re
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from syntaxjax.errors import UserError
+from syntaxjax.storage.paths import PathLike, local_path
+
+log = logging.getLogger(__name__)
+
+MAX_LINE_CHARACTERS = 50_000_000
+_PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|changelog)(\..*)?", re.IGNORECASE)
+
+Paths = PathLike | Sequence[PathLike]
+
+
+class FileName(str):
+    """A path as it was typed on a command line, which is never taken for a sentence."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
+def as_list(paths: Paths) -> list[str]:
+    if isinstance(paths, Sequence) and not isinstance(paths, str):
+        return [str(path) for path in paths]
+    return [str(paths)]
+
+
+def _without_gz(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def extension(path: Path) -> str:
+    """`.txt` for `Book.TXT.gz`."""
+    return _without_gz(path).suffix.lower()
+
+
+def stem(path: Path) -> str:
+    """`Book` for `Book.TXT.gz`."""
+    return _without_gz(path).stem
+
+
+def find_files(
+    paths: Paths, extensions: Collection[str], recursive: bool = True, or_else: Collection[str] = ()
+) -> list[Path]:
+    """The files that paths, folders and globs name, each once and in a fixed order.
+
+    A folder gives its files that have one of `extensions`, and the rest are reported. One that
+    has none of those gives its files that have one of `or_else`.
+    """
+    found: dict[Path, Path] = {}
+    for name in as_list(paths):
+        path = local_path(name)
+        matches = [path]
+        if not path.exists():
+            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not matches:
+            raise UserError(f"{name}: no such file or folder.")
+        for match in matches:
+            is_folder = match.is_dir()
+            for file in _in_folder(match, extensions, recursive, or_else) if is_folder else [match]:
+                found.setdefault(file.resolve(), file)
+    return list(found.values())
+
+
+def _in_folder(
+    folder: Path, extensions: Collection[str], recursive: bool, or_else: Collection[str]
+) -> list[Path]:
+    def is_wanted(path: Path, wanted: Collection[str]) -> bool:
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        return not hidden and not _PAPERWORK.fullmatch(path.name) and extension(path) in wanted
+
+    paths = sorted(folder.glob("**/*" if recursive else "*"))
+    paths = [path for path in paths if not (recursive and path.is_dir())]
+    wanted = extensions if any(is_wanted(path, extensions) for path in paths) else or_else
+    kept = [path for path in paths if is_wanted(path, wanted)]
+    passed_over = [str(path.relative_to(folder)) for path in paths if not is_wanted(path, wanted)]
+    if not kept:
+        raise UserError(
+            f"{folder} has no file ending in {', '.join([*extensions, *or_else])} (or those and "
+            ".gz). Name the files themselves."
+        )
+    if passed_over:
+        log.info("Not read in %s: %s", folder, abridged(passed_over))
+    return kept
+
+
+def abridged(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
+    """(line number from 1, line without its ending) of a plain or gzipped file."""
+    try:
+        "a".encode(encoding)
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    except LookupError:
+        raise UserError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=codec) as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise UserError(
+                        f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. "
+                        "Break it into lines."
+                    )
+                # Latin letters in UTF-16 are valid UTF-8 too, with a NUL beside each.
+                if number <= 2 and "\0" in line:
+                    raise UserError(
+                        f"{path}, line {number}: NUL characters, so this is not {encoding} text. "
+                        "Name its encoding with --encoding, such as utf-16-le or utf-16-be."
+                    )
+                yield number, line.rstrip("\n")
+    except UnicodeError:
+        raise UserError(
+            f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 "
+            "or utf-16 (utf-16-le or utf-16-be if it has no byte-order mark)."
+        ) from None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file: {error}.") from None
+
+
+def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, Any]]]:
+    """(line number, object) of a JSON Lines file, with the keys in lower case."""
+    for number, line in read_lines(path, encoding):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            raise UserError(
+                f"{path}, line {number}: not JSON ({error}). Write one object on each line."
+            ) from None
+        if not isinstance(record, dict):
+            raise UserError(f"{path}, line {number}: expected one JSON object, in braces.")
+        if re.search(r"[\ud800-\udfff]", "".join(v for v in record.values() if isinstance(v, str))):
+            raise UserError(f"{path}, line {number}: half of a \\u surrogate pair. Remove it.")
+        yield number, {key.lower(): value for key, value in record.items()}

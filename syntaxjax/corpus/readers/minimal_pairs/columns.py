@@ -1,0 +1,88 @@
+"""Pairs that are one row each: BLiMP, the suites modelled on it, and a user's own tables."""
+
+import functools
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from syntaxjax.corpus.readers import tables
+from syntaxjax.corpus.readers.minimal_pairs.pair import BAD_FIRST, Pair
+from syntaxjax.corpus.readers.rows import RowSource
+from syntaxjax.errors import UserError
+
+NEEDS = "the columns sentence_good and sentence_bad (or good and bad; --columns names others)"
+
+_GOOD = ("sentence_good", "good_sentence", "good", "grammatical", "acceptable")
+_BAD = ("sentence_bad", "bad_sentence", "bad", "ungrammatical", "unacceptable")
+_PARADIGM = ("paradigm", "uid")
+_PHENOMENON = ("linguistics_term", "phenomenon")
+_MULTIBLIMP = ("sen", "wrong_sen")
+# All three are needed: in error correction, the source sentence is the bad one.
+_RUBLIMP = ("source_sentence", "target_sentence", "pid")
+_MARVIN_LINZEN = ("grammatical", "ungrammatical", "test_case")
+_CONTINUATIONS = {
+    "EWoK": {"context1", "context2", "target1", "target2"},
+    "COMPS": {"prefix_acceptable", "prefix_unacceptable", "property_phrase"},
+}
+
+
+class _Columns(NamedTuple):
+    good: str
+    bad: str
+    paradigm: str = ""
+    phenomenon: str = ""
+
+
+@functools.lru_cache(maxsize=64)
+def _choose(present: tuple[str, ...], named: tuple[str, ...]) -> _Columns | None:
+    good, bad, paradigm, phenomenon = (
+        tables.first_present(names, present) or ""
+        for names in (_GOOD, _BAD, _PARADIGM, _PHENOMENON)
+    )
+    suites = [_MULTIBLIMP, _RUBLIMP]
+    if good and bad:
+        suites = [(good, bad)] if paradigm or phenomenon else [_MARVIN_LINZEN, (good, bad)]
+    for names in [named] if named else suites:
+        if set(names) <= set(present):
+            usual = ("", "", paradigm, phenomenon)
+            return _Columns(*names, *usual[len(names) :])
+    return None
+
+
+def is_header(present: Collection[str], named: Sequence[str] = ()) -> bool:
+    return _choose(tuple(present), tuple(named)) is not None
+
+
+def read_rows(source: RowSource, named: Sequence[str], order: str | None) -> Iterator[Pair]:
+    """`named` is `--columns`. `order` matters to tuples only."""
+
+    def accepts(present: Collection[str]) -> bool:
+        if not named:
+            _refuse_continuations(source, present)
+        return is_header(present, named)
+
+    sentences = ("bad", "good") if order == BAD_FIRST else ("good", "bad")
+    tuple_columns = [sentences, (*sentences, "paradigm"), (*sentences, "paradigm", "phenomenon")]
+    needs = f"the columns {', '.join(named)}" if named else NEEDS
+    previous = None
+    for record in source.records(accepts, needs, tuple_columns):
+        place, cells = record
+        columns = _choose(tuple(cells), tuple(named))
+        assert columns is not None
+        if columns != previous:
+            source.use(*columns)
+            previous = columns
+        good, bad = tables.text_cell(record, columns.good), tables.text_cell(record, columns.bad)
+        paradigm, phenomenon = (tables.name_cell(record, n) if n else "" for n in columns[2:])
+        if columns[:3] == _MARVIN_LINZEN:
+            # As in simple_agrmt--sing_MS_MV--0: the construction, its number and an index.
+            paradigm = paradigm.partition("--")[0]
+        yield Pair(good, bad, paradigm, phenomenon, place)
+
+
+def _refuse_continuations(source: RowSource, present: Collection[str]) -> None:
+    for suite, names in _CONTINUATIONS.items():
+        if names <= set(present):
+            raise UserError(
+                f"{source.name} is in the format of {suite}, which scores a continuation after "
+                "a context. Only pairs of whole sentences can be scored here."
+            )

@@ -1,0 +1,231 @@
+"""Plain text, JSON Lines, Parquet, CoNLL-U, TFDS and text in memory as one stream of passages.
+
+A passage is a line of raw text, or a treebank's sentence.
+"""
+
+import collections
+import dataclasses
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
+
+from syntaxjax.corpus import markers
+from syntaxjax.corpus.readers import files, frames, tfds
+from syntaxjax.corpus.readers.markup import refuse_markup
+from syntaxjax.corpus.readers.memory import HOW_TO_PASS_SENTENCES, InMemory, in_memory
+from syntaxjax.corpus.readers.reading import Passage, Reading
+from syntaxjax.corpus.readers.tfds_treebank import conllu_lines, is_tree
+from syntaxjax.corpus.readers.treebank import Block, blocks_of, parse_blocks
+from syntaxjax.corpus.sentence import Sentence
+from syntaxjax.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas
+
+log = logging.getLogger(__name__)
+
+#: Files, folders, globs or `tfds:NAME`; or sentences, or records that have a field of text.
+TextData: TypeAlias = Union[
+    files.Paths, Sequence[str], Sequence[Mapping[str, Any]], "pandas.Series", "pandas.DataFrame"
+]
+#: One file, one TFDS dataset, or text in memory.
+TextSource = str | InMemory
+
+#: Longer lines are cut, which bounds the parser's memory.
+MAX_PASSAGE_CHARACTERS = 8_000
+
+TREEBANK_EXTENSIONS = (".conllu", ".conll")
+_RARER_TREEBANK_EXTENSIONS = (".conllup", ".cupt", ".conllx")
+_JSON_EXTENSIONS = (".jsonl", ".ndjson", ".json")
+_TEXT_EXTENSIONS = (".txt", ".text", ".train", ".dev", ".valid", ".test")
+_NOT_TEXT_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".docx", ".pdf", ".zip", ".tar")
+_CUT_AFTER = (
+    re.compile(r".*[.!?][\"')\]]* "),
+    re.compile(".*[\u3002\uff01\uff1f][\u201d\u300d]*"),  # Chinese and Japanese
+    re.compile(r".* "),
+)
+
+
+def is_named(data: object) -> bool:
+    """Stands in for `if data`, which pandas refuses, where an empty list means the default."""
+    return data is not None and not (isinstance(data, Sequence) and len(data) == 0)
+
+
+def named_paths(data: TextData) -> list[str]:
+    """The paths as they were given; none for text in memory."""
+    is_pandas = frames.is_data_frame(data) or hasattr(data, "tolist")
+    return [] if is_pandas or in_memory(data) else files.as_list(cast(files.Paths, data))
+
+
+def text_sources(data: TextData) -> Sequence[TextSource]:
+    if held := in_memory(data):
+        return [held]
+    try:
+        return find_sources(cast(files.Paths, data))
+    except UserError as error:
+        if isinstance(data, list) and all(type(item) is str for item in data):
+            raise UserError(f"{error} {HOW_TO_PASS_SENTENCES}") from None
+        raise
+
+
+def find_sources(paths: files.Paths) -> list[str]:
+    """The files and TFDS datasets that `paths` name."""
+    names = files.as_list(paths)
+    found = files.find_files(
+        [name for name in names if not tfds.is_tfds(name)],
+        _TEXT_EXTENSIONS + _JSON_EXTENSIONS + TREEBANK_EXTENSIONS,
+        # Beside other text, these tend to be a copy of it.
+        or_else=(frames.PARQUET_EXTENSION, *_RARER_TREEBANK_EXTENSIONS),
+    )
+    return [*map(str, found), *filter(tfds.is_tfds, names)]
+
+
+def find_treebanks(paths: files.Paths) -> list[Path]:
+    return files.find_files(paths, TREEBANK_EXTENSIONS, or_else=_RARER_TREEBANK_EXTENSIONS)
+
+
+def is_treebank(path: Path) -> bool:
+    return files.extension(path) in TREEBANK_EXTENSIONS + _RARER_TREEBANK_EXTENSIONS
+
+
+@dataclasses.dataclass
+class PassageReader:
+    """Reads sources. `counts` has what it cut or skipped, and `reading` what it read."""
+
+    encoding: str = "utf-8"
+    text_field: str = "text"
+    skip_bad: bool = False
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    first_bad: str = ""
+    reading: Reading = dataclasses.field(default_factory=Reading)
+
+    def read(self, source: TextSource) -> Iterator[Sentence]:
+        return (passage.sentence for passage in self.passages(source))
+
+    def passages(self, source: TextSource) -> Iterator[Passage]:
+        for index, passage in enumerate(self._passages(source)):
+            self.reading.add(str(source), passage)
+            yield passage if index else _starting_a_document(passage)
+
+    def read_trees(self, path: Path) -> Iterator[Sentence]:
+        """Reads a file as a treebank, whatever its extension."""
+        for passage in self._of_treebank(path):
+            self.reading.add(str(path), passage)
+            yield passage.sentence
+
+    def report(self, log: logging.Logger = log) -> None:
+        self.reading.report(log)
+        if skipped := self.counts["bad_sentences_skipped"]:
+            log.warning("Skipped %d malformed sentences. The first: %s", skipped, self.first_bad)
+        if cut := self.counts["long_lines_cut"]:
+            log.info("Cut %d lines of over %d characters into parts.", cut, MAX_PASSAGE_CHARACTERS)
+        if empty := self.counts["empty_records"]:
+            log.info("%d records have no text.", empty)
+
+    def _passages(self, source: TextSource) -> Iterator[Passage]:
+        if isinstance(source, InMemory):
+            self.reading.add_format(source.kind)
+            return self._of_memory(source)
+        if tfds.is_tfds(source):
+            self.reading.add_format("TFDS")
+            return self._of_tfds(source)
+        path = Path(source)
+        if is_treebank(path):
+            return self._of_treebank(path)
+        if files.extension(path) in _JSON_EXTENSIONS:
+            self.reading.add_format("JSON Lines")
+            return self._documents(f"{path}, line", files.read_json_lines(path, self.encoding))
+        if files.extension(path) == frames.PARQUET_EXTENSION:
+            self.reading.add_format("Parquet")
+            return self._documents(f"{path}, row", enumerate(frames.parquet_rows(path), 1))
+        if files.extension(path) in _NOT_TEXT_EXTENSIONS:
+            raise UserError(
+                f"{path} is not plain text, JSON Lines, Parquet or CoNLL-U. Convert it to one."
+            )
+        refuse_markup(path, self.encoding)
+        self.reading.add_format("plain text")
+        return self._lines(line for _, line in files.read_lines(path, self.encoding))
+
+    def _of_treebank(self, path: Path) -> Iterator[Passage]:
+        self.reading.add_format("CoNLL-U")
+        if not is_treebank(path):
+            refuse_markup(path, self.encoding, expected="CoNLL-U")
+        return self._trees(blocks_of(path, self.encoding))
+
+    def _of_memory(self, source: InMemory) -> Iterator[Passage]:
+        expected, name = (Mapping, "dictionary") if source.has_records else (str, "string")
+        for number, item in enumerate(source.items, 1):
+            if not isinstance(item, expected):
+                raise UserError(
+                    f"Item {number} of {source} is {item!r:.40}, not a {name}. Mend or remove it."
+                )
+        if source.has_records:
+            return self._documents(f"In {source}, row", enumerate(source.items, 1))
+        texts = (text.rstrip("\r\n") for text in source.items)
+        return self._lines(line for text in texts for line in re.split(r"\r\n?|\n", text))
+
+    def _of_tfds(self, source: str) -> Iterator[Passage]:
+        for number, record in enumerate(tfds.read_records(source), 1):
+            if is_tree(record):
+                block = f"{source}, example {number}", enumerate(conllu_lines(record), 1)
+                # TFDS shuffles, so no sentence follows from the one before.
+                yield from map(_starting_a_document, self._trees([block]))
+            else:
+                yield from self._documents(f"{source}, example", [(number, record)])
+
+    def _trees(self, blocks: Iterable[Block]) -> Iterator[Passage]:
+        return parse_blocks(blocks, self._skip if self.skip_bad else None, self.reading)
+
+    def _skip(self, message: str) -> None:
+        self.counts["bad_sentences_skipped"] += 1
+        self.first_bad = self.first_bad or message
+
+    def _documents(
+        self, place: str, records: Iterable[tuple[int, Mapping[str, Any]]]
+    ) -> Iterator[Passage]:
+        field = self.text_field.strip().lower()
+        for number, record in records:
+            cells = {str(key).strip().lower(): value for key, value in record.items()}
+            text = cells.get(field)
+            if not isinstance(text, str):
+                raise UserError(
+                    f"{place} {number}: no text in the field {self.text_field!r}. The fields are "
+                    f"{', '.join(cells)}. Mend it, or name another with `prepare --text_field`."
+                )
+            self.reading.add_fields([field], cells)
+            self.counts["empty_records"] += not text.strip()
+            lines = (line for line in re.split(r"[\r\n]", text) if line.strip())
+            yield from self._lines(lines)
+
+    def _lines(self, lines: Iterable[str]) -> Iterator[Passage]:
+        """A blank line ends a document, and a title starts one. White space becomes one space."""
+        starts_document = True
+        for line in lines:
+            # Files joined with `cat` keep their byte-order marks.
+            line = re.sub(r"\s{2,}|[^\S ]", " ", line.lstrip("\ufeff")).strip()
+            self.counts["long_lines_cut"] += len(line) > MAX_PASSAGE_CHARACTERS
+            for part in _cut(line):
+                sentence = Sentence(part, (), starts_document or markers.is_title(part))
+                yield Passage(sentence, literal=Sentence(part, (), starts_document))
+                starts_document = False
+            starts_document = not line
+
+
+def _starting_a_document(passage: Passage) -> Passage:
+    return Passage(*(sentence._replace(starts_document=True) for sentence in passage))
+
+
+def _cut(line: str) -> Iterator[str]:
+    """Parts within the limit, ended after a sentence if possible, or else after a word."""
+    start = 0
+    while len(line) - start > MAX_PASSAGE_CHARACTERS:
+        limit = start + MAX_PASSAGE_CHARACTERS
+        matches = (pattern.match(line, start, limit) for pattern in _CUT_AFTER)
+        end = next((match.end() for match in matches if match), limit)
+        if part := line[start:end].strip():
+            yield part
+        start = end
+    if rest := line[start:].strip():
+        yield rest

@@ -1,0 +1,182 @@
+"""What was read from a user's text, to log and to store with a result."""
+
+import collections
+import dataclasses
+import logging
+import textwrap
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from syntaxjax.corpus import markers, scripts
+from syntaxjax.corpus.readers.files import abridged
+from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
+from syntaxjax.corpus.tags import KNOWN_TAGS
+
+#: Real treebanks have a few flat trees too: names, addresses and lists.
+_MOST_PLACEHOLDER_SHARE = 0.1
+#: English corpora quote a few lines of Chinese, which leave their words what they are.
+_LEAST_UNSPACED_SHARE = 0.01
+
+
+class Passage(NamedTuple):
+    """A line of raw text, or a treebank's sentence."""
+
+    sentence: Sentence
+    literal: Sentence  # before tags are converted, fused tokens split and titles recognised
+
+
+@dataclasses.dataclass
+class Reading:
+    formats: list[str] = dataclasses.field(default_factory=list)
+    used: list[str] = dataclasses.field(default_factory=list)
+    unused: list[str] = dataclasses.field(default_factory=list)
+    counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    unknown_tags: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    first: str = ""
+    first_decomposed: str = ""
+    #: For each source, its own counts.
+    sources: dict[str, collections.Counter[str]] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(collections.Counter)
+    )
+
+    def add_format(self, name: str) -> None:
+        _add_new(self.formats, [name])
+
+    def add_fields(self, used: Iterable[str], unused: Iterable[str] = ()) -> None:
+        _add_new(self.used, used)
+        _add_new(self.unused, unused)
+
+    def add(self, source: str, passage: Passage) -> None:
+        sentence = passage.sentence
+        self.first = self.first or _shown(sentence)
+        found = {"passages": 1, "characters": len(sentence.text)}
+        if scripts.is_decomposed(sentence.text):
+            found["decomposed_passages"] = 1
+            found["decomposed_raw_passages"] = int(not sentence.words)
+            self.first_decomposed = self.first_decomposed or sentence.text
+        if scripts.is_unspaced(sentence.text):
+            found["unspaced_passages"] = 1
+            found["unspaced_raw_passages"] = int(not sentence.words)
+        if sentence.words:
+            found |= _findings_in_words(passage)
+            tags = (word.tag for word in sentence.words if word.tag)
+            self.unknown_tags.update(tag for tag in tags if tag not in KNOWN_TAGS)
+        elif markers.marker_length(sentence.text):
+            found["lines_with_markers"] = 1
+        own = self.sources[source]
+        for name, count in found.items():
+            self.counts[name] += count
+            own[name] += count
+
+    def is_unspaced(self, source: str) -> bool:
+        """Whether more than a trace of the source is written without spaces."""
+        counts = self.sources[source]
+        return counts["unspaced_passages"] > _LEAST_UNSPACED_SHARE * counts["passages"]
+
+    def record(self) -> dict[str, Any]:
+        """Plain values, with no path among them. A count of zero is left out."""
+        fields = {"used": self.used, "unused": [f for f in self.unused if f not in self.used]}
+        fields["unknown_tags"] = [tag for tag, _ in self.unknown_tags.most_common()]
+        counts = self.counts.copy()
+        counts["placeholder_trees"] = sum(self._placeholders().values())
+        del counts["unspaced_raw_passages"], counts["decomposed_raw_passages"]
+        return {
+            "format": ", ".join(self.formats),
+            **{name: list(values) for name, values in fields.items() if values},
+            **+counts,
+            "first": self.first,
+        }
+
+    def report(self, log: logging.Logger) -> None:
+        record = self.record()
+        parts = [f"{key.replace('_', ' ')} {n:,}" for key, n in record.items() if type(n) is int]
+        fields = [f"{key}: {abridged(record[key])}" for key in ("used", "unused") if key in record]
+        name = f"{record['format']} ({'; '.join(fields)})" if fields else record["format"]
+        if self.first:
+            log.info("Read %s: %s. The first: %r", name, ", ".join(parts), self.first)
+        if self.unknown_tags:
+            log.warning(
+                "%d words have tags that are neither UD's nor the Penn Treebank's, and count as "
+                "X: %s. Convert the tags to UD's.",
+                *(self.unknown_tags.total(), abridged(record["unknown_tags"], 20)),
+            )
+        if placeholders := self._placeholders():
+            log.warning(
+                "%d trees in %s look like placeholders: they are flat or a chain, with one "
+                "relation. Results on them say nothing about syntax. Parse the text first.",
+                *(sum(placeholders.values()), abridged(list(placeholders))),
+            )
+        if blank := [name for name, n in self.sources.items() if n["sentences_without_text"]]:
+            log.warning(
+                "%d sentences in %s have underscores in place of their words, so results on them "
+                "mean nothing. Merge the text into the treebank, as its README explains.",
+                *(self.counts["sentences_without_text"], abridged(blank)),
+            )
+
+    def warn_of_unknown_words(self, log: logging.Logger) -> None:
+        """For raw text that no parser will split."""
+        unspaced = [name for name in self.sources if self.is_unspaced(name)]
+        if raw := [name for name in unspaced if self.sources[name]["unspaced_raw_passages"]]:
+            log.warning(
+                "There are no spaces between the words of %s, so each character counts as a word, "
+                "also in word budgets and within_word_l2r. For real words use CoNLL-U, or "
+                "`prepare --parser` with a parser that `syntaxjax parser` trained.",
+                abridged(raw),
+            )
+
+    def _placeholders(self) -> dict[str, int]:
+        return {
+            name: counts["placeholder_trees"]
+            for name, counts in self.sources.items()
+            if counts["placeholder_trees"] > _MOST_PLACEHOLDER_SHARE * counts["trees"]
+        }
+
+
+def _add_new(names: list[str], more: Iterable[str]) -> None:
+    names += [name for name in more if name not in names]
+
+
+def _findings_in_words(passage: Passage) -> dict[str, int]:
+    words = passage.sentence.words
+    pairs = list(zip(words, passage.literal.words, strict=True))
+    is_blanked = not any(word.form.strip("_") for word in words)
+    return {
+        "annotated_words": len(words),
+        "trees": int(passage.sentence.has_tree),
+        "tags_converted": sum(word.tag != literal.tag for word, literal in pairs),
+        "fused_words_split": sum(word.start != literal.start for word, literal in pairs),
+        "placeholder_trees": int(is_placeholder_tree(passage.sentence)),
+        # A rule drawn with underscores is tagged as punctuation or a symbol.
+        "sentences_without_text": int(
+            is_blanked and any(word.tag not in ("PUNCT", "SYM") for word in words)
+        ),
+    }
+
+
+def is_placeholder_tree(sentence: Sentence) -> bool:
+    """Whether the heads follow from the words' positions alone, under a single relation."""
+    count = len(sentence.words)
+    if count < 3:
+        return False
+    if len({word.relation for word in sentence.words if word.head != ROOT} - {"punct"}) > 1:
+        return False
+    return [word.head for word in sentence.words] in (
+        [ROOT] * count,
+        [ROOT] + [1] * (count - 1),
+        [count] * (count - 1) + [ROOT],
+        list(range(count)),
+        [*range(2, count + 1), ROOT],
+    )
+
+
+def _shown(sentence: Sentence) -> str:
+    """The text, and its first words as form/TAG/relation/head."""
+
+    def annotated(word: Word) -> str:
+        head = "" if word.head == NO_HEAD else str(word.head)
+        return "/".join(filter(None, (word.form, word.tag, word.relation, head)))
+
+    text = sentence.text.strip()
+    text = text if len(text) <= 60 else text[:57] + "..."
+    words = textwrap.shorten(" ".join(map(annotated, sentence.words)), 80, placeholder=" ...")
+    return f"{text} ({words})" if words else text

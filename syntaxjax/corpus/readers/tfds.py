@@ -1,0 +1,66 @@
+"""Datasets that TensorFlow Datasets has built, read without TensorFlow."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from syntaxjax.errors import UserError
+from syntaxjax.storage.paths import location
+
+PREFIX = "tfds:"
+
+
+def is_tfds(name: object) -> bool:
+    return str(name).startswith(PREFIX)
+
+
+def _root() -> Path:
+    return location(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
+
+
+def _versions(dataset: str, pattern: str = "") -> list[Path]:
+    built = (_root() / dataset).glob(f"{pattern}*.*.*/dataset_info.json")
+    return [file.parent for file in built if file.parent.name.replace(".", "").isdecimal()]
+
+
+def each_config(name: str) -> list[str]:
+    """`tfds:blimp` -> the name of each config that is built."""
+    dataset, at, split = name.removeprefix(PREFIX).partition("@")
+    configs = sorted({folder.parent.name for folder in _versions(dataset, "*/")})
+    return [f"{PREFIX}{dataset}/{config}{at}{split}" for config in configs] or [name]
+
+
+def read_records(name: str, default_split: str = "train") -> Iterator[dict[str, Any]]:
+    """The examples of `tfds:NAME[/CONFIG][@SPLIT]`, with text decoded and classes by name.
+
+    The dataset is opened from its own metadata in `TFDS_DATA_DIR`. That needs neither the
+    network nor the builder's code, which for several datasets fails to import lazily.
+    """
+    import tensorflow_datasets as tfds
+
+    named, *others = each_config(name)
+    if others:
+        raise UserError(f"{name} has {len(others) + 1} configs. Name one, such as {named}.")
+    dataset, _, split = named.removeprefix(PREFIX).partition("@")
+    if not (versions := _versions(dataset)):
+        raise UserError(
+            f"{name} is not built in {_root()}. Set TFDS_DATA_DIR, or run: "
+            f"tfds build {dataset} --file_format=array_record"
+        )
+    builder = tfds.builder_from_directory(max(versions, key=lambda v: tfds.core.Version(v.name)))
+    try:
+        source = builder.as_data_source(split=split or default_split)
+    except (ValueError, NotImplementedError) as error:
+        raise UserError(f"{name} cannot be read: {str(error).strip().splitlines()[0]}") from None
+
+    def plain(feature: Any, value: Any) -> Any:
+        if isinstance(feature, tfds.features.Sequence) and not isinstance(value, dict):
+            return [plain(feature.feature, item) for item in value]
+        if isinstance(feature, tfds.features.ClassLabel):
+            return feature.names[value] if value >= 0 else ""
+        return value.decode() if isinstance(value, bytes) else value
+
+    for index in range(len(source)):
+        example = source[index]
+        yield {key.lower(): plain(builder.info.features[key], example[key]) for key in example}

@@ -1,0 +1,186 @@
+"""CoNLL-U, CoNLL-U Plus and CoNLL-X, checked line by line and turned into text with offsets."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from syntaxjax.corpus.readers.files import read_lines
+from syntaxjax.corpus.readers.offsets import Surface, locate_words, split_fused_tokens
+from syntaxjax.corpus.readers.reading import Passage, Reading
+from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
+from syntaxjax.corpus.tags import KNOWN_TAGS, universal_tag
+from syntaxjax.errors import UserError
+
+MAX_SENTENCE_WORDS = 5_000
+_ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
+_TEXT = re.compile(r"#\s*text\s*=(.*)")
+_COLUMN_NAMES = re.compile(r"#\s*global\.columns\s*=(.*)")
+_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
+_USED_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "HEAD", "DEPREL", "MISC")
+_SPACE_TAGS = {"SPACE", "_SP"}  # spaCy makes a token of a second space
+
+#: Where a sentence is from, and its numbered lines.
+Block = tuple[str, Iterable[tuple[int, str]]]
+
+
+class _Malformed(Exception):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+
+
+def read_treebank(
+    path: Path, encoding: str = "utf-8", on_bad: Callable[[str], None] | None = None
+) -> Iterator[Sentence]:
+    """The sentences of a file. A malformed one is an error, unless `on_bad` takes its message."""
+    passages = parse_blocks(blocks_of(path, encoding), on_bad, Reading())
+    return (passage.sentence for passage in passages)
+
+
+def blocks_of(path: Path, encoding: str) -> Iterator[Block]:
+    # Files joined with `cat` keep their byte-order marks.
+    lines = ((number, line.lstrip("\ufeff")) for number, line in read_lines(path, encoding))
+    groups = itertools.groupby(lines, key=lambda item: not item[1].strip())
+    return ((str(path), block) for blank, block in groups if not blank)
+
+
+def parse_blocks(
+    blocks: Iterable[Block], on_bad: Callable[[str], None] | None, reading: Reading
+) -> Iterator[Passage]:
+    columns: Sequence[str] = _COLUMNS
+    for path, block in blocks:
+        lines = list(block)
+        if header := _COLUMN_NAMES.fullmatch(lines[0][1]):
+            columns = header[1].upper().split()
+            if not {"ID", "FORM"} <= set(columns):
+                raise UserError(f"{path}, line {lines[0][0]}: add the columns ID and FORM.")
+        try:
+            literal, fine_tags = _parse(lines, columns, reading)
+        except _Malformed as error:
+            if on_bad is None:
+                raise UserError(
+                    f"{path}, {error}. Mend it, or skip such sentences with --skip_bad."
+                ) from None
+            on_bad(f"{path}, {error}")
+            continue
+        if not literal.words:
+            continue
+        words = [
+            word if word.tag in KNOWN_TAGS else word._replace(tag=universal_tag(word.tag, fine_tag))
+            for word, fine_tag in zip(literal.words, fine_tags, strict=True)
+        ]
+        used = [name for name in columns if name in _USED_COLUMNS]
+        if any(fine_tags) and tuple(words) != literal.words:
+            used.append("XPOS")
+        reading.add_fields(used, [name for name in columns if name not in used])
+        yield Passage(split_fused_tokens(literal._replace(words=tuple(words))), literal)
+
+
+def _parse(
+    lines: Sequence[tuple[int, str]], columns: Sequence[str], reading: Reading
+) -> tuple[Sentence, list[str]]:
+    """The sentence with its tags as they are written, and each word's XPOS."""
+    text, starts_document = "", False
+    words: list[Word] = []
+    surfaces: list[Surface] = []
+    fine_tags: list[str] = []
+    line_numbers: list[int] = []
+    for number, line in lines:
+        if line.startswith("#"):
+            starts_document |= line[1:].lstrip().startswith("newdoc")
+            if match := _TEXT.fullmatch(line):
+                text = " ".join(match[1].split())
+            continue
+        fields = _fields(number, line, columns)
+        match = _ID.fullmatch(fields["ID"])
+        if match and match[2] == ".":  # an empty node is not in the text or in the basic tree
+            continue
+        position = len(words) + 1
+        if not match or int(match[1]) != position:
+            raise _Malformed(
+                number, f"the ID is {fields['ID']!r}, where word {position} should come"
+            )
+        if position > MAX_SENTENCE_WORDS:
+            raise _Malformed(number, f"the sentence has over {MAX_SENTENCE_WORDS:,} words")
+        if not surfaces or surfaces[-1].last_word < position:
+            last_word = max(position, int(match[3] or 0))
+            space_after = "SpaceAfter=No" not in fields["MISC"]
+            surfaces.append(Surface(fields["FORM"], space_after, position, last_word))
+        if not match[2]:
+            words.append(_word(number, fields))
+            fine_tags.append("" if fields["XPOS"] == "_" else fields["XPOS"].upper())
+            line_numbers.append(number)
+    if surfaces and surfaces[-1].last_word > len(words):
+        raise _Malformed(number, "a multi-word token reaches past the last word")
+    _check_tree([word.head for word in words], line_numbers)
+    located = locate_words(text, surfaces, words)
+    reading.counts["space_tokens_dropped"] += len(words) - len(located.words)
+    fine_tags = [tag for word, tag in zip(words, fine_tags, strict=True) if word.form]
+    return located._replace(starts_document=starts_document), fine_tags
+
+
+def _fields(number: int, line: str, columns: Sequence[str]) -> dict[str, str]:
+    """By CoNLL-U's names. The form of a white-space token is empty."""
+    cells = line.rstrip().split("\t")
+    if len(cells) != len(columns):
+        expected = "CoNLL-U has" if columns is _COLUMNS else "global.columns names"
+        cause = f"{len(cells)} tab-separated columns, where {expected} {len(columns)}"
+        raise _Malformed(number, cause)
+    fields = dict.fromkeys(_COLUMNS, "_") | dict(zip(columns, map(str.strip, cells), strict=True))
+    if not cells[columns.index("FORM")] and not _SPACE_TAGS & {fields["UPOS"], fields["XPOS"]}:
+        raise _Malformed(number, "the form is empty")
+    return fields
+
+
+def _word(number: int, fields: dict[str, str]) -> Word:
+    form, lemma, tag, head = (fields[name] for name in ("FORM", "LEMMA", "UPOS", "HEAD"))
+    if not re.fullmatch(r"_|[0-9]{1,9}", head):
+        raise _Malformed(number, f"the head is {head!r}, not a word's number")
+    return Word(
+        form=form,
+        start=0,
+        end=0,
+        lemma="" if lemma == "_" and form != "_" else lemma,
+        tag="" if tag == "_" else tag.upper(),
+        head=NO_HEAD if head == "_" else int(head),
+        relation="" if fields["DEPREL"] == "_" else fields["DEPREL"],
+    )
+
+
+def _check_tree(heads: Sequence[int], line_numbers: Sequence[int]) -> None:
+    for head, number in zip(heads, line_numbers, strict=True):
+        if head > len(heads):
+            raise _Malformed(number, f"the head is {head}, in a sentence of {len(heads)} words")
+    rooted = {ROOT, NO_HEAD}
+    for word in range(1, len(heads) + 1):
+        path = set()
+        while word not in rooted:
+            if word in path:
+                raise _Malformed(line_numbers[word - 1], "the heads form a cycle")
+            path.add(word)
+            word = heads[word - 1]
+        rooted |= path
+
+
+def format_sentence(sentence: Sentence) -> str:
+    """A CoNLL-U block, for a sentence whose words are all spelled in its text."""
+    lines = ["# newdoc"] if sentence.starts_document else []
+    lines.append(f"# text = {sentence.text}")
+    for position, word in enumerate(sentence.words, 1):
+        joined = sentence.text[word.end : word.end + 1].strip()
+        head = "" if word.head == NO_HEAD else str(word.head)
+        misc = "SpaceAfter=No" if joined else ""
+        fields = (
+            str(position),
+            word.form,
+            word.lemma,
+            word.tag,
+            "",
+            "",
+            head,
+            word.relation,
+            "",
+            misc,
+        )
+        lines.append("\t".join(field or "_" for field in fields))
+    return "\n".join(lines) + "\n\n"

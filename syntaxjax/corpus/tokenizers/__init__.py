@@ -1,0 +1,1 @@
+"""Loading and training tokenizers, and aligning their pieces with words."""

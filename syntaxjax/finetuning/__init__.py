@@ -1,0 +1,1 @@
+"""Fine-tuning on classification and sequence tasks, over several seeds."""

@@ -1,0 +1,271 @@
+"""Fine-tuning on GLUE or on a user's own labelled sentences, over several seeds."""
+
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from syntaxjax.components.component import Params
+from syntaxjax.corpus.readers import labelled, tfds
+from syntaxjax.corpus.readers.labelled import LabelledData, LabelledRows
+from syntaxjax.corpus.readers.rows import is_given, is_path
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.finetuning.classifier import (
+    ClassificationTask,
+    bind_classifier,
+    encode_example,
+)
+from syntaxjax.finetuning.seeds import (
+    CHECKPOINT_EVERY,
+    PREDICTIONS,
+    require_seeds,
+    run_seeds,
+    tuning_inputs,
+)
+from syntaxjax.finetuning.task_metrics import task_metrics
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.probes.measuring.batches import map_rows
+from syntaxjax.probes.measuring.results import Result, result
+from syntaxjax.runs.huggingface.export import export_classifier
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.storage.paths import PathLike
+from syntaxjax.storage.records import digest_of, read_records
+from syntaxjax.storage.results import Inputs
+from syntaxjax.training.loop import Plan, fit
+from syntaxjax.training.mesh import Mesh
+from syntaxjax.training.optimizer import adamw, rate_schedule
+from syntaxjax.training.program import Program
+from syntaxjax.training.task import Turn
+
+log = logging.getLogger(__name__)
+
+_DROPOUT, _WARMUP_FRACTION, _WEIGHT_DECAY = 0.1, 0.1, 0.01
+_SHORTEST_LENGTH = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    epochs: float
+    batch_size: int
+    learning_rate: float
+    max_length: int
+    limit: int | None
+
+
+def finetune(
+    model: ModelLike,
+    data: LabelledRows,
+    out: PathLike,
+    *,
+    task: str | None = None,
+    dev: LabelledRows | None = None,
+    columns: Sequence[str] = (),
+    regression: bool = False,
+    seeds: Sequence[int] = (0,),
+    limit: int | None = None,
+    epochs: float = 3,
+    batch_size: int = 32,
+    learning_rate: float = 2e-5,
+    max_length: int = 128,
+    encoding: str = "utf-8",
+) -> Result:
+    """Trains all weights with a new head, and scores the last step on dev. Calling again resumes.
+
+    A task's score is the mean of its metrics, and `score` is the mean over tasks, without WNLI.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: GLUE's folder or `tfds:glue`; or your own rows, in a file, a list or a DataFrame.
+        out: A new folder, or this fine-tuning's own.
+        task: One of GLUE's, several with commas, or `all`.
+        dev: Your own held-out rows.
+        columns: Your one or two text columns, and then the label's.
+        regression: Whether your labels are scores, and not classes.
+        seeds: One run is made for each. Finished runs of other seeds stay in the folder.
+        limit: Train on a fixed random sample of N rows.
+        epochs: Passes over the training rows.
+        batch_size: Rows in one update.
+        learning_rate: The peak learning rate.
+        max_length: In tokens. Longer rows are cut, and counted.
+        encoding: The encoding of the input files.
+    """
+    recipe = _Recipe(epochs, batch_size, learning_rate, max_length, limit)
+    require_positive(**dataclasses.asdict(recipe))
+    require_seeds(seeds)
+    if max_length < _SHORTEST_LENGTH:
+        raise UserError(f"max_length must be at least {_SHORTEST_LENGTH}.")
+    tasks = _read_tasks(data, task, dev, columns, regression, encoding)
+    model = load_model(model)
+    if model.objective.writes_text:
+        raise UserError(f"{model.name} is a T5, which writes text. Use finetune_seq2seq.")
+
+    def overall(results: dict[str, dict[str, Any]]) -> Result:
+        counted = [values for name, values in results.items() if name != "wnli" or len(tasks) == 1]
+        means = {key: np.mean([each[key] for each in counted]) for key in ("score", "baseline")}
+        hashes = {"data_hash": digest_of([each["data_hash"] for each in counted])}
+        return result(model, means | dataclasses.asdict(recipe) | hashes | results)
+
+    tunings = [_Classification(model, name, rows, recipe) for name, rows in tasks.items()]
+    return run_seeds(out, tunings, seeds, overall)
+
+
+def _read_tasks(
+    data: Any,
+    task: str | None,
+    dev: Any,
+    columns: Sequence[str],
+    regression: bool,
+    encoding: str,
+) -> dict[str, LabelledData]:
+    if not task:
+        if not is_given(dev):
+            raise UserError("Name a GLUE task with --task, or your own held-out rows with --dev.")
+        return {"task": labelled.read_own(data, dev, columns, regression, encoding)}
+    if not is_path(data):
+        raise UserError("A GLUE task is read from its folder. For your own rows, drop --task.")
+    if is_given(dev) or columns or regression:
+        raise UserError("--dev, --columns and --regression are for your own data. Drop --task.")
+    names = [labelled.glue_name(name) for name in task.split(",")]
+    if names == ["all"]:
+        present = {labelled.glue_name(path.name) for path in Path(data).expanduser().glob("*")}
+        wanted = [name for name in labelled.GLUE if name != "wnli"]
+        names = [name for name in wanted if tfds.is_tfds(str(data)) or name in present]
+        if not names:
+            raise UserError(f"{data} has none of GLUE's task folders, such as CoLA.")
+        if absent := [name for name in wanted if name not in names]:
+            log.warning("%s lacks %s, so the mean is not GLUE's.", data, ", ".join(absent))
+    return {name: labelled.read_glue(name, data, encoding) for name in names}
+
+
+class _Classification:
+    def __init__(self, model: Model, name: str, data: LabelledData, recipe: _Recipe) -> None:
+        self.name, self._model, self._data, self._recipe = name, model, data, recipe
+        sample = np.random.default_rng(0).permutation(len(data.train))[: recipe.limit]
+        parts = {"train": [data.train[index] for index in np.sort(sample)], **data.dev}
+        length = min(recipe.max_length, model.architecture.max_positions)
+        self._encoded = {
+            part: [encode_example(model, row.texts, length) for row in rows]
+            for part, rows in parts.items()
+        }
+        self._labels = {part: np.array([row.label for row in rows]) for part, rows in parts.items()}
+        self._truncated = {
+            part: sum(each.truncated for each in rows) for part, rows in self._encoded.items()
+        }
+        if cut := sum(self._truncated.values()):
+            log.info("%s: %d rows are cut to %d tokens.", name, cut, length)
+        trained_on = {row.texts for row in parts["train"]}
+        self._seen = sum(row.texts in trained_on for rows in data.dev.values() for row in rows)
+        if self._seen:
+            log.warning("%s: %d dev rows are also training rows.", name, self._seen)
+
+    def inputs(self) -> Inputs:
+        data = self._data
+        rows = (tuple(row) for part in (data.train, *data.dev.values()) for row in part)
+        recipe = dataclasses.asdict(self._recipe)
+        sizes, model = [len(part) for part in (data.train, *data.dev.values())], self._model
+        return tuning_inputs(model, model.params["body"], [data.classes, *rows], sizes, recipe)
+
+    def check(self, seed: int) -> None:
+        """All seeds share their rows, which were checked as they were read."""
+
+    def train(self, seed: int, folder: Path) -> list[dict[str, Any]]:
+        model, recipe, classes = self._model, self._recipe, self._data.classes
+        architecture = model.architecture.replace(dropout=_DROPOUT, attention_dropout=_DROPOUT)
+        mesh, examples = Mesh(jax.local_devices()), self._encoded["train"]
+        steps = math.ceil(recipe.epochs * len(examples) / recipe.batch_size)
+        task = ClassificationTask(
+            *(architecture, model.objective.causal, examples, self._labels["train"], len(classes)),
+            *(recipe.batch_size, steps, seed, mesh.size),
+        )
+        warmup = round(_WARMUP_FRACTION * steps)
+        schedule = rate_schedule(recipe.learning_rate, warmup, steps, "linear")
+        program = Program([Turn(task)], adamw(schedule, weight_decay=_WEIGHT_DECAY), seed, mesh)
+        saves = range(0, steps, CHECKPOINT_EVERY)
+        plan = Plan(steps, 10, saves, pretrained={"body": model.params["body"]})
+        params = mesh.whole(fit(program, plan, folder))
+        # A family's classifier reads its rows as its own objective does.
+        is_usual = model.objective.name == model.family.objective
+        stock = model.family.to_stock(architecture, "classifier") if is_usual else None
+        if stock is None:
+            log.warning("No transformers class holds this classifier, so it is not kept.")
+        elif not (folder / "model").is_dir():
+            longest = max(model.trained_length, *(len(each.tokens) for each in examples))
+            base = dataclasses.replace(model, trained_length=longest)
+            export_classifier(base, stock, params, classes, folder / "model")
+        return self._predict(dataclasses.replace(model, params=params))
+
+    def _predict(self, tuned: Model) -> list[dict[str, Any]]:
+        classes, records = self._data.classes, []
+
+        def named(label: float) -> Any:
+            return classes[int(label)] if classes else label
+
+        for split, examples in self._data.dev.items():
+            rows = (
+                (index, {"tokens": each.tokens, "token_types": each.token_types, "at": each.at})
+                for index, each in enumerate(self._encoded[split])
+            )
+            outputs = dict(map_rows(_outputs, tuned, rows))
+            for index, example in enumerate(examples):
+                guess = named(outputs[index].argmax() if classes else outputs[index][0])
+                record = {"split": split, "texts": example.texts, "label": named(example.label)}
+                records.append(record | {"prediction": guess, "outputs": outputs[index]})
+        return records
+
+    def summary(self, folders: Mapping[int, Path]) -> dict[str, Any]:
+        data, labels, runs = self._data, self._labels["train"], {}
+        for seed, folder in folders.items():
+            predictions = self._read_predictions(folder)
+            collapsed = any(len(np.unique(predicted)) == 1 for predicted in predictions.values())
+            if collapsed:
+                log.warning(
+                    "%s, seed %d collapsed: it gives every dev row the same label.", self.name, seed
+                )
+            runs[f"seed {seed}"] = self._scores(predictions) | {"collapsed": collapsed}
+        values, frequencies = np.unique(labels, return_counts=True)
+        guess = values[frequencies.argmax()] if data.classes else labels.mean()
+        baseline = self._scores(
+            {part: np.full(len(rows), guess) for part, rows in data.dev.items()}
+        )
+        by_seed = [run["score"] for run in runs.values()]
+        mean = {key: np.mean([run[key] for run in runs.values()]) for key in baseline}
+        return {
+            "score": mean["score"],
+            "standard_deviation": np.std(by_seed, ddof=1) if len(by_seed) > 1 else None,
+            "baseline": baseline["score"],
+            "dev_rows_in_training": self._seen,
+            "training_classes": {name: np.sum(labels == n) for n, name in enumerate(data.classes)},
+            "rows": {part: len(rows) for part, rows in self._encoded.items()},
+            "rows_truncated": self._truncated,
+            "metrics": runs | {"mean": mean, "majority" if data.classes else "constant": baseline},
+            "read": data.read,
+        }
+
+    def _scores(self, predictions: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        metrics: dict[str, float] = {}
+        for split, predicted in predictions.items():
+            found = task_metrics(self._data.metrics, self._labels[split], predicted)
+            metrics |= {name + split.removeprefix("dev"): value for name, value in found.items()}
+        return {"score": np.mean(list(metrics.values())), **metrics}
+
+    def _read_predictions(self, folder: Path) -> dict[str, np.ndarray]:
+        records, classes = read_records(folder / PREDICTIONS), self._data.classes
+        if len(records) != sum(map(len, self._data.dev.values())):
+            raise UserError(f"{folder} has predictions for other dev rows. Name a new --out.")
+        value = classes.index if classes else float
+        return {
+            split: np.array([value(r["prediction"]) for r in records if r["split"] == split])
+            for split in self._data.dev
+        }
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _outputs(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    return bind_classifier(architecture, params)(rows, rows["at"][:, None], None)[:, 0]

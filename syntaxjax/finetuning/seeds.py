@@ -1,0 +1,141 @@
+"""The one loop of a fine-tuning: over tasks and seeds, each with a folder of its own."""
+
+import hashlib
+import itertools
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from syntaxjax.components.component import Params
+from syntaxjax.errors import UserError
+from syntaxjax.probes.measuring.results import Result
+from syntaxjax.runs.components import code_hash
+from syntaxjax.runs.models import Model
+from syntaxjax.storage.buckets import remove_folder
+from syntaxjax.storage.folders import claim
+from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.records import digest_of, read_versioned, write_json, write_records
+from syntaxjax.storage.results import Inputs
+from syntaxjax.training import checkpoints
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_RECORD, _RESULTS, PREDICTIONS = "finetune.json", "results.json", "predictions.jsonl"
+CHECKPOINT_EVERY = 1000
+
+
+class Tuning(Protocol):
+    """One task, with one model and one recipe."""
+
+    name: str
+
+    def inputs(self) -> Inputs: ...
+
+    def check(self, seed: int) -> None:
+        """Refuses rows that this seed could not train on or score."""
+
+    def train(self, seed: int, folder: Path) -> list[dict[str, Any]]:
+        """Trains in `folder` or resumes there, and returns the predictions."""
+
+    def summary(self, folders: Mapping[int, Path]) -> dict[str, Any]:
+        """Of these finished seeds. Under `metrics`, each has a row `seed N`."""
+
+
+def require_seeds(seeds: Sequence[int]) -> None:
+    if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**31 for seed in seeds):
+        raise UserError("seeds must be different whole numbers from 0.")
+
+
+def tuning_inputs(
+    model: Model,
+    params: Params,
+    rows: Iterable[Any],
+    sizes: Sequence[int],
+    recipe: Mapping[str, Any],
+) -> Inputs:
+    """`params` are those that are tuned. `rows` are of all splits, which have `sizes`."""
+    weights, data = hashlib.sha256(), hashlib.sha256()
+    for leaf in jax.tree.leaves(params):
+        weights.update(np.asarray(leaf).tobytes())
+    for row in rows:
+        data.update(repr(row).encode())
+    own_code = [code_hash(model.family), code_hash(model.objective)]
+    reading = {
+        "tokenizer": model.tokenizer.fingerprint,
+        "objective": [model.objective.name, own_code],
+    }
+    hashes = {"data": data.hexdigest(), "split": digest_of(sizes)}
+    return Inputs(weights.hexdigest(), hashes, "finetune", {**recipe, **reading})
+
+
+def run_seeds(
+    out: PathLike,
+    tunings: Sequence[Tuning],
+    seeds: Sequence[int],
+    overall: Callable[[dict[str, dict[str, Any]]], Result],
+) -> Result:
+    """Trains what is not finished, and returns the `overall` summary of the tasks on `seeds`.
+
+    Seeds that earlier commands finished stay: `results.json` summarises them all.
+    """
+    folder, asked, stored = local_path(out), dict[str, Any](), dict[str, Any]()
+    claim(folder, f"*/{_RECORD}")
+    for tuning, seed in itertools.product(tunings, seeds):
+        tuning.check(seed)  # so that no mistake waits for the end of a training
+    with exclusive(folder):
+        hashes = {tuning.name: _claim_task(folder / tuning.name, tuning) for tuning in tunings}
+        for tuning in tunings:
+            task = folder / tuning.name
+            for seed in seeds:
+                _finish(tuning, seed, task / f"seed_{seed}")
+            finished = {
+                int(file.parent.name.removeprefix("seed_")): file.parent
+                for file in task.glob(f"seed_*/{PREDICTIONS}")
+            }
+            about = {"data_hash": hashes[tuning.name]}
+            whole: dict[str, Any] = tuning.summary({n: finished[n] for n in seeds}) | about
+            asked[tuning.name] = whole
+            if others := sorted(finished.keys() - set(seeds)):
+                whole = tuning.summary(dict(sorted(finished.items()))) | about
+                rows = {f"seed {n}": whole["metrics"][f"seed {n}"] for n in others}
+                asked[tuning.name] |= {"other_seeds": rows}
+            stored[tuning.name] = whole
+            write_json(task / _RESULTS, {"format_version": FORMAT_VERSION, **whole})
+        earlier = {
+            file.parent.name: read_versioned(file, FORMAT_VERSION)
+            for file in sorted(folder.glob(f"*/{_RESULTS}"))
+            if file.parent.name not in stored
+        }
+        record = {"format_version": FORMAT_VERSION, **overall(stored)}
+        write_json(folder / _RESULTS, record | {"other_tasks": earlier} if earlier else record)
+    return overall(asked)
+
+
+def _claim_task(folder: Path, tuning: Tuning) -> str:
+    """Finished seeds are reused, so a task's folder holds one model, dataset and recipe.
+
+    Returns the hash of the data.
+    """
+    inputs = tuning.inputs()
+    keys = {"model": inputs.weights, **inputs.data, **inputs.settings}
+    record = {"format_version": FORMAT_VERSION, **keys}
+    stored = claim(folder, _RECORD, record)
+    claim(folder, _RECORD, record, same=[key for key in keys if key in stored])  # older have fewer
+    return digest_of(inputs.data)
+
+
+def _finish(tuning: Tuning, seed: int, folder: Path) -> None:
+    if (folder / PREDICTIONS).is_file():
+        return
+    log.info("Fine-tuning on %s, with seed %d.", tuning.name, seed)
+    folder.mkdir(exist_ok=True)
+    write_records(folder / PREDICTIONS, tuning.train(seed, folder))
+    # The exported model is the result. These were for resuming, and are several times its size.
+    for series in (checkpoints.WEIGHTS, checkpoints.RESUME):
+        remove_folder(folder / series)

@@ -1,1 +1,0 @@
-"""Attention and blocks that the model families share."""

@@ -1,0 +1,33 @@
+"""The `extra_loss` of `train`: a plain function as a loss."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+
+from syntaxjax.components.component import Batch, Params
+from syntaxjax.components.loss import Loss, LossInputs, LossTerm, Reads
+
+#: (params, batch, outputs, step) -> further terms of the loss.
+ExtraLoss = Callable[[Params, Batch, Any, jax.Array], Mapping[str, LossTerm]]
+EXTRA_LOSS = "extra_loss"
+
+
+class FunctionLoss(Loss):
+    name = EXTRA_LOSS
+
+    def __init__(self, function: ExtraLoss) -> None:
+        self.function = function
+
+    @property
+    def function_name(self) -> str:
+        return getattr(self.function, "__name__", "unnamed")
+
+    def describe(self) -> str:
+        return f"A further loss of the user's own, {self.function_name}."
+
+    def reads(self) -> Reads:
+        return Reads(final=True)
+
+    def terms(self, params: Params, seen: LossInputs) -> Mapping[str, LossTerm]:
+        return self.function(seen.network_params, seen.batch, seen.outputs, seen.step)

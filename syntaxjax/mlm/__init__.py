@@ -1,1 +1,0 @@
-"""BERT and RoBERTa, masking, and their tasks."""

@@ -1,0 +1,1 @@
+"""The shared layers, and one file for each family of models."""

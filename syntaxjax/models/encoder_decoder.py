@@ -1,0 +1,174 @@
+"""An encoder and a decoder of the shared blocks, with a prefix of vectors before the input.
+
+Shape letters: B rows, T source tokens, M target tokens, D width.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from syntaxjax.components.component import Params
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.attention import Memory, Sight
+from syntaxjax.models.layers.basic import TokenTable, norm_layer, small_table, take_positions
+from syntaxjax.models.layers.block import Block
+from syntaxjax.models.layers.dropout import dropout
+from syntaxjax.models.layers.fused_attention import visibility
+from syntaxjax.models.layers.positions import PositionBias
+from syntaxjax.models.layers.transformer import Outputs, Rows, Transformer, run_block, stack_seeds
+from syntaxjax.models.networks import LanguageModel, WeightPath
+
+_DROPOUT_SITES = 6  # two in each of a decoder block's three sublayers
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Seq2SeqArchitecture(Architecture):
+    """`layers` is the encoder's depth. Positions are relative, so `max_positions` is a limit."""
+
+    decoder_layers: int
+    scale_output: bool  # by width ** -0.5, before the output table
+    relations: tuple[str, ...] = ()  # those that a rule of STEP can name; none without STEP
+    operations: int = 14  # that a rule can name
+    tuned_prefix: int = 0  # vectors that take the rules' place after fine-tuning
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "relations", tuple(self.relations))  # JSON gives a list
+
+    def bind(self, params: Params) -> "EncoderDecoder":
+        return cast(EncoderDecoder, super().bind(params))
+
+
+class Encoder(Transformer):
+    """`rows` may have `prefix` [B, T]: a row of `prefix_table` to embed, or -1 for the token."""
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        # The order of these draws decides a seed's first weights.
+        self.architecture = architecture
+        self.tokens = TokenTable(architecture, rngs, std=1)
+        self.position_bias = PositionBias(architecture, False, rngs)
+        self.final_norm = norm_layer(architecture, rngs)
+        self.blocks = nnx.List([Block(architecture, rngs, n) for n in range(architecture.layers)])
+
+    @property
+    def dropout_sites(self) -> int:
+        return _DROPOUT_SITES
+
+    def embed(self, rows: Rows) -> jax.Array:
+        x = self.tokens(rows["tokens"])
+        if "prefix_table" not in rows:
+            return x
+        return jnp.where(rows["prefix"][..., None] >= 0, rows["prefix_table"][rows["prefix"]], x)
+
+    def sight(self, rows: Rows) -> Sight:
+        return super().sight({**rows, "causal": False})
+
+    def finish(self, x: jax.Array, seed: jax.Array | None) -> jax.Array:
+        return dropout(self.final_norm(x), self.architecture.dropout, seed)
+
+
+class Decoder(nnx.Module):
+    def __init__(self, architecture: Seq2SeqArchitecture, rngs: nnx.Rngs) -> None:
+        self.architecture = architecture
+        self.position_bias = PositionBias(architecture, True, rngs)
+        self.final_norm = norm_layer(architecture, rngs)
+        self.blocks = nnx.List(
+            [Block(architecture, rngs, n, cross=True) for n in range(architecture.decoder_layers)]
+        )
+
+    def memories(self, encoded_BTD: jax.Array) -> list[Memory]:
+        return [block.cross_attention.memory(encoded_BTD) for block in self.blocks]
+
+    def __call__(
+        self,
+        x_BMD: jax.Array,
+        sight: Sight,
+        memories: list[Memory],
+        source_sight: Sight,
+        dropout_key: jax.Array | None = None,
+        remember: Callable[[int, Memory], Memory] | None = None,
+    ) -> jax.Array:
+        """`remember` turns a layer's new keys and values into all that it attends to."""
+        architecture = self.architecture
+        seeds = stack_seeds(dropout_key, architecture.decoder_layers, _DROPOUT_SITES)
+        input_seed, output_seed = (None, None) if dropout_key is None else seeds[-1, :2]
+        x = dropout(x_BMD, architecture.dropout, input_seed)
+        for index, block in enumerate(self.blocks):
+            x, _ = run_block(
+                *(block, x, architecture.remat, seeds[index], sight),
+                source=(memories[index], source_sight),
+                memory=functools.partial(remember, index) if remember else None,
+            )
+        return dropout(self.final_norm(x), architecture.dropout, output_seed)
+
+
+class RuleTables(nnx.Module):
+    """Relation 0 is that of the filler slots."""
+
+    def __init__(self, architecture: Seq2SeqArchitecture, rngs: nnx.Rngs) -> None:
+        self.relations = small_table(len(architecture.relations) + 1, architecture.width, rngs, 1)
+        self.operations = small_table(architecture.operations, architecture.width, rngs, 1)
+
+    def __call__(self) -> jax.Array:
+        """Row `relation * operations + operation` is that rule's vector: the sum of two rows."""
+        sums = self.relations.embedding[...][:, None] + self.operations.embedding[...]
+        return sums.reshape(-1, sums.shape[-1])
+
+
+class EncoderDecoder(LanguageModel):
+    """The encoder is the `body`, so probes read it as they read other families."""
+
+    architecture: Seq2SeqArchitecture
+
+    def __init__(self, architecture: Seq2SeqArchitecture, rngs: nnx.Rngs) -> None:
+        self.architecture, width = architecture, architecture.width
+        self.body, self.decoder = Encoder(architecture, rngs), Decoder(architecture, rngs)
+        if not architecture.tie_embeddings:
+            self.output = TokenTable(
+                architecture, rngs, 1 if architecture.scale_output else width**-0.5
+            )
+        if architecture.relations:
+            self.rules = RuleTables(architecture, rngs)
+        if architecture.tuned_prefix:
+            self.prefix = small_table(architecture.tuned_prefix, width, rngs, 1)
+
+    @classmethod
+    def stored_path(cls, path: WeightPath) -> WeightPath:
+        return path  # a decoder's block has two attentions, so weights are stored by sublayer
+
+    def features(self, hidden: jax.Array) -> jax.Array:
+        architecture = self.architecture
+        return hidden * architecture.width**-0.5 if architecture.scale_output else hidden
+
+    def encode(self, rows: Rows, **options: Any) -> Outputs:
+        """`rows["prefix"]` indexes the tuned prefix if there is one, and else the rules."""
+        if "prefix" in rows and self.architecture.tuned_prefix:
+            rows = {**rows, "prefix_table": self.prefix.embedding[...]}
+        elif "prefix" in rows and self.architecture.relations:
+            rows = {**rows, "prefix_table": self.rules()}
+        return self.body(rows, **options)
+
+    def decode(
+        self, encoded: jax.Array, rows: Rows, dropout_key: jax.Array | None = None
+    ) -> jax.Array:
+        """[B, M, D] for `target_tokens`. A target sees the source with its segment number."""
+        targets = rows["target_segments"]
+        return self.decoder(
+            self.body.tokens(rows["target_tokens"]),
+            Sight(visibility(targets, causal=True), self.decoder.position_bias(targets.shape[1])),
+            self.decoder.memories(encoded),
+            Sight(targets[:, :, None] == rows["segments"][:, None, :]),
+            dropout_key,
+        )
+
+    def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:
+        """The decoder's state once it has repeated the sentinel at `at`, as in denoising."""
+        sentinel = take_positions(rows["tokens"], at_B[:, None])
+        tokens = jnp.pad(sentinel, ((0, 0), (1, 0)), constant_values=self.architecture.padding_id)
+        targets = {"target_tokens": tokens, "target_segments": jnp.ones_like(tokens)}
+        return self.decode(self.body(rows).final, {**rows, **targets})[:, 1]

@@ -1,0 +1,93 @@
+"""GPT-NeoX (Black et al., 2022), the design of Pythia."""
+
+from syntaxjax.components.family import Family
+from syntaxjax.components.fields import field
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.stock import (
+    USUAL_KEYS,
+    ConfigKeys,
+    Names,
+    Stock,
+    StockConfig,
+    causal_head,
+    linear_names,
+    norm_names,
+    prefixed,
+    stock_values,
+    table_names,
+)
+
+_KEYS: ConfigKeys = {
+    **USUAL_KEYS,
+    "max_positions": ("max_position_embeddings", 2048),
+    "activation": ("hidden_act", "gelu"),
+    "norm_epsilon": ("layer_norm_eps", 1e-5),
+    "tie_embeddings": ("tie_word_embeddings", False),
+    "parallel_residual": ("use_parallel_residual", True),
+    "bias": ("attention_bias", True),
+    # The names of transformers 4, which version 5 also reads.
+    "rotary_base": ("rotary_emb_base", 10_000),
+    "rotary_share": ("rotary_pct", 0.25),
+}
+_PREFIX = "gpt_neox."
+
+
+class GptNeox(Family):
+    """A quarter of each head is rotated, and attention and feed-forward read the same input."""
+
+    name = "gpt_neox"
+    objective = "causal"
+    pre_norm = True
+    usual_vocab_size = 50_304
+    model_types = ("gpt_neox",)
+
+    rotary_base: float = field(
+        10_000.0, "The base of rotary positions' wavelengths.", above=0, key="model.rotary_base"
+    )
+
+    def architecture(self, shape: Architecture) -> Architecture:
+        return shape.replace(
+            positions="rotary",
+            rotary_base=self.rotary_base,
+            rotary_share=0.25,
+            parallel_residual=True,
+            initialisation="by_depth",
+        )
+
+    def from_stock(self, config: StockConfig) -> Architecture:
+        config.require(attention_bias=True, is_causal=True)
+        values, rotary = config.read(_KEYS), config.rotary()
+        values["rotary_base"] = float(rotary.get("rope_theta", values["rotary_base"]))
+        values["rotary_share"] = rotary.get("partial_rotary_factor", values["rotary_share"])
+        return Architecture(self.name, pre_norm=True, positions="rotary", **values)
+
+    def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        found = causal_head(architecture, head, "embed_out")
+        if found is None:
+            return None
+        suffix, head_names = found
+        config = stock_values(architecture, _KEYS) | {
+            "model_type": "gpt_neox",
+            "hidden_dropout": architecture.dropout,
+            "attention_dropout": architecture.attention_dropout,
+        }
+        names = prefixed(_PREFIX, _body_names(architecture)) | head_names
+        return Stock("GPTNeoX" + suffix, config, names, _PREFIX)
+
+
+def _body_names(architecture: Architecture) -> Names:
+    names = table_names("embed_in", "body.tokens") | norm_names(
+        "final_layer_norm", "body.final_norm"
+    )
+    for layer in range(architecture.layers):
+        theirs, ours = f"layers.{layer}", f"body.blocks.{layer}"
+        fused = [f"{ours}.{part}" for part in ("query", "key", "value")]
+        names |= linear_names(
+            f"{theirs}.attention.query_key_value", *fused, groups=architecture.heads
+        )
+        names |= linear_names(f"{theirs}.attention.dense", f"{ours}.attention_out")
+        names |= linear_names(f"{theirs}.mlp.dense_h_to_4h", f"{ours}.feedforward_in")
+        names |= linear_names(f"{theirs}.mlp.dense_4h_to_h", f"{ours}.feedforward_out")
+        names |= norm_names(f"{theirs}.input_layernorm", f"{ours}.attention_norm")
+        names |= norm_names(f"{theirs}.post_attention_layernorm", f"{ours}.feedforward_norm")
+    return names

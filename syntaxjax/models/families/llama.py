@@ -1,0 +1,148 @@
+"""Llama (Touvron et al., 2023), whose class SmolLM2 shares; and Qwen2 and Qwen3."""
+
+from typing import ClassVar
+
+from syntaxjax.components.family import Family
+from syntaxjax.components.fields import field
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.stock import (
+    USUAL_KEYS,
+    ConfigKeys,
+    Names,
+    Stock,
+    StockConfig,
+    causal_head,
+    linear_names,
+    norm_names,
+    prefixed,
+    stock_values,
+    table_names,
+)
+
+_KEYS: ConfigKeys = {
+    **USUAL_KEYS,
+    "max_positions": ("max_position_embeddings", 2048),
+    "activation": ("hidden_act", "silu"),
+    "norm_epsilon": ("rms_norm_eps", 1e-6),
+    "tie_embeddings": ("tie_word_embeddings", False),
+}
+_PREFIX = "model."
+
+
+class Llama(Family):
+    """Rotary positions, RMSNorm, a gated feed-forward layer, and no biases."""
+
+    name = "llama"
+    objective = "causal"
+    pre_norm = True
+    usual_vocab_size = 49_152
+    model_types: ClassVar[tuple[str, ...]] = ("llama",)
+    class_prefix: ClassVar[str] = "Llama"
+    #: What transformers assumes where a config.json is silent; 0 follows from the other sizes.
+    usual_sizes: ClassVar[tuple[int, int]] = 0, 0  # key-value heads, head width
+
+    key_value_heads: int = field(
+        0,
+        "Heads that hold keys and values, which the query heads share; 0 is model.heads.",
+        at_least=0,
+        key="model.key_value_heads",
+    )
+    rotary_base: float = field(
+        10_000.0, "The base of rotary positions' wavelengths.", above=0, key="model.rotary_base"
+    )
+
+    def architecture(self, shape: Architecture) -> Architecture:
+        return shape.replace(
+            positions="rotary",
+            rotary_base=self.rotary_base,
+            key_value_heads=self.key_value_heads,
+            norm="rms",
+            bias=False,
+            gated=True,
+            activation="silu",
+        )
+
+    def from_stock(self, config: StockConfig) -> Architecture:
+        config.require(attention_bias=False, mlp_bias=False, use_sliding_window=False)
+        config.require(rope_interleaved=False, partial_rotary_factor=1, is_causal=True)
+        sizes = {
+            "key_value_heads": ("num_key_value_heads", self.usual_sizes[0]),
+            "head_width": ("head_dim", self.usual_sizes[1]),
+        }
+        values, rotary = config.read({**_KEYS, **sizes}), config.rotary()
+        config.require(layer_types=["full_attention"] * values["layers"])
+        StockConfig(config.name, rotary).require(partial_rotary_factor=1)
+        base = rotary.get("rope_theta", config.values.get("rope_theta", 10_000))
+        shape = Architecture(self.name, pre_norm=True, **values)
+        return self.architecture(shape).replace(**values, rotary_base=float(base))
+
+    def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        found = causal_head(architecture, head, "lm_head")
+        if found is None:
+            return None
+        suffix, head_names = found
+        config = stock_values(architecture, _KEYS) | {
+            "model_type": self.model_types[0],
+            "num_key_value_heads": architecture.key_value_heads or architecture.heads,
+            "head_dim": architecture.head_size,
+            "rope_theta": architecture.rotary_base,  # which transformers 4 and 5 both read
+            "attention_dropout": architecture.attention_dropout,
+        }
+        names = prefixed(_PREFIX, _body_names(architecture)) | head_names
+        return Stock(self.class_prefix + suffix, config, names, _PREFIX)
+
+
+class Qwen2(Llama):
+    """Llama, with a bias on queries, keys and values."""
+
+    name = "qwen2"
+    usual_vocab_size = 151_936
+    model_types = ("qwen2",)
+    class_prefix = "Qwen2"
+    usual_sizes = 32, 0
+
+    def architecture(self, shape: Architecture) -> Architecture:
+        return super().architecture(shape).replace(qkv_bias=True)
+
+    def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        stock = super().to_stock(architecture, head)
+        return stock and stock._replace(
+            warning="For a qwen2 model, `AutoTokenizer` in transformers 5 always splits text by "
+            "Qwen's rules. Unless this is Qwen's tokenizer, load it with `PreTrainedTokenizerFast`."
+        )
+
+
+class Qwen3(Llama):
+    """Llama, with RMSNorm on each head's queries and keys."""
+
+    name = "qwen3"
+    usual_vocab_size = 151_936
+    model_types = ("qwen3",)
+    class_prefix = "Qwen3"
+    usual_sizes = 32, 128
+
+    def architecture(self, shape: Architecture) -> Architecture:
+        return super().architecture(shape).replace(qk_norm=True)
+
+
+def _body_names(architecture: Architecture) -> Names:
+    names = table_names("embed_tokens", "body.tokens")
+    names |= norm_names("norm", "body.final_norm", bias=False)
+    norms = {"input_layernorm": "attention_norm", "post_attention_layernorm": "feedforward_norm"}
+    if architecture.qk_norm:
+        norms |= {"self_attn.q_norm": "query_norm", "self_attn.k_norm": "key_norm"}
+    inputs = {"self_attn.q_proj": "query", "self_attn.k_proj": "key", "self_attn.v_proj": "value"}
+    others = {
+        "self_attn.o_proj": "attention_out",
+        "mlp.gate_proj": "feedforward_in",
+        "mlp.up_proj": "feedforward_gate",
+        "mlp.down_proj": "feedforward_out",
+    }
+    for layer in range(architecture.layers):
+        theirs, ours = f"layers.{layer}", f"body.blocks.{layer}"
+        for name, part in norms.items():
+            names |= norm_names(f"{theirs}.{name}", f"{ours}.{part}", bias=False)
+        for name, part in (inputs | others).items():
+            bias = architecture.qkv_bias and name in inputs
+            names |= linear_names(f"{theirs}.{name}", f"{ours}.{part}", bias=bias)
+    return names

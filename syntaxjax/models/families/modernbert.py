@@ -1,0 +1,132 @@
+"""ModernBERT (Warner et al., 2024)."""
+
+from syntaxjax.components.family import Family
+from syntaxjax.components.fields import field
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.networks import MaskedLM
+from syntaxjax.models.stock import (
+    USUAL_KEYS,
+    ConfigKeys,
+    Names,
+    Stock,
+    StockConfig,
+    Tensor,
+    linear_names,
+    norm_names,
+    prefixed,
+    stock_values,
+    table_names,
+)
+
+_KEYS: ConfigKeys = {
+    **USUAL_KEYS,
+    "max_positions": ("max_position_embeddings", 8192),
+    "activation": ("hidden_activation", "gelu"),
+    "pooler_activation": ("classifier_activation", "gelu"),
+    "norm_epsilon": ("norm_eps", 1e-5),
+    "tie_embeddings": ("tie_word_embeddings", True),
+    "padding_id": ("pad_token_id", 50_283),
+    # The names of transformers 4, which version 5 also reads.
+    "global_every": ("global_attn_every_n_layers", 3),
+    "rotary_base": ("global_rope_theta", 160_000.0),
+    "local_rotary_base": ("local_rope_theta", 10_000.0),
+}
+_PREFIX = "model."
+_GLOBAL, _LOCAL = "full_attention", "sliding_attention"
+
+
+class ModernBertLM(MaskedLM):
+    def head_activation(self) -> str:
+        return self.architecture.pooler_activation
+
+
+class ModernBert(Family):
+    """An encoder with rotary positions and GEGLU, in which most blocks see a window only."""
+
+    name = "modernbert"
+    objective = "mlm"
+    pre_norm = True
+    usual_vocab_size = 50_368
+    model_types = ("modernbert",)
+
+    local_window: int = field(64, "The tokens on either side that a local block sees.", above=0)
+    global_every: int = field(3, "Blocks 0, n, 2n, ... see everything; 1 is all.", above=0)
+
+    def architecture(self, shape: Architecture) -> Architecture:
+        return shape.replace(
+            network=ModernBertLM,
+            positions="rotary",
+            rotary_base=160_000.0,
+            local_window=self.local_window,
+            global_every=self.global_every,
+            bias=False,
+            norm_bias=False,
+            embedding_norm=True,
+            first_norm=False,
+            gated=True,
+            initialisation="by_depth",
+            pooler_activation="gelu",
+            pooler_norm=True,
+        )
+
+    def from_stock(self, config: StockConfig) -> Architecture:
+        config.require(attention_bias=False, mlp_bias=False, norm_bias=False, is_causal=False)
+        config.require(classifier_bias=False, decoder_bias=True)
+        values = config.read(_KEYS)
+        for name, layer_type in (("rotary_base", _GLOBAL), ("local_rotary_base", _LOCAL)):
+            values[name] = float(config.rotary(layer_type).get("rope_theta", values[name]))
+        values["local_window"] = config.values.get("local_attention", 128) // 2
+        if types := config.values.get("layer_types"):
+            values["global_every"] = [*types[1:], _GLOBAL].index(_GLOBAL) + 1
+        built = self.architecture(Architecture(self.name, pre_norm=True, **values)).replace(
+            **values
+        )
+        config.require(
+            layer_types=[_LOCAL if built.is_local(n) else _GLOBAL for n in range(built.layers)]
+        )
+        return built
+
+    def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        if head == "masked":
+            suffix, dense, norm = "ForMaskedLM", "head_dense", "head_norm"
+            names = {"decoder.bias": Tensor(("output_bias",))}
+            if not architecture.tie_embeddings:
+                names |= table_names("decoder", "output")
+        elif head == "classifier":
+            suffix, dense, norm = "ForSequenceClassification", "pooler", "pooler_norm"
+            names = linear_names("classifier", "scores")
+        else:
+            return None
+        names |= linear_names("head.dense", dense, bias=False)
+        names |= norm_names("head.norm", norm, bias=False)
+        config = stock_values(architecture, _KEYS) | {
+            "model_type": "modernbert",
+            "local_attention": 2 * architecture.local_window,
+            "classifier_pooling": "cls",
+            "embedding_dropout": architecture.dropout,
+            "attention_dropout": architecture.attention_dropout,
+            "cls_token_id": None,
+            "sep_token_id": None,
+        }
+        names |= prefixed(_PREFIX, _body_names(architecture))
+        return Stock("ModernBert" + suffix, config, names, _PREFIX)
+
+
+def _body_names(architecture: Architecture) -> Names:
+    names = table_names("embeddings.tok_embeddings", "body.tokens")
+    names |= norm_names("embeddings.norm", "body.embedding_norm", bias=False)
+    names |= norm_names("final_norm", "body.final_norm", bias=False)
+    projections = {
+        "attn.Wqkv": ("query", "key", "value"),
+        "attn.Wo": ("attention_out",),
+        "mlp.Wi": ("feedforward_in", "feedforward_gate"),
+        "mlp.Wo": ("feedforward_out",),
+    }
+    for layer in range(architecture.layers):
+        theirs, ours = f"layers.{layer}", f"body.blocks.{layer}"
+        for name, parts in projections.items():
+            names |= linear_names(f"{theirs}.{name}", *(f"{ours}.{p}" for p in parts), bias=False)
+        if layer:
+            names |= norm_names(f"{theirs}.attn_norm", f"{ours}.attention_norm", bias=False)
+        names |= norm_names(f"{theirs}.mlp_norm", f"{ours}.feedforward_norm", bias=False)
+    return names

@@ -1,0 +1,157 @@
+"""T5 (Raffel et al., 2020), original and gated."""
+
+from typing import Any
+
+from syntaxjax.components.family import Family
+from syntaxjax.components.fields import field
+from syntaxjax.errors import UserError
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture
+from syntaxjax.models.stock import (
+    SECTION,
+    ConfigKeys,
+    Names,
+    Stock,
+    StockConfig,
+    linear_names,
+    norm_names,
+    stock_values,
+    table_names,
+)
+
+#: Of our section in an exported config.json.
+FORMAT_VERSION = 1
+_PREFIX_FILE = "prefix.safetensors"
+
+_KEYS: ConfigKeys = {
+    "vocab_size": ("vocab_size", None),
+    "layers": ("num_layers", None),
+    "width": ("d_model", None),
+    "heads": ("num_heads", None),
+    "head_width": ("d_kv", None),
+    "feedforward": ("d_ff", None),
+    "max_positions": ("n_positions", 512),
+    "norm_epsilon": ("layer_norm_epsilon", 1e-6),
+    "tie_embeddings": ("tie_word_embeddings", True),
+    "position_buckets": ("relative_attention_num_buckets", 32),
+    "position_distance": ("relative_attention_max_distance", 128),
+    "padding_id": ("pad_token_id", 0),
+    "end_id": ("eos_token_id", 1),
+}
+_FEEDFORWARDS = {False: "relu", True: "gated-gelu"}
+
+
+class T5(Family):
+    """An encoder and a decoder, with a relative position bias, RMSNorm and no biases."""
+
+    name = "t5"
+    objective = "step"
+    pre_norm = True
+    has_decoder = True
+    usual_vocab_size = 32_128
+    model_types = ("t5",)
+
+    decoder_layers: int | None = field(
+        None, "T5's decoder blocks; by default model.layers.", above=0, key="model.decoder_layers"
+    )
+    gated: bool = field(False, "Whether T5's feed-forward is gated, as in v1.1.", key="model.gated")
+
+    def check(self, config: Any) -> None:
+        if config.model.attention_dropout not in (None, config.model.dropout):
+            raise UserError(
+                "T5 has one dropout rate. Set model.dropout, and not model.attention_dropout."
+            )
+
+    def architecture(self, shape: Architecture) -> Seq2SeqArchitecture:
+        design = shape.replace(
+            positions="relative",
+            head_width=shape.head_size,
+            scale_scores=False,
+            norm="rms",
+            bias=False,
+            gated=self.gated,
+            activation="gelu_new" if self.gated else "relu",
+            feedforward_dropout=True,
+            initialisation="fan_in",
+        )
+        return Seq2SeqArchitecture(
+            **design.as_record(),
+            network=EncoderDecoder,
+            decoder_layers=self.decoder_layers or shape.layers,
+            scale_output=shape.tie_embeddings,
+        )
+
+    def from_stock(self, config: StockConfig) -> Architecture:
+        values, ours = config.read(_KEYS), config.values.get(SECTION, {})
+        if ours.get("format_version", 0) > FORMAT_VERSION:
+            raise UserError(f"A newer syntaxjax exported {config.name}. Upgrade syntaxjax.")
+        gated = config.values.get("feed_forward_proj") == _FEEDFORWARDS[True]
+        config.require(
+            feed_forward_proj=_FEEDFORWARDS[gated],
+            decoder_start_token_id=values["padding_id"],
+            is_decoder=False,
+        )
+        family = type(self)(gated=gated, decoder_layers=config.values.get("num_decoder_layers"))
+        return family.architecture(Architecture(self.name, pre_norm=True, **values)).replace(
+            # transformers 5 saves every T5 as tied, and says apart whether it scales.
+            scale_output=config.values.get("scale_decoder_outputs", values["tie_embeddings"]),
+            relations=ours.get("relations", ()),
+            tuned_prefix=ours.get("tuned_prefix", 0),
+        )
+
+    def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        if head != "seq2seq" or not isinstance(architecture, Seq2SeqArchitecture):
+            return None
+        config = stock_values(architecture, _KEYS) | {
+            "model_type": "t5",
+            "num_decoder_layers": architecture.decoder_layers,
+            "feed_forward_proj": _FEEDFORWARDS[architecture.gated],
+            "scale_decoder_outputs": architecture.scale_output,
+            "decoder_start_token_id": architecture.padding_id,
+            "bos_token_id": None,
+            "is_encoder_decoder": True,
+            "dropout_rate": architecture.dropout,
+            SECTION: {
+                "format_version": FORMAT_VERSION,
+                "relations": architecture.relations,
+                "tuned_prefix": architecture.tuned_prefix,
+            },
+        }
+        prefix = _prefix_names(architecture)
+        side_files = {_PREFIX_FILE: prefix} if prefix else {}
+        return Stock("T5ForConditionalGeneration", config, _names(architecture), "", side_files)
+
+
+def _names(architecture: Seq2SeqArchitecture) -> Names:
+    attention = {"q": "query", "k": "key", "v": "value", "o": "out"}
+    inputs = {"wi_0": "activated", "wi_1": "gated"} if architecture.gated else {"wi": "activated"}
+    own = ("SelfAttention", "attention", attention)
+    cross = ("EncDecAttention", "cross_attention", attention)
+    feedforward = ("DenseReluDense", "feedforward", inputs | {"wo": "out"})
+    stacks = [
+        ("encoder", "body", architecture.layers, [own, feedforward]),
+        ("decoder", "decoder", architecture.decoder_layers, [own, cross, feedforward]),
+    ]
+    names = table_names("shared", "body.tokens")
+    if not architecture.tie_embeddings:
+        names |= table_names("lm_head", "output")
+    for stack, our_stack, layers, sublayers in stacks:
+        bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        names |= table_names(bias, f"{our_stack}.position_bias")
+        names |= norm_names(f"{stack}.final_layer_norm", f"{our_stack}.final_norm", bias=False)
+        for layer in range(layers):
+            for number, (kind, our_kind, projections) in enumerate(sublayers):
+                theirs = f"{stack}.block.{layer}.layer.{number}"
+                ours = f"{our_stack}.blocks.{layer}.{our_kind}"
+                names |= norm_names(f"{theirs}.layer_norm", f"{ours}.norm", bias=False)
+                for short, long in projections.items():
+                    names |= linear_names(f"{theirs}.{kind}.{short}", f"{ours}.{long}", bias=False)
+    return names
+
+
+def _prefix_names(architecture: Seq2SeqArchitecture) -> Names:
+    names = table_names("prefix", "prefix") if architecture.tuned_prefix else {}
+    if architecture.relations:
+        names |= table_names("relations", "rules.relations")
+        names |= table_names("operations", "rules.operations")
+    return names

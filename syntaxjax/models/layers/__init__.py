@@ -1,0 +1,1 @@
+"""Attention, blocks and stacks that all families share."""

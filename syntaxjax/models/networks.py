@@ -1,0 +1,151 @@
+"""A transformer with a head. Its parameters live outside it, as a plain nested dictionary."""
+
+import functools
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from syntaxjax.components.axes import FSDP, ROWS, TENSOR, WeightAxes
+from syntaxjax.components.component import Params
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.basic import INITIAL_STD, Linear, TokenTable, activate, norm_layer
+from syntaxjax.models.layers.sharding import split
+from syntaxjax.models.layers.transformer import Rows, Transformer
+
+#: A block's weights are stored side by side, under these names, and not by sublayer.
+_STORED_NAMES = {
+    ("attention", "query"): "query",
+    ("attention", "key"): "key",
+    ("attention", "value"): "value",
+    ("attention", "out"): "attention_out",
+    ("attention", "norm"): "attention_norm",
+    ("attention", "query_norm"): "query_norm",
+    ("attention", "key_norm"): "key_norm",
+    ("feedforward", "activated"): "feedforward_in",
+    ("feedforward", "gated"): "feedforward_gate",
+    ("feedforward", "out"): "feedforward_out",
+    ("feedforward", "norm"): "feedforward_norm",
+}
+
+WeightPath = tuple[Any, ...]
+
+
+class Network(nnx.Module):
+    body: Transformer
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        self.architecture = architecture
+        self.body = architecture.network_class.make_body(architecture, rngs)
+
+    @classmethod
+    def make_body(cls, architecture: Architecture, rngs: nnx.Rngs) -> Transformer:
+        return Transformer(architecture, rngs)
+
+    @classmethod
+    def stored_path(cls, path: WeightPath) -> WeightPath:
+        """Where the parameters keep the weight that the modules have at `path`."""
+        if path[:2] == ("body", "blocks") and path[3:5] in _STORED_NAMES:
+            return (*path[:3], _STORED_NAMES[path[3:5]], *path[5:])
+        return path
+
+    @classmethod
+    def initial_params(cls, architecture: Architecture, key: jax.Array, *more: Any) -> Params:
+        """`more` are any further arguments of the class, here and below."""
+        state = nnx.state(cls(architecture, nnx.Rngs(key), *more))
+        weights = flatten_dict(nnx.to_pure_dict(state))
+        return unflatten_dict({cls.stored_path(path): each for path, each in weights.items()})
+
+    @classmethod
+    def param_shapes(cls, architecture: Architecture, *more: Any) -> Params:
+        return jax.eval_shape(lambda: cls.initial_params(architecture, jax.random.key(0), *more))
+
+    @classmethod
+    def bind(cls, architecture: Architecture, params: Params, *more: Any) -> Self:
+        graph, paths = _outline(cls, architecture, *more)
+        weights = flatten_dict(params)
+        return nnx.merge(graph, unflatten_dict({p: weights[cls.stored_path(p)] for p in paths}))
+
+    @classmethod
+    def weight_axes(cls, architecture: Architecture, *more: Any) -> WeightAxes:
+        network = nnx.eval_shape(lambda: cls(architecture, nnx.Rngs(0), *more))
+        return {
+            tuple(map(str, cls.stored_path((*path, name)))): axes
+            for path, layer in nnx.iter_modules(network)
+            if isinstance(layer, Linear | TokenTable)
+            for name, axes in layer.weight_axes().items()
+        }
+
+
+@functools.cache
+def _outline(network: type[Network], architecture: Architecture, *more: Any) -> tuple[Any, Any]:
+    """The modules without their weights, and the paths of those."""
+    graph, state = nnx.split(nnx.eval_shape(lambda: network(architecture, nnx.Rngs(0), *more)))
+    return graph, list(flatten_dict(nnx.to_pure_dict(state)))
+
+
+class LanguageModel(Network):
+    """A network that scores the vocabulary: logits = features(hidden) . output table.
+
+    To add a head of your own, subclass it: make the layers in `__init__`, and use them in
+    `features`.
+
+    Args:
+        architecture: What to build.
+        rngs: The source of the first weights.
+    """
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(architecture, rngs)
+        if not architecture.tie_embeddings:
+            self.output = TokenTable(architecture, rngs, INITIAL_STD)
+
+    def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:
+        """[B, D]: the state that predicts for each row's position `at`."""
+        return self.body(rows, at=at_B[:, None]).final[:, 0]
+
+    def features(self, hidden: jax.Array) -> jax.Array:
+        """[..., D] -> [..., D], in the space of the output table."""
+        return hidden
+
+    def project(self, features: jax.Array) -> jax.Array:
+        """[..., D] -> [..., V] float32 logits, and any padding."""
+        architecture = self.architecture
+        table = self.body.tokens if architecture.tie_embeddings else self.output
+        dtype, padding = architecture.dtype, architecture.vocab_padding
+        logits = jnp.einsum(
+            "nd,vd->nv",
+            split(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS),
+            split(jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0))), TENSOR),
+            preferred_element_type=jnp.float32,
+        )
+        if padding:
+            logits = jnp.where(jnp.arange(logits.shape[1]) < architecture.vocab_size, logits, -1e30)
+        return split(logits, ROWS, TENSOR).reshape(*features.shape[:-1], -1)
+
+    def logits(self, hidden: jax.Array) -> jax.Array:
+        return self.project(self.features(hidden))
+
+
+class MaskedLM(LanguageModel):
+    """BERT's head: dense, activation and norm, then the output table and a bias."""
+
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
+        super().__init__(architecture, rngs)
+        width = architecture.width
+        self.head_dense = Linear(width, width, architecture, rngs, (FSDP, None))
+        self.head_norm = norm_layer(architecture, rngs)
+        self.output_bias = nnx.Param(jnp.zeros(architecture.vocab_size))
+
+    def head_activation(self) -> str:
+        return self.architecture.activation
+
+    def features(self, hidden: jax.Array) -> jax.Array:
+        dense = self.head_dense(hidden)
+        return self.head_norm(activate(dense, self.head_activation(), self.architecture))
+
+    def project(self, features: jax.Array) -> jax.Array:
+        bias = jnp.pad(self.output_bias[...], (0, self.architecture.vocab_padding))
+        return super().project(features) + bias

@@ -1,0 +1,136 @@
+"""How a family describes the stock transformers class that holds it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from syntaxjax.errors import UserError
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.basic import ACTIVATIONS
+
+#: The key in a config.json for what transformers knows nothing of.
+SECTION = "syntaxjax"
+#: By `Architecture`'s field: the key in config.json, and its default or None if it must be there.
+ConfigKeys = Mapping[str, tuple[str, Any]]
+
+
+#: The keys that most of transformers' configs share.
+USUAL_KEYS: ConfigKeys = {
+    "vocab_size": ("vocab_size", None),
+    "layers": ("num_hidden_layers", None),
+    "width": ("hidden_size", None),
+    "heads": ("num_attention_heads", None),
+    "feedforward": ("intermediate_size", None),
+}
+
+
+class Tensor(NamedTuple):
+    """One tensor of a checkpoint.
+
+    Args:
+        paths: The dotted paths of our parameters that it holds, joined along their last axis.
+        transposed: Whether it is stored transposed, as PyTorch's linear layers are.
+        groups: If the parameters are joined head by head, and not whole, the number of heads.
+    """
+
+    paths: tuple[str, ...]
+    transposed: bool = False
+    groups: int = 1
+
+
+#: By the tensor's name in the checkpoint.
+Names = dict[str, Tensor]
+
+
+class Stock(NamedTuple):
+    """A transformers class, and where it keeps our parameters.
+
+    Args:
+        class_name: Such as `BertForMaskedLM`.
+        config: Its config.json, without the class's name and the special tokens' ids.
+        names: Its tensors. If several hold the same parameter, the first that a checkpoint has
+            is read.
+        prefix: The start of the names that a checkpoint of the bare body leaves out.
+        side_files: By file, tensors that the class does not read.
+        warning: What a user of the export must know. It is logged, and stands in the model card.
+    """
+
+    class_name: str
+    config: dict[str, Any]
+    names: Names
+    prefix: str = ""
+    side_files: Mapping[str, Names] = {}
+    warning: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class StockConfig:
+    """A model's config.json. A key that is null counts as absent."""
+
+    name: str
+    values: Mapping[str, Any]
+
+    def read(self, keys: ConfigKeys) -> dict[str, Any]:
+        """By `Architecture`'s field."""
+        found = {name: self.values.get(key, default) for name, (key, default) in keys.items()}
+        if missing := [keys[name][0] for name, value in found.items() if value is None]:
+            raise UserError(f"The config.json of {self.name} has no {missing[0]}.")
+        if (activation := found.get("activation", "gelu")) not in ACTIVATIONS:
+            raise UserError(
+                f"{self.name} uses the activation {activation!r}, which is not supported."
+            )
+        return found
+
+    def require(self, **options: Any) -> None:
+        """Refuses an option that changes the computation, unless it has the value built here."""
+        for option, value in options.items():
+            if self.values.get(option, value) != value:
+                raise UserError(
+                    f"{self.name} sets {option} to {self.values[option]!r}, which is not supported."
+                )
+
+    def rotary(self, layer_type: str = "") -> Mapping[str, Any]:
+        """The settings of rotary positions as transformers 5 saves them; empty for version 4."""
+        self.require(rope_scaling=None)
+        settings = self.values.get("rope_parameters", {})
+        settings = settings.get(layer_type, {}) if layer_type else settings
+        StockConfig(self.name, settings).require(rope_type="default", type="default")
+        return settings
+
+
+def stock_values(architecture: Architecture, keys: ConfigKeys) -> dict[str, Any]:
+    """The reverse of `StockConfig.read`."""
+    return {key: getattr(architecture, name) for name, (key, _) in keys.items()}
+
+
+def table_names(theirs: str, ours: str) -> Names:
+    return {f"{theirs}.weight": Tensor((f"{ours}.embedding",))}
+
+
+def norm_names(theirs: str, ours: str, bias: bool = True) -> Names:
+    scale = {f"{theirs}.weight": Tensor((f"{ours}.scale",))}
+    return scale | {f"{theirs}.bias": Tensor((f"{ours}.bias",))} if bias else scale
+
+
+def linear_names(
+    theirs: str, *ours: str, transposed: bool = True, bias: bool = True, groups: int = 1
+) -> Names:
+    names = {
+        f"{theirs}.weight": Tensor(tuple(f"{path}.kernel" for path in ours), transposed, groups)
+    }
+    if bias:
+        names[f"{theirs}.bias"] = Tensor(tuple(f"{path}.bias" for path in ours), groups=groups)
+    return names
+
+
+def prefixed(prefix: str, names: Names) -> Names:
+    return {prefix + name: tensor for name, tensor in names.items()}
+
+
+def causal_head(architecture: Architecture, head: str, output: str) -> tuple[str, Names] | None:
+    """The end of a causal model's class name, and its head's tensors. `output` names its table."""
+    if head == "causal":
+        return "ForCausalLM", {} if architecture.tie_embeddings else table_names(output, "output")
+    if head == "classifier":
+        return "ForSequenceClassification", linear_names("score", "scores", bias=False)
+    return None

@@ -1,0 +1,1 @@
+"""One file for each objective: what is predicted, and how a sentence is scored."""

@@ -1,0 +1,1 @@
+"""What the objectives on packed rows of text share."""

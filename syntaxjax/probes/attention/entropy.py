@@ -1,0 +1,68 @@
+"""How spread out attention is."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.attention import Heads
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.probes.measuring.batches import map_rows
+from syntaxjax.probes.measuring.results import Result, result
+from syntaxjax.probes.measuring.text import Text
+from syntaxjax.runs.models import ModelLike, load_model
+
+
+def attention_entropy(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = 1000,
+    encoding: str = "utf-8",
+) -> Result:
+    """The mean entropy of a token's attention in nats, overall and by [layer][head].
+
+    Start and end tokens count. The ceiling, `uniform_entropy`, is that of even attention.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
+            held-out text.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    text = Text(model, data, limit, encoding)
+    architecture = model.architecture
+    total, uniform, tokens = np.zeros((architecture.layers, architecture.heads)), 0.0, 0
+    rows = ((len(each.tokens), each._asdict()) for _, each in text.sequences(model))
+    for length, entropies in map_rows(_entropy_sums, model, rows):
+        visible = np.arange(1, length + 1) if model.objective.causal else np.full(length, length)
+        total, uniform, tokens = total + entropies, uniform + np.log(visible).sum(), tokens + length
+    values = {"entropy": total.mean() / tokens, "uniform_entropy": uniform / tokens}
+    return result(model, values | text.summary() | {"per_head": total / tokens})
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _entropy_sums(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B, L, H]"""
+
+    def observe(heads: Heads) -> jax.Array:
+        return (jax.scipy.special.entr(heads.weights).sum(-1) * rows["segments"][:, None]).sum(-1)
+
+    return jnp.stack(architecture.bind(params).body(rows, observe=observe).observed, 1)
+
+
+class AttentionEntropy(Probe):
+    """How spread out attention is."""
+
+    name = "attention_entropy"
+    measure = staticmethod(attention_entropy)
+    needs = ("text",)
+    headline = Headline("entropy", "Attention entropy (nats)", control="")
+    in_every_study = False

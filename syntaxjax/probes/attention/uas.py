@@ -1,0 +1,257 @@
+"""The attention probe (Clark et al., 2019; Chen et al., 2024): which heads point at parents?"""
+
+import collections
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.objective import Row
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData, is_named
+from syntaxjax.corpus.sentence import ROOT, Sentence, Word, tree_scheme
+from syntaxjax.corpus.tags import is_punctuation
+from syntaxjax.corpus.tokenizers.alignment import encode_word_by_word, with_visible_arcs
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.losses.attention_penalty import word_attention
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.attention import Heads
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.probes.measuring.batches import map_rows
+from syntaxjax.probes.measuring.framing import frame, room_for_text
+from syntaxjax.probes.measuring.results import Result, controlled
+from syntaxjax.probes.measuring.text import Text
+from syntaxjax.runs.models import Model, ModelLike, load_model
+
+log = logging.getLogger(__name__)
+
+#: Each variant's directions, in the order that breaks ties.
+VARIANTS = {
+    "standard": ("dependent_to_parent", "parent_to_dependent"),
+    "dependent_to_parent": ("dependent_to_parent",),
+    "symmetric": ("symmetric",),
+    "continuous": ("dependent_to_parent", "parent_to_dependent"),
+}
+OFFSETS = (-3, -2, -1, 1, 2, 3)
+
+
+@dataclasses.dataclass
+class Tally:
+    """By relation: scored words, and the credit of each head and of each offset."""
+
+    words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [directions, L, H]
+    offsets: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [offsets]
+    read: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+def attention_uas(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    select_on: TextData | None = None,
+    variant: str = "standard",
+    all_words: bool = False,
+    control: bool = False,
+    encoding: str = "utf-8",
+) -> Result:
+    """The share of words whose parent is named by the best head for their relation.
+
+    A head names the word that a word attends to most, or the word that attends to it most.
+    Heads are chosen on `data` itself, or on `select_on` (of a dataset, its training part).
+    Read the result against `offset_floor`, which needs no model.
+    `symmetric` takes the larger of the two directions' weights, and `continuous` averages the
+    weight on the true arc; its floor is the untrained model.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: CoNLL-U files or a dataset; by default the run's held-out trees.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        select_on: Choose the heads on these trees (of a dataset, its training part); by default on
+            the scored ones.
+        variant: `standard`, `dependent_to_parent`, `symmetric` or `continuous`.
+        all_words: Score roots and punctuation too.
+        control: Whether to measure the untrained model too.
+        encoding: The encoding of the input files.
+    """
+    require_choice("variant", variant, VARIANTS)
+    model = load_model(model)
+    texts = [Text(model, data, limit, encoding)]
+    if is_named(select_on):
+        texts.append(Text(model, select_on, limit, encoding, part="train"))
+    if texts[1:] and texts[0].shares_files_with(texts[1]):
+        raise UserError("--select_on names a file of --data. Name other trees, or drop it.")
+
+    def measure(model: Model) -> dict[str, Any]:
+        tallies = [tally_of(model, text, variant, all_words) for text in texts]
+        scored, selection = tallies[0], tallies[-1]
+        if len({tally.read["tree_scheme"] for tally in tallies}) > 1:
+            log.warning("--data and --select_on have trees of different schemes.")
+        values = summarise(scored, selection, VARIANTS[variant])
+        relations = values.pop("relations")
+        if (
+            variant == "continuous"
+        ):  # the floors are hit rates, which a weight cannot be read against
+            for table in (values, *relations.values()):
+                for key in ("offset_floor", "next_word_floor", "offset"):
+                    table.pop(key, None)
+        values |= {"variant": variant, "all_words": all_words, **scored.read}
+        values |= {"selected_on": selection.read} if texts[1:] else {}
+        return values | {"relations": relations}
+
+    return controlled(model, measure, control or variant == "continuous", "uas")
+
+
+def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> dict[str, Any]:
+    total = scored.words.total()
+
+    def best(table: Mapping[str, np.ndarray], relation: str | None = None) -> tuple[Any, ...]:
+        """The first of the best. A relation that selection never met gets the best overall."""
+        credit = np.sum(list(table.values()), axis=0)
+        credit = credit if relation is None else table.get(relation, credit)
+        return np.unravel_index(np.argmax(credit), credit.shape)
+
+    def named(head: tuple[Any, ...]) -> dict[str, Any]:
+        return {"layer": head[1], "head": head[2], "direction": directions[head[0]]}
+
+    relations, correct, by_offset = {}, 0.0, 0.0
+    for relation, words in sorted(scored.words.items(), key=lambda item: (-item[1], item[0])):
+        head, offset = best(selection.heads, relation), best(selection.offsets, relation)
+        correct += scored.heads[relation][head]
+        by_offset += scored.offsets[relation][offset]
+        relations[relation] = {
+            "words": words,
+            "uas": scored.heads[relation][head] / words,
+            **named(head),
+            "offset_floor": scored.offsets[relation][offset] / words,
+            "offset": OFFSETS[offset[0]],
+        }
+    single = best(selection.heads)
+    return {
+        "uas": correct / total,
+        "offset_floor": by_offset / total,
+        "next_word_floor": sum(hits[OFFSETS.index(1)] for hits in scored.offsets.values()) / total,
+        "words": total,
+        "best_head": {"uas": sum(c[single] for c in scored.heads.values()) / total} | named(single),
+        "relations": relations,
+    }
+
+
+def is_scored(word: Word, all_words: bool = False) -> bool:
+    return word.head >= 0 and (all_words or (word.head != ROOT and not is_punctuation(word)))
+
+
+def tally_of(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
+    tally, skipped = Tally(), collections.Counter[str]()
+    for sentence, credit in map_rows(
+        credit_of_heads, model, tree_rows(model, text, skipped), variant
+    ):
+        for index, word in enumerate(sentence.words):
+            relation = word.relation.lower()
+            if not is_scored(word, all_words):
+                continue
+            hits = np.array(
+                [word.head != ROOT and word.head - 1 - index == o for o in OFFSETS], int
+            )
+            tally.words[relation] += 1
+            tally.heads[relation] = tally.heads.get(relation, 0) + credit[index].astype(np.float64)
+            tally.offsets[relation] = tally.offsets.get(relation, 0) + hits
+    if not tally.words:
+        reason = "are all too long for the model" if skipped["too_long"] else "have no arcs"
+        raise UserError(f"The sentences of {text.name} {reason}. Name a CoNLL-U file with --data.")
+    if skipped["no_tree"] or skipped["too_long"]:
+        log.info("Left out %d sentences with no tree, and %d too long for the model.",
+                 skipped["no_tree"], skipped["too_long"])  # fmt: skip
+    if skipped["arcs"]:
+        log.info("Left out %d arcs, because one of their words has no piece.", skipped["arcs"])
+    tally.read = text.summary() | {
+        "sentences_without_tree": skipped["no_tree"],
+        "sentences_too_long": skipped["too_long"],
+        "arcs_without_pieces": skipped["arcs"],
+        "tree_scheme": tree_scheme(tally.words),
+    }
+    return tally
+
+
+def tree_rows(
+    model: Model, text: Text, skipped: collections.Counter[str]
+) -> Iterator[tuple[Sentence, Row]]:
+    for _, sentence in text.sentences():
+        if not sentence.has_tree:
+            skipped["no_tree"] += 1
+            continue
+        ids, word_ids = encode_word_by_word(model.tokenizer, sentence)
+        if max(len(ids), len(sentence.words)) > room_for_text(model):
+            skipped["too_long"] += 1
+            continue
+        tokens, words = frame(model, ids, word_ids)
+        # A word with no piece gives and gets no attention. Words must still fit in the row.
+        spare = (0, max(0, len(sentence.words) - len(tokens)))
+        row = {
+            "tokens": np.pad(tokens, spare),
+            "word_ids": np.pad(words, spare, constant_values=-1),
+            "length": len(tokens),
+            "parents": [word.head for word in sentence.words],
+        }
+        visible = with_visible_arcs(sentence, word_ids)
+        skipped["arcs"] += sum(
+            word.head > ROOT and word != kept
+            for word, kept in zip(sentence.words, visible.words, strict=True)
+        )
+        yield visible, row
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def credit_of_heads(
+    architecture: Architecture, params: Params, rows: Rows, variant: str
+) -> jax.Array:
+    """[B, W, directions, L, H]: 1 where the head names the word's parent, or its weight on it."""
+    words = rows["tokens"].shape[1]
+    rows = {**rows, "segments": rows["segments"] * (jnp.arange(words) < rows["length"][:, None])}
+    parent_B1W = rows["parents"][:, None, :] - 1
+    has_pieces = (rows["word_ids"][:, :, None] == jnp.arange(words)).any(axis=1)
+    visible = has_pieces[:, :, None] & has_pieces[:, None, :] & ~jnp.eye(words, dtype=bool)
+    visible &= jnp.tri(words, dtype=bool) | (rows["causal"] == 0)[:, None, None]
+
+    def observe(heads: Heads) -> jax.Array:
+        between_words = word_attention(heads.weights, rows["word_ids"], words)
+        upward = jnp.where(visible[:, None], between_words, -1)
+        candidates = {
+            "dependent_to_parent": upward,
+            "parent_to_dependent": upward.mT,
+            "symmetric": jnp.maximum(upward, upward.mT),
+        }
+        credits = []
+        for direction in VARIANTS[variant]:
+            attention = candidates[direction]
+            on_parent = jnp.where(parent_B1W[..., None] == jnp.arange(words), attention, -1).max(-1)
+            hit = (attention.argmax(-1) == parent_B1W) & (on_parent >= 0)
+            credits.append(jnp.maximum(on_parent, 0) if variant == "continuous" else hit)
+        return jnp.stack(credits, 1)
+
+    observed = architecture.bind(params).body(rows, observe=observe).observed
+    return jnp.stack(observed, 2).transpose(0, 4, 1, 2, 3)
+
+
+class AttentionUas(Probe):
+    """How often attention heads point at a word's parent."""
+
+    name = "uas"
+    measure = staticmethod(attention_uas)
+    needs = ("treebank",)
+    headline = Headline(
+        *("uas", "Attention UAS (%)", 100, 1),
+        control="offset_floor",
+        control_label="The best fixed offset for each relation",
+        onset="structure",
+        trials="words",
+    )
+    comparable = ("words",)
+    rank = 20

@@ -1,0 +1,198 @@
+"""Frequency bias (Diehl Martinez et al., 2024): does frequency decide minimal pairs?"""
+
+import array
+import collections
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.pairs import PairData, PairFiles
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.errors import require_choice
+from syntaxjax.probes.behaviour.pairs import PairScorer
+from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
+from syntaxjax.probes.measuring.results import Result, controlled, seeded
+from syntaxjax.probes.measuring.scoring import scored_tokens, scoring_of
+from syntaxjax.probes.measuring.text import counts_source, token_counts
+from syntaxjax.probes.reporting import exhibits
+from syntaxjax.probes.reporting.drawing import draw_over_seeds
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
+from syntaxjax.runs.models import Model, ModelLike, load_model
+
+FILTERS = ("default", "authors")
+_RESAMPLES = 1000
+
+
+def frequency_bias(
+    model: ModelLike,
+    data: PairData,
+    *,
+    limit: int | None = None,
+    counts: TextData | None = None,
+    scoring: str | None = None,
+    pair_filter: str = "default",
+    control: bool = True,
+    seed: int = 0,
+    order: str | None = None,
+    columns: Sequence[str] = (),
+    encoding: str = "utf-8",
+) -> Result:
+    """Accuracy where the good sentence has the commoner tokens, less that where the bad one has.
+
+    A pair's delta is the mean ln count of the tokens that only its good sentence has, less that
+    of the tokens that only its bad one has. The two groups are the top and bottom thirds by
+    delta. The bias is a share, which the paper prints times 100. Zero is not chance: compare
+    with `untrained_bias`. `pair_filter="authors"` keeps the pairs that the paper's code keeps.
+    `frequency_correlation` and `by_count` are those of `perplexity`, on the good sentences.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Minimal pairs: a published suite, a table with good and bad columns, a list or a
+            DataFrame.
+        limit: Use the first N pairs of each paradigm.
+        counts: A corpus to count tokens in; by default the run's training text.
+        scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
+            one, `causal` (the default) or `causal_no_bos`.
+        pair_filter: `default`, or `authors` to keep the pairs that the paper's code keeps.
+        control: Whether to measure the untrained model too.
+        seed: The seed of the random draws.
+        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
+        columns: The good and the bad column, and any paradigm's, if they have unusual names.
+        encoding: The encoding of the input files.
+    """
+    require_choice("pair_filter", pair_filter, FILTERS)
+    seeded(seed)  # checked before the slow part
+    pairs = PairFiles.of(data, limit, encoding, order, columns)
+    model = load_model(model)
+    convention = scoring_of(model, scoring)
+    frequencies = token_counts(model, counts, encoding)
+    log_counts = np.log(np.maximum(frequencies, 1))
+
+    def measure(model: Model) -> dict[str, Any]:
+        scorer, effects = PairScorer(model, pairs, convention), FrequencyEffects(frequencies)
+        kept: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
+        for scored in scorer:
+            good, bad = (each.tokens[each.text_positions].tolist() for each in scored.sequences)
+            delta = pair_delta(good, bad, log_counts, pair_filter)
+            if not np.isnan(delta):
+                kept[scored.pair.paradigm].extend((delta, scored.correct))
+            if scored.finite:
+                effects.add(
+                    scored_tokens(model, scored.sequences[0], convention), -scored.tokens[0]
+                )
+        paradigms = [np.reshape(values, (-1, 2)).T for _, values in sorted(kept.items())]
+        deltas, correct = np.concatenate([np.empty((2, 0)), *paradigms], axis=1)
+        overall = accuracy_gap(deltas, correct)
+        biases = [accuracy_gap(*paradigm)["bias"] for paradigm in paradigms]
+        within = [bias for bias in biases if not np.isnan(bias)]
+        return {
+            "bias": overall.pop("bias"),
+            "interval": _bootstrap(deltas, correct, seed),
+            "within_paradigm_bias": np.mean(within) if within else None,
+            "paradigms_with_both_groups": len(within),
+            "accuracy_of_kept": correct.mean() if len(correct) else None,
+            "pairs_kept": len(deltas),
+            "pair_filter": pair_filter,
+            **counts_source(counts),
+            **scorer.summary(),
+            **overall,
+            **effects.summary(),
+        }
+
+    return controlled(
+        model, measure, control, "bias", "within_paradigm_bias", "frequency_correlation"
+    )
+
+
+def pair_delta(good: list[int], bad: list[int], log_counts: np.ndarray, pair_filter: str) -> float:
+    """NaN for a pair that the filter drops."""
+
+    def mean(tokens: Collection[int]) -> float:
+        return float(log_counts[sorted(tokens)].mean()) if tokens else 0.0
+
+    if pair_filter == "authors":
+        spans = _differing_spans(good, bad)
+        if not (spans and all(spans) and set(spans[0]) != set(spans[1])):
+            return np.nan
+        return mean(set(good) - set(bad)) - mean(set(bad) - set(good))
+    only_good, only_bad = set(good) - set(bad), set(bad) - set(good)
+    return mean(only_good) - mean(only_bad) if only_good and only_bad else np.nan
+
+
+def _differing_spans(good: list[int], bad: list[int]) -> tuple[list[int], list[int]] | None:
+    if good == bad:
+        return None
+    if spans := _removable_spans(good, bad):
+        return spans
+    if good[-1] != bad[-1] and (spans := _removable_spans(good[:-1], bad[:-1])):
+        return spans[0] + good[-1:], spans[1] + bad[-1:]
+    return None
+
+
+def _removable_spans(good: list[int], bad: list[int]) -> tuple[list[int], list[int]] | None:
+    """The shortest, then earliest, two unequal spans whose removal leaves equal sentences."""
+    for size in range(max(0, len(good) - len(bad)), len(good)):
+        other_size = size + len(bad) - len(good)
+        starts: dict[tuple[int, ...], list[int]] = {}
+        for start in range(len(bad) - other_size + 1):
+            starts.setdefault((*bad[:start], *bad[start + other_size :]), []).append(start)
+        for start in range(len(good) - size + 1):
+            span = good[start : start + size]
+            for other in starts.get((*good[:start], *good[start + size :]), ()):
+                if span != bad[other : other + other_size]:
+                    return span, bad[other : other + other_size]
+    return None
+
+
+def accuracy_gap(deltas: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
+    """The groups are strictly under the 33rd percentile, and strictly over the 66th."""
+    thresholds: Sequence[float] = [np.nan, np.nan]
+    if len(deltas):
+        thresholds = np.percentile(deltas, [33, 66]).tolist()
+    low, high = deltas < thresholds[0], deltas > thresholds[1]
+    groups = {
+        name: {"accuracy": correct[group].mean() if group.any() else np.nan, "pairs": group.sum()}
+        for name, group in (("low", low), ("middle", ~low & ~high), ("high", high))
+    }
+    bias = groups["high"]["accuracy"] - groups["low"]["accuracy"]
+    return {"bias": bias, "thresholds": thresholds, "groups": groups}
+
+
+def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float] | None:
+    """The 95% percentile interval over resampled pairs, with the thirds cut afresh each time."""
+    if np.isnan(accuracy_gap(deltas, correct)["bias"]):
+        return None
+    order = np.lexsort((correct, deltas))  # so that the order of the input does not matter
+    deltas, correct, generator = deltas[order], correct[order], seeded(seed)
+    draws = (generator.integers(len(deltas), size=len(deltas)) for _ in range(_RESAMPLES))
+    biases = [accuracy_gap(deltas[draw], correct[draw])["bias"] for draw in draws]
+    return np.nanpercentile(biases, [2.5, 97.5]).tolist()
+
+
+class FrequencyBias(Probe):
+    """How far token frequency decides minimal pairs."""
+
+    name = "frequency_bias"
+    measure = staticmethod(frequency_bias)
+    needs = ("pairs", "counts")
+    headline = Headline("bias", "Frequency bias (points)", 100, 1)
+    comparable = ("scoring",)
+    rank = 30
+    section = "Frequency and anisotropy"
+
+    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+        return not writes_text
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
+        names = {"low": "rarer", "middle": "about as common", "high": "commoner"}
+        axes = exhibits.new_axes("The grammatical sentence's own tokens are", "Accuracy (%)", 4.0)
+        draw_over_seeds(axes, arms, lambda found: [found["groups"][n]["accuracy"] for n in names])
+        axes.set_xticks(range(len(names)), list(names.values()))
+        exhibits.add_legend(axes)
+        caption = (
+            "Minimal-pair accuracy by relative frequency: the mean and the range over seeds. "
+            "Frequency bias is the right end less the left."
+        )
+        yield Plot("frequency_bias_by_group", caption, axes)

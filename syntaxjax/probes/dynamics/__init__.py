@@ -1,0 +1,1 @@
+"""Probes of how training proceeds."""

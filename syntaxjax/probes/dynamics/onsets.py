@@ -1,0 +1,174 @@
+"""Onsets (Chen et al., 2024): the step at which a curve bends upwards most sharply."""
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from syntaxjax.components.declarations import shipped
+from syntaxjax.components.probe import Probe
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.probes.measurement import headline_of
+from syntaxjax.probes.measuring.results import Result
+from syntaxjax.probes.tracking import open_run, run_history
+from syntaxjax.runs.models import ModelLike
+from syntaxjax.storage.records import plain
+from syntaxjax.training.boards import series_of
+
+# The paper's window is 5,000 steps of 300,000.
+_WINDOWS_IN_A_RUN = 60
+_CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
+_WEIGHT = "attention_penalty_weight"
+#: The onset in the held-out loss, while syntactic attention is suppressed.
+LOSS_ONSET = "alternative_strategy"
+
+
+def find_onset(
+    steps: ArrayLike,
+    values: ArrayLike,
+    window: float,
+    *,
+    falling: bool = False,
+    standard_error: float = 0.0,
+) -> Result:
+    """The observed step t with the largest f(t + window) - 2 f(t) + f(t - window).
+
+    f is interpolated linearly, and the earliest step wins a tie. Set `falling` for a loss, or you
+    find where its drop ends. `step` is None if the curve never bends upwards, and is only known to
+    lie `between` its two measured neighbours. Noise bends too: the onset is `clear` if its second
+    difference is at least a tenth of the curve's largest change over one window, and is more than
+    independent errors of `standard_error` would give at any step tried, 95 times in 100, and if
+    most of the rise that follows does more than undo a dip. `at_edge` says that it is the first or
+    last step that could be tried.
+
+    Args:
+        steps: The steps at which the curve was measured.
+        values: Its value at each.
+        window: Steps on either side.
+        falling: Whether the curve falls as the model learns.
+        standard_error: That of one value.
+
+    >>> find_onset([0, 10, 20, 30, 40], [0, 0, 0, 1, 1], window=10)["step"]
+    20
+    """
+    require_positive(window=window)
+    at, curve = np.asarray(steps), np.asarray(values, np.float64) * (-1 if falling else 1)
+    if at.ndim != 1 or at.shape != curve.shape or len(np.unique(at)) < len(at):
+        raise UserError("An onset needs one value at each step, and each step once.")
+    if not np.isfinite(curve).all():
+        raise UserError("An onset needs finite values.")
+    at, curve = np.sort(at), curve[np.argsort(at)]
+    tried = at[(at - window >= at[0]) & (at + window <= at[-1])] if len(at) else at
+    if not len(tried):
+        raise UserError(
+            f"No measured step is {window:g} steps away from both ends of the curve. Measure more "
+            "checkpoints, or use a smaller window."
+        )
+    before, now, after = (np.interp(tried + shift, at, curve) for shift in (-window, 0, window))
+    bends = (after - now) - (now - before)
+    noise = 1e-12 * np.abs(curve).max()
+    best = int(np.argmax(bends >= bends.max() - noise))
+    starts = np.clip(np.concatenate([at, at - window]), at[0], at[-1] - window)
+    steepest = np.abs(np.interp(starts + window, at, curve) - np.interp(starts, at, curve)).max()
+    # A second difference has 1 + 4 + 1 times a value's variance. Bonferroni covers the steps tried.
+    by_chance = NormalDist().inv_cdf(1 - _SIGNIFICANCE / len(tried)) * standard_error * 6**0.5
+    bends_up, index = bends[best] > noise, np.searchsorted(at, tried[best])
+    is_large = bends[best] >= max(_CLEAR_SHARE * steepest, by_chance)
+    is_new_ground = after[best] - curve[: index + 1].max() > (after[best] - now[best]) / 2
+    return plain(
+        {
+            "step": tried[best] if bends_up else None,
+            "between": at[[index - 1, index + 1]] if bends_up else None,
+            "second_difference": bends[best],
+            "clear": bends_up and is_large and is_new_ground,
+            "at_edge": best in (0, len(tried) - 1),
+            "points": len(at),
+        }
+    )
+
+
+def onsets(model: ModelLike, *, window: int | None = None) -> Result:
+    """The onsets in a run's curves: `structure` in UAS, and `capability` in minimal pairs.
+
+    If it suppressed attention syntax, also `alternative_strategy`, in the held-out loss while
+    suppression was on. The curves are the longest that training or `track` recorded.
+
+    Args:
+        model: A run.
+        window: Steps on either side; by default a sixtieth of the run, or twice the probes' usual
+            spacing if that is more.
+    """
+    run = open_run(model)
+    return {"model": str(run.path), **onsets_in(run_history(run), window)}
+
+
+def onsets_in(records: Sequence[Mapping[str, Any]], window: int | None = None) -> Result:
+    window = _usual_window(records) if window is None else window
+    require_positive(window=window)
+    curves = {}
+    of_shipped = [{"probe": name} for name in shipped(Probe.sort)]
+    for probe, record in {r["probe"]: r for r in [*of_shipped, *records] if "probe" in r}.items():
+        if (headline := headline_of(record)) and headline["onset"]:
+            curve, noise = _curve(records, probe, headline["key"], headline["trials"])
+            curves[headline["onset"]] = curve, noise, False
+    weights = {r["step"]: r[_WEIGHT] for r in records if _WEIGHT in r}
+    if suppressed := [step for step, weight in weights.items() if weight > 0]:
+        loss, _ = _curve(records, None, "dev_cross_entropy")
+        start = 0 if suppressed[0] == min(weights) else suppressed[0]
+        within = {step: value for step, value in loss.items() if start <= step <= suppressed[-1]}
+        curves[LOSS_ONSET] = within, 0.0, True
+    found, missing = {}, {}
+    for name, (curve, noise, falling) in curves.items():
+        try:
+            found[name] = find_onset(
+                list(curve), list(curve.values()), window, falling=falling, standard_error=noise
+            )
+        except UserError as error:
+            missing[name] = str(error) if curve else "Not measured. Run `syntaxjax track`."
+    if not found:
+        raise UserError(" ".join(f"{name}: {reason}" for name, reason in missing.items()))
+    return {"window": window, "onsets": found, "missing": missing}
+
+
+def _usual_window(records: Sequence[Mapping[str, Any]]) -> int:
+    """One narrower than the probes' spacing would see only interpolation, and miss a bend."""
+    last = max((record["step"] for record in records), default=0)
+    probed = np.unique([record["step"] for record in records if "probe" in record])
+    window = max(1, last // _WINDOWS_IN_A_RUN)
+    if len(probed) < 3:
+        return window
+    widest = np.minimum(probed - probed[0], probed[-1] - probed).max()  # that leaves a step to try
+    return max(window, int(min(2 * np.median(np.diff(probed)), widest)))
+
+
+def curves_in(
+    records: Iterable[Mapping[str, Any]], probe: str | None, key: str
+) -> dict[Any, dict[int, Mapping[str, Any]]]:
+    """The records that have `key`, by series and by step. Only one series makes one curve."""
+    series: dict[Any, dict[int, Mapping[str, Any]]] = collections.defaultdict(dict)
+    for record in records:
+        if record.get("probe") == probe and record.get(key) is not None:
+            series[series_of(record)][record["step"]] = record
+    return series
+
+
+def _curve(
+    records: Sequence[Mapping[str, Any]], probe: str | None, key: str, trials: str = ""
+) -> tuple[dict[int, float], float]:
+    """The latest of the longest curves and, for a share, its largest binomial standard error."""
+    chosen = max(reversed(curves_in(records, probe, key).values()), key=len, default={})
+    variances = [r[key] * (1 - r[key]) / r[trials] for r in chosen.values() if r.get(trials)]
+    return {step: record[key] for step, record in chosen.items()}, max([0, *variances]) ** 0.5
+
+
+class Onsets(Probe):
+    """When a run's UAS, accuracy and loss broke."""
+
+    name = "onsets"
+    measure = staticmethod(onsets)
+    commands = ("eval",)
+    in_every_study = False
+    reads_weights = False

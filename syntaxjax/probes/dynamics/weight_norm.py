@@ -1,0 +1,35 @@
+"""The size of a model's weights."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.probes.measuring.results import Result, controlled
+from syntaxjax.runs.models import Model, ModelLike, load_model
+
+
+def weight_norm(model: ModelLike, *, control: bool = True) -> Result:
+    """The L2 norm of all parameters, with tied ones counted once.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        control: Whether to measure the untrained model too.
+    """
+
+    def measure(model: Model) -> dict[str, Any]:
+        leaves = jax.tree.leaves(model.params)
+        squares = sum(np.square(np.asarray(leaf), dtype=np.float64).sum() for leaf in leaves)
+        return {"weight_norm": np.sqrt(squares), "parameters": sum(leaf.size for leaf in leaves)}
+
+    return controlled(load_model(model), measure, control, "weight_norm")
+
+
+class WeightNorm(Probe):
+    """The L2 norm of all parameters."""
+
+    name = "weight_norm"
+    measure = staticmethod(weight_norm)
+    headline = Headline("weight_norm", "Weight norm", control="")
+    in_every_study = False

@@ -1,0 +1,1 @@
+"""Probes of token frequency in the embedding tables."""

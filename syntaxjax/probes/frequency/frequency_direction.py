@@ -1,0 +1,166 @@
+"""Is token frequency a direction in an embedding table, and did training put it there?
+
+Throughout, the target is y = log10(count + 1), and special tokens are left out.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.probes.measuring.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.probes.measuring.results import Result, pearson, result, seeded
+from syntaxjax.probes.measuring.text import counts_source, frequency_bins, token_counts
+from syntaxjax.runs.models import ModelLike, initial_model, load_model, untrained_model
+
+_FOLDS = 5
+_RIDGE = 1e-3
+_FEWEST_TOKENS = 4 * _FOLDS
+
+
+def frequency_direction(
+    model: ModelLike,
+    *,
+    counts: TextData | None = None,
+    well_trained: int = 1000,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """How well a ridge probe on a token's embedding predicts its log count, on held-out tokens.
+
+    `held_out_pearson` is that of the input table. Each table, under its name, has the PCA method
+    too, and four controls: the untrained table and shuffled counts; tokens seen at least
+    `well_trained` times alone; what norm and displacement explain; and displacement by count.
+    Displacement needs a run's own step-0 weights.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        counts: A corpus to count tokens in; by default the run's training text.
+        well_trained: The count from which a token is well trained.
+        seed: The seed of the random draws.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    ids = ordinary_ids(model)
+    frequencies = token_counts(model, counts, encoding)[ids]
+    initial = initial_model(model)
+    untrained = embedding_tables(initial or untrained_model(model))
+    tables = {
+        name: probe_table(
+            table[ids], untrained[name][ids], initial is not None, frequencies, well_trained, seed
+        )
+        for name, table in embedding_tables(model).items()
+    }
+    first = next(iter(tables.values()))
+    values = {key: first[key] for key in ("held_out_pearson", "untrained_pearson")}
+    values |= {"tokens": len(ids), "unseen_tokens": (frequencies == 0).sum()}
+    return result(
+        model, values | {"tokens_counted": frequencies.sum()} | counts_source(counts) | tables
+    )
+
+
+def probe_table(
+    table: np.ndarray,
+    untrained: np.ndarray,
+    started_there: bool,
+    counts: np.ndarray,
+    well_trained: int,
+    seed: int,
+) -> dict[str, Any]:
+    y = np.log10(counts + 1)
+    predicted = held_out_predictions(table, y, seed)
+    (generator,) = seeded(seed).spawn(1)
+    shuffled, often = generator.permutation(y), counts >= well_trained
+    as_many = generator.permutation(often)
+    direction, components = pca_direction(table, y)
+    sizes = {"norm": np.linalg.norm(table, axis=1)}
+    if started_there:
+        sizes["displacement"] = np.linalg.norm(table - untrained, axis=1)
+
+    def held_out(rows: np.ndarray, target: np.ndarray) -> float:
+        enough = len(target) >= _FEWEST_TOKENS
+        return pearson(held_out_predictions(rows, target, seed), target) if enough else np.nan
+
+    values = {
+        "held_out_pearson": pearson(predicted, y),
+        "held_out_spearman": pearson(stats.rankdata(predicted), stats.rankdata(y)),
+        "held_out_r2": 1 - np.mean((predicted - y) ** 2) / y.var() if y.var() else None,
+        "pca_in_sample_pearson": pearson(table @ direction, y),
+        "pca_components": components,
+        "untrained_pearson": held_out(untrained, y),
+        "shuffled_counts_pearson": held_out(table, shuffled),
+        "well_trained_pearson": held_out(table[often], y[often]),
+        "as_many_random_pearson": held_out(table[as_many], y[as_many]),
+        "well_trained_tokens": often.sum(),
+        **{f"{name}_pearson": pearson(size, y) for name, size in sizes.items()},
+        "partial_pearson": _partial_correlation(predicted, y, list(sizes.values())),
+    }
+    if started_there:
+        cosines = np.sum(unit_rows(table) * unit_rows(untrained), axis=1)
+        bins, names = frequency_bins(counts)
+        values["by_count"] = {
+            names[each]: {
+                "tokens": np.sum(bins == each),
+                "displacement": sizes["displacement"][bins == each].mean(),
+                "cosine_to_start": cosines[bins == each].mean(),
+            }
+            for each in np.unique(bins)
+        }
+    return values
+
+
+def ridge_weights(table: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """[D], on centred rows E, with a penalty of 0.001 times the mean eigenvalue of E'E."""
+    centred = table - table.mean(axis=0)
+    gram = centred.T @ centred
+    penalty = _RIDGE * np.trace(gram) / len(gram) or 1.0
+    return np.linalg.solve(gram + penalty * np.eye(len(gram)), centred.T @ (y - y.mean()))
+
+
+def held_out_predictions(table: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
+    """[V], each from a ridge probe that was fitted and centred without that token's fold."""
+    folds = seeded(seed).permutation(len(y)) % _FOLDS
+    predicted = np.empty(len(y))
+    for fold in range(_FOLDS):
+        held = folds == fold
+        rows, targets = table[~held], y[~held]
+        weights = ridge_weights(rows, targets)
+        predicted[held] = (table[held] - rows.mean(axis=0)) @ weights + targets.mean()
+    return predicted
+
+
+def pca_direction(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
+    """Least squares on the principal components that predict y at p <= 0.05 / D; and how many."""
+    centred, target = table - table.mean(axis=0), y - y.mean()
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    real = variances > variances[-1] * 1e-12
+    variances, axes = variances[real], axes[:, real]
+    products = (centred.T @ target) @ axes
+    critical_t = stats.t.isf(0.05 / table.shape[1] / 2, len(y) - 2)
+    critical_r2 = critical_t**2 / (critical_t**2 + len(y) - 2)
+    kept = products**2 > critical_r2 * variances * (target @ target)
+    return unit_rows(axes[:, kept] @ (products[kept] / variances[kept])), int(kept.sum())
+
+
+def _partial_correlation(x: np.ndarray, y: np.ndarray, given: list[np.ndarray]) -> float:
+    design, both = np.stack([np.ones(len(x)), *given], axis=1), np.stack([x, y], axis=1)
+    residuals = both - design @ np.linalg.lstsq(design, both)[0]
+    return pearson(*residuals.T) if np.ptp(y) else np.nan
+
+
+class FrequencyDirection(Probe):
+    """How well an embedding predicts its token's frequency."""
+
+    name = "frequency_direction"
+    measure = staticmethod(frequency_direction)
+    needs = ("counts",)
+    headline = Headline(
+        "held_out_pearson", "Frequency direction (held-out r)", control="untrained_pearson"
+    )
+    rank = 50
+
+    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+        return not writes_text

@@ -1,0 +1,62 @@
+"""Each token's frequency beside what its embedding says of it, for a report's scatter plot."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from syntaxjax.components.probe import Probe
+from syntaxjax.probes.frequency.frequency_direction import held_out_predictions
+from syntaxjax.probes.frequency.undertrained import undertrained_tokens
+from syntaxjax.probes.measuring.embeddings import embedding_tables, ordinary_ids
+from syntaxjax.probes.measuring.text import token_counts
+from syntaxjax.probes.reporting import exhibits
+from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
+from syntaxjax.runs.models import Model
+
+_MOST_POINTS = 5000
+
+
+def frequency_points(model: Model) -> dict[str, Any]:
+    """Each token's count, and the ridge probe's held-out guess at log10(count + 1)."""
+    ids = ordinary_ids(model)
+    counts, table = token_counts(model, None)[ids], next(iter(embedding_tables(model).values()))
+    guesses = held_out_predictions(table[ids], np.log10(counts + 1), seed=0)
+    suspects = [each["id"] for each in undertrained_tokens(model)["candidates"]]
+    is_suspect = np.isin(ids, suspects)
+    kept = is_suspect | (np.arange(len(ids)) % -(-len(ids) // _MOST_POINTS) == 0)
+    points = {"count": counts, "guess": guesses.round(3), "undertrained": is_suspect.astype(int)}
+    return {"tokens": len(ids)} | {name: values[kept] for name, values in points.items()}
+
+
+class FrequencyPoints(Probe):
+    """The frequency direction, token by token."""
+
+    name = "frequency_points"
+    measure = staticmethod(frequency_points)
+    needs = ("counts",)
+    commands = ()
+    rank = 51
+    section = "Frequency and anisotropy"
+
+    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+        return not writes_text
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
+        for arm in arms:
+            points = arm.first
+            true, guess = np.log10(np.array(points["count"]) + 1), np.array(points["guess"])
+            suspect = np.array(points["undertrained"], bool)
+            axes = exhibits.new_axes("log10(count + 1)", "Read from the embedding", title=arm.name)
+            dots: Any = {"color": exhibits.colour(arm), "rasterized": True}
+            axes.plot(true, guess, ".", markersize=3, alpha=0.3, label="a token", **dots)
+            ring: Any = {"markersize": 5, "mfc": "white", "mec": "black"}
+            axes.plot(true[suspect], guess[suspect], "o", label="under-trained", **ring)
+            axes.axline((0, 0), slope=1, color=GREY, linestyle=":", label="exact")
+            exhibits.add_legend(axes)
+            caption = (
+                f"{arm.first_run}: a ridge probe's held-out guess at each token's frequency, for "
+                f"{len(true):,} of {points['tokens']:,} tokens. Rings mark the 2% that look least "
+                "trained."
+            )
+            yield Plot(f"frequency_scatter_{arm.number}", caption, axes)

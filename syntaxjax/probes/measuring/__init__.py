@@ -1,0 +1,1 @@
+"""What the probes share: reading text, batching, scoring and results."""

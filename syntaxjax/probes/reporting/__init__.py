@@ -1,0 +1,1 @@
+"""What a probe draws its figures and tables for a report with."""

@@ -1,0 +1,52 @@
+"""Drawings that several probes' figures share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from syntaxjax.probes.reporting import exhibits
+from syntaxjax.probes.reporting.exhibits import ArmResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_NAMED_HEADS = 12
+
+
+def draw_over_seeds(axes: Axes, arms: Sequence[ArmResults], points: Callable[[Any], Any]) -> None:
+    """For each arm, the mean of its results' `points` x 100, with a bar over their range."""
+    for place, arm in enumerate(arms):
+        by_seed = 100 * np.array([points(result) for result in arm.results.values()], float)
+        at = np.arange(by_seed.shape[1]) + 0.2 / len(arms) * (place - (len(arms) - 1) / 2)
+        style = exhibits.line_style(arm)
+        axes.plot(at, by_seed.mean(axis=0), marker=exhibits.marker(arm), markersize=5, **style)
+        axes.vlines(at, by_seed.min(axis=0), by_seed.max(axis=0), color=style["color"], linewidth=1)
+
+
+def head_map(arm: ArmResults, relations: dict[str, Any], meaning: str) -> Axes:
+    shares = 100 * np.array(list(relations.values()))
+    count, layers, heads = shares.shape
+    named = layers * heads <= _MOST_NAMED_HEADS
+    x_label = "Layer.head" if named else f"Layer ({heads} heads in each)"
+    axes = exhibits.new_axes(x_label, "Relation", max(3.0, 1.2 + 0.19 * count), arm.name)
+    image = axes.imshow(
+        shares.reshape(count, -1),
+        "cividis",
+        aspect="auto",
+        interpolation="nearest",
+        vmin=0,
+        vmax=100,
+    )
+    axes.figure.colorbar(image, label=meaning)
+    axes.set_yticks(range(count), list(map(exhibits.label, relations)))
+    if named:
+        names = [f"{layer}.{head}" for layer, head in np.ndindex(layers, heads)]
+        axes.set_xticks(range(len(names)), names, fontsize=8)
+    else:
+        ticks = np.arange(0, layers, -(-layers // _MOST_NAMED_HEADS))
+        axes.set_xticks(ticks * heads + (heads - 1) / 2, list(map(str, ticks)))
+    axes.vlines(np.arange(1, layers) * heads - 0.5, -0.5, count - 0.5, "white", linewidth=1)
+    return axes

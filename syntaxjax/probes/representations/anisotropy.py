@@ -1,0 +1,114 @@
+"""Anisotropy (Ethayarajh, 2019): the mean cosine between unrelated vectors."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.errors import UserError
+from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.probes.measuring.batches import map_rows
+from syntaxjax.probes.measuring.embeddings import embedding_tables, unit_rows
+from syntaxjax.probes.measuring.results import Result, controlled
+from syntaxjax.probes.measuring.text import Text
+from syntaxjax.probes.reporting import exhibits
+from syntaxjax.probes.reporting.drawing import draw_over_seeds
+from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
+from syntaxjax.runs.models import Model, ModelLike, load_model
+
+
+def anisotropy(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    control: bool = True,
+    encoding: str = "utf-8",
+) -> Result:
+    """The mean cosine of two text tokens from different sentences, averaged over the blocks.
+
+    It is exact over all such pairs: with S the sum of a sentence's n unit vectors, it is
+    (|sum S|^2 - sum |S|^2) / ((sum n)^2 - sum n^2). `per_layer` starts with the embeddings, which
+    the mean leaves out. An untrained model is far from 0: compare with `untrained_anisotropy`.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
+            held-out text.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        control: Whether to measure the untrained model too.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    text = Text(model, data, limit, encoding)
+
+    def measure(model: Model) -> dict[str, Any]:
+        layers = model.architecture.layers + 1
+        total, own = np.zeros((layers, model.architecture.width)), np.zeros(layers)
+        tokens = own_pairs = 0
+        rows = ((len(s.text_positions), s._asdict()) for _, s in text.sequences(model))
+        for count, sums in map_rows(_unit_sums, model, rows):
+            sums = sums.astype(np.float64)
+            total, own = total + sums, own + np.square(sums).sum(axis=1)
+            tokens, own_pairs = tokens + count, own_pairs + count**2
+        pairs = tokens**2 - own_pairs
+        if not pairs:
+            raise UserError(f"Anisotropy needs two sentences or more, and {text.name} gave one.")
+        per_layer = (np.square(total).sum(axis=1) - own) / pairs
+        tables = embedding_tables(model)
+        return {
+            "anisotropy": per_layer[1:].mean(),
+            "per_layer": per_layer,
+            "embedding_tables": {name: mean_cosine(table) for name, table in tables.items()},
+            "token_pairs": pairs,
+            **text.summary(),
+        }
+
+    return controlled(model, measure, control, "anisotropy", "per_layer", "embedding_tables")
+
+
+def mean_cosine(vectors: np.ndarray) -> float:
+    """Over all pairs of different rows."""
+    units, count = unit_rows(vectors), len(vectors)
+    return float((np.square(units.sum(axis=0)).sum() - np.square(units).sum()) / (count**2 - count))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _unit_sums(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B, layers + 1, D]"""
+    is_text = (rows["word_ids"] >= 0)[..., None]
+
+    def unit_sum(x: jax.Array) -> jax.Array:
+        norms = jnp.maximum(jnp.linalg.norm(x, axis=-1, keepdims=True), 1e-30)
+        return jnp.where(is_text, x / norms, 0).sum(axis=1)
+
+    return jnp.stack([unit_sum(x) for x in architecture.bind(params).body(rows).layers], 1)
+
+
+class Anisotropy(Probe):
+    """The mean cosine of unrelated tokens."""
+
+    name = "anisotropy"
+    measure = staticmethod(anisotropy)
+    needs = ("text",)
+    headline = Headline("anisotropy", "Anisotropy (x 100)", 100, 1)
+    comparable = ("tokens",)
+    rank = 40
+    section = "Frequency and anisotropy"
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
+        axes = exhibits.new_axes("Layer (0 is the embeddings)", "Mean cosine (x 100)", 4.0)
+        draw_over_seeds(axes, arms, lambda found: found["per_layer"])
+        untrained = np.mean([each["untrained_per_layer"] for each in arms[0].results.values()], 0)
+        axes.plot(100 * untrained, color=GREY, linestyle=":", label=f"untrained {arms[0].name}")
+        axes.locator_params(axis="x", integer=True)
+        exhibits.add_legend(axes)
+        caption = "Anisotropy by layer: the mean and the range over seeds."
+        yield Plot("anisotropy_by_layer", caption, axes)

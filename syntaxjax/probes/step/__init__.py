@@ -1,0 +1,1 @@
+"""Probes of a T5 that STEP has trained."""

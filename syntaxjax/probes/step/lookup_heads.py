@@ -1,0 +1,205 @@
+"""Encoder heads through which a word finds the rule for its own relation."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.probe import Probe
+from syntaxjax.corpus.readers.passages import TextData, is_named
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.probes.measuring.batches import map_rows
+from syntaxjax.probes.measuring.generation import rule_space
+from syntaxjax.probes.measuring.results import Result, result, seeded
+from syntaxjax.probes.measuring.text import with_progress
+from syntaxjax.probes.reporting.drawing import head_map
+from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit, Plot, Table
+from syntaxjax.probes.step.head_masking import Head, HeadMasker
+from syntaxjax.probes.step.step_accuracy import held_out_examples
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.step.examples.packing import Example
+from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
+from syntaxjax.step.rules import OPERATION_NAMES
+
+_LEAST_WEIGHT, _MOST_PIECES = 0.5, 60
+_END, _TOKEN = " end", " token"  # no relation starts with a space
+ACCURACIES = ("unmasked", "masked", "random_heads", "other_lookup_heads")
+
+
+def lookup_heads(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    min_count: int = 1,
+    min_share: float = 0.0,
+    draws: int = 20,
+    whole_head: bool = False,
+    pad_prefix: bool = False,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """Finds each relation's look-up heads, and masks them on examples with that one rule.
+
+    They are found on the run's dev examples and masked on its test sentences; `data` serves for
+    both. `draws=0` skips the masking. Prefixes are unpadded, as in the paper, unless `pad_prefix`.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: CoNLL-U files or a dataset; by default the run's held-out trees.
+        limit: Use the first N examples.
+        min_count: The look-ups that a head must make.
+        min_share: The share of its confident attention that they must be.
+        draws: How often each control is drawn.
+        whole_head: Zero a head at every key, and not only on the prefix.
+        pad_prefix: Pad the rules with fillers, as in training.
+        seed: The seed of the random draws.
+        encoding: The encoding of the input files.
+    """
+    if draws < 0:
+        raise UserError(f"draws is {draws}, but must not be negative.")
+    model, generator = load_model(model), seeded(seed)
+    space = dataclasses.replace(rule_space(model), padded=pad_prefix)
+    maker, examples, summary = held_out_examples(model, data, None, limit, encoding)
+    maker = dataclasses.replace(maker, space=space)
+    found = discover(model, maker, examples, min_count, min_share)
+    by_relation = heads_by_relation(found)
+    every = {head for heads in by_relation.values() for head in heads}
+    values = {"lookup_heads": len(every), "encoder_heads": model.t5.layers * model.t5.heads}
+    values |= summary
+    if not draws:
+        return result(model, values | {"heads": found})
+
+    unseen = (
+        examples if is_named(data) else held_out_examples(model, None, "test", limit, encoding)[1]
+    )
+    relations = [name for name in by_relation if name != "root"]  # its rule does nothing
+    sets = {name: [*_one_rule_examples(maker, unseen, name, generator)] for name in relations}
+    masking = {}
+    if sets := {name: each for name, each in sets.items() if each}:
+        masker = HeadMasker(model, [e for each in sets.values() for e in each], whole_head)
+        for name in with_progress(sets, "relations", len(sets)):
+            heads = by_relation[name]
+            masking[name] = masker.compare(sets[name], heads, every - heads, draws, generator)
+    return result(
+        model, values | {"mean_loss": _losses(masking), "masking": masking, "heads": found}
+    )
+
+
+def _losses(masking: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """The fall in accuracy under each mask, over the relations for which it is defined."""
+    losses = {}
+    for mask in ACCURACIES[1:]:
+        falls = [row["unmasked"] - row[mask] for row in masking.values() if row[mask] is not None]
+        losses[mask] = {"loss": np.mean(falls) if falls else None, "relations": len(falls)}
+    return losses
+
+
+def heads_by_relation(found: Sequence[dict[str, Any]]) -> dict[str, set[Head]]:
+    heads = collections.defaultdict(set)
+    for row in found:
+        heads[row["relation"]].add((row["layer"], row["head"]))
+    return dict(heads)
+
+
+def discover(
+    model: Model,
+    maker: ExampleMaker,
+    examples: Sequence[TreeExample],
+    min_count: int = 1,
+    min_share: float = 0.0,
+) -> list[dict[str, Any]]:
+    """Heads whose confident attention from words of a relation lands most often on its rule."""
+    require_positive(min_count=min_count)
+    if not 0 <= min_share <= 1:
+        raise UserError(f"min_share is {min_share}, but must be from 0 to 1.")
+    counts: dict[tuple[str, int, int], collections.Counter[str]]
+    counts = collections.defaultdict(collections.Counter)
+    prefixed = [each.example._replace(prefix=maker.space.prefix(each.rules)) for each in examples]
+    rows = ((index, each.encoder_row()) for index, each in enumerate(prefixed))
+    for index, (keys_TLH, weights_TLH) in map_rows(_most_attended, model, rows):
+        example = prefixed[index]
+        classes = [maker.space.rule_of(slot)[0] for slot in example.prefix]
+        classes += [*[_TOKEN] * (len(example.source) - 1), _END]
+        pieces = ((p, w.relation) for w in examples[index].words for p in maker.pieces(w.form))
+        for query, (piece, relation) in enumerate(pieces, len(example.prefix)):
+            if model.tokenizer.piece(piece).strip("▁Ġ"):
+                for layer, head in np.argwhere(weights_TLH[query] >= _LEAST_WEIGHT).tolist():
+                    counts[relation, layer, head][classes[keys_TLH[query, layer, head]]] += 1
+    found = []
+    for (relation, layer, head), seen in sorted(counts.items()):
+        count, share = seen[relation], seen[relation] / seen.total()
+        rival = max((seen[name] for name in seen if name != relation), default=0)
+        if count > rival and count >= min_count and share >= min_share:
+            row = {"relation": relation, "layer": layer, "head": head}
+            found.append(row | {"count": count, "share": share})
+    return found
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _most_attended(
+    architecture: Seq2SeqArchitecture, params: Params, rows: Rows
+) -> tuple[jax.Array, jax.Array]:
+    """Each query's key and its weight, as [B, T, layers, H]."""
+    network = architecture.bind(params)
+    layers = network.encode(
+        rows, observe=lambda h: (h.weights.argmax(-1).mT, h.weights.max(-1).mT)
+    ).observed
+    return jax.tree.map(lambda *each: jnp.stack(each, axis=2), *layers)
+
+
+def _one_rule_examples(
+    maker: ExampleMaker, trees: Sequence[TreeExample], relation: str, generator: np.random.Generator
+) -> Iterator[Example]:
+    for words in dict.fromkeys(tuple(each.words) for each in trees):
+        if any(word.relation == relation for word in words):
+            made = maker.make(words, {relation: str(generator.choice(OPERATION_NAMES[1:]))})
+            if not isinstance(made, str) and len(made.example.source) - 1 <= _MOST_PIECES:
+                yield made.example
+
+
+class LookupHeads(Probe):
+    """The heads that find a word's rule, and what masking them costs."""
+
+    name = "lookup_heads"
+    measure = staticmethod(lookup_heads)
+    needs = ("treebank",)
+    commands = ("eval",)
+    rank = 80
+    section = "STEP's look-up heads"
+
+    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+        return writes_text and run_config["step.objective"] == "transform"
+
+    def study_options(self, limit: int | None) -> dict[str, Any]:
+        return {"limit": limit, "draws": 0}
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Exhibit]:
+        rows: list[list[Any]] = []
+        for arm in arms:
+            found, shape = arm.first, (arm.architecture["layers"], arm.architecture["heads"])
+            relations: dict[str, np.ndarray] = {}
+            for head in found["heads"]:
+                shares = relations.setdefault(head["relation"], np.zeros(shape))
+                shares[head["layer"], head["head"]] = head["share"]
+                rows.append([arm.name, *head.values()])
+            if not relations:
+                rows.append([arm.name, "none found", None, None, None, None])
+                continue
+            caption = (
+                f"{arm.first_run}: {found['lookup_heads']} of {found['encoder_heads']} encoder "
+                "heads attend from a word to the rule for its relation."
+            )
+            axes = head_map(arm, relations, "Confident attention on the rule (%)")
+            yield Plot(f"lookup_heads_{arm.number}", caption, axes)
+        caption = "Look-up heads, and how many confident words each rests on."
+        columns = ["Arm", "Relation", "Layer", "Head", "Words", "Share"]
+        yield Table("lookup_heads", caption, columns, rows)

@@ -1,0 +1,124 @@
+"""How well a pre-trained model carries out transformations."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData, is_named
+from syntaxjax.errors import UserError, require_choice, require_positive
+from syntaxjax.probes.measuring.generation import decode_examples, rule_space
+from syntaxjax.probes.measuring.results import Result, result, wilson_interval
+from syntaxjax.probes.measuring.text import Text
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.step.examples.packing import Example
+from syntaxjax.step.examples.sources import SPLITS, TreeSource
+from syntaxjax.step.examples.trees import TREE_OBJECTIVES, ExampleMaker, TreeExample
+from syntaxjax.step.objective import Step
+from syntaxjax.step.rules import RuleSpace
+from syntaxjax.step.scores.metrics import edit_scores, scored_text
+
+
+def step_accuracy(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    encoding: str = "utf-8",
+) -> Result:
+    """Greedy exact match and character edit distance, beside two floors.
+
+    One floor gives each example another's prefix, and the other copies the input. The examples
+    are a `split` of the model's run (dev, test or easy_dev), or one for each tree of `data`.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: CoNLL-U files or a dataset; by default the run's held-out trees.
+        split: Of the run's examples: `dev` (the default), `test` or `easy_dev`.
+        limit: Use the first N examples.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    maker, drawn, summary = held_out_examples(model, data, split, limit, encoding)
+    examples = [each.example for each in drawn]
+    inputs = {"own prefix": examples}
+    if maker.objective != "parse" and len(examples) > 1:
+        # Neighbours share a sentence, so the other prefix comes from far away.
+        others = examples[len(examples) // 2 :] + examples[: len(examples) // 2]
+        inputs["another's prefix"] = list(map(_with_rules_of, examples, others))
+    gold = [scored_text(model.tokenizer, each.target) for each in examples]
+    scores = {}
+    for name, rows in inputs.items():
+        outputs = decode_examples(model, rows, maker.max_target + 1)
+        texts = [scored_text(model.tokenizer, output.ids) for output in outputs]
+        scores[name] = edit_scores(texts, gold) | {"cut": sum(each.cut for each in outputs)}
+    scores["copy"] = edit_scores([scored_text(model.tokenizer, e.source) for e in examples], gold)
+    share = scores["own prefix"]["exact_match"]
+    values: Result = {"exact_match": share, "interval": wilson_interval(share, len(examples))}
+    values["objective"] = maker.objective
+    return result(model, values | summary | {"scores": scores})
+
+
+def _with_rules_of(example: Example, other: Example) -> Example:
+    if example.prefix:
+        return example._replace(prefix=other.prefix)
+    return example._replace(source=[other.source[0], *example.source[1:]])  # Simple STEP's marker
+
+
+def held_out_examples(
+    model: Model, data: TextData | None, split: str | None, limit: int | None, encoding: str
+) -> tuple[ExampleMaker, list[TreeExample], dict[str, Any]]:
+    """Returns the object that made the held-out examples, the examples, and a description."""
+    require_positive(limit=limit)
+    architecture, run, facts = model.t5, model.run, model.step_facts
+    objective = run.config["step"]["objective"] if run else "transform"
+    if objective not in TREE_OBJECTIVES:
+        raise UserError(f"{model.name} was not trained on trees.")
+    if is_named(data):
+        if split:
+            raise UserError("--split is of the run's own dataset. Drop it, or --data.")
+        space = rule_space(model) if objective == "transform" else RuleSpace(())
+        limits = [facts.get("max_source", 0), facts.get("max_target", 0)]
+        if run:
+            limits = [run.config["data"][key] for key in ("sequence_length", "target_length")]
+        maker = ExampleMaker(model.tokenizer, space, objective, *limits)
+        text, generator = Text(model, data, limit, encoding), np.random.default_rng(0)
+        drawn = [maker.draw(sentence.words, generator) for _, sentence in text.sentences()]
+        examples = [each for each in drawn if not isinstance(each, str)]
+        dropped = collections.Counter(each for each in drawn if isinstance(each, str))
+        summary = text.summary() | {"dropped": dict(dropped)}
+    elif run:
+        require_choice("split", split := split or SPLITS[0], SPLITS)
+        step = Step.from_config(run.values)
+        length = run.values["data.sequence_length"]
+        maker = step.example_maker(model.tokenizer, architecture.relations, length)
+        source = TreeSource(run.dataset(), maker, 1, run.values["seed"], step.held_out_examples)
+        examples = source.splits[split][:limit]
+        synthetic = " (synthetic)" * run.record["dataset"]["synthetic"]
+        summary = {"data": run.config["data"]["path"] + synthetic, "split": split}
+    else:
+        raise UserError(f"{model.name} has no held-out trees. Name a treebank with --data.")
+    if not examples:
+        raise UserError(f"There is no example to score: {summary}. Name a treebank with --data.")
+    return maker, examples, {"examples": len(examples), **summary}
+
+
+class StepAccuracy(Probe):
+    """How well a STEP model carries out transformations."""
+
+    name = "step"
+    measure = staticmethod(step_accuracy)
+    needs = ("treebank",)
+    headline = Headline("exact_match", "Pre-training task: exact match (%)", 100, 1, control="")
+    comparable = ("examples", "objective")
+    commands = ("eval",)
+    rank = 70
+
+    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+        return writes_text and run_config["step.objective"] in TREE_OBJECTIVES
+
+    def study_options(self, limit: int | None) -> dict[str, Any]:
+        return {"limit": limit}

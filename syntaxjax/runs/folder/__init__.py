@@ -1,0 +1,1 @@
+"""The run folder: what it records, and when training may go on in it."""

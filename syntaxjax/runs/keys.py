@@ -1,0 +1,231 @@
+"""The config keys that belong to no component."""
+
+import functools
+from typing import Any
+
+from syntaxjax.components.declarations import shipped
+from syntaxjax.components.fields import Field, Role, Section, field
+
+
+class Top(Section):
+    name = ""
+
+    seed: int = field(
+        0, "Of the weights, data order, masks and dropout.", at_least=0, at_most=4294967295
+    )
+    objective: str = field(
+        "", "What is predicted: `mlm`, `causal`, `step` or your own. By default, the family's."
+    )
+    components: tuple[Any, ...] = field(
+        (),
+        "Python files or import paths that define losses, probes, families or objectives of your "
+        "own. They are executed, and their keys become keys of the config.",
+        role=Role.LOCAL,
+    )
+
+
+class Data(Section):
+    name = "data"
+
+    path: str = field("", "A prepared dataset.", role=Role.LOCAL)
+    batch_size: int = field(32, "Rows in one update, over all devices.", above=0)
+    sequence_length: int = field(
+        64,
+        "Tokens in a row. Several examples are packed into one, and cannot see each other.",
+        at_least=4,
+    )
+    context: str = field(
+        "sentence",
+        "What an example is: a `sentence`, or as much of a `document` as fits.",
+        choices=("sentence", "document"),
+    )
+
+
+class ModelKeys(Section):
+    name = "model"
+
+    family: str = field(
+        "roberta",
+        "Masked: `bert`, `roberta`, `distilbert`, `modernbert`. Causal: `gpt2`, `gpt_neox`, "
+        "`llama`, `qwen2`, `qwen3`. Or `t5`, or your own.",
+    )
+    pretrained: str = field(
+        "", "A run or Hugging Face model to start from. Its shape replaces the config's."
+    )
+    layers: int = field(2, "The number of blocks.", above=0)
+    width: int = field(128, "The width of the hidden states.", above=0)
+    heads: int = field(4, "Attention heads in each block.", above=0)
+    feedforward: int = field(512, "Hidden units in each feed-forward layer.", above=0)
+    max_positions: int = field(
+        512, "The longest input. Positions past the longest example stay untrained.", above=0
+    )
+    pre_norm: bool = field(True, "Whether LayerNorm comes before each sublayer, and not after.")
+    tie_embeddings: bool = field(True, "Whether one table serves for input and output.")
+    norm_epsilon: float = field(1e-5, "Added to each norm's variance.", above=0)
+    dropout: float = field(0.0, "The dropout rate on hidden states.", at_least=0, below=1)
+    attention_dropout: float | None = field(
+        None, "The rate on attention weights; by default model.dropout.", at_least=0, below=1
+    )
+    dtype: str = field(
+        "auto",
+        "Of computation; `auto` is float32 on a CPU and else bfloat16. Weights stay float32.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    remat: bool = field(
+        False, "Recompute blocks in the backward pass, to save memory.", role=Role.LOCAL
+    )
+    attention: str = field(
+        "plain",
+        "`fused` uses an accelerator's attention kernel.",
+        choices=("plain", "fused"),
+        role=Role.LOCAL,
+    )
+    vocab_multiple: int = field(
+        0,
+        "Logits are padded to this times mesh.tensor; 0 is 128 on an accelerator and 1 on a CPU.",
+        at_least=0,
+        role=Role.LOCAL,
+    )
+
+
+class MeshKeys(Section):
+    name = "mesh"
+    usual_role = Role.LOCAL
+
+    fsdp: int = field(1, "Devices that split both the rows and the weights.", above=0)
+    tensor: int = field(1, "Devices that split heads, units and the vocabulary.", above=0)
+
+
+class OptimizerKeys(Section):
+    name = "optimizer"
+
+    kind: str = field("adamw", "Adafactor is set as STEP sets it.", choices=("adamw", "adafactor"))
+    learning_rate: float = field(2e-3, "The peak learning rate.", at_least=0, role=Role.BRANCH)
+    warmup_fraction: float = field(
+        0.05, "The share of the run in which the rate rises.", at_least=0, at_most=1
+    )
+    warmup_steps: int | None = field(
+        None, "Replaces optimizer.warmup_fraction.", at_least=0, is_step=True
+    )
+    decay: str = field("linear", "How the rate falls.", choices=("linear", "cosine", "constant"))
+    decay_steps: int | None = field(
+        None, "The step at which the rate reaches 0; by default the last.", above=0, is_step=True
+    )
+    beta1: float = field(0.9, "Adam's decay of the mean gradient.", at_least=0, below=1)
+    beta2: float = field(0.999, "Adam's decay of the squared gradient.", at_least=0, below=1)
+    epsilon: float = field(1e-8, "Added to Adam's divisor.", above=0)
+    weight_decay: float = field(0.0, "Not applied to biases and norms.", at_least=0)
+    clip_norm: float = field(1.0, "The largest gradient norm; 0 turns clipping off.", at_least=0)
+
+    def idle_keys(self) -> dict[str, str]:
+        of_adamw = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
+        return (
+            {} if self.kind == "adamw" else dict.fromkeys(of_adamw, "optimizer.kind is not adamw")
+        )
+
+
+class Train(Section):
+    name = "train"
+    usual_role = Role.LOCAL
+
+    steps: int = field(5000, "The number of updates.", above=0, role=Role.RESUME)
+    words: int = field(
+        0, "A budget of words that replaces train.steps; 0 is none.", at_least=0, role=Role.RESUME
+    )
+    epochs: float = field(
+        0.0,
+        "A budget of epochs that replaces train.steps; 0 is none.",
+        at_least=0,
+        role=Role.RESUME,
+    )
+    log_every: int = field(50, "Steps between two lines of the log.", above=0)
+    accumulate: int = field(
+        1,
+        "Parts to split a batch into, to save memory. The update is the same, except that dropout "
+        "draws other masks.",
+        above=0,
+        role=Role.RESUME,
+    )
+    updates_per_call: int = field(
+        0,
+        "Updates in one dispatch, up to train.log_every. 0 is 1 on a CPU, and else up to 25.",
+        at_least=0,
+    )
+    profile: tuple[Any, ...] = field(
+        (),
+        'Two steps, such as "(100,110)". The updates between them are traced to RUN/profile.',
+        is_step=True,
+    )
+    devices: int = field(0, "How many devices to use; 0 is all.", at_least=0)
+    branch_from: str = field("", "RUN/checkpoints/STEP to go on from.", role=Role.FIXED)
+
+
+class Checkpoint(Section):
+    name = "checkpoint"
+    usual_role = Role.LOCAL
+
+    every: int = field(
+        1000, "Steps between saved weights. The first and last are always saved.", at_least=0
+    )
+    per_decade: int = field(0, "Further saves in each factor of ten steps.", at_least=0)
+    words: tuple[Any, ...] = field((), 'Saves by words seen, such as "(1000000,2000000)".')
+    keep_state: tuple[Any, ...] = field(
+        (),
+        'Steps to keep the optimiser\'s state at, for branches, such as "(300,1000)".',
+        is_step=True,
+    )
+
+
+class Eval(Section):
+    name = "eval"
+    usual_role = Role.LOCAL
+
+    every: int = field(500, "Steps between measurements of the held-out loss.", at_least=0)
+    tokens: int = field(50_000, "How much held-out text it is measured on; 0 is all.", at_least=0)
+
+
+class Probes(Section):
+    name = "probes"
+    usual_role = Role.LOCAL
+
+    names: str = field("", "Probes to run during training, with commas; or `all`.")
+    every: int = field(0, "Steps between them. The first and last are always probed.", at_least=0)
+    per_decade: int = field(0, "Further probing in each factor of ten steps.", at_least=0)
+    limit: int = field(200, "Sentences, and pairs of each paradigm; 0 is all.", at_least=0)
+    pairs_limit: int = field(0, "Pairs of each paradigm, if not 0.", at_least=0)
+    pairs: str = field("", "Minimal pairs.")
+    pairs_order: str = field("", "`good_first` or `bad_first`, for pairs that do not say.")
+    pairs_columns: str = field("", "The pairs' good and bad column, with a comma, if unusual.")
+    treebank: str = field("", "Trees; by default the held-out ones.")
+    text: str = field("", "Text; by default the held-out text.")
+    counts: str = field("", "A corpus to count tokens in, in place of the training text.")
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.names else dict.fromkeys(self.fields(), "probes.names is empty")
+
+
+class WandbKeys(Section):
+    name = "wandb"
+    usual_role = Role.LOCAL
+
+    project: str = field("", "A Weights & Biases project to log to. It needs the extra `wandb`.")
+    entity: str = field("", "Its team or user; by default your own.")
+    offline: bool = field(False, "Write to RUN/wandb only, for `wandb sync` to upload later.")
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.project else dict.fromkeys(self.fields(), "wandb.project is empty")
+
+
+SECTIONS: tuple[type[Section], ...] = (
+    *(Top, Data, ModelKeys, MeshKeys, OptimizerKeys),
+    *(Train, Checkpoint, Eval, Probes, WandbKeys),
+)
+
+
+@functools.cache
+def all_fields() -> dict[str, Field]:
+    """By key: these, and those of the shipped components, which are not imported for this."""
+    fields = [each for section in SECTIONS for each in section.fields().values()]
+    for sort in ("family", "objective", "loss"):
+        fields += [each for found in shipped(sort).values() for each in found.fields]
+    return {each.key: each for each in fields}

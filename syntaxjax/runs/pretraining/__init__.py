@@ -1,0 +1,1 @@
+"""From a config to its components, and on to the trainer."""

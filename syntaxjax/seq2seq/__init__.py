@@ -1,1 +1,0 @@
-"""T5, and STEP (Lindemann et al., 2024): pre-training it on syntactic transformations."""

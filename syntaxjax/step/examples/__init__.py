@@ -1,0 +1,1 @@
+"""Source-target examples: drawing them from trees and text, and packing them."""

@@ -1,0 +1,136 @@
+"""Source-target examples, packed into rows."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from syntaxjax.corpus.readers.source_target import Pair
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
+
+_ALIGNMENT = 8
+_PARTS_IN_USE = 3  # so about a sixth of the rows that are run are empty
+
+
+class Example(NamedTuple):
+    """The encoder reads the prefix, then the source. Source and target have the end token."""
+
+    source: Sequence[int]
+    target: Sequence[int]
+    prefix: Sequence[int] = ()  # rows of the model's prefix table
+    blocked: np.ndarray | None = None  # [prefix + source, layers, heads]; see `Encoder`
+
+    @property
+    def input_length(self) -> int:
+        return len(self.prefix) + len(self.source)
+
+    def encoder_row(self) -> dict[str, list[int]]:
+        return {
+            "tokens": [*[0] * len(self.prefix), *self.source],
+            "prefix": [*self.prefix, *[-1] * len(self.source)],
+        }
+
+
+def pair_example(tokenizer: Tokenizer, pair: Pair, prefix_length: int) -> Example:
+    source, target = tokenizer.encode([pair.source, pair.target])
+    end = tokenizer.special("end")
+    return Example([*source.ids, end], [*target.ids, end], range(prefix_length))
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """A batch's shape. It has a row for every example, so any batch fits.
+
+    Packing fills the first rows only, and the update skips the parts that stay empty. So the
+    number of examples is exact, one program serves all batches, and padding costs little.
+    """
+
+    parts: int
+    rows_per_part: int
+    source_length: int
+    target_length: int
+
+    @classmethod
+    def fitted(
+        cls,
+        sample: Sequence[Example],
+        batch_size: int,
+        devices: int = 1,
+        accumulate: int = 1,
+        longest: tuple[int, int] = (0, 0),
+    ) -> "Layout":
+        """Rows that hold the longest example, and in which sources and targets fill up together."""
+        lengths = np.array([(each.input_length, len(each.target)) for each in sample])
+        per_row = np.max(np.maximum(lengths.max(axis=0), longest) / lengths.mean(axis=0))
+        exact = np.round(per_row * lengths.mean(axis=0)).astype(int).tolist()
+        source, target = (
+            math.ceil(n / _ALIGNMENT) * _ALIGNMENT if per_row > 1 else n for n in exact
+        )
+        parts = max(accumulate, per_row * _PARTS_IN_USE if per_row > 1 else 1)
+        rows = math.ceil(batch_size / parts / devices) * devices
+        return cls(math.ceil(batch_size / rows), rows, source, target)
+
+    @classmethod
+    def in_one_pass(
+        cls,
+        sample: Sequence[Example],
+        batch_size: int,
+        devices: int,
+        accumulate: int,
+        longest: tuple[int, int],
+    ) -> "Layout":
+        """For accelerators, where a few small parts in turn would leave most of the chips idle."""
+        lengths = np.max([longest, *((e.input_length, len(e.target)) for e in sample)], axis=0)
+        source, target = (math.ceil(n / _ALIGNMENT) * _ALIGNMENT for n in lengths)
+        return cls(
+            accumulate, math.ceil(batch_size / accumulate / devices) * devices, source, target
+        )
+
+    def pack(self, examples: Sequence[Example], start_id: int) -> dict[str, np.ndarray]:
+        """First fit, the longest first. `example_ids` says which example a label is of."""
+        rows = self.parts * self.rows_per_part
+        sources = {"tokens": 0, "segments": 0, "prefix": -1}
+        targets = {"target_tokens": 0, "target_segments": 0, "labels": -1, "example_ids": -1}
+        batch = {
+            name: np.full((rows, length), fill, np.int32)
+            for fills, length in ((sources, self.source_length), (targets, self.target_length))
+            for name, fill in fills.items()
+        }
+        if examples and (blocked := examples[0].blocked) is not None:
+            batch["blocked"] = np.zeros((rows, self.source_length, *blocked.shape[1:]), bool)
+
+        used = [(0, 0, 0)] * rows
+        for index in np.argsort([-e.input_length - len(e.target) for e in examples], stable=True):
+            example = examples[index]
+            inputs, outputs = example.input_length, len(example.target)
+            row, (left, right, count) = next(
+                (row, state)
+                for row, state in enumerate(used)
+                if state[0] + inputs <= self.source_length
+                and state[1] + outputs <= self.target_length
+            )
+            used[row] = left + inputs, right + outputs, count + 1
+            source, target = np.s_[row, left : left + inputs], np.s_[row, right : right + outputs]
+            for name, values in example.encoder_row().items():
+                batch[name][source] = values
+            if example.blocked is not None:
+                batch["blocked"][source] = example.blocked
+            batch["segments"][source] = batch["target_segments"][target] = count + 1
+            batch["target_tokens"][target] = start_id, *example.target[:-1]
+            batch["labels"][target], batch["example_ids"][target] = example.target, index
+        return batch
+
+    def filled_parts(
+        self, examples: Sequence[Example], start_id: int
+    ) -> list[dict[str, np.ndarray]]:
+        """Any number of examples, as batches of `rows_per_part` rows. For evaluation."""
+        size, found = self.parts * self.rows_per_part, []
+        for first in range(0, len(examples), size):
+            batch = self.pack(examples[first : first + size], start_id)
+            batch["example_ids"] += first * (batch["example_ids"] >= 0)
+            for row in range(0, size, self.rows_per_part):
+                if batch["segments"][row].any():
+                    found.append({k: v[row : row + self.rows_per_part] for k, v in batch.items()})
+        return found

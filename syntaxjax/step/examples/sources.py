@@ -1,0 +1,228 @@
+"""Endless streams of pre-training examples, as functions of the seed and the step."""
+
+import collections
+import copy
+import dataclasses
+from collections.abc import Iterable
+from typing import Protocol
+
+import numpy as np
+
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
+from syntaxjax.errors import UserError
+from syntaxjax.step.examples.packing import Example
+from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
+from syntaxjax.training.order import HELD_OUT_STREAM, NOISE_STREAM, EpochOrder
+
+SPLITS = ("dev", "test", "easy_dev")
+NOISE_DENSITY, MEAN_SPAN = 0.15, 3
+_SAMPLED_SENTENCES = 2000
+_MOST_HELD_OUT = 0.1  # of the sentences, for each of dev and test
+
+
+class Source(Protocol):
+    batch_size: int
+    longest: tuple[int, int]  # positions of an input and a target, if `sample` lacks them
+
+    def examples(self, step: int) -> tuple[list[Example], int]:
+        """A step's examples, and how many more were drawn and dropped."""
+
+    def sample(self) -> list[Example]:
+        """Typical examples, the same for every seed."""
+
+    def progress(self, step: int) -> dict[str, float]: ...
+
+
+class TreeSource:
+    """A new transformation each time that a sentence comes up.
+
+    In corpus order, the first `held_out` examples are dev and the next are test, two for each
+    sentence. Easy-dev has training sentences, with transformations of its own.
+    """
+
+    def __init__(
+        self, dataset: Dataset, maker: ExampleMaker, batch_size: int, seed: int, held_out: int
+    ) -> None:
+        self.maker, self.batch_size, self.longest = maker, batch_size, maker.longest
+        self._part, self._seed = dataset.train, seed
+        words = self._part.columns["sentence_words"]
+        parsed = self._part.has_whole_tree()
+        if not parsed.any():
+            raise UserError(
+                f"STEP needs trees, and {dataset.path} has none. Prepare it from CoNLL-U, or with "
+                "a --parser that `syntaxjax parser` trained."
+            )
+        usable = np.flatnonzero(parsed & (words <= maker.max_source))
+        self.counts = {"sentences_without_tree": int((~parsed).sum())}
+        self.counts["sentences_with_too_many_words"] = int(parsed.sum()) - len(usable)
+
+        self.splits: dict[str, list[TreeExample]] = {}
+        most = int(_MOST_HELD_OUT * len(usable))
+        for split in SPLITS[:2]:
+            self.splits[split], taken = self._hold_out(split, usable[:most], held_out, 2)
+            usable = usable[taken:]
+        if not len(usable):
+            raise UserError(f"Every sentence of {dataset.path} is over data.sequence_length.")
+        self._unseen = {_forms(each) for examples in self.splits.values() for each in examples}
+        easy, _ = self._hold_out("easy_dev", usable, held_out, 1)
+        self.splits["easy_dev"] = [each for each in easy if _forms(each) not in self._unseen]
+        self.sentences, self._order = usable, EpochOrder(len(usable), seed)
+        self._sample, self.dropped_shares = self._survey()
+
+    def with_objective(self, objective: str, batch_size: int) -> "TreeSource":
+        """Other examples of the same training sentences."""
+        other = copy.copy(self)
+        other.maker = dataclasses.replace(self.maker, objective=objective)
+        other.batch_size, other.longest = batch_size, other.maker.longest
+        other._sample, other.dropped_shares = other._survey()
+        return other
+
+    def _hold_out(
+        self, split: str, sentences: np.ndarray, examples: int, draws: int
+    ) -> tuple[list[TreeExample], int]:
+        generator = np.random.default_rng([0, HELD_OUT_STREAM, SPLITS.index(split)])
+        found: list[TreeExample] = []
+        taken = 0
+        while len(found) < examples and taken < len(sentences):
+            words = self._part[sentences[taken]].words
+            drawn = [self.maker.draw(words, generator) for _ in range(draws)]
+            found += [each for each in drawn if not isinstance(each, str)]
+            taken += 1
+        return found, taken
+
+    def _draw(
+        self, sentences: Iterable[int], *seed: int
+    ) -> tuple[list[Example], collections.Counter[str]]:
+        generator, examples = np.random.default_rng(seed), []
+        dropped: collections.Counter[str] = collections.Counter()
+        for index in sentences:
+            drawn = self.maker.draw(self._part[index].words, generator)
+            if isinstance(drawn, str):
+                dropped[drawn] += 1
+            elif _forms(drawn) in self._unseen:
+                dropped["also_held_out"] += 1
+            else:
+                examples.append(drawn.example)
+        return examples, dropped
+
+    def examples(self, step: int) -> tuple[list[Example], int]:
+        chosen = self.sentences[self._order.take(step * self.batch_size, self.batch_size)]
+        examples, dropped = self._draw(chosen.tolist(), self._seed, NOISE_STREAM, step)
+        return examples, dropped.total()
+
+    def _survey(self) -> tuple[list[Example], dict[str, float]]:
+        """An even sample of the training examples, and the share that each cause drops."""
+        places = np.linspace(0, len(self.sentences) - 1, _SAMPLED_SENTENCES).astype(int)
+        kept, dropped = self._draw(self.sentences[places].tolist(), 0, HELD_OUT_STREAM, len(SPLITS))
+        return kept, {cause: count / len(places) for cause, count in dropped.items()}
+
+    def sample(self) -> list[Example]:
+        return self._sample
+
+    def progress(self, step: int) -> dict[str, float]:
+        epoch, rest = divmod(step * self.batch_size, len(self.sentences))
+        begun = self.sentences[self._order.permutation(epoch)[:rest]]
+
+        def seen(column: str) -> int:
+            sizes = self._part.columns[column]
+            return epoch * int(sizes[self.sentences].sum()) + int(sizes[begun].sum())
+
+        values = {"tokens_seen": seen("sentence_tokens"), "words_seen": seen("sentence_words")}
+        return values | {"epochs": step * self.batch_size / len(self.sentences)}
+
+
+def _forms(drawn: TreeExample) -> tuple[str, ...]:
+    return tuple(word.form for word in drawn.words)
+
+
+class DenoisingSource:
+    """T5's span corruption, on consecutive windows of the training text from `first_sentence`."""
+
+    longest = (0, 0)
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        tokenizer: Tokenizer,
+        length: int,
+        batch_size: int,
+        seed: int,
+        first_sentence: int = 0,
+    ) -> None:
+        self._dataset, self._tokenizer, self._length, self._seed = dataset, tokenizer, length, seed
+        self._text = dataset.train.columns["token_id"][dataset.train.token_bounds[first_sentence] :]
+        self._windows, self.batch_size = len(self._text) // (length - 1), batch_size
+        if not self._windows:
+            raise UserError(f"{dataset.path} has under {length} tokens to denoise.")
+        self._order = EpochOrder(self._windows, seed)
+
+    def _corrupted(self, text: np.ndarray, windows: Iterable[int], *seed: int) -> list[Example]:
+        generator, size = np.random.default_rng(seed), self._length - 1
+        end, sentinels = self._tokenizer.special("end"), self._tokenizer.sentinels
+        return [
+            corrupt([*text[n * size : (n + 1) * size].tolist(), end], sentinels, end, generator)
+            for n in windows
+        ]
+
+    def examples(self, step: int) -> tuple[list[Example], int]:
+        windows = self._order.take(step * self.batch_size, self.batch_size)
+        return self._corrupted(self._text, windows, self._seed, NOISE_STREAM, step, 1), 0
+
+    def sample(self) -> list[Example]:
+        return self._corrupted(self._text, [0], 0)
+
+    def held_out(self, tokens: int) -> list[Example]:
+        """About `tokens` of the dataset's held-out text (0: all)."""
+        text = self._dataset.dev.columns["token_id"]
+        windows = np.random.default_rng(0).permutation(len(text) // (self._length - 1))
+        return self._corrupted(text, windows[: -(-tokens // self._length) or None], 0)
+
+    def progress(self, step: int) -> dict[str, float]:
+        counts, windows = self._dataset.train.counts, step * self.batch_size
+        tokens = windows * (self._length - 1)
+        words = round(tokens * counts["whitespace_words"] / counts["tokens"])
+        return {"tokens_seen": tokens, "words_seen": words, "epochs": windows / self._windows}
+
+
+def corrupt(
+    tokens: list[int], sentinels: list[int], end: int, generator: np.random.Generator
+) -> Example:
+    """Kept and noise spans alternate, from a kept one, with uniformly random positive lengths."""
+    noise = max(1, round(NOISE_DENSITY * len(tokens)))
+    spans = max(1, round(noise / MEAN_SPAN))
+
+    def lengths(total: int) -> np.ndarray:
+        cuts = np.sort(generator.permutation(total - 1)[: spans - 1]) + 1
+        return np.diff([0, *cuts, total])
+
+    alternating = np.stack([lengths(len(tokens) - noise), lengths(noise)], axis=1)
+    bounds = [0, *np.cumsum(alternating).tolist()]
+    source, target = [], []
+    for span in range(spans):
+        start, middle, stop = bounds[2 * span : 2 * span + 3]
+        source += [*tokens[start:middle], sentinels[span]]
+        target += [sentinels[span], *tokens[middle:stop]]
+    return Example([*source, end], [*target, end])
+
+
+class FixedSource:
+    """A fine-tuning set. Every epoch has each example once, and its last batch may be smaller."""
+
+    longest = (0, 0)
+
+    def __init__(self, examples: list[Example], batch_size: int, seed: int) -> None:
+        self._examples, self.batch_size = examples, min(batch_size, len(examples))
+        self._order = EpochOrder(len(examples), seed)
+        self.steps_per_epoch = -(-len(examples) // self.batch_size)
+
+    def examples(self, step: int) -> tuple[list[Example], int]:
+        epoch, number = divmod(step, self.steps_per_epoch)
+        chosen = self._order.permutation(epoch)[number * self.batch_size :][: self.batch_size]
+        return [self._examples[index] for index in chosen], 0
+
+    def sample(self) -> list[Example]:
+        return self._examples
+
+    def progress(self, step: int) -> dict[str, float]:
+        return {"epochs": step / self.steps_per_epoch}

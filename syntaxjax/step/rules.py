@@ -1,0 +1,54 @@
+"""Drawing transformations at random, and writing them as a prefix."""
+
+import dataclasses
+import functools
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from syntaxjax.errors import require_choice
+from syntaxjax.step.transformations import OPERATIONS
+
+#: Relation -> operation.
+Rules = Mapping[str, str]
+
+OPERATION_NAMES = tuple(OPERATIONS)
+_OPERATION_IDS = {name: index for index, name in enumerate(OPERATION_NAMES)}
+FILLER = 1  # relation 0 with operation 1
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleSpace:
+    """The transformations over some relations. A rule's slot is `relation * 14 + operation`."""
+
+    relations: tuple[str, ...]
+    max_rules: int = 20
+    padded: bool = True  # to `max_rules`, with a filler that attention sees
+
+    @functools.cached_property
+    def _relation_ids(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.relations, 1)}
+
+    def draw(self, present: Collection[str], generator: np.random.Generator) -> Rules:
+        """Some of a sentence's relations and some of any, each with a uniform operation."""
+        own, most = sorted(present), self.max_rules
+        first, second = generator.random(2).tolist()
+        from_own = 1 + int(first * min(len(own), most))
+        from_any = int(second * (min(len(self.relations), most - from_own) + 1))
+        chosen = [own[i] for i in generator.permutation(len(own))[:from_own].tolist()]
+        others = generator.permutation(len(self.relations))[:from_any].tolist()
+        chosen += [self.relations[i] for i in others]
+        operations = generator.integers(len(OPERATION_NAMES), size=len(chosen)).tolist()
+        return dict(zip(chosen, map(OPERATION_NAMES.__getitem__, operations), strict=True))
+
+    def prefix(self, rules: Rules) -> list[int]:
+        for relation in rules.keys() - self._relation_ids.keys():
+            require_choice("A relation", relation, self.relations)
+        ids, count = self._relation_ids, len(OPERATION_NAMES)
+        slots = sorted(ids[name] * count + _OPERATION_IDS[op] for name, op in rules.items())
+        return slots + [FILLER] * (self.max_rules - len(slots)) * self.padded
+
+    def rule_of(self, slot: int) -> tuple[str, str]:
+        """A filler's relation is the empty string."""
+        relation, operation = divmod(slot, len(OPERATION_NAMES))
+        return ("", *self.relations)[relation], OPERATION_NAMES[operation]

@@ -1,0 +1,81 @@
+"""Training T5 on any source of examples."""
+
+import dataclasses
+from collections.abc import Collection
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.components.axes import WeightAxes
+from syntaxjax.components.component import Batch, Params
+from syntaxjax.components.loss import LossTerm
+from syntaxjax.losses.combined import ActiveLosses, Losses
+from syntaxjax.losses.cross_entropy import cross_entropy
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.step.examples.packing import Layout
+from syntaxjax.step.examples.sources import Source
+from syntaxjax.training.task import OwnRows, Scheduled
+
+#: The token embeddings and the output layer.
+EMBEDDINGS = ("body.tokens", "output")
+
+
+@dataclasses.dataclass
+class Seq2SeqTask:
+    """The loss is the mean cross-entropy over all of a batch's target tokens."""
+
+    architecture: Seq2SeqArchitecture
+    source: Source
+    devices: int = 1
+    accumulate: int = 1
+    frozen: Collection[str] = ()  # dotted paths of parameters
+    losses: Losses = dataclasses.field(default_factory=Losses)
+    in_one_pass: bool = False
+
+    def __post_init__(self) -> None:
+        source = self.source
+        self.layout = (Layout.in_one_pass if self.in_one_pass else Layout.fitted)(
+            source.sample(), source.batch_size, self.devices, self.accumulate, source.longest
+        )
+
+    def initial_params(self, key: jax.Array) -> Params:
+        network = self.architecture.network_class.initial_params(self.architecture, key)
+        return network | self.losses.initial_params(key)
+
+    def weight_axes(self) -> WeightAxes:
+        return self.architecture.network_class.weight_axes(self.architecture)
+
+    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
+        examples, dropped = self.source.examples(step)
+        batch = self.layout.pack(examples, self.architecture.padding_id)
+        batch["dropped"] = dropped * np.eye(len(batch["tokens"]), 1, dtype=np.int32)
+        return batch
+
+    def progress(self, step: int) -> dict[str, float]:
+        return self.source.progress(step)
+
+    def loss_terms(
+        self,
+        params: Params,
+        batch: Batch,
+        step: jax.Array,
+        key: jax.Array | None,
+        scheduled: Scheduled,
+    ) -> dict[str, LossTerm]:
+        def frozen(path: jax.tree_util.KeyPath, weight: jax.Array) -> jax.Array:
+            name = jax.tree_util.keystr(path, simple=True, separator=".")
+            return jax.lax.stop_gradient(weight) if name.startswith(tuple(self.frozen)) else weight
+
+        params = jax.tree.map_with_path(frozen, params)
+        network = self.architecture.bind(params)
+        keys = (None, None) if key is None else jax.random.split(key)
+        active = ActiveLosses(self.losses, batch, scheduled)
+        encoded = network.encode(batch, dropout_key=keys[0], observe=active.observers())
+        logits = network.logits(network.decode(encoded.final, batch, keys[1]))
+        losses = cross_entropy(logits, batch["labels"])
+        terms = {"cross_entropy": LossTerm(losses.sum(), jnp.sum(batch["labels"] >= 0))}
+        if "dropped" in batch:
+            terms["examples_dropped"] = LossTerm(batch["dropped"].sum(), None, weight=None)
+        of_logits = active.of_logits(logits, batch["labels"])
+        return active.with_terms(terms, params, encoded, of_logits, step, key)

@@ -1,0 +1,1 @@
+"""Paths, buckets, locks, output folders and stored results."""
