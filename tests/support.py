@@ -8,7 +8,10 @@ import numpy as np
 
 import syntaxjax
 from syntaxjax.cli.main import main
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.runs.pretraining.assembly import assemble
 from syntaxjax.storage.records import read_records
+from syntaxjax.training.mesh import Mesh
 
 SMALL = {
     "model.width": 16,
@@ -73,6 +76,11 @@ AWKWARD_TEXT = [
 
 def config_for(dataset, settings=None, name="mlm:tiny"):
     return syntaxjax.load_config(name, SMALL | {"data.path": dataset} | (settings or {}))
+
+
+def task_for(dataset, changes=None, name="mlm:tiny"):
+    config = config_for(dataset, BOTH_LOSSES | (changes or {}), name)
+    return assemble(config, Dataset(dataset), Mesh(jax.devices()[:1])).program.turns[0].task
 
 
 def logged(run, key="loss"):

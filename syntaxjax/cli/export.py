@@ -14,6 +14,12 @@ def add_to(commands: Commands) -> None:
     add("--out", required=True, metavar="DIR", help="a new folder")
     add("--all_checkpoints", help="write each checkpoint, to DIR/step_N", **SWITCH)
     add("--by_words", help="write those of checkpoint.words, to DIR/chck_1M and so on", **SWITCH)
+    add(
+        "--as",
+        dest="head",
+        choices=("masked", "causal"),
+        help="for a hybrid model, the kind of class to write (default: masked)",
+    )
     add("--components", **COMPONENTS)
 
 

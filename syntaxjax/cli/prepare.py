@@ -13,8 +13,9 @@ def add_to(commands: Commands) -> None:
     add("--input", dest="inputs", required=True, help=inputs, **PATHS)
     add("--out", required=True, metavar="DIR", help="a new folder, or gs://...")
     add("--dev", help="held-out text (default: 2%% of the input)", **PATHS)
-    add("--vocab_size", help="of the SentencePiece tokenizer to train (default: 8192)", **COUNT)
+    add("--vocab_size", help="of the tokenizer to train (default: 8192)", **COUNT)
     add("--lowercase", help="make the trained tokenizer fold case", **SWITCH)
+    add("--byte_level", help="train byte-level BPE, and not SentencePiece", **SWITCH)
     add("--tokenizer", metavar="NAME_OR_DIR", help="use this one: Hugging Face, a dataset or a run")
     add(
         "--parser", metavar="NAME_OR_DIR", help="a spaCy pipeline; without one, text stays unparsed"

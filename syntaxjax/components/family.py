@@ -38,6 +38,10 @@ class Family(Component):
         """The architecture that a config.json of one of `model_types` describes."""
         raise UserError(f"The family {self.name} must define from_stock(self, config).")
 
+    def objective_of(self, config: StockConfig) -> str:
+        """The objective of the model that a config.json describes."""
+        return self.objective
+
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
         """The transformers class for `masked`, `causal`, `seq2seq` or `classifier`, if one fits."""
         return None

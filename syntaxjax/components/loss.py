@@ -42,6 +42,14 @@ class LossTerm(NamedTuple):
     weight: ArrayLike | None = 1.0
 
 
+def mean_over_labels(values_BM: jax.Array, batch: Batch) -> LossTerm:
+    """The mean of one value for each label, weighted as the objective weights its rows."""
+    weights = batch["labels"] >= 0
+    if "row_weights" in batch:
+        weights = weights * batch["row_weights"][:, None]
+    return LossTerm((values_BM * weights).sum(), weights.sum())
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Reads:
     """What a loss asks for. A run computes and keeps nothing else for it.
@@ -114,6 +122,10 @@ class LossInputs:
     key: jax.Array
     network_params: Params
     outputs: Outputs
+
+    def mean_over_labels(self, values_BM: jax.Array) -> LossTerm:
+        """A term that weights each label's value as the objective weights its cross-entropy."""
+        return mean_over_labels(values_BM, self.batch)
 
 
 class Loss(Component):

@@ -66,20 +66,27 @@ class BaseObjective(Component):
 
     sort = "objective"
     #: Whether a token sees earlier tokens only, in any row that has no `causal` flag of its own.
-    causal: ClassVar[bool] = False
+    causal: bool = False
+    #: Whether position t predicts token t + 1, and not token t.
+    predicts_next: ClassVar[bool] = False
     #: Whether a start token comes before a text, and an end token after it.
     starts_text: ClassVar[bool] = True
     ends_text: ClassVar[bool] = True
     #: Whether a decoder writes the targets. Such a model is fine-tuned to write text.
     writes_text: ClassVar[bool] = False
     #: The kind of transformers class that it exports to: `masked`, `causal` or `seq2seq`.
-    stock_head: ClassVar[str] = ""
+    stock_head: str = ""
     #: The ways to score a sentence. The first is the default.
-    scorings: ClassVar[tuple[str, ...]] = ("default",)
+    scorings: tuple[str, ...] = ("default",)
     #: Whether it can align words, tags and trees with its batches, for the losses.
     has_annotation: ClassVar[bool] = False
     #: Those of its keys that do not decide which tokens the held-out loss is taken over.
     training_only: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def stock_heads(self) -> tuple[str, ...]:
+        """All that `export --as` may name."""
+        return (self.stock_head,)
 
     def tokenizer(self, of_dataset: Tokenizer) -> Tokenizer:
         """The model's tokenizer: the dataset's, with any special tokens that it lacks."""

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from syntaxjax.components.component import Params
+from syntaxjax.components.declarations import shipped
 from syntaxjax.corpus.readers import labelled, tfds
 from syntaxjax.corpus.readers.labelled import LabelledData, LabelledRows
 from syntaxjax.corpus.readers.rows import is_given, is_path
@@ -191,7 +192,9 @@ class _Classification:
         plan = Plan(steps, 10, saves, pretrained={"body": model.params["body"]})
         params = mesh.whole(fit(program, plan, folder))
         # A family's classifier reads its rows as its own objective does.
-        is_usual = model.objective.name == model.family.objective
+        objective, usual = model.objective, shipped("objective").get(model.family.objective)
+        reads_alike = usual and usual.load().causal == objective.causal
+        is_usual = reads_alike or objective.name == model.family.objective
         stock = model.family.to_stock(architecture, "classifier") if is_usual else None
         if stock is None:
             log.warning("No transformers class holds this classifier, so it is not kept.")

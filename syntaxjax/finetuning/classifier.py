@@ -69,7 +69,7 @@ def encode_example(model: Model, texts: Sequence[str], max_length: int) -> Encod
     """As the exported tokenizer frames it. What is too long is cut from the longer text's end."""
     tokenizer, causal = model.tokenizer, model.objective.causal
     owners: list[int | None]
-    if causal:
+    if not model.objective.ends_text:
         ids = [tokenizer.special("start")] if tokenizer.frames_text else []
         owners = [None] * len(ids)
         for text, encoding in enumerate(tokenizer.encode(texts)):

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _LOGGED = (
     *("step", "loss", "learning_rate", "gradient_norm", "probe", "series", "epochs"),
     *("tokens_seen", "words_seen", "tokens_per_second", "dev_cross_entropy", "dev_targets"),
+    "length_limit",
 )
 
 

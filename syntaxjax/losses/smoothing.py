@@ -98,8 +98,7 @@ class Smoothing(Loss):
         return smoothed_cross_entropy(logits, labels, counts, alpha, self.temperature)
 
     def terms(self, params: Params, seen: LossInputs) -> dict[str, LossTerm]:
-        targets = jnp.sum(seen.batch["labels"] >= 0)
-        return {"smoothed_cross_entropy": LossTerm(seen.logits.sum(), targets)}
+        return {"smoothed_cross_entropy": seen.mean_over_labels(seen.logits)}
 
 
 def uniform_cross_entropy(

@@ -12,6 +12,7 @@ from syntaxjax.components.axes import FSDP, ROWS, TENSOR, WeightAxes
 from syntaxjax.components.component import Params
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.basic import INITIAL_STD, Linear, TokenTable, activate, norm_layer
+from syntaxjax.models.layers.operations import product
 from syntaxjax.models.layers.sharding import split
 from syntaxjax.models.layers.transformer import Rows, Transformer
 
@@ -115,12 +116,12 @@ class LanguageModel(Network):
         architecture = self.architecture
         table = self.body.tokens if architecture.tie_embeddings else self.output
         dtype, padding = architecture.dtype, architecture.vocab_padding
-        logits = jnp.einsum(
-            "nd,vd->nv",
-            split(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS),
-            split(jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0))), TENSOR),
-            preferred_element_type=jnp.float32,
-        )
+        flat = split(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS)
+        rows = split(jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0))), TENSOR)
+        if architecture.custom_gradients and dtype == "float32":
+            logits = product(flat, jax.lax.optimization_barrier(rows.T))
+        else:
+            logits = jnp.einsum("nd,vd->nv", flat, rows, preferred_element_type=jnp.float32)
         if padding:
             logits = jnp.where(jnp.arange(logits.shape[1]) < architecture.vocab_size, logits, -1e30)
         return split(logits, ROWS, TENSOR).reshape(*features.shape[:-1], -1)

@@ -53,6 +53,8 @@ class Stock(NamedTuple):
         prefix: The start of the names that a checkpoint of the bare body leaves out.
         side_files: By file, tensors that the class does not read.
         warning: What a user of the export must know. It is logged, and stands in the model card.
+        token_keys: Further keys of config.json that hold a special token's id, with its role.
+        is_new: Whether transformers 4.51.3, which BabyLM's pipeline pins, lacks the class.
     """
 
     class_name: str
@@ -61,6 +63,8 @@ class Stock(NamedTuple):
     prefix: str = ""
     side_files: Mapping[str, Names] = {}
     warning: str = ""
+    token_keys: Mapping[str, str] = {}
+    is_new: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

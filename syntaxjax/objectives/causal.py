@@ -15,6 +15,7 @@ class Causal(Objective):
     name = "causal"
     causal = True
     ends_text = False
+    predicts_next = True
     stock_head = "causal"
     scorings = ("causal", "causal_no_bos")
 

@@ -1,7 +1,5 @@
 """Masked language modelling."""
 
-import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +9,7 @@ from syntaxjax.components.fields import field
 from syntaxjax.components.objective import Framed, Row, masked_question
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
+from syntaxjax.objectives.packed import masking
 from syntaxjax.objectives.packed.objective import Objective
 
 _EXAMPLE_RATE = 0.15
@@ -22,6 +21,7 @@ class Mlm(Objective):
     name = "mlm"
     stock_head = "masked"
     scorings = ("original", "within_word_l2r")
+    training_only = ("start_rate",)
 
     rate: float = field(
         0.15, "The share of tokens to predict.", above=0, at_most=1, key="masking.rate"
@@ -36,6 +36,25 @@ class Mlm(Objective):
         at_most=1,
         key="masking.random_share",
     )
+    start_rate: float | None = field(
+        None,
+        "If set, the rate starts here and moves linearly to masking.rate at the last step.",
+        above=0,
+        at_most=1,
+        key="masking.start_rate",
+    )
+    unit: str = field(
+        "token",
+        "What is chosen and hidden together: a `token`, a whole `word`, or a `span`.",
+        choices=("token", "word", "span"),
+        key="masking.unit",
+    )
+    longest_span: int = field(
+        3, "A span has from 1 to this many tokens.", above=0, key="masking.longest_span"
+    )
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.unit == "span" else {"longest_span": "masking.unit is not span"}
 
     def check(self, config: Any) -> None:
         if self.mask_share + self.random_share > 1 + 1e-9:
@@ -44,41 +63,44 @@ class Mlm(Objective):
             )
 
     def describe(self) -> str:
-        return f"Masked language modelling, with {self.rate:.0%} of tokens chosen."
+        return f"Masked language modelling, with {self.masking_in_words()}."
+
+    def masking_in_words(self) -> str:
+        rate = f"{self.rate:.0%}"
+        if self.start_rate is not None:
+            rate = f"from {self.start_rate:.0%} to {rate}"
+        units = {"word": " by whole words", "span": f" in spans of up to {self.longest_span}"}
+        return f"{rate} of tokens chosen{units.get(self.unit, '')}"
+
+    def rate_at(self, progress: float) -> float:
+        start = self.rate if self.start_rate is None else self.start_rate
+        return self.rate + (start - self.rate) * (1 - progress)
 
     def labelled(
         self, rows: dict[str, np.ndarray], tokenizer: Tokenizer, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        """A row of n text tokens gets rate * n labels, rounded up or down at random.
-
-        Each token is then chosen with probability `rate` exactly, and M = ceil(rate * T) slots
-        never overflow.
-        """
         tokens, is_text = rows["tokens"], rows["is_text"]
-        slots = math.ceil(self.rate * tokens.shape[1])
-        wanted = np.floor(self.rate * is_text.sum(axis=1) + random.random(len(tokens)))
-        draws = np.where(is_text, random.random(tokens.shape), 2)
-        scored = np.argsort(draws, axis=1, kind="stable")[:, :slots].astype(np.int32)
-        used = np.arange(slots) < wanted[:, None]
-
-        original = np.take_along_axis(tokens, scored, axis=1)
-        fate = np.where(used, random.random(scored.shape), np.inf)
-        shown = np.select(
-            [fate < self.mask_share, fate < self.mask_share + self.random_share],
-            [tokenizer.special("mask"), random.choice(_ordinary_ids(tokenizer), scored.shape)],
-            original,
-        )
-        corrupted = tokens.copy()
-        np.put_along_axis(corrupted, scored, shown, axis=1)
-        return {"tokens": corrupted, "scored": scored, "labels": np.where(used, original, -1)}
+        rate, highest = self.rate_at(float(rows["progress"])), max(self.rate, self.rate_at(0))
+        if self.unit == "token":
+            slots = masking.slots_for(highest, tokens.shape[1])
+            choice = masking.choose_tokens(is_text, rate, slots, random)
+        else:
+            if self.unit == "word":
+                starts, spare = masking.word_starts(rows), masking.SPARE_SLOTS
+            else:
+                starts = masking.span_starts(tokens.shape, self.longest_span, random)
+                spare = self.longest_span
+            slots = masking.slots_for(highest, tokens.shape[1], spare)
+            choice = masking.choose_units(is_text, starts, rate, slots, random)
+        return masking.hidden(tokens, choice, self.mask_share, self.random_share, tokenizer, random)
 
     def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
         return masked_question(tokenizer, sequence, position)
 
     def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
         for position in sequence.text_positions.tolist():
-            row = masked_question(tokenizer, sequence, position)
-            if scoring == "within_word_l2r":
+            row = self.question(tokenizer, sequence, position)
+            if scoring.endswith("within_word_l2r"):
                 row["tokens"][sequence.rest_of_word(position)] = tokenizer.special("mask")
             yield row
 
@@ -89,8 +111,3 @@ class Mlm(Objective):
         tokens, labels = sequence.tokens.copy(), np.full_like(sequence.tokens, -1)
         tokens[masked], labels[masked] = tokenizer.special("mask"), sequence.tokens[masked]
         return {"tokens": tokens, "labels": labels}
-
-
-@functools.lru_cache(maxsize=2)
-def _ordinary_ids(tokenizer: Tokenizer) -> np.ndarray:
-    return np.setdiff1d(np.arange(tokenizer.size), tokenizer.special_ids)

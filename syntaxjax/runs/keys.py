@@ -14,7 +14,9 @@ class Top(Section):
         0, "Of the weights, data order, masks and dropout.", at_least=0, at_most=4294967295
     )
     objective: str = field(
-        "", "What is predicted: `mlm`, `causal`, `step` or your own. By default, the family's."
+        "",
+        "What is predicted: `mlm`, `causal`, `hybrid`, `step` or your own. By default, the "
+        "family's.",
     )
     components: tuple[Any, ...] = field(
         (),
@@ -39,6 +41,13 @@ class Data(Section):
         "What an example is: a `sentence`, or as much of a `document` as fits.",
         choices=("sentence", "document"),
     )
+    short_epochs: int = field(
+        0, "In this many first epochs, no example is longer than data.short_length.", at_least=0
+    )
+    short_length: int = field(128, "The longest example in those epochs.", at_least=4)
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.short_epochs else {"short_length": "data.short_epochs is 0"}
 
 
 class ModelKeys(Section):
@@ -99,7 +108,11 @@ class MeshKeys(Section):
 class OptimizerKeys(Section):
     name = "optimizer"
 
-    kind: str = field("adamw", "Adafactor is set as STEP sets it.", choices=("adamw", "adafactor"))
+    kind: str = field(
+        "adamw",
+        "`muon` leaves embeddings and heads to AdamW. Adafactor is set as STEP sets it.",
+        choices=("adamw", "lamb", "muon", "adafactor"),
+    )
     learning_rate: float = field(2e-3, "The peak learning rate.", at_least=0, role=Role.BRANCH)
     warmup_fraction: float = field(
         0.05, "The share of the run in which the rate rises.", at_least=0, at_most=1
@@ -107,7 +120,14 @@ class OptimizerKeys(Section):
     warmup_steps: int | None = field(
         None, "Replaces optimizer.warmup_fraction.", at_least=0, is_step=True
     )
-    decay: str = field("linear", "How the rate falls.", choices=("linear", "cosine", "constant"))
+    decay: str = field(
+        "linear",
+        "How the rate falls. `wsd` (warm-up, stable, decay) holds the peak, then falls linearly.",
+        choices=("linear", "cosine", "constant", "wsd"),
+    )
+    cooldown_fraction: float = field(
+        0.2, "The share of the run in which `wsd` falls.", above=0, at_most=1
+    )
     decay_steps: int | None = field(
         None, "The step at which the rate reaches 0; by default the last.", above=0, is_step=True
     )
@@ -116,12 +136,25 @@ class OptimizerKeys(Section):
     epsilon: float = field(1e-8, "Added to Adam's divisor.", above=0)
     weight_decay: float = field(0.0, "Not applied to biases and norms.", at_least=0)
     clip_norm: float = field(1.0, "The largest gradient norm; 0 turns clipping off.", at_least=0)
+    momentum: float = field(0.95, "Muon's decay of the mean gradient.", at_least=0, below=1)
+    muon_factor: float = field(1.0, "Muon's rate, as a multiple of Adam's.", above=0)
+    average_decay: float = field(
+        0.0,
+        "If not 0, the model is a moving average of the weights, with this decay in each step.",
+        at_least=0,
+        below=1,
+    )
 
     def idle_keys(self) -> dict[str, str]:
-        of_adamw = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
-        return (
-            {} if self.kind == "adamw" else dict.fromkeys(of_adamw, "optimizer.kind is not adamw")
-        )
+        idle = {}
+        if self.kind == "adafactor":
+            of_adam = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
+            idle |= dict.fromkeys(of_adam, "optimizer.kind is adafactor")
+        if self.kind != "muon":
+            idle |= dict.fromkeys(("momentum", "muon_factor"), "optimizer.kind is not muon")
+        if self.decay != "wsd":
+            idle["cooldown_fraction"] = "optimizer.decay is not wsd"
+        return idle
 
 
 class Train(Section):

@@ -19,7 +19,7 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
 from syntaxjax.models.stock import SECTION
 from syntaxjax.runs.folder.run import Run, find_run
-from syntaxjax.runs.huggingface.configs import read_architecture, read_config
+from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
 from syntaxjax.runs.huggingface.weights import read_weights
 from syntaxjax.storage import hub
 from syntaxjax.storage.buckets import is_remote
@@ -99,8 +99,8 @@ def load_model(model: ModelLike, *, components: References = ()) -> Model:
 def _load_published(name: str, catalogue: Catalogue) -> Model:
     config = read_config(name)
     family, architecture = read_architecture(config, catalogue)
-    objective = catalogue.find(BaseObjective, family.objective)()
-    architecture, params = read_weights(name, family, architecture, objective.stock_head)
+    objective, head = read_objective(config, family, catalogue)
+    architecture, params = read_weights(name, family, architecture, head)
     tokenizer = load_tokenizer(name)
     if tokenizer.size > architecture.vocab_size:
         raise UserError(
@@ -134,7 +134,7 @@ def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, flo
         objective=run.objective,
         params={name: each for name, each in params.items() if name != LOSS_PARAMS},
         tokenizer=load_tokenizer(run.path),
-        trained_length=run.record["trained_length"],
+        trained_length=min(run.record["trained_length"], int(progress.get("length_limit", 1e9))),
         step=step,
         run=run,
         progress=progress,

@@ -16,6 +16,6 @@ def plateau_warning(run: Run, records: Sequence[Mapping[str, Any]]) -> str | Non
         return None
     return (
         f"The held-out loss is {losses[-1]:.2f}, and token frequencies alone give {entropy:.2f}, "
-        "so the model has learned little else. Train for longer, or try --config=llama:tiny, a "
+        "so the model has learned little else. Train for longer, or try --config=laptop, a "
         "smaller vocabulary or shorter rows."
     )

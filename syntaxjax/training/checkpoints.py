@@ -160,7 +160,7 @@ class Saver:
         self._run, self._weights, self._resume = run, weights, resume
 
     def save(self, step: int, state: State, progress: Mapping[str, float]) -> None:
-        self.save_weights(step, state.params, progress)
+        self.save_weights(step, state.weights, progress)
         self._start(self._resume, step, "state", state._asdict())
 
     def save_weights(self, step: int, params: Params, progress: Mapping[str, float]) -> None:

@@ -18,10 +18,10 @@ def held_out_loss(
     task, mesh = program.turns[0].task, program.mesh
 
     @functools.partial(jax.jit, out_shardings=mesh.replicated)
-    def totals(params: Params, parts: Batch) -> tuple[jax.Array, jax.Array]:
+    def totals(params: Params, parts: Batch) -> jax.Array:
         batch = jax.tree.map(lambda x: x[0], parts)
         term = task.loss_terms(params, batch, jnp.int32(0), None, {})["cross_entropy"]
-        return jnp.asarray(term.total), jnp.asarray(term.divisor)
+        return jnp.array([term.total, term.divisor, jnp.sum(batch["labels"] >= 0)], jnp.float32)
 
     # Compiled now, so that a resumed run does not compile in mid-stage.
     with mesh.tracing():
@@ -29,11 +29,11 @@ def held_out_loss(
         compiled = totals.lower(program.state_shapes.params, first).compile()
 
     def look(step: int, params: Params) -> Iterator[dict[str, float]]:
-        total, targets = 0.0, 0
+        sums = np.zeros(3)
         for batch in batches():
-            batch_total, batch_targets = compiled(params, mesh.place(batch))
-            total, targets = total + float(batch_total), targets + int(batch_targets)
+            sums += np.asarray(compiled(params, mesh.place(batch)))
+        total, divisor, targets = sums.tolist()
         if targets:
-            yield {"dev_cross_entropy": total / targets, "dev_targets": targets}
+            yield {"dev_cross_entropy": total / divisor, "dev_targets": int(targets)}
 
     return look

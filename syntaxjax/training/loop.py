@@ -77,8 +77,8 @@ def fit(program: Program, plan: Plan, run: Path, monitors: Sequence[Monitor] = (
     has_weights = resumed in checkpoints.saved_steps(run / checkpoints.WEIGHTS)
     if first >= plan.steps and has_weights:
         if plan.watches_again:
-            _watch_again(run, first, state.params, monitors, plan.wandb)
-        return state.params
+            _watch_again(run, first, state.weights, monitors, plan.wandb)
+        return state.weights
 
     def is_due(step: int) -> bool:
         """Whether the host logs, saves or watches after this step."""
@@ -103,7 +103,7 @@ def fit(program: Program, plan: Plan, run: Path, monitors: Sequence[Monitor] = (
         def watch_and_save(step: int, saves: bool) -> None:
             for monitor in (each for each in monitors if step in each.steps):
                 saver.wait()  # a probe may read an earlier checkpoint
-                for values in monitor.look(step, state.params):
+                for values in monitor.look(step, state.weights):
                     metrics_log.write(step, values)
             if saves:
                 with hosts.together():
@@ -113,7 +113,7 @@ def fit(program: Program, plan: Plan, run: Path, monitors: Sequence[Monitor] = (
         if resumed is None:
             watch_and_save(first, saves=True)
         elif not has_weights:
-            saver.save_weights(first, state.params, task.progress(first))
+            saver.save_weights(first, state.weights, task.progress(first))
 
         updates: dict[Hashable, Any] = {}
         speed, unchecked = _Speed(), None
@@ -151,7 +151,7 @@ def fit(program: Program, plan: Plan, run: Path, monitors: Sequence[Monitor] = (
     if stopping:
         log.info("Stopped and saved at step %d. Repeat the command to go on.", step)
         raise KeyboardInterrupt
-    return state.params
+    return state.weights
 
 
 def _watch_again(

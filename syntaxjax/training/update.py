@@ -9,7 +9,7 @@ import optax
 
 from syntaxjax.components.component import Batch, Params
 from syntaxjax.components.loss import LossTerm
-from syntaxjax.training.optimizer import Optimizer
+from syntaxjax.training.optimizer import Averaged, Optimizer
 from syntaxjax.training.task import Scheduled, Task
 
 #: The metric that counts a step's tokens, without padding. It is not logged.
@@ -22,6 +22,15 @@ class State(NamedTuple):
     step: jax.Array  # finished updates
     params: Params
     optimizer: Any
+
+    @property
+    def weights(self) -> Params:
+        """What is saved as the model, and measured: the average, if one is kept."""
+        # With two tasks in turn, each has moments of its own, and the second's are the newer.
+        for moments in (self.optimizer, self.optimizer[-1]):
+            if isinstance(moments, Averaged):
+                return moments.average
+        return self.params
 
 
 class StepInputs(NamedTuple):

@@ -19,7 +19,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each finds what the earlier ones made.
 RUN_IN_ORDER = (
-    "data README configs probes studies own_idea babylm huggingface finetuning transformations"
+    "data README configs recipes probes studies own_idea babylm huggingface finetuning "
+    "transformations"
 )
 NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}
@@ -83,9 +84,8 @@ def users_files(synthetic, tmp_path, monkeypatch):
 def at_small_size(arguments):
     """The same commands, for a few steps of a smaller model."""
     arguments = [re.sub(r"(?<=[=/])300$", "2", each) for each in arguments]
-    keys = TINY | (
-        {"train.words": 600, "checkpoint.words": (500,)} if "entry" in str(arguments) else {}
-    )
+    entry = {"train.words": 600, "checkpoint.words": (500,), "data.short_length": 16}
+    keys = TINY | (entry if "entry" in str(arguments) else {})
     tiny = [f"--config.{key}={value}" for key, value in keys.items()]
     more = {
         "prepare": ["--vocab_size=420", "--workers=1"],

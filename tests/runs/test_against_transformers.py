@@ -150,6 +150,8 @@ def test_published_models_have_the_same_logits_and_scores(name):
         "EleutherAI/pythia-70m",  # stored in float16
         "answerdotai/ModernBERT-base",
         "distilbert/distilbert-base-uncased",
+        "FacebookAI/xlm-roberta-base",
+        "google-bert/bert-base-multilingual-cased",
     ],
 )
 def test_newer_published_models_have_the_same_scores(name):

@@ -19,9 +19,13 @@ def test_a_budget_in_words_is_kept_and_its_checkpoints_are_exported(dataset, tmp
     assert "no checkpoint at 1,000,000" in caplog.text
 
     folders = syntaxjax.export(tmp_path / "run", tmp_path / "out", by_words=True)
-    assert [each.name for each in folders] == [*(f"chck_{n / 1e6}M" for n in marks[:2]), "main"]
-    for folder, step in zip(folders, (3, 7, 9), strict=True):
-        assert f"Words seen: {seen[step - 1]:,.0f} " in (folder / "README.md").read_text()
+    assert [each.name for each in folders] == [*(f"chck_{n / 1e6:g}M" for n in marks), "main"]
+    for folder, step in zip(folders, (3, 7, 9, 9), strict=True):
+        card = (folder / "README.md").read_text()
+        assert f"Words seen: {seen[step - 1]:,.0f} " in card
+        assert (f"ended after {seen[8]:,.0f} words" in card) == (folder.name == "chck_1M")
+    assert "chck_1M holds its last weights" in caplog.text
+    assert "fine-tunes on 512 tokens. This model takes 64" in caplog.text
     with pytest.raises(syntaxjax.UserError, match=r"checkpoint\.words"):
         syntaxjax.export(longer, tmp_path / "other", by_words=True)
 
@@ -43,12 +47,19 @@ def test_a_budget_below_one_batch_is_refused(dataset, tmp_path):
 def test_the_card_counts_the_words_of_our_own_parser_alone(masked, monkeypatch):
     facts = masked.run.record["dataset"]
     monkeypatch.setitem(facts, "parser", {"name": "en_pipeline", "version": "0"})
-    assert "unknown, and are not counted" in model_card(masked)
+    assert "unknown, and are not counted" in model_card(masked, "masked")
     facts["parser"]["training_words"] = 1000
-    assert f"that is {facts['train']['whitespace_words'] + 1000:,} words" in model_card(masked)
+    assert f"that is {facts['train']['whitespace_words'] + 1000:,} words" in model_card(
+        masked, "masked"
+    )
 
 
-@pytest.mark.parametrize("variant", ["masked", "causal"])
+@pytest.mark.parametrize("variant", ["masked", "causal", "hybrid", "hybrid_strict"])
 def test_the_babylm_config_has_the_challenges_checkpoints(variant):
-    millions = [n // 10**6 for n in syntaxjax.load_config(f"babylm:{variant}").checkpoint.words]
-    assert millions == [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 30, 40, 50, 60, 70, 80, 90, 100]
+    config = syntaxjax.load_config(f"babylm:{variant}")
+    expected = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 30, 40, 50, 60, 70, 80, 90, 100]
+    if variant == "hybrid_strict":
+        expected += [200, 300, 400, 500, 600, 700, 800, 900, 1000]
+    assert [n // 10**6 for n in config.checkpoint.words] == expected
+    assert config.train.words == config.checkpoint.words[-1]
+    assert config.model.max_positions >= 512

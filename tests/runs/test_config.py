@@ -11,9 +11,9 @@ from syntaxjax.runs.pretraining.validation import validate
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = [
-    f"{path.stem}:{variant}"
+    f"{path.stem}:{variant}".rstrip(":")
     for path in sorted((ROOT / "configs").glob("[a-z]*.py"))
-    for variant in runpy.run_path(str(path))["VARIANTS"]
+    for variant in runpy.run_path(str(path)).get("VARIANTS", [""])
 ]
 
 

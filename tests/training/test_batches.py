@@ -1,19 +1,12 @@
-import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import BOTH_LOSSES, config_for
+from support import task_for
 
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.runs.pretraining.assembly import assemble
-from syntaxjax.training.mesh import Mesh
+from syntaxjax.objectives.packed import masking
 from syntaxjax.training.order import EpochOrder
-
-
-def task_for(dataset, changes=None, name="mlm:tiny"):
-    config = config_for(dataset, BOTH_LOSSES | (changes or {}), name)
-    return assemble(config, Dataset(dataset), Mesh(jax.devices()[:1])).program.turns[0].task
 
 
 def restored_tokens(batch):
@@ -76,3 +69,68 @@ def test_a_causal_label_is_the_next_token_of_the_same_sentence(dataset):
     continues = (segments[:, 1:] == segments[:, :-1]) & (segments[:, 1:] > 0)
     np.testing.assert_array_equal(labels[continues], batch["tokens"][:, 1:][continues])
     assert set(labels[~continues]) <= {-1, Dataset(dataset).tokenizer.special("end")}
+
+
+def chosen_tokens(batch):
+    chosen = np.zeros(batch["tokens"].shape, bool)
+    rows, slots = np.nonzero(batch["labels"] >= 0)
+    chosen[rows, batch["scored"][rows, slots]] = True
+    return chosen
+
+
+@pytest.mark.parametrize("unit", ["token", "word", "span"])
+def test_the_masking_rate_follows_its_schedule_in_one_shape(dataset, unit):
+    changes = {"masking.start_rate": 0.4, "masking.unit": unit, "train.steps": 101}
+    task = task_for(dataset, changes | {"data.batch_size": 1024})
+    batches = [task.batch(step) for step in (0, 50, 100)]
+    for batch, rate in zip(batches, (0.4, 0.275, 0.15), strict=True):
+        is_text = batch["word_ids"] >= 0
+        assert chosen_tokens(batch)[is_text].mean() == pytest.approx(rate, abs=0.005)
+        assert not chosen_tokens(batch)[~is_text].any()
+        assert batch["labels"].shape == batches[0]["labels"].shape
+    held_out = next(task.held_out_batches(0, 64))
+    assert chosen_tokens(held_out)[held_out["word_ids"] >= 0].mean() == pytest.approx(
+        0.15, abs=0.02
+    )
+
+
+def test_whole_words_are_chosen_together_and_share_their_fate(dataset):
+    changes = {"masking.unit": "word", "masking.mask_share": 0.5, "masking.random_share": 0.0}
+    batch = task_for(dataset, changes | {"data.batch_size": 256}).batch(0)
+    words, chosen = batch["word_ids"], chosen_tokens(batch)
+    is_masked = batch["tokens"] == Dataset(dataset).tokenizer.special("mask")
+    is_later_piece = (words >= 0) & (words != np.arange(words.shape[1]))
+    assert (chosen & is_later_piece).sum() > 50
+    for flags in (chosen, is_masked):
+        np.testing.assert_array_equal(
+            flags[is_later_piece], np.take_along_axis(flags, words, 1)[is_later_piece]
+        )
+
+
+def test_spans_are_uniform_in_length():
+    random, is_text = np.random.default_rng(0), np.ones((2000, 512), int)
+    starts = masking.span_starts(is_text.shape, 3, random)
+    choice = masking.choose_units(is_text, starts, 0.01, 10, random)
+    _, lengths = np.unique(choice.fates[choice.is_used], return_counts=True)
+    np.testing.assert_allclose(np.bincount(lengths)[1:] / len(lengths), 1 / 3, atol=0.03)
+    follows = choice.is_used[:, 1:] & (np.diff(choice.fates) == 0)
+    assert (np.diff(choice.positions)[follows] == 1).all()
+
+
+def test_short_epochs_come_first_and_each_epoch_has_every_token(dataset):
+    changes = {"data.sequence_length": 64, "data.context": "document", "data.batch_size": 7}
+    task = task_for(dataset, changes | {"data.short_epochs": 2, "data.short_length": 24})
+    opened, short, long = Dataset(dataset), 2 * len(task.epochs.short_rows), len(task.rows)
+    batches = [task.batch(step) for step in range((short + long) // 7 + 1)]
+    tokens = np.concatenate(list(map(restored_tokens, batches)))
+    positions = np.concatenate([batch["positions"] for batch in batches])
+    assert positions[:short].max() == 23
+    assert positions[short : short + long].max() == 63
+    for start, end in ((0, short // 2), (short // 2, short), (short, short + long)):
+        counts = np.bincount(tokens[start:end].ravel(), minlength=420)
+        counts[opened.tokenizer.special_ids] = 0
+        np.testing.assert_array_equal(counts, opened.token_counts)
+    seen = np.cumsum([np.sum(batch["word_ids"] >= 0) for batch in batches])
+    progress = [task.progress(step + 1) for step in range(len(batches))]
+    assert [each["tokens_seen"] for each in progress] == seen.tolist()
+    assert [each.get("length_limit") for each in progress[short // 7 - 1 :][:2]] == [24, None]

@@ -24,6 +24,7 @@ from syntaxjax.corpus.readers.passages import PassageReader, TextData
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers import sentencepiece_model
+from syntaxjax.corpus.tokenizers.byte_level import train_byte_level
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.buckets import copy_folder, staged
@@ -54,6 +55,7 @@ def prepare(
     text_field: str = "text",
     skip_bad: bool = False,
     shard: str | None = None,
+    byte_level: bool = False,
 ) -> dict[str, Any]:
     """Writes a dataset to `out` and returns its manifest. Calling it again resumes.
 
@@ -64,7 +66,7 @@ def prepare(
             as a sentence.
         out: A new folder, or a `gs://` path.
         dev: Held-out text, in any of those forms. Without it, 2% of `inputs` is held out.
-        vocab_size: Pieces of the SentencePiece BPE vocabulary to train; 8,192 by default.
+        vocab_size: Pieces of the BPE vocabulary to train; 8,192 by default.
         tokenizer: An existing one instead: a Hugging Face name or folder, a SentencePiece
             model file, a dataset or a run.
         lowercase: Whether the trained tokenizer folds case. The parser sees the original text.
@@ -74,9 +76,13 @@ def prepare(
         text_field: The field of records, or the column of a table, that holds the text.
         skip_bad: Whether to skip and count malformed CoNLL-U sentences.
         shard: `I/N` does share I of N, from 0, for `merge_shards`, and returns that shard's record.
+        byte_level: Whether to train byte-level BPE, as GPT-2 has, in place of SentencePiece.
     """
-    if tokenizer is not None and (vocab_size is not None or lowercase):
-        raise UserError("--vocab_size and --lowercase train a tokenizer. Drop them or --tokenizer.")
+    if tokenizer is not None and (vocab_size is not None or lowercase or byte_level):
+        raise UserError(
+            "--vocab_size, --lowercase and --byte_level train a tokenizer. Drop them, or "
+            "--tokenizer."
+        )
     vocab_size = DEFAULT_VOCAB_SIZE if vocab_size is None else vocab_size
     if vocab_size < sentencepiece_model.MIN_VOCAB_SIZE:
         raise UserError(
@@ -90,12 +96,13 @@ def prepare(
     pipeline = annotation.describe_pipeline(parser) if parser else None
     text = SplitInput(inputs, dev, PassageReader(encoding, text_field, skip_bad))
     _warn_of_misread_text(text, given, parser)
-    recipe = settle_recipe(folder, text, given or (vocab_size, lowercase), pipeline, share)
+    to_train = (vocab_size, lowercase, "bytes") if byte_level else (vocab_size, lowercase)
+    recipe = settle_recipe(folder, text, given or to_train, pipeline, share)
 
     def fill(writer: DatasetWriter | ShardWriter, where: Path) -> dict[str, Any]:
         if not writer.chunks:
             with staged(where) as local:
-                chosen = given or _train_tokenizer(text, vocab_size, lowercase, parser)
+                chosen = given or _train_tokenizer(text, vocab_size, lowercase, byte_level, parser)
                 chosen.save(local / "tokenizer")
         _encode_all(text, writer, str(where), recipe, parser, workers, share or (0, 1))
         return _describe(text, pipeline, _stored_tokenizer(str(where), recipe), encoding)
@@ -149,15 +156,18 @@ def _with_word_boundaries(passage: Sentence, parser: str | None) -> str:
 
 
 def _train_tokenizer(
-    text: SplitInput, vocab_size: int, lowercase: bool, parser: str | None
+    text: SplitInput, vocab_size: int, lowercase: bool, byte_level: bool, parser: str | None
 ) -> Tokenizer:
     log.info("Training a vocabulary of %d pieces.", vocab_size)
     sample = (
         _with_word_boundaries(passage, parser) if unspaced else passage.text
         for passage, unspaced in text.training_sample(_VOCABULARY_SAMPLE_CHARACTERS)
     )
-    model = sentencepiece_model.train_bpe(sample, vocab_size, lowercase)
-    tokenizer = Tokenizer(*sentencepiece_model.convert_trained(model, lowercase))
+    if byte_level:
+        tokenizer = Tokenizer(*train_byte_level(sample, vocab_size, lowercase))
+    else:
+        model = sentencepiece_model.train_bpe(sample, vocab_size, lowercase)
+        tokenizer = Tokenizer(*sentencepiece_model.convert_trained(model, lowercase))
     if tokenizer.size < vocab_size:
         log.warning("The text yields %d pieces, not the %d asked for.", tokenizer.size, vocab_size)
     return tokenizer

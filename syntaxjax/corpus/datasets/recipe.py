@@ -28,13 +28,13 @@ _OTHER_RULES = (
 def settle_recipe(
     folder: Path,
     text: SplitInput,
-    tokenizer: Tokenizer | tuple[int, bool],
+    tokenizer: Tokenizer | tuple[Any, ...],
     pipeline: dict[str, Any] | None,
     shard: tuple[int, int] | None,
 ) -> str:
     """The recipe under which to fill `folder`. Chunks made there under other rules are removed.
 
-    `tokenizer` is the given one, or the size and the case folding of the one to train.
+    `tokenizer` is the given one, or the settings of the one to train.
     """
     given = tokenizer if isinstance(tokenizer, Tokenizer) else None
     vocabulary = given.fingerprint if given else tokenizer

@@ -16,10 +16,16 @@ NO_ROW = -1
 class PackedRows:
     """A fixed assignment of a part's segments to rows."""
 
-    def __init__(self, part: Part, length: int, context: str, specials: int) -> None:
-        """Each segment takes `specials` more positions: one before its text, the rest after."""
-        self.length, self._specials, self._part = length, specials, part
-        self._starts, self._ends, self.sentences_split = _segments(part, length - specials, context)
+    def __init__(
+        self, part: Part, length: int, context: str, specials: int, longest: int = 0
+    ) -> None:
+        """Each segment takes `specials` more positions: one before its text, the rest after.
+
+        With those, it has at most `longest` positions; by default a whole row.
+        """
+        self.length, self._specials, self._part, self._context = length, specials, part, context
+        capacity = (longest or length) - specials
+        self._starts, self._ends, self.sentences_split = _segments(part, capacity, context)
         self._order, self._row_bounds = _pack(self._ends - self._starts + specials, length)
         sizes = np.concatenate([[0], np.cumsum((self._ends - self._starts)[self._order])])
         #: [rows] text tokens in each row.
@@ -27,6 +33,9 @@ class PackedRows:
 
     def __len__(self) -> int:
         return len(self._row_bounds) - 1
+
+    def with_longest(self, longest: int) -> "PackedRows":
+        return PackedRows(self._part, self.length, self._context, self._specials, longest)
 
     def summary(self) -> dict[str, float]:
         """What packing costs: padding, sentences split, and arcs lost across the splits."""

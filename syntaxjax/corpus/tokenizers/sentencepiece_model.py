@@ -18,8 +18,8 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, pro
 from syntaxjax.errors import UserError
 
 _SPACE = "\u2581"
-_ROLES = {"start": "<s>", "pad": "<pad>", "end": "</s>", "unknown": "<unk>", "mask": "<mask>"}
-_RESERVED = len(_ROLES) + 256  # bytes spell whatever the pieces cannot
+ROLES = {"start": "<s>", "pad": "<pad>", "end": "</s>", "unknown": "<unk>", "mask": "<mask>"}
+_RESERVED = len(ROLES) + 256  # bytes spell whatever the pieces cannot
 MIN_VOCAB_SIZE = 300
 _MAX_UNIT_CHARACTERS = 200
 #: In the text given to `train_bpe`, a place that no piece may span. It cannot be printed.
@@ -31,7 +31,7 @@ _Piece = _ModelProto.SentencePiece
 Parts = tuple[tokenizers.Tokenizer, dict[str, str]]
 
 
-def _normalizer(lowercase: bool) -> normalizers.Normalizer:
+def trained_normalizer(lowercase: bool) -> normalizers.Normalizer:
     if lowercase:
         return normalizers.Sequence([normalizers.NFC(), normalizers.Lowercase()])
     return normalizers.Sequence([normalizers.NFC()])
@@ -53,7 +53,7 @@ def train_bpe(texts: Iterable[str], vocab_size: int, lowercase: bool = False) ->
     words: collections.Counter[str] = collections.Counter()
     for text in texts:
         words.update(text.split())
-    normalizer, pre_tokenizer = _normalizer(lowercase), _pre_tokenizer()
+    normalizer, pre_tokenizer = trained_normalizer(lowercase), _pre_tokenizer()
     units: collections.Counter[str] = collections.Counter()
     for word, count in words.items():
         for unit, _ in pre_tokenizer.pre_tokenize_str(normalizer.normalize_str(word)):
@@ -93,7 +93,7 @@ def train_bpe(texts: Iterable[str], vocab_size: int, lowercase: bool = False) ->
             pad_id=1,
             eos_id=2,
             unk_id=3,
-            control_symbols=[_ROLES["mask"]],
+            control_symbols=[ROLES["mask"]],
             minloglevel=2,
         )
     proto = _ModelProto.FromString(model.getvalue())
@@ -105,7 +105,7 @@ def train_bpe(texts: Iterable[str], vocab_size: int, lowercase: bool = False) ->
 def convert_trained(proto: Any, lowercase: bool = False) -> Parts:
     """The tokenizer for a model from `train_bpe`."""
     backend, roles = _convert(proto)
-    backend.normalizer = _normalizer(lowercase)
+    backend.normalizer = trained_normalizer(lowercase)
     backend.pre_tokenizer = _pre_tokenizer()
     return backend, roles
 
@@ -179,7 +179,7 @@ def _before_accents_that_stay_apart() -> str:
 
 def _convert(proto: Any) -> Parts:
     trainer = proto.trainer_spec
-    roles = _ROLES | {"unknown": trainer.unk_piece}
+    roles = ROLES | {"unknown": trainer.unk_piece}
     model: models.Model
     if trainer.model_type == trainer.BPE:
         model = models.BPE(

@@ -181,6 +181,9 @@ class Tokenizer:
         }
         config["tokenizer_class"] = "PreTrainedTokenizerFast"
         config["clean_up_tokenization_spaces"] = False
+        if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+            # Without this key, transformers 4 drops the space.
+            config["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
         typed = not causal and any(backend.encode("a", "b").type_ids)
         types = ["token_type_ids"] if typed else []
         config["model_input_names"] = ["input_ids", *types, "attention_mask"]

@@ -57,17 +57,23 @@ class Bert(Family):
         return shape.replace(network=MaskedLM, token_types=2, embedding_norm=not shape.pre_norm)
 
     def from_stock(self, config: StockConfig) -> Architecture:
-        config.require(position_embedding_type="absolute", is_decoder=False)
+        config.require(position_embedding_type="absolute")
         values = config.read({**_KEYS, "padding_id": ("pad_token_id", self.usual_padding_id)})
         pre_norm = config.values["model_type"] == self.pre_norm_variant.model_type
         built = self.architecture(Architecture(self.name, pre_norm=pre_norm, **values))
         values["max_positions"] -= built.position_offset
         return built.replace(**values)
 
+    def objective_of(self, config: StockConfig) -> str:
+        return "causal" if config.values.get("is_decoder") else self.objective
+
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
         variant = self.pre_norm_variant if architecture.pre_norm else self.post_norm_variant
         if head == "masked":
             suffix, head_names = "ForMaskedLM", self.head_names(architecture)
+        elif head == "causal":
+            suffix = "LMHeadModel" if variant.model_type == "bert" else "ForCausalLM"
+            head_names = self.head_names(architecture)
         elif head == "classifier":
             suffix, head_names = "ForSequenceClassification", self.classifier_names()
         else:
@@ -79,6 +85,8 @@ class Bert(Family):
             "attention_probs_dropout_prob": architecture.attention_dropout,
             "pad_token_id": architecture.padding_id,
         }
+        if head == "causal":
+            config["is_decoder"] = True
         names = prefixed(variant.weight_prefix, _body_names(architecture, variant)) | head_names
         return Stock(variant.class_prefix + suffix, config, names, variant.weight_prefix)
 

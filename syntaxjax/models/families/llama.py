@@ -1,4 +1,7 @@
-"""Llama (Touvron et al., 2023), whose class SmolLM2 shares; and Qwen2 and Qwen3."""
+"""Llama (Touvron et al., 2023), whose class SmolLM2 shares; and Qwen2 and Qwen3.
+
+EuroBERT's class holds the same weights, and reads in both directions.
+"""
 
 from typing import ClassVar
 
@@ -27,6 +30,7 @@ _KEYS: ConfigKeys = {
     "tie_embeddings": ("tie_word_embeddings", False),
 }
 _PREFIX = "model."
+_MASKED_TYPE = "eurobert"
 
 
 class Llama(Family):
@@ -36,7 +40,7 @@ class Llama(Family):
     objective = "causal"
     pre_norm = True
     usual_vocab_size = 49_152
-    model_types: ClassVar[tuple[str, ...]] = ("llama",)
+    model_types: ClassVar[tuple[str, ...]] = ("llama", _MASKED_TYPE)
     class_prefix: ClassVar[str] = "Llama"
     #: What transformers assumes where a config.json is silent; 0 follows from the other sizes.
     usual_sizes: ClassVar[tuple[int, int]] = 0, 0  # key-value heads, head width
@@ -64,8 +68,11 @@ class Llama(Family):
 
     def from_stock(self, config: StockConfig) -> Architecture:
         config.require(attention_bias=False, mlp_bias=False, use_sliding_window=False)
-        config.require(rope_interleaved=False, partial_rotary_factor=1, is_causal=True)
+        config.require(rope_interleaved=False, partial_rotary_factor=1)
+        is_masked = config.values["model_type"] == _MASKED_TYPE
+        config.require(is_causal=not is_masked)
         sizes = {
+            "norm_epsilon": ("rms_norm_eps", 1e-5 if is_masked else 1e-6),
             "key_value_heads": ("num_key_value_heads", self.usual_sizes[0]),
             "head_width": ("head_dim", self.usual_sizes[1]),
         }
@@ -76,7 +83,20 @@ class Llama(Family):
         shape = Architecture(self.name, pre_norm=True, **values)
         return self.architecture(shape).replace(**values, rotary_base=float(base))
 
+    def objective_of(self, config: StockConfig) -> str:
+        return "mlm" if config.values["model_type"] == _MASKED_TYPE else self.objective
+
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
+        if head == "masked" and _MASKED_TYPE in self.model_types:
+            causal = self.to_stock(architecture, "causal")
+            assert causal
+            config = causal.config | {"model_type": _MASKED_TYPE}
+            return causal._replace(
+                class_name="EuroBertForMaskedLM",
+                config=config,
+                token_keys={"mask_token_id": "mask"},
+                is_new=True,
+            )
         found = causal_head(architecture, head, "lm_head")
         if found is None:
             return None

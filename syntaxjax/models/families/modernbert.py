@@ -1,4 +1,4 @@
-"""ModernBERT (Warner et al., 2024)."""
+"""ModernBERT (Warner et al., 2024), and the decoder of the same design."""
 
 from syntaxjax.components.family import Family
 from syntaxjax.components.fields import field
@@ -32,6 +32,7 @@ _KEYS: ConfigKeys = {
     "local_rotary_base": ("local_rope_theta", 10_000.0),
 }
 _PREFIX = "model."
+_DECODER = "modernbert-decoder"
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
 
@@ -47,7 +48,7 @@ class ModernBert(Family):
     objective = "mlm"
     pre_norm = True
     usual_vocab_size = 50_368
-    model_types = ("modernbert",)
+    model_types = ("modernbert", _DECODER)
 
     local_window: int = field(64, "The tokens on either side that a local block sees.", above=0)
     global_every: int = field(3, "Blocks 0, n, 2n, ... see everything; 1 is all.", above=0)
@@ -70,12 +71,15 @@ class ModernBert(Family):
         )
 
     def from_stock(self, config: StockConfig) -> Architecture:
-        config.require(attention_bias=False, mlp_bias=False, norm_bias=False, is_causal=False)
-        config.require(classifier_bias=False, decoder_bias=True)
+        config.require(attention_bias=False, mlp_bias=False, norm_bias=False)
+        is_decoder = config.values["model_type"] == _DECODER
+        config.require(classifier_bias=False, decoder_bias=True, is_causal=is_decoder)
         values = config.read(_KEYS)
         for name, layer_type in (("rotary_base", _GLOBAL), ("local_rotary_base", _LOCAL)):
             values[name] = float(config.rotary(layer_type).get("rope_theta", values[name]))
         values["local_window"] = config.values.get("local_attention", 128) // 2
+        if is_decoder:  # its window counts the token itself
+            values["local_window"] -= 1
         if types := config.values.get("layer_types"):
             values["global_every"] = [*types[1:], _GLOBAL].index(_GLOBAL) + 1
         built = self.architecture(Architecture(self.name, pre_norm=True, **values)).replace(
@@ -86,9 +90,14 @@ class ModernBert(Family):
         )
         return built
 
+    def objective_of(self, config: StockConfig) -> str:
+        return "causal" if config.values["model_type"] == _DECODER else self.objective
+
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
-        if head == "masked":
-            suffix, dense, norm = "ForMaskedLM", "head_dense", "head_norm"
+        is_decoder = head == "causal"
+        if head in ("masked", "causal"):
+            suffix = "DecoderForCausalLM" if is_decoder else "ForMaskedLM"
+            dense, norm = "head_dense", "head_norm"
             names = {"decoder.bias": Tensor(("output_bias",))}
             if not architecture.tie_embeddings:
                 names |= table_names("decoder", "output")
@@ -97,27 +106,34 @@ class ModernBert(Family):
             names = linear_names("classifier", "scores")
         else:
             return None
-        names |= linear_names("head.dense", dense, bias=False)
-        names |= norm_names("head.norm", norm, bias=False)
+        their_head = "lm_head" if is_decoder else "head"
+        names |= linear_names(f"{their_head}.dense", dense, bias=False)
+        names |= norm_names(f"{their_head}.norm", norm, bias=False)
+        window = architecture.local_window + 1 if is_decoder else architecture.local_window
         config = stock_values(architecture, _KEYS) | {
-            "model_type": "modernbert",
-            "local_attention": 2 * architecture.local_window,
-            "classifier_pooling": "cls",
+            "model_type": _DECODER if is_decoder else "modernbert",
+            "local_attention": 2 * window,
             "embedding_dropout": architecture.dropout,
             "attention_dropout": architecture.attention_dropout,
-            "cls_token_id": None,
-            "sep_token_id": None,
+            "classifier_pooling": "cls",
         }
-        names |= prefixed(_PREFIX, _body_names(architecture))
-        return Stock("ModernBert" + suffix, config, names, _PREFIX)
+        names |= prefixed(_PREFIX, _body_names(architecture, is_decoder))
+        return Stock(
+            *("ModernBert" + suffix, config, names, _PREFIX),
+            token_keys={"cls_token_id": "start", "sep_token_id": "end"},
+            is_new=is_decoder,
+        )
 
 
-def _body_names(architecture: Architecture) -> Names:
+def _body_names(architecture: Architecture, is_decoder: bool) -> Names:
     names = table_names("embeddings.tok_embeddings", "body.tokens")
     names |= norm_names("embeddings.norm", "body.embedding_norm", bias=False)
     names |= norm_names("final_norm", "body.final_norm", bias=False)
-    projections = {
-        "attn.Wqkv": ("query", "key", "value"),
+    inputs = ("query", "key", "value")
+    projections: dict[str, tuple[str, ...]] = {"attn.Wqkv": inputs}
+    if is_decoder:
+        projections = {f"attn.{part[0]}_proj": (part,) for part in inputs}
+    projections |= {
         "attn.Wo": ("attention_out",),
         "mlp.Wi": ("feedforward_in", "feedforward_gate"),
         "mlp.Wo": ("feedforward_out",),

@@ -36,10 +36,14 @@ class PositionBias(nnx.Module):
 
 def rotate(x_BTHd: jax.Array, positions_BT: jax.Array, base: float, share: float) -> jax.Array:
     """Rotary positions (Su et al., 2021). Of r rotated dimensions, i is paired with i + r / 2."""
-    half = int(x_BTHd.shape[-1] * share) // 2
-    frequencies = base ** (-np.arange(half, dtype=np.float32) / half)
+    size = x_BTHd.shape[-1]
+    half = int(size * share) // 2
+    pair_frequencies = base ** (-np.arange(half, dtype=np.float32) / half)
+    frequencies = np.pad(np.tile(pair_frequencies, 2), (0, size - 2 * half))
     angles = positions_BT[:, :, None, None] * frequencies
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
-    first, second, rest = jnp.split(x_BTHd, [half, 2 * half], axis=-1)
-    rotated = [first * cos - second * sin, second * cos + first * sin, rest]
-    return jnp.concatenate(rotated, axis=-1).astype(x_BTHd.dtype)
+    # Without the barrier, the compiler would compute these again for every head.
+    cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
+    # A quarter turn of each pair, (a, b) -> (-b, a). As a matmul it is faster than as slices.
+    turn = np.pad(np.kron([[0, 1], [-1, 0]], np.eye(half)), (0, size - 2 * half))
+    turned = jnp.matmul(x_BTHd.reshape(-1, size), turn.astype(x_BTHd.dtype), precision="highest")
+    return (x_BTHd * cos + turned.reshape(x_BTHd.shape) * sin).astype(x_BTHd.dtype)

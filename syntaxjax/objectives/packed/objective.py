@@ -11,6 +11,7 @@ from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.objectives.packed.epochs import Short
 from syntaxjax.objectives.packed.task import PackedTask
 from syntaxjax.training.task import Turn
 
@@ -39,14 +40,16 @@ class Objective(BaseObjective):
 
         Args:
             rows: [B, T] `tokens`; `next_tokens`, which is -1 past a text's end; `is_text`, which
-                is 0 at special tokens and padding; `positions`; `segments`; and `word_ids`.
+                is 0 at special tokens and padding; `positions`; `segments`; and `word_ids`. Also
+                one number, `progress`: the share of training that is done, or 1 in held-out text.
             tokenizer: The model's.
             random: The only source of noise, so that a run can be resumed exactly.
 
         Returns:
             `labels` [B, T], with -1 where nothing is predicted; or `labels` [B, M] and the
-            positions `scored` [B, M] that predict them. Optionally, changed `tokens`, and `causal`
-            [B]. The shapes must be the same in every batch.
+            positions `scored` [B, M] that predict them. Optionally, changed `tokens`; `causal`
+            [B]; and `row_weights` [B], for each row's labels in the mean loss. The shapes must be
+            the same in every batch.
         """
         raise UserError(f"The objective {self.name} must define labelled().")
 
@@ -63,9 +66,14 @@ class Objective(BaseObjective):
             context=data.context,
             seed=config.seed,
             splits=mesh.row_shards * parts,
+            steps=lambda: config.train.steps,  # which a budget of words has yet to set
+            short=Short(data.short_epochs, data.short_length),
         )
         packing = task.rows.summary()
         _describe_packing(packing, dataset.train.counts)
+        if short := task.epochs.short_rows:
+            log.info("In the first %d epochs:", data.short_epochs)
+            _describe_packing(short.summary(), dataset.train.counts)
         held_out = functools.partial(
             task.held_out_batches, config.eval.tokens, data.batch_size // parts
         )

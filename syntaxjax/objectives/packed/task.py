@@ -12,7 +12,7 @@ import numpy as np
 
 from syntaxjax.components.axes import WeightAxes
 from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import LossTerm
+from syntaxjax.components.loss import LossTerm, mean_over_labels
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.rows import NO_ROW, PackedRows
 from syntaxjax.corpus.packing.words import WordLabels
@@ -22,7 +22,8 @@ from syntaxjax.losses.combined import ActiveLosses, Losses
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.basic import take_positions
-from syntaxjax.training.order import HELD_OUT_STREAM, NOISE_STREAM, EpochOrder
+from syntaxjax.objectives.packed.epochs import Epochs, Short
+from syntaxjax.training.order import HELD_OUT_STREAM, NOISE_STREAM
 from syntaxjax.training.task import OwnRows, Scheduled
 
 #: Past this many logits on a device, the head runs in blocks and keeps none of them.
@@ -46,6 +47,8 @@ class PackedTask:
     context: str = "sentence"
     seed: int = 0
     splits: int = 1  # devices x accumulated parts
+    steps: Callable[[], int] = lambda: 1  # of the whole run
+    short: Short = Short()  # noqa: RUF009 (it is immutable)
 
     def __post_init__(self) -> None:
         if not self.dataset.train.counts["tokens"]:
@@ -53,25 +56,27 @@ class PackedTask:
         tokenizer, train = self.tokenizer, self.dataset.train
         self._frame = tokenizer.special("start"), tokenizer.special("end"), tokenizer.padding_id
         self.rows = PackedRows(train, self.sequence_length, self.context, self.specials)
-        self._order = EpochOrder(len(self.rows), self.seed)
+        self.epochs = Epochs(self.rows, self.short, self.seed)
         # The rows have their heads anyway.
         needs_labels = self.losses.annotation - {"heads"}
         self._word_labels = WordLabels(train, self.dataset.tokenizer) if needs_labels else None
 
-    def _with_labels(self, rows: dict[str, np.ndarray], *seed: int) -> dict[str, np.ndarray]:
-        batch = {**rows, **self.labelled(rows, self.tokenizer, np.random.default_rng(seed))}
+    def _with_labels(
+        self, rows: dict[str, np.ndarray], progress: float, *seed: int
+    ) -> dict[str, np.ndarray]:
+        shown = rows | {"progress": np.array(progress)}
+        batch = {**rows, **self.labelled(shown, self.tokenizer, np.random.default_rng(seed))}
         del batch["next_tokens"], batch["is_text"], batch["sources"]
         return batch
 
     def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
-        chosen = self._order.take(step * self.batch_size, self.batch_size)
-        if own_rows:
-            # Noise is drawn for empty rows too, so a row's does not depend on who reads it.
-            chosen = np.where(own_rows(len(chosen)), chosen, NO_ROW)
-        rows = self.rows.build(chosen, *self._frame)
+        # Noise is drawn for empty rows too, so a row's does not depend on who reads it.
+        is_own = own_rows(self.batch_size) if own_rows else np.ones(self.batch_size, bool)
+        rows = self.epochs.build(step * self.batch_size, is_own, *self._frame)
         if self._word_labels:
             rows |= self._word_labels.of(rows)
-        return self._with_labels(rows, self.seed, NOISE_STREAM, step)
+        progress = min(1, step / max(1, self.steps() - 1))
+        return self._with_labels(rows, progress, self.seed, NOISE_STREAM, step)
 
     @functools.cached_property
     def _held_out_rows(self) -> PackedRows:
@@ -85,7 +90,7 @@ class PackedTask:
 
         def single(row: int) -> dict[str, np.ndarray]:
             built = rows.build(np.array([row]), *self._frame)
-            return self._with_labels(built, 0, HELD_OUT_STREAM, row - NO_ROW)
+            return self._with_labels(built, 1, 0, HELD_OUT_STREAM, row - NO_ROW)
 
         for start in range(0, len(chosen), size):
             some = chosen[start : start + size]
@@ -94,12 +99,13 @@ class PackedTask:
 
     def progress(self, step: int) -> dict[str, float]:
         counts = self.dataset.train.counts
-        epoch, rows = divmod(step * self.batch_size, len(self.rows))
-        tokens = epoch * counts["tokens"]
-        tokens += int(self.rows.text_tokens[self._order.permutation(epoch)[:rows]].sum())
+        tokens = self.epochs.tokens_in(step * self.batch_size)
         epochs = tokens / counts["tokens"]
         words = round(epochs * counts["whitespace_words"])
-        return {"tokens_seen": tokens, "words_seen": words, "epochs": epochs}
+        progress = {"tokens_seen": tokens, "words_seen": words, "epochs": epochs}
+        if self.epochs.is_short(step * self.batch_size):
+            progress["length_limit"] = self.short.length
+        return progress
 
     def initial_params(self, key: jax.Array) -> Params:
         network = self.architecture.network_class.initial_params(self.architecture, key)
@@ -138,7 +144,7 @@ class PackedTask:
         hidden, labels = take_positions(outputs.final, afterwards), batch["labels"]
         logits = self.batch_size / self.splits * labels.shape[1] * self.architecture.vocab_size
         losses, of_logits = _in_blocks(head, hidden, labels, math.ceil(logits / MOST_LOGITS))
-        terms = {"cross_entropy": LossTerm(losses.sum(), jnp.sum(labels >= 0))}
+        terms = {"cross_entropy": mean_over_labels(losses, batch)}
         return active.with_terms(terms, params, outputs, of_logits, step, key)
 
 

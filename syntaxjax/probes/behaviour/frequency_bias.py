@@ -54,7 +54,8 @@ def frequency_bias(
         limit: Use the first N pairs of each paradigm.
         counts: A corpus to count tokens in; by default the run's training text.
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`.
+            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
+            default) and `mntp_within_word_l2r`.
         pair_filter: `default`, or `authors` to keep the pairs that the paper's code keeps.
         control: Whether to measure the untrained model too.
         seed: The seed of the random draws.

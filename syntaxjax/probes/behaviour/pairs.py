@@ -127,7 +127,8 @@ def minimal_pairs(
             DataFrame.
         limit: Use the first N pairs of each paradigm.
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`.
+            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
+            default) and `mntp_within_word_l2r`.
         per_token: Compare means over tokens, and not sums.
         items: A JSON Lines file to write each pair's scores to.
         order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
@@ -174,7 +175,8 @@ def score_pairs(
             DataFrame.
         limit: Use the first N pairs of each paradigm.
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`.
+            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
+            default) and `mntp_within_word_l2r`.
         per_token: Compare means over tokens, and not sums.
         order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
         columns: The good and the bad column, and any paradigm's, if they have unusual names.

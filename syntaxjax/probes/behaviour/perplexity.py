@@ -44,7 +44,8 @@ def perplexity(
             held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`.
+            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
+            default) and `mntp_within_word_l2r`.
         counts: A corpus to count tokens in; by default the run's training text.
         encoding: The encoding of the input files.
     """

@@ -41,7 +41,8 @@ def score_sentences(
             `within_word_l2r` also masks the later pieces of its word. T5's mask is a sentinel,
             after which its decoder predicts the token. For causal models,
             `causal` (the default) scores every token after a start token, and `causal_no_bos`
-            has no start token and leaves the first token unscored.
+            has no start token and leaves the first token unscored. A hybrid has those two, `mntp`
+            (the default), which reads each masked token from its left, and `mntp_within_word_l2r`.
         per_token: The mean over the scored tokens, in place of their sum.
     """
     sentences = sentence_list(sentences)

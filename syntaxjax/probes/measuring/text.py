@@ -182,7 +182,7 @@ def read_sentences(
 
 def warn_of_unspaced_sentences(sentences: Iterable[str], scoring: str) -> None:
     """For sentences that are scored without a `Text`, as minimal pairs are."""
-    if scoring == "within_word_l2r" and any(map(is_unspaced, sentences)):
+    if scoring.endswith("within_word_l2r") and any(map(is_unspaced, sentences)):
         log.warning(
             "Some sentences have no spaces between their words. There within_word_l2r takes each "
             "character for a word, so it scores nearly as `original` does."

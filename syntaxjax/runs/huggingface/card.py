@@ -1,5 +1,6 @@
 """The model card of an export."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,9 @@ def _code(text: object) -> str:
     return "`" + " ".join(str(text).replace("`", "'").split()) + "`"
 
 
-def model_card(model: Model, warning: str = "") -> str:
+def model_card(model: Model, head: str, notes: Sequence[str] = ()) -> str:
     architecture = model.architecture
-    tag, kind = _TASKS[model.objective.stock_head]
+    tag, kind = _TASKS[head]
     lines = [
         "---",
         "library_name: transformers",
@@ -42,8 +43,8 @@ def model_card(model: Model, warning: str = "") -> str:
         f"{__version__}. Load it with `AutoTokenizer` and "
         f"`AutoModelFor{kind}LM`.",
     ]
-    if warning:
-        lines += ["", warning]
+    for note in notes:
+        lines += ["", note]
     if model.objective.writes_text and (model.t5.relations or model.t5.tuned_prefix):
         lines += ["", _PREFIX_NOTE]
     if tuned := model.step_facts.get("finetuned"):
@@ -73,10 +74,12 @@ def _data(model: Model, run: Run) -> list[str]:
         f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
     ]
     if packing := run.record.get("packing"):
-        longest = packing["longest_segment"]
+        longest = min(packing["longest_segment"], model.trained_length)
         lines.append(
             f"- Longest input seen: {longest} tokens. Later positions were not trained here."
         )
+    if decay := run.values["optimizer.average_decay"]:
+        lines.append(f"- The weights are a moving average over the steps, with decay {decay}.")
     if dataset["synthetic"]:
         lines.append(
             "- **The data is synthetic**, wholly or in part: generated, not natural language."

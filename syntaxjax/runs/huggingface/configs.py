@@ -4,10 +4,11 @@ from typing import Any
 
 from syntaxjax.components.catalogue import Catalogue
 from syntaxjax.components.family import Family
+from syntaxjax.components.objective import BaseObjective
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.stock import Stock, StockConfig
+from syntaxjax.models.stock import SECTION, Stock, StockConfig
 from syntaxjax.storage import hub
 from syntaxjax.storage.records import read_json
 
@@ -35,6 +36,23 @@ def read_architecture(config: StockConfig, catalogue: Catalogue) -> tuple[Family
     return family, family.from_stock(config)
 
 
+def read_objective(
+    config: StockConfig, family: Family, catalogue: Catalogue
+) -> tuple[BaseObjective, str]:
+    """The model's objective, and the kind of class that holds its weights."""
+    of_class = catalogue.find(BaseObjective, family.objective_of(config))()
+    if recorded := config.values.get(SECTION, {}).get("objective"):
+        own = catalogue.find(BaseObjective, recorded["name"]).from_config(recorded["config"])
+        return own, of_class.stock_head
+    return of_class, of_class.stock_head
+
+
+def objective_record(objective: BaseObjective) -> dict[str, Any]:
+    """For the config.json of a model that its class would misread."""
+    values = {each.key: getattr(objective, name) for name, each in objective.fields().items()}
+    return {"objective": {"name": objective.name, "config": values}}
+
+
 def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
     stock = family.to_stock(architecture, head)
     if stock is None:
@@ -47,5 +65,6 @@ def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
 
 def config_of(stock: Stock, tokenizer: Tokenizer) -> dict[str, Any]:
     roles = {"bos_token_id": "start", "eos_token_id": "end", "pad_token_id": "pad"}
+    roles |= stock.token_keys
     ids = {key: tokenizer.special(r) if tokenizer.has(r) else None for key, r in roles.items()}
     return {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}

@@ -1,16 +1,17 @@
 """Models as folders that stock transformers classes load."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from syntaxjax.components.component import Params
 from syntaxjax.errors import UserError
 from syntaxjax.models.stock import SECTION, Stock
 from syntaxjax.runs.folder.run import Run
 from syntaxjax.runs.huggingface.card import model_card
-from syntaxjax.runs.huggingface.configs import config_of, stock_of
+from syntaxjax.runs.huggingface.configs import config_of, objective_record, stock_of
 from syntaxjax.runs.huggingface.weights import write_weights
 from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
 from syntaxjax.storage.folders import claim, whole_or_nothing
@@ -21,10 +22,27 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _SERIES_RECORD = ".export.json"
+#: BabyLM's pipeline fine-tunes on inputs of this length.
+_PIPELINE_LENGTH = 512
+_SHIFTED = (
+    "This model predicts a masked token from the position to its left. Score it with the `mntp` "
+    "backend of BabyLM's pipeline; fill-mask and the class's own loss read the wrong position."
+)
+
+
+class _Chosen(NamedTuple):
+    head: str
+    stock: Stock
+    warnings: list[str]
 
 
 def export(
-    model: ModelLike, out: PathLike, *, all_checkpoints: bool = False, by_words: bool = False
+    model: ModelLike,
+    out: PathLike,
+    *,
+    all_checkpoints: bool = False,
+    by_words: bool = False,
+    head: str | None = None,
 ) -> list[Path]:
     """Writes weights, config, a fast tokenizer and a model card, and returns the folders.
 
@@ -35,22 +53,31 @@ def export(
         out: A new folder.
         all_checkpoints: Write every checkpoint of the run, each to `out/step_N`.
         by_words: Write those of `checkpoint.words`, to `out/chck_1M` and so on, and the model
-            itself to `out/main`.
+            itself to `out/main`. A name past the end of the run gets its last weights.
+        head: For a hybrid model, the kind of class to write: `masked` (the default) or `causal`.
     """
     folder = local_path(out)
     if not (all_checkpoints or by_words):
         claim(folder)
-        return [_export_language_model(load_model(model), folder)]
+        model = load_model(model)
+        return [_export_language_model(model, _stock_for(model, head), folder)]
     claim(folder, _SERIES_RECORD)
     model = load_model(model)
     if (run := model.run) is None:
         raise UserError(f"{model.name} is not a run, so it has no series of checkpoints.")
+    chosen = _stock_for(model, head)
     steps = {f"step_{step}": step for step in run.steps} if all_checkpoints else {}
+    notes: dict[str, str] = {}
     if by_words:
-        steps |= _by_words(run) | {"main": run.steps[-1] if model.step is None else model.step}
+        by_name, notes = _by_words(run)
+        steps |= by_name | {"main": run.steps[-1] if model.step is None else model.step}
+        _warn_of_short_inputs(model)
     weights = {name: stored_weights_id(run, step) for name, step in steps.items()}
-    record = {"format_version": FORMAT_VERSION, "weights": weights}
-    earlier = claim(folder, _SERIES_RECORD, record)["weights"]
+    record = {"format_version": FORMAT_VERSION, "weights": weights, "head": chosen.head}
+    stored = claim(folder, _SERIES_RECORD, record)
+    if stored.get("head", chosen.head) != chosen.head:
+        raise UserError(f"{folder} holds an export --as {stored['head']}. Name a new folder.")
+    earlier = stored["weights"]
     done = [name for name in earlier if (folder / name).is_dir()]
     own = {*weights.values(), *(stored_weights_id(run, step) for step in run.steps if done)}
     if other := [
@@ -62,30 +89,87 @@ def export(
     write_json(folder / _SERIES_RECORD, record | {"weights": earlier | weights})
     for name, step in steps.items():
         if name not in done:
-            _export_language_model(load_checkpoint(run, step), folder / name)
+            _export_language_model(
+                load_checkpoint(run, step), chosen, folder / name, notes.get(name, "")
+            )
     return [folder / name for name in steps]
 
 
-def _by_words(run: Run) -> dict[str, int]:
-    marks = run.record.get("word_checkpoints", {})
-    if not marks:
+def _by_words(run: Run) -> tuple[dict[str, int], dict[str, str]]:
+    """By the folder's name: its step, and what its model card must add."""
+    asked, marks = run.values["checkpoint.words"], run.record.get("word_checkpoints", {})
+    if not asked:
         raise UserError(f"{run.path} was trained without checkpoint.words. Drop --by_words.")
-    named = {f"chck_{int(words) / 1e6:.12g}M": step for words, step in marks.items()}
-    if absent := [name for name, step in named.items() if step not in run.steps]:
+    last, marks = run.values["train.steps"], {int(words): step for words, step in marks.items()}
+    seen = load_checkpoint(run, last).progress["words_seen"] if last in run.steps else math.inf
+    steps, notes = {}, {}
+    for words in sorted({*asked, *marks}):
+        name = f"chck_{words / 1e6:.12g}M"
+        steps[name] = last if words > seen else marks.get(words)
+        if words > seen:
+            notes[name] = (
+                f"This folder is called `{name}` because BabyLM's pipeline loads that name. The "
+                f"run ended after {seen:,.0f} words, and these are its last weights."
+            )
+    if notes:
+        log.warning(
+            "The run saw %s words, so %s its last weights. The model cards say so.",
+            *(f"{seen:,.0f}", ", ".join(notes) + (" hold" if len(notes) > 1 else " holds")),
+        )
+    if absent := [name for name, step in steps.items() if step not in run.steps]:
         log.warning("%s has not saved %s.", run.path, ", ".join(absent))
-    return {name: step for name, step in named.items() if name not in absent}
+    return {name: step for name, step in steps.items() if step in run.steps}, notes
 
 
-def _export_language_model(model: Model, folder: Path) -> Path:
+def _warn_of_short_inputs(model: Model) -> None:
+    positions = model.architecture.max_positions
+    if positions < _PIPELINE_LENGTH:
+        limit = f"takes {positions}, so pass --sequence_length {positions} there"
+    elif model.trained_length < _PIPELINE_LENGTH:
+        limit = f"was trained on {model.trained_length} at most, so later positions are untrained"
+    else:
+        return
+    log.warning(
+        "BabyLM's pipeline fine-tunes on %d tokens. This model %s.", _PIPELINE_LENGTH, limit
+    )
+
+
+def _stock_for(model: Model, head: str | None) -> _Chosen:
+    """The class to write, with all that its user must know, which is also logged."""
+    objective = model.objective
+    head = head or objective.stock_head
+    if head not in objective.stock_heads:
+        raise UserError(
+            f"{model.name} was not trained as a {head} model, so it cannot be exported as one. "
+            "Drop --as."
+        )
     # The run's own architecture has its dropout rates.
     architecture = model.run.architecture if model.run else model.architecture
-    stock = stock_of(model.family, architecture, model.objective.stock_head)
-    config = config_of(stock, model.tokenizer)
-    if SECTION in config:
-        config[SECTION] |= {"step": model.step_facts}
+    stock = stock_of(model.family, architecture, head)
+    warnings = [stock.warning] if stock.warning else []
+    if head == "masked" and objective.predicts_next:
+        warnings.append(_SHIFTED)
+        stock = stock._replace(config=stock.config | {SECTION: objective_record(objective)})
+    if stock.is_new:
+        others = {each: model.family.to_stock(architecture, each) for each in objective.stock_heads}
+        older = [each for each, other in others.items() if other and not other.is_new]
+        warnings.append(
+            f"{stock.class_name} needs transformers 5. BabyLM's pipeline pins 4.51.3, which has "
+            "no such class" + (f"; for it, export with `--as {older[0]}`." if older else ".")
+        )
+    for warning in warnings:
+        log.warning("%s", warning)
+    return _Chosen(head, stock, warnings)
+
+
+def _export_language_model(model: Model, chosen: _Chosen, folder: Path, note: str = "") -> Path:
+    config = config_of(chosen.stock, model.tokenizer)
+    if SECTION in config and model.objective.writes_text:
+        config[SECTION] = config[SECTION] | {"step": model.step_facts}
+    notes = [note, *chosen.warnings] if note else chosen.warnings
     with whole_or_nothing(folder) as unfinished:
-        _write(model, model.params, stock, config, unfinished)
-        write_text(unfinished / "README.md", model_card(model, stock.warning))
+        _write(model, model.params, chosen.stock, config, unfinished)
+        write_text(unfinished / "README.md", model_card(model, chosen.head, notes))
     return folder
 
 
@@ -96,6 +180,8 @@ def export_classifier(
     labels = dict(enumerate(classes or ["score"]))
     config = config_of(stock, base.tokenizer)
     config |= {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
+    if stock.warning:
+        log.warning("%s", stock.warning)
     with whole_or_nothing(folder) as unfinished:
         _write(base, params, stock, config, unfinished)
 
@@ -103,8 +189,6 @@ def export_classifier(
 def _write(
     model: Model, params: Params, stock: Stock, config: Mapping[str, Any], folder: Path
 ) -> None:
-    if stock.warning:
-        log.warning("%s", stock.warning)
     model.tokenizer.save(folder, not model.objective.ends_text, model.trained_length)
     write_json(folder / "config.json", config)
     write_weights(folder, params, stock.names)

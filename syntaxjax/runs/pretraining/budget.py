@@ -45,6 +45,8 @@ def word_checkpoints(config: ConfigDict, task: Task) -> dict[int, int]:
             found[words] = step
     if absent := [f"{words:,}" for words in config.checkpoint.words if words not in found]:
         log.warning(
-            "The run sees %s words. It has no checkpoint at %s.", f"{total:,}", "; ".join(absent)
+            "The run sees %s words. It has no checkpoint at %s; `export --by_words` gives a name "
+            "past the end the last weights.",
+            *(f"{total:,}", "; ".join(absent)),
         )
     return found

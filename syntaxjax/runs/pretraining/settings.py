@@ -10,7 +10,15 @@ from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.fused_attention import KERNELS, obstacle
 from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.optimizer import Optimizer, adafactor, adamw, rate_schedule
+from syntaxjax.training.optimizer import (
+    Optimizer,
+    adafactor,
+    adamw,
+    lamb,
+    muon,
+    rate_schedule,
+    with_average,
+)
 
 _ACCELERATOR_TILE = 128
 _MOST_UPDATES_PER_CALL, _FLOPS_PER_CALL = 25, 1e13
@@ -85,12 +93,18 @@ def optimizer_of(config: ConfigDict) -> Optimizer:
     warmup = chosen.warmup_steps
     warmup = round(chosen.warmup_fraction * steps) if warmup is None else warmup
     schedule = rate_schedule(
-        chosen.learning_rate, warmup, chosen.decay_steps or steps, chosen.decay
+        *(chosen.learning_rate, warmup, chosen.decay_steps or steps),
+        *(chosen.decay, chosen.cooldown_fraction),
     )
-    if chosen.kind == "adafactor":
-        return adafactor(schedule)
     keys = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
-    return adamw(schedule, **{key: chosen[key] for key in keys})
+    of_adam = {key: chosen[key] for key in keys}
+    optimizer = {
+        "adamw": adamw(schedule, **of_adam),
+        "lamb": lamb(schedule, **of_adam),
+        "muon": muon(schedule, **of_adam, momentum=chosen.momentum, muon_factor=chosen.muon_factor),
+        "adafactor": adafactor(schedule),
+    }[chosen.kind]
+    return with_average(optimizer, chosen.average_decay) if chosen.average_decay else optimizer
 
 
 def scheduled_steps(steps: int, every: int, per_decade: int = 0) -> set[int]:

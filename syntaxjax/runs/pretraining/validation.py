@@ -58,6 +58,11 @@ def _check_together(config: ConfigDict) -> None:
         )
     if model.width % model.heads and not model.pretrained:
         raise UserError(f"model.heads ({model.heads}) must divide model.width ({model.width}).")
+    if config.data.short_epochs and config.data.short_length >= config.data.sequence_length:
+        raise UserError(
+            f"data.short_length ({config.data.short_length}) must be below data.sequence_length "
+            f"({config.data.sequence_length}). Lower it, or set data.short_epochs to 0."
+        )
     if not all(map(_is_step, config.checkpoint.keep_state)):
         raise UserError("checkpoint.keep_state must be steps, such as (100,200).")
     if not all(_is_step(words) and words for words in config.checkpoint.words):
@@ -97,7 +102,8 @@ def _warn_of_idle_keys(
         keys = [each.key for each in component.fields().values()]
         reasons |= dict.fromkeys(keys, f"the {component.sort} {component.name} {state}")
     if components.objective.writes_text:
-        reasons["data.context"] = f"the objective is {components.objective.name}"
+        of_rows = ("data.context", "data.short_epochs")
+        reasons |= dict.fromkeys(of_rows, f"the objective is {components.objective.name}")
     for component in components.used:
         for each in component.fields().values():
             reasons.pop(each.key, None)

@@ -1,0 +1,31 @@
+"""The recipe that learns the most grammar in minutes of a CPU. Both syntactic losses are off.
+
+    syntaxjax train --config=laptop --config.data.path=DATASET --workdir=RUN
+
+A causal model of Llama's design, trained with Muon. It is tuned for about 8M words and 4,096
+pieces. docs/results.md has its scores, and what each ingredient is worth.
+"""
+
+from ml_collections import ConfigDict
+
+from syntaxjax import load_config
+
+RECIPE: dict[str, object] = {
+    "model.family": "llama",
+    "model.layers": 4,
+    "model.width": 96,
+    "model.heads": 3,
+    "model.feedforward": 256,
+    "optimizer.kind": "muon",
+    "optimizer.learning_rate": 1.6e-2,
+    "optimizer.muon_factor": 0.25,
+    "optimizer.beta2": 0.98,
+    "optimizer.weight_decay": 0.05,
+    "optimizer.warmup_fraction": 0.02,
+    "optimizer.decay": "wsd",
+    "optimizer.cooldown_fraction": 0.7,
+}
+
+
+def get_config() -> ConfigDict:
+    return load_config("causal:tiny", RECIPE)
