@@ -44,7 +44,8 @@ VARIANTS: dict[str, dict[str, object]] = {
     "tiny": {
         "model.feedforward": 352,
         "optimizer.kind": "muon",
-        "optimizer.learning_rate": 5e-3,
+        "optimizer.learning_rate": 1e-2,
+        "optimizer.muon_factor": 0.4,
         "optimizer.decay": "wsd",
         "optimizer.cooldown_fraction": 0.6,
     },

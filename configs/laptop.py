@@ -16,14 +16,17 @@ RECIPE: dict[str, object] = {
     "model.width": 96,
     "model.heads": 3,
     "model.feedforward": 256,
+    "model.tie_embeddings": False,
     "optimizer.kind": "muon",
-    "optimizer.learning_rate": 1.6e-2,
-    "optimizer.muon_factor": 0.25,
+    "optimizer.learning_rate": 1e-2,
+    "optimizer.muon_factor": 0.4,
     "optimizer.beta2": 0.98,
-    "optimizer.weight_decay": 0.05,
+    "optimizer.weight_decay": 0.1,
     "optimizer.warmup_fraction": 0.02,
     "optimizer.decay": "wsd",
     "optimizer.cooldown_fraction": 0.7,
+    "train.steps": 6500,
+    "eval.every": 1000,
 }
 
 

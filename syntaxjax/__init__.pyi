@@ -20,13 +20,19 @@ from .models.networks import LanguageModel as LanguageModel
 from .models.stock import Stock as Stock
 from .models.stock import Tensor as Tensor
 from .objectives.packed.objective import Objective as Objective
+from .probes.attention.beyond_offsets import uas_beyond_offsets as uas_beyond_offsets
 from .probes.attention.entropy import attention_entropy as attention_entropy
 from .probes.attention.uas import attention_uas as attention_uas
+from .probes.behaviour.babylm import babylm_tasks as babylm_tasks
 from .probes.behaviour.context import context_window as context_window
 from .probes.behaviour.frequency_bias import frequency_bias as frequency_bias
 from .probes.behaviour.pairs import minimal_pairs as minimal_pairs
 from .probes.behaviour.pairs import score_pairs as score_pairs
 from .probes.behaviour.perplexity import perplexity as perplexity
+from .probes.behaviour.reading_times import reading_times as reading_times
+from .probes.behaviour.surprisal import surprisal as surprisal
+from .probes.behaviour.syntaxgym import syntaxgym as syntaxgym
+from .probes.dynamics.acquisition import age_of_acquisition as age_of_acquisition
 from .probes.dynamics.fisher import empirical_fisher as empirical_fisher
 from .probes.dynamics.loss_function import example_batch as example_batch
 from .probes.dynamics.loss_function import loss_function as loss_function
@@ -45,21 +51,24 @@ from .probes.representations.anisotropy import anisotropy as anisotropy
 from .probes.representations.cka import cka as cka
 from .probes.representations.dimension import intrinsic_dimension as intrinsic_dimension
 from .probes.representations.dimension import twonn as twonn
+from .probes.representations.linear import linear_probes as linear_probes
+from .probes.representations.structural import structural_probe as structural_probe
 from .probes.representations.word_states import word_states as word_states
 from .probes.step.lookup_heads import lookup_heads as lookup_heads
 from .probes.step.step_accuracy import step_accuracy as step_accuracy
 from .probes.step.tuned_prefix import prefix_masking as prefix_masking
 from .probes.step.tuned_prefix import read_prefix as read_prefix
-from .probes.tracking import track as track
 from .runs.config import load_config as load_config
 from .runs.huggingface.export import export as export
 from .runs.models import Model as Model
 from .runs.models import load_model as load_model
 from .runs.pretraining.compilation import compile_update as compile_update
 from .step.transformations import transform as transform
+from .studies.compare import compare as compare
 from .studies.demo import demo as demo
 from .studies.report.page import report as report
 from .studies.running import study as study
+from .studies.track import track as track
 from .studies.training import train as train
 
 __version__: str

@@ -115,6 +115,21 @@ def _logits(architecture, causal, params, tokens, length):
     return jax.nn.log_softmax(network.logits(network.body(rows).final))[0]
 
 
+def token_surprisals(model, text):
+    """Of each token of a text under a causal model, in nats."""
+    ids = np.array([model.tokenizer.special("start"), *model.tokenizer.encode([text])[0].ids])
+    return -log_probabilities(model, ids)[np.arange(len(ids) - 1), ids[1:]]
+
+
+def surprisal_after(model, prefix, continuation):
+    known = len(model.tokenizer.encode([prefix])[0])
+    return token_surprisals(model, f"{prefix} {continuation}")[known:].sum()
+
+
+def write_lines(path, records):
+    return write(path, "".join(json.dumps(record) + "\n" for record in records))
+
+
 def log_probabilities(model, ids):
     """[T, V] of one sequence, with none of the probes' batching or shortcuts."""
     tokens = np.pad(ids, (0, 64 - len(ids)))[None]

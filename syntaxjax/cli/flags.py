@@ -11,6 +11,7 @@ from syntaxjax.errors import UserError
 Commands = argparse._SubParsersAction
 
 PATHS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "PATH", "type": FileName}
+MODELS: dict[str, Any] = {"action": "extend", "nargs": "+", "metavar": "MODEL"}
 COUNT: dict[str, Any] = {"type": int, "metavar": "N"}
 SWITCH: dict[str, Any] = {"action": "store_true"}
 MODEL_HELP = "a run, RUN/checkpoints/STEP, or a Hugging Face name or folder"
@@ -18,6 +19,11 @@ COMPONENTS: dict[str, Any] = {
     "action": "append",
     "metavar": "FILE",
     "help": "a Python file, or an import path, with components of your own; it is executed",
+}
+PROBE_FILES: dict[str, Any] = {
+    "action": "append",
+    "metavar": "PROBE=PATH",
+    "help": "run a probe that reads its own files: syntaxgym, reading_times or babylm",
 }
 ENCODING_HELP = "of the input files (default: utf-8)"
 

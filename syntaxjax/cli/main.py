@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import syntaxjax
 from syntaxjax.cli import (
+    compare,
     compile,
     demo,
     evaluate,
@@ -47,7 +48,7 @@ def build_parser(components: Sequence[str] = ()) -> argparse.ArgumentParser:
     ):
         module.add_to(commands)
     evaluate.add_to(commands, components)
-    for module in (track, finetune, generate, export, transform):
+    for module in (compare, track, finetune, generate, export, transform):
         module.add_to(commands)
     return top
 

@@ -1,12 +1,15 @@
 """`syntaxjax study` and `syntaxjax report`."""
 
+import argparse
 from collections.abc import Mapping
 from typing import Any
 
 from syntaxjax.cli.flags import (
     COMPONENTS,
     COUNT,
+    MODELS,
     PATHS,
+    PROBE_FILES,
     Commands,
     add_command,
     add_pair_options,
@@ -38,6 +41,7 @@ def add_to(commands: Commands) -> None:
     add("--seeds", help="in place of the study's", **listed(int, "N"))
     add("--limit", help=_LIMIT, **COUNT)
     add_pair_options(parser)
+    _add_further_measures(parser)
     add("--shard", metavar="I/N", help="do every Nth run from run I, and write no report")
 
     summary = "Compare runs on one HTML page, with figures and tables for a paper."
@@ -50,7 +54,19 @@ def add_to(commands: Commands) -> None:
     add("--pairs", help=_PAIRS, **PATHS)
     add("--limit", help=f"{_LIMIT} (default: as last measured, or 200)", **COUNT)
     add_pair_options(parser)
+    _add_further_measures(parser)
     add("--components", **COMPONENTS)
+
+
+def _add_further_measures(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--probes", help="to measure at the end too, such as structural", **listed(str, "NAME"))
+    add("--files", **PROBE_FILES)
+    add(
+        "--references",
+        help="published models, to show beside the arms",
+        **MODELS,
+    )
 
 
 def render_report(result: Mapping[str, Any]) -> str:

@@ -27,7 +27,7 @@ class Framed(NamedTuple):
     """A text's tokens, between whichever start and end tokens the objective uses."""
 
     tokens: np.ndarray
-    word_ids: np.ndarray  # the word of each token; -1 for the start and end tokens
+    word_ids: np.ndarray  # the word of each token; -1 for what is not scored, such as a prefix
 
     @property
     def text_positions(self) -> np.ndarray:
@@ -107,6 +107,10 @@ class BaseObjective(Component):
             `tokens`, the position `at` whose output is read, and the right answer, `label`.
         """
         raise UserError(f"The objective {self.name} must define question(), to score sentences.")
+
+    def scores_left_to_right(self, scoring: str) -> bool:
+        """Whether a token's score depends on earlier tokens only."""
+        return self.causal
 
     def scored_positions(self, sequence: Framed, scoring: str) -> np.ndarray:
         return sequence.text_positions

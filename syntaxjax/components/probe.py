@@ -10,8 +10,9 @@ from syntaxjax.components.component import Component
 if TYPE_CHECKING:
     from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit
 
-#: The data that a probe can need. `counts` is a corpus in which tokens are counted.
-DATA_KINDS = ("pairs", "treebank", "text", "counts")
+#: The data that a probe can need. `counts` is a corpus in which tokens are counted, and
+#: `files` are those of a format that the probe reads itself.
+DATA_KINDS = ("pairs", "treebank", "text", "counts", "files")
 UNTRAINED = "untrained"
 
 
@@ -53,7 +54,8 @@ class Probe(Component):
         measure: A method from a model to a dictionary of results. Its further arguments are the
             flags of `eval NAME`. In training, `track` and studies, it is given those of `data`,
             `limit`, `counts` and `encoding` that it takes.
-        needs: Which of `pairs`, `treebank` and `text` comes as `data`, if any; and `counts`.
+        needs: Which of `pairs`, `treebank`, `text` and `files` comes as `data`, if any; and
+            `counts`. Users name its files with `--files NAME=PATH`.
         headline: The number that reports compare.
         comparable: Keys of the result that must agree, besides the probe's data and settings,
             for two results to be averaged or compared.
@@ -86,7 +88,7 @@ class Probe(Component):
 
     def study_options(self, limit: int | None) -> dict[str, Any]:
         """Arguments of `measure` on a run's last weights. `limit` is the study's; None is all."""
-        if "pairs" in self.needs or limit is None:
+        if {"pairs", "files"} & set(self.needs) or limit is None:
             return {"limit": limit}
         return {"limit": 10 * limit}  # a study's limit counts the pairs of one paradigm
 

@@ -33,14 +33,14 @@ class Causal(Objective):
 
     def scored_positions(self, sequence: Framed, scoring: str) -> np.ndarray:
         """Without a start token, nothing predicts the first token."""
-        return (
-            sequence.text_positions[1:] if scoring == "causal_no_bos" else sequence.text_positions
-        )
+        positions = sequence.text_positions
+        return positions[positions > 1] if scoring == "causal_no_bos" else positions
 
     def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
-        tokens = sequence.tokens[1:] if scoring == "causal_no_bos" else sequence.tokens
-        if len(tokens) > 1:
-            yield {"tokens": tokens[:-1], "labels": tokens[1:]}
+        first = 1 if scoring == "causal_no_bos" else 0
+        labels = np.where(sequence.word_ids >= 0, sequence.tokens, -1)[first + 1 :]
+        if len(labels):
+            yield {"tokens": sequence.tokens[first:-1], "labels": labels}
 
     def example(self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator) -> Row:
         return {"tokens": sequence.tokens[:-1], "labels": sequence.tokens[1:]}

@@ -23,7 +23,7 @@ class Hybrid(Mlm):
     name = "hybrid"
     ends_text = False
     predicts_next = True
-    scorings = ("mntp", "mntp_within_word_l2r", *Causal.scorings)
+    scorings: tuple[str, ...] = ("mntp", "mntp_within_word_l2r", *Causal.scorings)
 
     causal_share: float = field(
         0.5, "The share of rows that are causal. The rest are masked.", at_least=0, at_most=1
@@ -78,11 +78,14 @@ class Hybrid(Mlm):
             return Causal().question(tokenizer, sequence, position)
         return {**super().question(tokenizer, sequence, position), "at": position - 1}
 
+    def scores_left_to_right(self, scoring: str) -> bool:
+        return scoring in Causal.scorings
+
     def scored_positions(self, sequence: Framed, scoring: str) -> np.ndarray:
         return Causal().scored_positions(sequence, scoring)
 
     def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
-        if scoring in Causal.scorings:
+        if self.scores_left_to_right(scoring):
             rows = Causal().questions(tokenizer, sequence, scoring)
             return ({**row, "causal": True} for row in rows)
         return super().questions(tokenizer, sequence, scoring)

@@ -20,7 +20,7 @@ class Mlm(Objective):
 
     name = "mlm"
     stock_head = "masked"
-    scorings = ("original", "within_word_l2r")
+    scorings: tuple[str, ...] = ("original", "within_word_l2r")
     training_only = ("start_rate",)
 
     rate: float = field(

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from syntaxjax.components.catalogue import Catalogue, is_shipped
@@ -11,6 +12,7 @@ from syntaxjax.components.declarations import shipped
 from syntaxjax.components.probe import UNTRAINED, Probe
 from syntaxjax.components.source_hash import source_hash
 from syntaxjax.components.user_code import explained
+from syntaxjax.corpus.readers.contents import hash_of_files
 from syntaxjax.corpus.readers.files import FileName
 from syntaxjax.corpus.readers.passages import named_paths
 from syntaxjax.errors import UserError
@@ -58,7 +60,7 @@ def _checked(probe: Probe, given: Any) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
-    """A probe with its data and settings, to be run on any checkpoint of any run."""
+    """A probe with its data and settings, to be run on any model."""
 
     probe: Probe
     options: Mapping[str, Any]  # arguments of its `measure`, other than data
@@ -66,20 +68,25 @@ class Measurement:
     hashes: Mapping[str, str]  # of `data`
     control: bool = False
 
-    def inputs(self, run: Run, weights: str | None) -> Inputs:
-        own = f"of the dataset {run.record['dataset']['fingerprint']}"
+    def with_files(self, path: str | None) -> "Measurement":
+        if path is None:
+            return self
+        hashes = {**self.hashes, "files": hash_of_files(Path(path))}
+        return dataclasses.replace(self, data={**self.data, "files": path}, hashes=hashes)
+
+    def inputs(self, run: Run | None, weights: str | None) -> Inputs:
+        own = f"of the dataset {run.record['dataset']['fingerprint']}" if run else "none"
         data = {kind: self.hashes.get(kind, own) for kind in self._kinds}
         probe = type(self.probe)
         code = {"version": probe.version} if is_shipped(probe) else {"source": source_hash(probe)}
         settings = {**self._arguments, **code, "control": self.control}
         settings.pop("encoding", None)  # the hashes are of the text, once it is decoded
-        if model_code := run.code_in_use():
+        if model_code := run and run.code_in_use():
             settings["model_code"] = model_code
         return Inputs(weights, data, probe.name, settings)
 
     def __call__(self, model: Model) -> dict[str, Any]:
         """The result, as a line for a log or for `Results`."""
-        assert model.run
         options = dict(self._arguments)
         for kind in self._kinds:
             argument = "counts" if kind == "counts" else "data"

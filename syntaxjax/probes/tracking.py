@@ -1,43 +1,63 @@
-"""Probes over time: during training, or afterwards over a run's checkpoints."""
+"""Probes over time: choosing them with their data, and reading back what they measured."""
 
 import functools
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from syntaxjax.components.catalogue import Catalogue, References
 from syntaxjax.components.probe import DATA_KINDS, Probe
-from syntaxjax.components.user_code import code_as_loaded
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.readers.pairs import PairData, PairFiles
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.probes.measurement import Measurement
-from syntaxjax.probes.measuring.results import Result
 from syntaxjax.probes.measuring.text import content_hash
 from syntaxjax.runs.folder.run import Run, find_run
-from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, stored_weights_id
-from syntaxjax.storage.locks import exclusive
-from syntaxjax.storage.records import read_records
-from syntaxjax.storage.results import Results
+from syntaxjax.runs.models import Model, ModelLike, stored_weights_id
+from syntaxjax.storage.paths import PathLike, local_path, location
+from syntaxjax.storage.records import read_records, read_versioned
 from syntaxjax.training.metrics_log import METRICS
 
 log = logging.getLogger(__name__)
 
 TRACKED = Path("probes/results.jsonl")
+#: Marks the folder that holds the results of a published series, beside `TRACKED.name`.
+SERIES_RECORD, SERIES_VERSION = "series.json", 1
+
+#: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
+ProbeFiles = Mapping[str, PathLike] | Sequence[str]
+_SHARED = tuple(kind for kind in DATA_KINDS if kind != "files")
 
 
 class ProbeData(NamedTuple):
     """What a user has named. Text, trees and counts default to the run's own."""
 
-    pairs: PairData | None = None
+    pairs: PairData | PairFiles | None = None
     treebank: TextData | None = None
     text: TextData | None = None
     counts: TextData | None = None
     encoding: str = "utf-8"
     order: str | None = None
     columns: Sequence[str] = ()
+    files: ProbeFiles = ()
+
+
+def files_by_probe(files: ProbeFiles, catalogue: Catalogue) -> dict[str, str]:
+    """As paths that mean the same from any working folder."""
+    if isinstance(files, str):
+        files = re.split(r",\s*(?=\w+=)", files) if files else []
+    named = files.items() if isinstance(files, Mapping) else (x.partition("=")[::2] for x in files)
+    readers = [name for name, probe in trackable(catalogue).items() if "files" in probe.needs]
+    found = {}
+    for name, path in named:
+        if not path:
+            raise UserError(f"Name a probe's files as PROBE=PATH, such as {readers[0]}={name}.")
+        require_choice("A probe that takes files", name, readers)
+        found[name] = str(local_path(path))
+    return found
 
 
 def probe_names(names: str | Sequence[str]) -> list[str]:
@@ -59,41 +79,56 @@ def tracked_measurements(
 ) -> list[Measurement]:
     """`limits` are of sentences, and of each paradigm's pairs. Step 0 is the control of a series.
 
-    `all` leaves out the probes that have no data to read.
+    `all` leaves out the probes that have no data to read. A probe with files is always chosen.
     """
     require_positive(limit=limits[0])
     probes, listed = trackable(catalogue), probe_names(names)
-    named = {kind: each for kind in DATA_KINDS if is_named(each := getattr(data, kind))}
+    files = files_by_probe(data.files, catalogue)
+    named = {kind: each for kind in _SHARED if is_named(each := getattr(data, kind))}
     held_out = dataset.dev.counts if dataset else {"arcs": 0, "tokens": 0}
     own = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not is_pretrained}
-    lacking = [kind for kind in DATA_KINDS if kind not in named and not own.get(kind)]
+
+    def lacking(name: str) -> list[str]:
+        there = {
+            *named,
+            *(kind for kind in own if own[kind]),
+            *(["files"] if name in files else []),
+        }
+        return [kind for kind in probes[name].needs if kind not in there]
+
     if listed == ["all"]:
-        listed = [name for name, probe in probes.items() if not {*lacking} & {*probe.needs}]
+        listed = [name for name in probes if not lacking(name)]
         if left_out := [name for name in probes if name not in listed]:
-            log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(lacking))
+            kinds = dict.fromkeys(kind for name in left_out for kind in lacking(name))
+            log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(kinds))
     if not listed:
         raise UserError(f"Name some probes, or all: {', '.join(probes)}.")
     for name in listed:
         require_choice("A probe", name, probes, "Name the file of one of your own in components.")
-        if absent := [kind for kind in probes[name].needs if kind in lacking]:
+        if absent := lacking(name):
+            form = f", as {name}=PATH" if absent[0] == "files" else ""
             raise UserError(
-                f"The probe {name} needs data. Name it with --{absent[0]} or probes.{absent[0]}."
+                f"The probe {name} needs data. Name it with --{absent[0]} or "
+                f"probes.{absent[0]}{form}."
             )
 
-    chosen = [probes[name] for name in dict.fromkeys(listed)]
+    chosen = [probes[name] for name in dict.fromkeys([*listed, *files])]
     needed = {"counts", *(kind for probe in chosen for kind in probe.needs)}
     named = {kind: each for kind, each in named.items() if kind in needed}
     hashes = {kind: content_hash(named[kind], data.encoding) for kind in named.keys() - {"pairs"}}
     if "pairs" in named:
-        named["pairs"] = PairFiles(
+        named["pairs"] = PairFiles.of(
             named["pairs"], limits[1], data.encoding, data.order, data.columns
         )
         hashes["pairs"] = named["pairs"].hash
-    options = [
-        {"limit": limits[1] if "pairs" in probe.needs else limits[0], "encoding": data.encoding}
-        for probe in chosen
-    ]
-    return [Measurement(*each, named, hashes) for each in zip(chosen, options, strict=True)]
+    measurements = []
+    for probe in chosen:
+        options = {"limit": limits[1] if "pairs" in probe.needs else limits[0]}
+        if "files" in probe.needs:
+            options = probe.study_options(limits[1])
+        measurement = Measurement(probe, {**options, "encoding": data.encoding}, named, hashes)
+        measurements.append(measurement.with_files(files.get(probe.name)))
+    return measurements
 
 
 def open_run(model: ModelLike, components: References = ()) -> Run:
@@ -116,57 +151,15 @@ def run_history(run: Run) -> list[dict[str, Any]]:
     ]
 
 
-def track(
-    model: ModelLike,
-    probes: str | Sequence[str] = "all",
-    *,
-    pairs: PairData | None = None,
-    treebank: TextData | None = None,
-    text: TextData | None = None,
-    counts: TextData | None = None,
-    limit: int | None = 200,
-    encoding: str = "utf-8",
-    order: str | None = None,
-    columns: Sequence[str] = (),
-    components: References = (),
-) -> list[Result]:
-    """Runs probes on each checkpoint of a run, and returns their results in the order of steps.
-
-    Results are kept in RUN/probes/results.jsonl. What is there for the same weights, data and
-    settings is not measured again.
-
-    Args:
-        model: A run's folder.
-        probes: Their names, or `all`.
-        pairs: Minimal pairs, for the probes that need them.
-        treebank: Trees; by default the run's held-out ones.
-        text: Text; by default the run's held-out text.
-        counts: A corpus to count tokens in; by default the run's training text.
-        limit: Sentences, and pairs of each paradigm; None is all.
-        encoding: The encoding of the input files.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The good and the bad column, and any paradigm's, if they have unusual names.
-        components: Files of your own probes, and of any family or objective that the run needs.
-    """
-    run, dataset = open_run(model, components), None
-    try:
-        dataset = run.dataset()
-    except UserError:
-        log.info("The run's dataset has moved, so its held-out text is not available.")
-    data = ProbeData(pairs, treebank, text, counts, encoding, order, columns)
-    is_pretrained = bool(run.values["model.pretrained"])
-    wanted = tracked_measurements(
-        probes, run.catalogue, data, (limit, limit), dataset, is_pretrained
-    )
-    found = []
-    with exclusive((run.path / TRACKED).parent), code_as_loaded():
-        results = Results(run.path / TRACKED)
-        for step in run.steps:
-            weights = stored_weights_id(run, step)
-            stored = [results.find(step, each.inputs(run, weights)) for each in wanted]
-            missing = [each.probe.name for each, old in zip(wanted, stored, strict=True) if not old]
-            log.info("Step %d: %s", step, ", ".join(missing) or "already measured")
-            checkpoint = load_checkpoint(run, step) if missing else None
-            for measurement, old in zip(wanted, stored, strict=True):
-                found.append(old or results.add(measurement(cast(Model, checkpoint))))
-    return found
+def history_of(model: ModelLike) -> tuple[Path, list[dict[str, Any]]]:
+    """The folder and the history of a run, or of a published series that `track` has measured."""
+    path = location(model.name if isinstance(model, Model) else model)
+    for folder in (path, path / TRACKED.parent):
+        if (folder / SERIES_RECORD).is_file():
+            weights = read_versioned(folder / SERIES_RECORD, SERIES_VERSION)["weights"]
+            records = read_records(folder / TRACKED.name)
+            return folder, [
+                r for r in records if weights.get(str(r["step"])) == r["inputs"]["weights"]
+            ]
+    run = open_run(model)
+    return run.path, run_history(run)

@@ -146,7 +146,7 @@ class OptimizerKeys(Section):
     )
 
     def idle_keys(self) -> dict[str, str]:
-        idle = {}
+        idle: dict[str, str] = {}
         if self.kind == "adafactor":
             of_adam = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
             idle |= dict.fromkeys(of_adam, "optimizer.kind is adafactor")
@@ -232,6 +232,7 @@ class Probes(Section):
     treebank: str = field("", "Trees; by default the held-out ones.")
     text: str = field("", "Text; by default the held-out text.")
     counts: str = field("", "A corpus to count tokens in, in place of the training text.")
+    files: str = field("", "For probes that read their own: PROBE=PATH, with commas between.")
 
     def idle_keys(self) -> dict[str, str]:
         return {} if self.names else dict.fromkeys(self.fields(), "probes.names is empty")

@@ -96,6 +96,12 @@ def load_model(model: ModelLike, *, components: References = ()) -> Model:
     return _load_published(name, Catalogue(components))
 
 
+def require_model(model: ModelLike, components: References = ()) -> None:
+    """Finds a wrong name or an unknown architecture, without reading any weights."""
+    if not (isinstance(model, Model) or find_run(str(model), components)):
+        read_architecture(read_config(str(model)), Catalogue(components))
+
+
 def _load_published(name: str, catalogue: Catalogue) -> Model:
     config = read_config(name)
     family, architecture = read_architecture(config, catalogue)

@@ -33,7 +33,7 @@ class Results:
     def __init__(self, path: Path) -> None:
         self._path, self._records, self._is_mended = path, read_records(path), False
 
-    def find(self, step: int, inputs: Inputs) -> dict[str, Any] | None:
+    def find(self, step: int | None, inputs: Inputs) -> dict[str, Any] | None:
         series = inputs.series
         for record in reversed(self._records):
             is_alike = "inputs" in record and (record["step"], record["series"]) == (step, series)

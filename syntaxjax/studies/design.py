@@ -12,6 +12,7 @@ from syntaxjax.components.catalogue import References
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.finetuning.seeds import require_seeds
 from syntaxjax.runs.config import execute_config_file, load_config, override
+from syntaxjax.storage.paths import PathLike
 from syntaxjax.studies.request import DEFAULT_LIMIT
 
 REPORT_FOLDER = "report"
@@ -29,6 +30,9 @@ class Design:
     limit: int = DEFAULT_LIMIT
     finetune: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     components: References = ()
+    probes: Sequence[str] = ()
+    files: Mapping[str, PathLike] = dataclasses.field(default_factory=dict)
+    references: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []

@@ -48,11 +48,12 @@ def final_measurements(run: Run, request: Request) -> Final:
     every, model = Results(run.path / _EVERY), functools.cache(lambda: load_checkpoint(run))
     unproved = _unproved(run, latest, step, request)
     results, missing = {}, {}
-    for measurement in _measurements(run, request):
-        name = measurement.probe.name
+    for planned in measurements_of(run, request):
+        name = planned.probe.name
         try:
+            measurement = planned.with_files(dict(request.files).get(name))
             stored = every.find(step, measurement.inputs(run, weights))
-            results[name] = stored or every.add(_measure(measurement, model(), request))
+            results[name] = stored or every.add(measure(measurement, model(), request))
         except UserError as error:  # such as a dataset without trees
             if name in unproved:
                 results[name] = unproved[name]
@@ -80,19 +81,21 @@ def _is_named(run: Run, probe: str) -> bool:
     return any(each.name == probe for each in run.catalogue.own(Probe))
 
 
-def _measurements(run: Run, request: Request) -> Iterator[Measurement]:
+def measurements_of(run: Run, request: Request) -> Iterator[Measurement]:
     hashes = {"pairs": request.pairs_hash} if request.pairs_hash else {}
     for each in run.catalogue.all(Probe):
         probe = each()
         has_data = hashes or "pairs" not in probe.needs
-        if probe.in_every_study and has_data and probe.suits(run.values, run.writes_text):
+        has_data = has_data and ("files" not in probe.needs or probe.name in dict(request.files))
+        is_wanted = probe.in_every_study or probe.name in request.probes
+        if is_wanted and has_data and probe.suits(run.values, run.writes_text):
             yield Measurement(probe, probe.study_options(request.limit or None), {}, hashes, True)
 
 
-def _measure(measurement: Measurement, model: Model, request: Request) -> dict[str, Any]:
+def measure(measurement: Measurement, model: Model, request: Request) -> dict[str, Any]:
     log.info("Measuring %s.", model.name)
     data = {"pairs": request.open_pairs()} if "pairs" in measurement.probe.needs else {}
-    return dataclasses.replace(measurement, data=data)(model)
+    return dataclasses.replace(measurement, data={**measurement.data, **data})(model)
 
 
 def _unproved(run: Run, latest: dict[str, Any], step: int, request: Request) -> dict[str, Any]:

@@ -12,15 +12,16 @@ from syntaxjax.components.catalogue import Catalogue, References, as_references
 from syntaxjax.components.user_code import code_as_loaded, explained
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.shards import parse_shard
+from syntaxjax.corpus.readers.files import as_list
 from syntaxjax.corpus.readers.pairs import PairData
 from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.sequences import finetune_seq2seq
 from syntaxjax.probes.measuring.results import Result
-from syntaxjax.probes.tracking import probe_names, trackable
+from syntaxjax.probes.tracking import ProbeFiles, files_by_probe, probe_names, trackable
 from syntaxjax.runs.folder.run import Run
-from syntaxjax.runs.models import Model, load_checkpoint
+from syntaxjax.runs.models import Model, load_checkpoint, require_model
 from syntaxjax.runs.pretraining.validation import validate
 from syntaxjax.storage.buckets import is_remote
 from syntaxjax.storage.folders import claim
@@ -51,6 +52,9 @@ def study(
     shard: str | None = None,
     order: str | None = None,
     columns: Sequence[str] = (),
+    probes: Sequence[str] = (),
+    files: ProbeFiles = (),
+    references: Sequence[str] = (),
 ) -> Result:
     """Trains, probes and reports. Calling it again resumes, and tries failed runs again.
 
@@ -69,6 +73,10 @@ def study(
         shard: `I/N` does every Nth run from run I, and writes no report.
         order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
         columns: The pairs' good and bad column, if they have unusual names.
+        probes: Further probes to measure on the last weights, such as `structural`.
+        files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
+        references: Published models or other runs, to measure on the same items as rows of their
+            own; by default those of the last report in this folder.
 
     Returns:
         What `report` returns, and under `failed` the runs that did, each with its error.
@@ -85,8 +93,16 @@ def study(
         raise UserError("A study that fine-tunes needs a local --out.")
     claim(folder, RECORD)
     earlier = read_study(folder)
-    asked = Asked(plan.limit, pairs if is_named(pairs) else None, order, columns)
-    request = (earlier.request or Request()).updated(asked)
+    catalogue = Catalogue([each for arm in plan.arms for each in plan.config_of(arm, 0).components])
+    asked = Asked(
+        *(plan.limit, pairs if is_named(pairs) else None, order, columns),
+        probes=[*probe_names(plan.probes), *probe_names(probes)],
+        files=files_by_probe(plan.files, catalogue) | files_by_probe(files, catalogue),
+    )
+    request = (earlier.request or Request()).updated(asked, catalogue)
+    references = as_list(references or plan.references)
+    for name in references:
+        require_model(name)  # before any training
     # Seed by seed, so that a study cut short has whole comparisons.
     trials = [Trial(folder, arm, seed) for seed in plan.seeds for arm in plan.arms]
     kept = [each for each in earlier.trials if each not in trials]
@@ -113,7 +129,7 @@ def study(
                 failed.append(_failure(trial, error))
         if shard is not None or len(failed) == len(mine):
             return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
-        made = report(folder, folder / REPORT_FOLDER, components=components)
+        made = report(folder, folder / REPORT_FOLDER, components=components, references=references)
     return made | {"failed": failed}
 
 

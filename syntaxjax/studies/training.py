@@ -49,6 +49,7 @@ def measurements_in_training(config: ConfigDict) -> list[Measurement]:
         counts=keys.counts or None,
         order=keys.pairs_order or None,
         columns=keys.pairs_columns.split(",") if keys.pairs_columns else (),
+        files=keys.files,
     )
     limits = keys.limit or None, keys.pairs_limit or keys.limit or None
     dataset, is_pretrained = Dataset(config.data.path), bool(config.model.pretrained)

@@ -53,8 +53,6 @@ def test_each_suite_opens_as_it_is(name, first, expected, caplog):
         ("merged_cells.csv", "paradigm is blank in 2 of 4 pairs, starting with line 3, line 5"),
         ("judgements.csv", "judgements or numbers.*--columns"),
         ("missing.jsonl", "line 1: no text in bad"),
-        ("ewok.jsonl", "EWoK"),
-        ("comps.jsonl", "COMPS"),
     ],
 )
 def test_what_is_no_set_of_pairs_is_refused(name, message):

@@ -19,10 +19,10 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each finds what the earlier ones made.
 RUN_IN_ORDER = (
-    "data README configs recipes probes studies own_idea babylm huggingface finetuning "
-    "transformations"
+    "data README configs recipes probes syntax_probes behaviour studies own_idea babylm "
+    "huggingface finetuning transformations"
 )
-NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|t5-small|glue_data")
+NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|pythia|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}
 TINY |= {"probes.per_decade": 0, "model.layers": 2, "eval.every": 1, "checkpoint.every": 1}
 
@@ -93,6 +93,7 @@ def at_small_size(arguments):
         "train": tiny,
         "study": [*tiny, "--seeds=0", "--limit=2", "--arms=baseline"],
         "report": ["--limit=2"],
+        "eval": ["--limit=20"] if "--limit" in arguments else [],
         "track": ["--limit=2", *([] if "--probes" in arguments else ["--probes=uas,pairs"])],
     }
     expanded = [name for each in arguments for name in glob.glob(each) or [each]]  # noqa: PTH207

@@ -10,6 +10,7 @@ from typing import Any
 from syntaxjax.corpus.readers import files, frames, tfds
 from syntaxjax.corpus.readers.memory import InMemory
 from syntaxjax.corpus.readers.passages import TextSource
+from syntaxjax.errors import UserError
 from syntaxjax.storage.records import plain
 
 
@@ -33,3 +34,16 @@ def _items(source: TextSource, encoding: str) -> Iterable[Any]:
     # The extension decides how the lines are understood.
     lines = (line for _, line in files.read_lines(path, encoding))
     return itertools.chain([{"extension": files.extension(path)}], lines)
+
+
+def hash_of_files(path: Path) -> str:
+    """Of a file's bytes, or of the names and bytes of all that are in a folder."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder.")
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as content:
+                digest.update(f"{file.relative_to(path).as_posix()}\n".encode())
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()

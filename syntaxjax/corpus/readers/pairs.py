@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.readers import files, frames, summaries, tables, tfds
+from syntaxjax.corpus.readers.minimal_pairs.blimp import part_of_blimp
 from syntaxjax.corpus.readers.minimal_pairs.pair import ORDERS, Pair
 from syntaxjax.corpus.readers.minimal_pairs.paradigms import name_groups
 from syntaxjax.corpus.readers.minimal_pairs.sources import PairSource, file_sources
@@ -29,6 +30,7 @@ class PairFiles:
     `order` is `good_first` or `bad_first`, for data that does not say which sentence is which.
     `columns` names the good and the bad column, and optionally the paradigm's and the
     phenomenon's. The attribute `read` says what was read, and `hash` identifies the pairs.
+    `partial` says so if they are only a part of BLiMP.
     """
 
     def __init__(
@@ -56,11 +58,13 @@ class PairFiles:
         self._group_names = name_groups(self._surveys)
 
         # A sum of hashes, so that order and file format do not matter.
-        self.count = digest = 0
+        digest, sizes = 0, collections.Counter[str]()
         for pair in self:
-            content = json.dumps([pair.paradigm, pair.good, pair.bad]).encode()
+            prefixes = pair.prefixes if any(pair.prefixes) else ()
+            content = json.dumps([pair.paradigm, pair.good, pair.bad, *prefixes]).encode()
             digest += int.from_bytes(hashlib.sha256(content).digest())
-            self.count += 1
+            sizes[pair.paradigm] += 1
+        self.count, self.partial = sizes.total(), part_of_blimp(sizes)
         self.hash = f"{digest % 2**256:064x}"
         if not self.count:
             raise UserError(f"There are no pairs in {self.name}.")
@@ -88,7 +92,7 @@ class PairFiles:
                 paradigm, phenomenon = names[pair.paradigm, pair.phenomenon]
                 seen[paradigm] += 1
                 if self._limit is None or seen[paradigm] <= self._limit:
-                    yield Pair(pair.good, pair.bad, paradigm, phenomenon, pair.place)
+                    yield pair._replace(paradigm=paradigm, phenomenon=phenomenon)
 
     def _summary(self, pairs_found: int) -> dict[str, Any]:
         sources = [survey.source for survey in self._surveys]
@@ -103,8 +107,8 @@ class PairFiles:
             counts["pairs_beyond_the_limit"] = distinct - self.count
         if pairs_found > distinct:
             counts["pairs_in_repeated_files"] = pairs_found - distinct
-        first = next(iter(self))._asdict()
-        del first["place"]
+        row = next(iter(self)).as_row()
+        first = {name.removeprefix("sentence_"): text for name, text in row.items()}
         orders = sorted({source.order for source in sources if source.order})
         read = summaries.summarise([source.rows for source in sources], counts, first)
         return read | {"order": ", ".join(orders) or None}

@@ -178,3 +178,14 @@ def name_cell(record: Record, column: str) -> str:
         return ""
     name = str(value) if isinstance(value, bool | np.bool_) else text_cell(record, column)
     return "" if _MISSING.fullmatch(name.lower()) else name
+
+
+def number_cell(record: Record, column: str) -> float:
+    """NaN if it is missing in any usual spelling."""
+    text = name_cell(record, column)
+    try:
+        return float(text or "nan")
+    except ValueError:
+        raise UserError(
+            f"{record[0]}: {column} is {text!r:.40}, which is not a number. Write it as in 1234.5."
+        ) from None

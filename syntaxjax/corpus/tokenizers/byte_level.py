@@ -26,6 +26,6 @@ def train_byte_level(texts: Iterable[str], vocab_size: int, lowercase: bool) -> 
     )
     backend.train_from_iterator(texts, trainer)
     backend.pre_tokenizer, backend.decoder = as_bytes, decoders.ByteLevel()
-    start, end = ((roles[role], backend.token_to_id(roles[role])) for role in ("start", "end"))
+    start, end = ((roles[role], backend.get_vocab()[roles[role]]) for role in ("start", "end"))
     backend.post_processor = processors.RobertaProcessing(end, start, trim_offsets=False)
     return backend, roles

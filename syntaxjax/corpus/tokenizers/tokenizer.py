@@ -130,6 +130,12 @@ class Tokenizer:
             [token_id]
         )
 
+    @functools.cached_property
+    def word_start_ids(self) -> list[int]:
+        """The pieces that begin with a space. WordPiece has none."""
+        space = "\u0120" if isinstance(self._backend.decoder, decoders.ByteLevel) else "\u2581"
+        return sorted(i for piece, i in self._backend.get_vocab().items() if piece[:1] == space)
+
     @property
     def never_used_ids(self) -> list[int]:
         """Reserved slots, and the bytes that UTF-8 never uses."""

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -12,21 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.components.component import Params
-from syntaxjax.components.objective import Row
 from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData, is_named
-from syntaxjax.corpus.sentence import ROOT, Sentence, Word, tree_scheme
+from syntaxjax.corpus.sentence import ROOT, Word, tree_scheme
 from syntaxjax.corpus.tags import is_punctuation
-from syntaxjax.corpus.tokenizers.alignment import encode_word_by_word, with_visible_arcs
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.losses.attention_penalty import word_attention
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.attention import Heads
 from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.framing import frame, room_for_text
 from syntaxjax.probes.measuring.results import Result, controlled
 from syntaxjax.probes.measuring.text import Text
+from syntaxjax.probes.measuring.trees import tree_rows, trees_summary
 from syntaxjax.runs.models import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
@@ -163,49 +161,10 @@ def tally_of(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
             tally.words[relation] += 1
             tally.heads[relation] = tally.heads.get(relation, 0) + credit[index].astype(np.float64)
             tally.offsets[relation] = tally.offsets.get(relation, 0) + hits
+    tally.read = trees_summary(text, skipped) | {"tree_scheme": tree_scheme(tally.words)}
     if not tally.words:
-        reason = "are all too long for the model" if skipped["too_long"] else "have no arcs"
-        raise UserError(f"The sentences of {text.name} {reason}. Name a CoNLL-U file with --data.")
-    if skipped["no_tree"] or skipped["too_long"]:
-        log.info("Left out %d sentences with no tree, and %d too long for the model.",
-                 skipped["no_tree"], skipped["too_long"])  # fmt: skip
-    if skipped["arcs"]:
-        log.info("Left out %d arcs, because one of their words has no piece.", skipped["arcs"])
-    tally.read = text.summary() | {
-        "sentences_without_tree": skipped["no_tree"],
-        "sentences_too_long": skipped["too_long"],
-        "arcs_without_pieces": skipped["arcs"],
-        "tree_scheme": tree_scheme(tally.words),
-    }
+        raise UserError(f"The sentences of {text.name} have no arcs to score.")
     return tally
-
-
-def tree_rows(
-    model: Model, text: Text, skipped: collections.Counter[str]
-) -> Iterator[tuple[Sentence, Row]]:
-    for _, sentence in text.sentences():
-        if not sentence.has_tree:
-            skipped["no_tree"] += 1
-            continue
-        ids, word_ids = encode_word_by_word(model.tokenizer, sentence)
-        if max(len(ids), len(sentence.words)) > room_for_text(model):
-            skipped["too_long"] += 1
-            continue
-        tokens, words = frame(model, ids, word_ids)
-        # A word with no piece gives and gets no attention. Words must still fit in the row.
-        spare = (0, max(0, len(sentence.words) - len(tokens)))
-        row = {
-            "tokens": np.pad(tokens, spare),
-            "word_ids": np.pad(words, spare, constant_values=-1),
-            "length": len(tokens),
-            "parents": [word.head for word in sentence.words],
-        }
-        visible = with_visible_arcs(sentence, word_ids)
-        skipped["arcs"] += sum(
-            word.head > ROOT and word != kept
-            for word, kept in zip(sentence.words, visible.words, strict=True)
-        )
-        yield visible, row
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

@@ -11,9 +11,9 @@ from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.pairs import PairData, PairFiles
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
-from syntaxjax.probes.behaviour.pairs import PairScorer
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
-from syntaxjax.probes.measuring.results import Result, controlled, seeded
+from syntaxjax.probes.measuring.pair_scores import PairScorer
+from syntaxjax.probes.measuring.results import Result, bootstrap_interval, controlled, seeded
 from syntaxjax.probes.measuring.scoring import scored_tokens, scoring_of
 from syntaxjax.probes.measuring.text import counts_source, token_counts
 from syntaxjax.probes.reporting import exhibits
@@ -22,7 +22,6 @@ from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
 from syntaxjax.runs.models import Model, ModelLike, load_model
 
 FILTERS = ("default", "authors")
-_RESAMPLES = 1000
 
 
 def frequency_bias(
@@ -166,10 +165,10 @@ def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float
     if np.isnan(accuracy_gap(deltas, correct)["bias"]):
         return None
     order = np.lexsort((correct, deltas))  # so that the order of the input does not matter
-    deltas, correct, generator = deltas[order], correct[order], seeded(seed)
-    draws = (generator.integers(len(deltas), size=len(deltas)) for _ in range(_RESAMPLES))
-    biases = [accuracy_gap(deltas[draw], correct[draw])["bias"] for draw in draws]
-    return np.nanpercentile(biases, [2.5, 97.5]).tolist()
+    deltas, correct = deltas[order], correct[order]
+    return bootstrap_interval(
+        lambda draw: accuracy_gap(deltas[draw], correct[draw])["bias"], len(deltas), seed
+    )
 
 
 class FrequencyBias(Probe):

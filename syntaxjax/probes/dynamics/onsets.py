@@ -13,7 +13,7 @@ from syntaxjax.components.probe import Probe
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.probes.measurement import headline_of
 from syntaxjax.probes.measuring.results import Result
-from syntaxjax.probes.tracking import open_run, run_history
+from syntaxjax.probes.tracking import history_of
 from syntaxjax.runs.models import ModelLike
 from syntaxjax.storage.records import plain
 from syntaxjax.training.boards import series_of
@@ -97,12 +97,12 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
     suppression was on. The curves are the longest that training or `track` recorded.
 
     Args:
-        model: A run.
+        model: A run, or the folder in which `track` keeps a published series' results.
         window: Steps on either side; by default a sixtieth of the run, or twice the probes' usual
             spacing if that is more.
     """
-    run = open_run(model)
-    return {"model": str(run.path), **onsets_in(run_history(run), window)}
+    folder, records = history_of(model)
+    return {"model": str(folder), **onsets_in(records, window)}
 
 
 def onsets_in(records: Sequence[Mapping[str, Any]], window: int | None = None) -> Result:

@@ -1,18 +1,24 @@
 """What all probes' results share."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from syntaxjax.errors import UserError
 from syntaxjax.runs.models import Model, untrained_model
+from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import plain
 
 #: Plain JSON values. What is undefined is None.
 Result = dict[str, Any]
 
-_Z_95 = 1.959963984540054
+Z_95 = 1.959963984540054
+_RESAMPLES = 1000
 
 
 def result(model: Model, values: Mapping[str, Any]) -> Result:
@@ -45,10 +51,61 @@ def seeded(seed: int) -> np.random.Generator:
 
 def wilson_interval(share: float, trials: float) -> list[float]:
     """The 95% Wilson score interval of a proportion."""
-    spread = _Z_95**2 / trials
+    spread = Z_95**2 / trials
     centre = (share + spread / 2) / (1 + spread)
     half = np.sqrt(share * (1 - share) * spread + spread**2 / 4) / (1 + spread)
     return [max(0.0, centre - half), min(1.0, centre + half)]
+
+
+def effective_count(counts: ArrayLike) -> float:
+    """A mean over groups of these sizes is as uncertain as a plain mean over this many items."""
+    sizes = np.asarray(counts)
+    return float(len(sizes) ** 2 / np.sum(1 / sizes))
+
+
+def mean_accuracy(correct: ArrayLike, counts: ArrayLike) -> dict[str, Any]:
+    """The mean over groups of each one's accuracy, and its interval."""
+    accuracy = float(np.mean(np.divide(correct, counts)))
+    return {"accuracy": accuracy, "interval": wilson_interval(accuracy, effective_count(counts))}
+
+
+def bootstrap_interval(
+    statistic: Callable[[np.ndarray], Any], items: int, seed: int = 0
+) -> list[float] | None:
+    """The central 95% of `statistic`, which gets the indices of items drawn with replacement."""
+    random = seeded(seed)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        values = np.array(
+            [statistic(random.integers(items, size=items)) for _ in range(_RESAMPLES)]
+        )
+    is_defined = items > 1 and np.isfinite(values).any()
+    return np.nanpercentile(values, [2.5, 97.5]).tolist() if is_defined else None
+
+
+def ratio_interval(totals: ArrayLike, counts: ArrayLike) -> list[float] | None:
+    """For sum(totals) / sum(counts), where the entries are independent, as sentences are."""
+    totals, counts = np.asarray(totals, float), np.asarray(counts, float)
+    if len(counts) < 2 or not counts.sum():
+        return None
+    ratio = totals.sum() / counts.sum()
+    half = Z_95 * np.std(totals - ratio * counts, ddof=1) * len(counts) ** 0.5 / counts.sum()
+    return [ratio - half, ratio + half]
+
+
+@contextlib.contextmanager
+def item_writer(
+    items: PathLike | None, inputs: Sequence[PathLike]
+) -> Iterator[Callable[[Mapping[str, Any]], Any]]:
+    """What writes one line of the JSON Lines file `items`; without a file, it does nothing."""
+    if not items:
+        yield lambda item: None
+        return
+    path = local_path(items)
+    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+        raise UserError(f"--items {items} is one of the inputs. Name a file outside --data.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8") as file:
+        yield lambda item: file.write(json.dumps(plain(item)) + "\n")
 
 
 def pearson(x: np.ndarray, y: np.ndarray) -> float:

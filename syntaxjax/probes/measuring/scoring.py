@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import tokenizers
 
 from syntaxjax.components.component import Params
 from syntaxjax.components.objective import Framed, Row
@@ -64,19 +65,32 @@ def scoring_of(model: Model, scoring: str | None) -> str:
     return scoring
 
 
-def encode_whole(model: Model, sentences: Sequence[str], places: Sequence[str]) -> list[Framed]:
-    """A score of part of a sentence would pass for that of the whole, so nothing is cut."""
+def encode_whole(
+    model: Model, sentences: Sequence[str], places: Sequence[str], starts: Sequence[int] = ()
+) -> list[Framed]:
+    """A score of part of a sentence would pass for that of the whole, so nothing is cut.
+
+    The characters before a sentence's entry in `starts` are a prefix, which is read and not scored.
+    """
     sequences, room = [], room_for_text(model, model.architecture.max_positions)
-    encodings = model.tokenizer.encode(sentences)
-    for place, text, encoding in zip(places, sentences, encodings, strict=True):
-        if not len(encoding):
+    encodings, starts = model.tokenizer.encode(sentences), starts or [0] * len(sentences)
+    for place, text, start, encoding in zip(places, sentences, starts, encodings, strict=True):
+        prefix = tokens_before(text, start, encoding)
+        if prefix == len(encoding):
             raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
         if len(encoding) > room:
             raise UserError(
                 f"{place}: {len(encoding)} tokens, and the model takes {room}. Shorten it."
             )
-        sequences.append(frame(model, encoding.ids, words_for_scoring(Sentence(text), encoding)))
+        words = [-1] * prefix + words_for_scoring(Sentence(text), encoding)[prefix:]
+        sequences.append(frame(model, encoding.ids, words))
     return sequences
+
+
+def tokens_before(text: str, start: int, encoding: tokenizers.Encoding) -> int:
+    """How many lie wholly before character `start`. A space belongs to the word after it."""
+    end_of_prefix = len(text[:start].rstrip())
+    return sum(end <= end_of_prefix for _, end in encoding.offsets) if end_of_prefix else 0
 
 
 def count_past_training(model: Model, sequences: Sequence[Framed]) -> int:

@@ -119,6 +119,14 @@ class Text:
         if not self.counts["tokens"]:
             raise UserError(f"The tokenizer finds no tokens in {self.name}.")
 
+    @property
+    def files(self) -> list[str]:
+        return [source for source in self._sources if isinstance(source, str)]
+
+    @property
+    def is_dataset(self) -> bool:
+        return self._dataset is not None
+
     def shares_files_with(self, other: "Text") -> bool:
         """Whether the two name a file in common, or hold the same text in memory."""
         ours, theirs = (

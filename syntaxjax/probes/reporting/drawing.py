@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import ArmResults
+from syntaxjax.probes.reporting.exhibits import GREY, ArmResults
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +24,20 @@ def draw_over_seeds(axes: Axes, arms: Sequence[ArmResults], points: Callable[[An
         style = exhibits.line_style(arm)
         axes.plot(at, by_seed.mean(axis=0), marker=exhibits.marker(arm), markersize=5, **style)
         axes.vlines(at, by_seed.min(axis=0), by_seed.max(axis=0), color=style["color"], linewidth=1)
+
+
+def by_layer(arms: Sequence[ArmResults], key: str, label: str, floors: Mapping[str, str]) -> Axes:
+    """Of results with a row for each layer under `per_layer`. `floors` has keys by their label."""
+    axes = exhibits.new_axes("Layer (0 is the embeddings)", label, 4.0)
+    draw_over_seeds(axes, arms, lambda found: [row[key] for row in found["per_layer"]])
+    untrained = [[row[key] for row in x["untrained_per_layer"]] for x in arms[0].results.values()]
+    mean = 100 * np.array(untrained, float).mean(axis=0)
+    axes.plot(mean, color=GREY, linestyle=":", label=exhibits.label(f"untrained {arms[0].name}"))
+    for name, floor in floors.items():
+        axes.axhline(100 * (arms[0].first[floor] or np.nan), color=GREY, linestyle="--", label=name)
+    axes.locator_params(axis="x", integer=True)
+    exhibits.add_legend(axes)
+    return axes
 
 
 def head_map(arm: ArmResults, relations: dict[str, Any], meaning: str) -> Axes:

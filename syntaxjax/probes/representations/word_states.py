@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,17 +13,15 @@ from scipy.sparse import csgraph
 from syntaxjax.components.component import Params
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.corpus.sentence import ROOT
-from syntaxjax.errors import UserError
+from syntaxjax.corpus.tags import is_punctuation
 from syntaxjax.losses.attention_penalty import word_attention, word_membership
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.attention import Heads
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.attention.uas import tree_rows
 from syntaxjax.probes.measuring.batches import map_rows
 from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import ModelLike, load_model
-
-log = logging.getLogger(__name__)
+from syntaxjax.probes.measuring.trees import tree_rows, trees_summary
+from syntaxjax.runs.models import Model, ModelLike, load_model
 
 
 class WordStates(NamedTuple):
@@ -38,6 +35,7 @@ class WordStates(NamedTuple):
         distances: [W, W] the number of arcs between two words; -1 if no path joins them.
         hidden: [L + 1, W, D] the mean over a word's pieces: the embeddings, then each block.
         attention: [L, H, W, W] the mean over a word's pieces, summed over the other's; or None.
+        is_punctuation: [W]
     """
 
     forms: list[str]
@@ -47,6 +45,7 @@ class WordStates(NamedTuple):
     distances: np.ndarray
     hidden: np.ndarray
     attention: np.ndarray | None
+    is_punctuation: np.ndarray
 
 
 def word_states(
@@ -71,12 +70,21 @@ def word_states(
     """
     model = load_model(model)
     text, skipped = Text(model, data, limit, encoding), collections.Counter[str]()
-    rows = tree_rows(model, text, skipped)
-    for sentence, (hidden, weights) in map_rows(_by_word, model, rows, attention):
+    yield from (states for _, states in numbered_states(model, text, skipped, attention))
+    trees_summary(text, skipped)
+
+
+def numbered_states(
+    model: Model, text: Text, skipped: collections.Counter[str], attention: bool = False
+) -> Iterator[tuple[int, WordStates]]:
+    """Each with its place among the sentences that have a tree and fit the model."""
+    trees = enumerate(tree_rows(model, text, skipped))
+    rows = (((number, sentence), row) for number, (sentence, row) in trees)
+    for (number, sentence), (hidden, weights) in map_rows(_by_word, model, rows, attention):
         words, count = sentence.words, len(sentence.words)
         heads = np.array([max(word.head, ROOT) - 1 for word in words])
         distances = csgraph.shortest_path(heads[:, None] == np.arange(count), directed=False)
-        yield WordStates(
+        states = WordStates(
             forms=[word.form for word in words],
             tags=[word.tag for word in words],
             relations=[word.relation for word in words],
@@ -84,15 +92,9 @@ def word_states(
             distances=np.where(np.isfinite(distances), distances, -1).astype(int),
             hidden=hidden[:, :count].copy(),
             attention=weights[:, :, :count, :count].copy() if attention else None,
+            is_punctuation=np.array(list(map(is_punctuation, words))),
         )
-    left_out = skipped["no_tree"] + skipped["too_long"]
-    if left_out == text.counts["sentences"]:
-        raise UserError(f"{text.name} has no tree that fits the model. Name CoNLL-U with --data.")
-    if left_out:
-        log.info(
-            "Left out %d sentences with no tree, and %d too long for the model.",
-            *(skipped["no_tree"], skipped["too_long"]),
-        )
+        yield number, states
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from syntaxjax.components.catalogue import References
+from syntaxjax.components.catalogue import Catalogue, References
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.probes.reporting.exhibits import ArmResults
@@ -102,6 +102,7 @@ class Comparison:
     baseline: str = ""  # the first of `arms`, unless none of its runs has finished
     question: str = ""
     left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by reason
+    request: Request = dataclasses.field(default_factory=Request)
 
     @property
     def has_baseline(self) -> bool:
@@ -151,7 +152,10 @@ def collect(
     if not found:
         raise UserError("There is no finished run to report on.")
 
-    request = _shared_request([each.run for each in found], of_studies).updated(asked)
+    request = _shared_request([each.run for each in found], of_studies).updated(
+        asked, Catalogue(components)
+    )
+    comparison.request = request
     for arm, run, tuned in found:
         # Without weights, a run has only what it was last measured on.
         final = final_measurements(run, request if run.steps else last_request(run) or request)

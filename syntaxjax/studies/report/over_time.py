@@ -2,11 +2,10 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import StrMethodFormatter
 
 from syntaxjax.components.probe import Headline
 from syntaxjax.errors import UserError
@@ -14,24 +13,44 @@ from syntaxjax.probes.dynamics.onsets import LOSS_ONSET, curves_in, onsets_in
 from syntaxjax.probes.measurement import headline_of
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.exhibits import GREY, Exhibit, Plot, Table
-from syntaxjax.studies.report.arms import Arm, Member
+from syntaxjax.studies.report.arms import Arm
 
 _LOSS = Headline("dev_cross_entropy", "Held-out cross-entropy (nats)", control="", onset=LOSS_ONSET)
 _LONGEST_LINEAR_RUN = 1000
 
 #: By arm and seed: a run's records of one curve, by series and step.
-_Series = dict[tuple[str, int], dict[Any, dict[int, Mapping[str, Any]]]]
+_Series = dict[tuple[str, int | None], dict[Any, dict[int, Mapping[str, Any]]]]
+
+
+class Course(NamedTuple):
+    """What was measured over time: on an arm's runs, or on a published series without a seed."""
+
+    name: str
+    number: int  # decides its colour
+    records: Mapping[int | None, Sequence[Mapping[str, Any]]]  # by seed
+    finals: Sequence[Mapping[str, Any]] = ()  # the results on each run's last weights
+    is_uniform: bool = True  # whether a mean over its seeds means something
 
 
 def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
-    found = {(arm.name, m.seed): _clear_onsets(m) for arm in arms for m in arm.members}
-    latest = {r["probe"]: r for arm in arms for m in arm.members for r in m.records if "probe" in r}
+    courses = []
+    for arm in arms:
+        finals = [result for member in arm.members for result in member.final.results.values()]
+        records: Any = {member.seed: member.records for member in arm.members}
+        courses.append(Course(arm.name, arm.number, records, finals, arm.is_uniform))
+    return curves_and_onsets(courses, "Training step")
+
+
+def curves_and_onsets(arms: Sequence[Course], axis: str) -> Iterator[Exhibit]:
+    runs = {(arm.name, seed): records for arm in arms for seed, records in arm.records.items()}
+    found = {run: _clear_onsets(records) for run, records in runs.items()}
+    latest = {r["probe"]: r for records in runs.values() for r in records if "probe" in r}
     declared = {probe: each for probe, r in latest.items() if (each := headline_of(r))}
     headlines: dict[str | None, Headline] = {None: _LOSS}
     for probe in sorted(declared, key=lambda name: declared[name]["rank"]):
         headlines[probe] = Headline(*map(declared[probe].__getitem__, Headline._fields))
     for name, headline in headlines.items():
-        if plot := _plot(name, headline, arms, found):
+        if plot := _plot(name, headline, arms, found, axis):
             yield plot
     rows = [
         [arm, seed, name.replace("_", " "), onset["step"], *onset["between"], onset["window"]]
@@ -47,9 +66,9 @@ def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
         yield Table("onsets", caption, columns, rows)
 
 
-def _clear_onsets(member: Member) -> dict[str, Any]:
+def _clear_onsets(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     try:
-        found = onsets_in(member.records)
+        found = onsets_in(records)
     except UserError:  # too few points
         return {}
     window = {"window": found["window"]}
@@ -65,20 +84,24 @@ def _commonest(series: Iterable[Mapping[Any, Mapping[int, Any]]]) -> list[Any]:
 
 
 def _plot(
-    probe: str | None, headline: Headline, arms: Sequence[Arm], onsets: Mapping[Any, Any]
+    probe: str | None,
+    headline: Headline,
+    arms: Sequence[Course],
+    onsets: Mapping[Any, Any],
+    axis: str,
 ) -> Plot | None:
     series: _Series = {
-        (arm.name, member.seed): curves_in(member.records, probe, headline.key)
+        (arm.name, seed): curves_in(records, probe, headline.key)
         for arm in arms
-        for member in arm.members
+        for seed, records in arm.records.items()
     }
     ranked, axes = (
         _commonest(series.values()),
-        exhibits.new_axes("Training step", headline.label, 4),
+        exhibits.new_axes(axis, headline.label, 4),
     )
     last_records, is_marked, is_partial = [], False, False
     for arm in arms:
-        own = {member.seed: series[arm.name, member.seed] for member in arm.members}
+        own = {seed: series[arm.name, seed] for seed in arm.records}
         names = [name for name in ranked if any(name in each for each in own.values())]
         if not names or not arm.is_uniform:
             continue
@@ -112,7 +135,7 @@ def _plot(
         caption.append(f"Each point is of {count:,} {headline.trials}.")
     if is_marked:
         caption.append("A diamond is one seed's onset.")
-    finals = [each for arm in arms for m in arm.members if (each := m.result(probe or ""))]
+    finals = [each for arm in arms for each in arm.finals if each["probe"] == probe]
     if len({_code_of(record) for record in (*last_records, *finals)}) > 1:
         caption.append("The probe's code has changed since some of these points were measured.")
     if is_partial:
@@ -130,6 +153,10 @@ def _scale_steps(axes: Axes) -> None:
     if last > _LONGEST_LINEAR_RUN:
         linear = 10 ** int(np.log10(last / 20))
         axes.set_xscale("symlog", linthresh=linear, linscale=0.5, subs=range(2, 10))
-        axes.set_xlabel(f"Training step (logarithmic from {linear:,})")
+        axes.set_xlabel(f"{axes.get_xlabel()} (logarithmic from {_short(linear)})")
     axes.set_xlim(0, last)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.xaxis.set_major_formatter(lambda x, _: _short(x))
+
+
+def _short(number: float) -> str:
+    return f"{number / 1e6:,g}M" if number >= 1e6 else f"{number:,.0f}"

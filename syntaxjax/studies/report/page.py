@@ -15,13 +15,15 @@ from syntaxjax import __version__
 from syntaxjax.components.catalogue import Catalogue, References
 from syntaxjax.components.probe import Probe
 from syntaxjax.components.user_code import code_as_loaded, explained
-from syntaxjax.corpus.readers.files import Paths
+from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.corpus.readers.pairs import PairData
 from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError
 from syntaxjax.probes.measuring.results import Result
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.exhibits import Exhibit, Table
+from syntaxjax.probes.tracking import ProbeFiles
+from syntaxjax.runs.models import require_model
 from syntaxjax.runs.plateau import plateau_warning
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, location
@@ -29,6 +31,7 @@ from syntaxjax.storage.records import read_versioned, write_bytes, write_json
 from syntaxjax.studies.report import summary
 from syntaxjax.studies.report.arms import Comparison, Member, collect
 from syntaxjax.studies.report.over_time import over_time
+from syntaxjax.studies.report.references import reference_rows
 from syntaxjax.studies.request import Asked
 
 FORMAT_VERSION = 1
@@ -46,6 +49,9 @@ def report(
     order: str | None = None,
     columns: Sequence[str] = (),
     components: References = (),
+    probes: Sequence[str] = (),
+    files: ProbeFiles = (),
+    references: Sequence[str] = (),
 ) -> Result:
     """Writes `out`/index.html, with its figures as PNG and PDF and its tables as CSV and LaTeX.
 
@@ -60,6 +66,10 @@ def report(
         columns: The pairs' good and bad column, if they have unusual names.
         components: Files of your own probes, to measure them and to draw their figures. Their
             stored results are shown without these.
+        probes: Further probes to measure on the last weights, such as `structural`.
+        files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
+        references: Published models or other runs, to measure on the same items as rows of their
+            own; by default those of the last report in this folder.
 
     Returns:
         The page's path, and the `summary`: each arm's mean and its difference from the baseline.
@@ -69,12 +79,19 @@ def report(
     folder = location(out)
     claim(folder, RECORD)
     is_report = (folder / RECORD).is_file()
-    earlier = read_versioned(folder / RECORD, FORMAT_VERSION)["files"] if is_report else []
-    asked = Asked(limit, pairs if is_named(pairs) else None, order, columns)
+    earlier = read_versioned(folder / RECORD, FORMAT_VERSION) if is_report else {"files": []}
+    references = as_list(references) or earlier.get("references", [])
+    for name in references:
+        require_model(name)
+    asked = Asked(limit, pairs if is_named(pairs) else None, order, columns, probes, files)
     with code_as_loaded():
         comparison = collect(runs, baseline, asked, components)
+        notes = list(_notes(comparison))
+        if references:  # their results are kept in the folder, which must be known as a report's
+            claim(folder, RECORD, {"format_version": FORMAT_VERSION, "files": []})
+        outside = list(reference_rows(references, comparison, folder, notes))
     measures = [
-        (measure, rows)
+        (measure, [*rows, *(row for row in outside if row.measure == measure.name)])
         for measure in summary.measures(comparison)
         if (rows := list(summary.differences(measure, comparison)))
     ]
@@ -84,21 +101,20 @@ def report(
         sections |= _of_probes(comparison, Catalogue(components))
         sections["Runs"] = list(_runs(comparison, [measure for measure, _ in measures]))
         shown: list[Exhibit] = [_table_of(rows), *(e for each in sections.values() for e in each)]
-        files = {name: data for each in shown for name, data in each.files().items()}
-    notes = list(_notes(comparison))
+        made = {name: data for each in shown for name, data in each.files().items()}
     compared = comparison.arms[1:] if comparison.has_baseline else []
-    files[PAGE] = _html(
+    made[PAGE] = _html(
         comparison=comparison,
         notes=notes,
         measures=measures,
         findings=[(arm, summary.in_words(arm.name, rows)) for arm in compared],
         tested=sum(row.low is not None for row in rows),
         sections=sections,
-        embedded=lambda name: base64.b64encode(files[name]).decode(),
+        embedded=lambda name: base64.b64encode(made[name]).decode(),
     ).encode()
     values: Result = {"baseline": comparison.baseline, "notes": notes}
     values["summary"] = list(map(dataclasses.asdict, rows))
-    _replace(folder, files, earlier, values)
+    _replace(folder, made, earlier["files"], values | {"references": references})
     return {**values, "report": str(folder / PAGE)}
 
 
@@ -206,6 +222,8 @@ def _notes(comparison: Comparison) -> Iterator[str]:
     results = [result for member in members for result in member.final.results.values()]
     if any("inputs" not in result for result in results):
         yield "Some figures are as an earlier release stored them: they cannot be measured again."
+    for partial in dict.fromkeys(each["partial"] for each in results if "partial" in each):
+        yield f"{partial}. A published score on BLiMP is of all its pairs."
     is_scored = any("data_hash" in result for result in results)
     if not (is_scored or any(member.run.writes_text for member in members)):
         yield "Minimal pairs and frequency bias were not measured. Name some with --pairs."

@@ -16,6 +16,7 @@ HIGHER, LOWER, NO_EVIDENCE = "higher", "lower", "no evidence of a difference"
 TOO_FEW, INCOMPARABLE, BASELINE = "too few shared seeds to tell", "not comparable", "baseline"
 
 MIXED, NO_BASELINE = "seeds not trained or measured alike", "no baseline"
+REFERENCE = "reference"
 
 
 class Reading(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from syntaxjax.corpus.readers import tables
 from syntaxjax.corpus.readers.minimal_pairs.pair import BAD_FIRST, Pair
 from syntaxjax.corpus.readers.rows import RowSource
-from syntaxjax.errors import UserError
+from syntaxjax.corpus.scripts import is_unspaced
 
 NEEDS = "the columns sentence_good and sentence_bad (or good and bad; --columns names others)"
 
@@ -19,10 +19,15 @@ _MULTIBLIMP = ("sen", "wrong_sen")
 # All three are needed: in error correction, the source sentence is the bad one.
 _RUBLIMP = ("source_sentence", "target_sentence", "pid")
 _MARVIN_LINZEN = ("grammatical", "ungrammatical", "test_case")
-_CONTINUATIONS = {
-    "EWoK": {"context1", "context2", "target1", "target2"},
-    "COMPS": {"prefix_acceptable", "prefix_unacceptable", "property_phrase"},
-}
+#: The good and the bad continuation, and the prefix of each.
+_CONTINUATIONS = (
+    ("target1", "target2", "context1", "context1"),  # EWoK, as BabyLM's pipeline scores it
+    ("property_phrase", "property_phrase", "prefix_acceptable", "prefix_unacceptable"),  # COMPS
+    ("continuation_good", "continuation_bad", "prefix_good", "prefix_bad"),
+    ("continuation_good", "continuation_bad", "prefix", "prefix"),
+    ("continuation", "continuation", "prefix_good", "prefix_bad"),
+)
+_EWOK_PARADIGM = "domain"
 
 
 class _Columns(NamedTuple):
@@ -30,6 +35,8 @@ class _Columns(NamedTuple):
     bad: str
     paradigm: str = ""
     phenomenon: str = ""
+    good_prefix: str = ""
+    bad_prefix: str = ""
 
 
 @functools.lru_cache(maxsize=64)
@@ -45,6 +52,11 @@ def _choose(present: tuple[str, ...], named: tuple[str, ...]) -> _Columns | None
         if set(names) <= set(present):
             usual = ("", "", paradigm, phenomenon)
             return _Columns(*names, *usual[len(names) :])
+    for names in () if named else _CONTINUATIONS:
+        if set(names) <= set(present):
+            if names == _CONTINUATIONS[0] and _EWOK_PARADIGM in present:
+                paradigm = paradigm or _EWOK_PARADIGM
+            return _Columns(*names[:2], paradigm, phenomenon, *names[2:])
     return None
 
 
@@ -54,12 +66,7 @@ def is_header(present: Collection[str], named: Sequence[str] = ()) -> bool:
 
 def read_rows(source: RowSource, named: Sequence[str], order: str | None) -> Iterator[Pair]:
     """`named` is `--columns`. `order` matters to tuples only."""
-
-    def accepts(present: Collection[str]) -> bool:
-        if not named:
-            _refuse_continuations(source, present)
-        return is_header(present, named)
-
+    accepts = functools.partial(is_header, named=named)
     sentences = ("bad", "good") if order == BAD_FIRST else ("good", "bad")
     tuple_columns = [sentences, (*sentences, "paradigm"), (*sentences, "paradigm", "phenomenon")]
     needs = f"the columns {', '.join(named)}" if named else NEEDS
@@ -72,17 +79,21 @@ def read_rows(source: RowSource, named: Sequence[str], order: str | None) -> Ite
             source.use(*columns)
             previous = columns
         good, bad = tables.text_cell(record, columns.good), tables.text_cell(record, columns.bad)
-        paradigm, phenomenon = (tables.name_cell(record, n) if n else "" for n in columns[2:])
+        paradigm, phenomenon = (tables.name_cell(record, n) if n else "" for n in columns[2:4])
         if columns[:3] == _MARVIN_LINZEN:
             # As in simple_agrmt--sing_MS_MV--0: the construction, its number and an index.
             paradigm = paradigm.partition("--")[0]
-        yield Pair(good, bad, paradigm, phenomenon, place)
+        if not columns.good_prefix:
+            yield Pair(good, bad, paradigm, phenomenon, place)
+            continue
+        before_good, before_bad = (tables.text_cell(record, name) for name in columns[4:])
+        yield Pair(
+            *(_joined(before_good, good), _joined(before_bad, bad), paradigm, phenomenon, place),
+            prefixes=(len(before_good), len(before_bad)),
+        )
 
 
-def _refuse_continuations(source: RowSource, present: Collection[str]) -> None:
-    for suite, names in _CONTINUATIONS.items():
-        if names <= set(present):
-            raise UserError(
-                f"{source.name} is in the format of {suite}, which scores a continuation after "
-                "a context. Only pairs of whole sentences can be scored here."
-            )
+def _joined(prefix: str, continuation: str) -> str:
+    """With a space, unless the script has none or the continuation starts with punctuation."""
+    touches = is_unspaced(prefix + continuation) or continuation[0] in ",.;:!?"
+    return prefix + continuation if touches else f"{prefix} {continuation}"

@@ -119,5 +119,7 @@ def warn_of_doubts(surveys: Sequence[Survey], order: str | None) -> None:
     unused = summaries.unused_columns(source.rows for source in sources)
     if context := tables.first_present(_CONTEXT_COLUMNS, unused):
         log.warning(
-            "The column %s is not scored: the good and bad cells must be whole sentences.", context
+            "The column %s is not scored: the good and bad cells must be whole sentences. To score "
+            "them after a prefix, name the columns prefix, continuation_good and continuation_bad.",
+            context,
         )

@@ -1,0 +1,1 @@
+"""Readers of benchmarks that are not minimal pairs."""

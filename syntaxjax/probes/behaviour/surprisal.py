@@ -1,0 +1,100 @@
+"""The surprisal of each word of a text."""
+
+import array
+import collections
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.corpus.scripts import spaced_words
+from syntaxjax.errors import UserError
+from syntaxjax.probes.measuring.regions import Regions, RegionScorer
+from syntaxjax.probes.measuring.results import Result, controlled, item_writer, ratio_interval
+from syntaxjax.probes.measuring.text import Text
+from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.storage.paths import PathLike
+
+
+def surprisal(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    items: PathLike | None = None,
+    scoring: str | None = None,
+    context: int = 0,
+    trailing_space: bool = False,
+    control: bool = False,
+    encoding: str = "utf-8",
+) -> Result:
+    """The mean surprisal of a word in nats, and on request that of every word.
+
+    A word is what stands between spaces. Its surprisal is minus the sum of its tokens' scores, so
+    by default a sentence's surprisals add up to minus its score. A masked model also sees the
+    words to the right.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Text files with a sentence on each line, a dataset, or sentences in a list or a
+            DataFrame; by default the run's held-out text.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        items: A JSON Lines file that gets a line for each word, in input order.
+        scoring: As for `pairs`.
+        context: The model also reads this many earlier sentences of the same document.
+        trailing_space: Count the space after a word as part of it, and not that before it.
+        control: Whether to measure the untrained model too.
+        encoding: The encoding of the input files.
+    """
+    if context < 0:
+        raise UserError(f"context must not be negative, and is {context}.")
+    trained = load_model(model)
+    text = Text(trained, data, limit, encoding)
+    if context and limit and text.is_dataset:
+        raise UserError("With --limit, a dataset's sentences are not neighbours. Drop --context.")
+
+    def measure(model: Model) -> dict[str, Any]:
+        scorer = RegionScorer(model, scoring, trailing_space=trailing_space)
+        totals, counts = array.array("d"), array.array("q")
+        with item_writer(items if model is trained else None, text.files) as write:
+            for (sentence, words), by_word in scorer(_words(text, context)):
+                values = [tokens.sum() for tokens in by_word]
+                for index, word in enumerate(words):
+                    place = {"sentence": sentence, "position": index + 1, "word": word}
+                    write(place | {"surprisal": values[index], "tokens": len(by_word[index])})
+                totals.append(np.nansum(values))
+                counts.append(int(np.sum(~np.isnan(values))))
+        if not sum(counts):
+            raise UserError(f"{text.name} has no word that can be scored.")
+        mean = {"surprisal": sum(totals) / sum(counts), "interval": ratio_interval(totals, counts)}
+        return mean | {"words": sum(counts), "context": context} | scorer.summary() | text.summary()
+
+    return controlled(trained, measure, control, "surprisal")
+
+
+def _words(text: Text, context: int) -> Iterator[tuple[tuple[int, list[str]], Regions]]:
+    """Each sentence's number and words, and those words as regions after its context."""
+    earlier, source = collections.deque[str](maxlen=context), None
+    for place, sentence in text.sentences():
+        if sentence.starts_document or place.source != source:
+            earlier.clear()
+        own, source = sentence.text.strip(), place.source
+        whole = " ".join([*earlier, own])
+        shift = len(whole) - len(own)
+        if spans := [(start + shift, end + shift) for start, end in spaced_words(own)]:
+            words = [whole[start:end] for start, end in spans]
+            yield (place.number + 1, words), Regions(whole, spans)
+            earlier.append(own)
+
+
+class Surprisal(Probe):
+    """The surprisal of each word."""
+
+    name = "surprisal"
+    measure = staticmethod(surprisal)
+    needs = ("text",)
+    headline = Headline("surprisal", "Surprisal of a word (nats)")
+    comparable = ("words", "scoring")
+    in_every_study = False

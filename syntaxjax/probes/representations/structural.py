@@ -1,0 +1,231 @@
+"""The structural probe (Hewitt and Manning, 2019): is the tree in the geometry of the states?
+
+Shape letters: L layers with the embeddings, W words, D width, R rank.
+"""
+
+import collections
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import stats
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.probe import Headline, Probe
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.errors import require_positive
+from syntaxjax.probes.measuring.results import Result, controlled, ratio_interval, seeded
+from syntaxjax.probes.reporting.drawing import by_layer
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
+from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States
+from syntaxjax.probes.representations.word_states import WordStates
+from syntaxjax.runs.models import Model, ModelLike, load_model
+
+_RATE = 0.05
+_SPEARMAN_LENGTHS = range(5, 51)  # as in the paper
+
+
+class _Scores(NamedTuple):
+    """Of one sentence. The arrays are [L]."""
+
+    words: int
+    arcs: int
+    arcs_found: np.ndarray
+    root_found: np.ndarray
+    distance_spearman: np.ndarray
+    depth_spearman: np.ndarray
+
+
+def structural_probe(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    train: TextData | None = None,
+    train_limit: int | None = None,
+    rank: int = 64,
+    control: bool = True,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """Fits |B(h_i - h_j)|^2 to the distances in the tree, and |C h_i|^2 to the depths, by layer.
+
+    `uuas` is the share of the tree's edges, without punctuation, that the minimum spanning tree of
+    the fitted distances has. It is that of the `layer` that is best on validation sentences. The
+    `chain` figures are those of joining each word to the next, with the first as the root.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: CoNLL-U files or a dataset; by default the run's held-out trees.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        train: Trees to fit on; by default a dataset's training part, or half of the files' trees.
+        train_limit: The sentences to fit on; by default twice the limit, or 10,000.
+        rank: The rows of B and of C, at most the model's width.
+        control: Whether to measure the untrained model too.
+        seed: The seed of the probe's first weights and of its batches.
+        encoding: The encoding of the input files.
+    """
+    require_positive(rank=rank)
+    seeded(seed)  # checked before the slow part
+    model = load_model(model)
+    splits = Splits(model, data, train, (limit, train_limit), encoding)
+    rank = min(rank, model.architecture.width)
+
+    def measure(model: Model) -> dict[str, Any]:
+        random = seeded(seed)
+        with splits.states(model) as states:
+            shape = states.layers, states.width, 2 * rank  # B and C, side by side
+            first = random.normal(0, 1 / math.sqrt(states.width * rank), shape).astype(np.float32)
+            maps = states.fit(_loss, {"maps": first}, _targets, _RATE, random)["maps"]
+            on_validation = _means(list(_of_probe(states, maps, states.validation)))
+            scores = list(_of_probe(states, maps, states.test))
+            chain = _means([_of_chain(sentence) for sentence in states.test])
+        means, best = _means(scores), int(np.argmax(on_validation["uuas"]))
+        arcs = [each.arcs for each in scores]
+        values = {"uuas": means["uuas"][best], "layer": best}
+        values["interval"] = ratio_interval([each.arcs_found[best] for each in scores], arcs)
+        for name in means:
+            values |= {name: means[name][best], f"chain_{name}": chain[name][0]}
+        layers = [{"layer": n} | {k: v[n] for k, v in means.items()} for n in range(states.layers)]
+        return values | {"arcs": sum(arcs), "rank": rank, **states.read, "per_layer": layers}
+
+    keys = "uuas", "root_accuracy", "distance_spearman", "depth_spearman", "per_layer"
+    return controlled(model, measure, control, *keys)
+
+
+def _root(sentence: WordStates) -> int:
+    """Of the largest tree, since a word that has no piece is cut off from the rest."""
+    return int(np.argmax((sentence.heads < 0) * (sentence.distances >= 0).sum(axis=1)))
+
+
+def _targets(sentences: Sequence[WordStates]) -> dict[str, np.ndarray]:
+    """The weights give each sentence's mean error, summed over the batch's sentences."""
+    size, start = WORDS_IN_A_BATCH, 0
+    targets: dict[str, np.ndarray] = {
+        name: np.zeros((size, size), np.float32) for name in ("distances", "pair_weights")
+    }
+    targets |= {name: np.zeros(size, np.float32) for name in ("depths", "word_weights")}
+    for sentence in sentences:
+        count, depths = len(sentence.forms), sentence.distances[_root(sentence)]
+        own = slice(start, start := start + count)
+        targets["distances"][own, own], targets["depths"][own] = sentence.distances, depths
+        targets["pair_weights"][own, own] = (sentence.distances >= 0) / count**2
+        targets["word_weights"][own] = (depths >= 0) / count
+    return targets
+
+
+def _predictions(maps_LD2R: Any, hidden_LWD: Any) -> tuple[Any, Any]:
+    """[L, W, W] squared distances and [L, W] squared norms, from NumPy's arrays or JAX's."""
+    projected, rank = hidden_LWD @ maps_LD2R, maps_LD2R.shape[-1] // 2
+    for_distance, for_depth = projected[..., :rank], projected[..., rank:]
+    norms = (for_distance**2).sum(axis=-1)
+    distances = norms[:, :, None] + norms[:, None, :] - 2 * for_distance @ for_distance.mT
+    return distances, (for_depth**2).sum(axis=-1)
+
+
+def _loss(params: Params, hidden_LWD: jax.Array, targets: dict[str, jax.Array]) -> jax.Array:
+    distances, depths = _predictions(params["maps"], hidden_LWD)
+    of_distances = jnp.abs(distances - targets["distances"]) * targets["pair_weights"]
+    return (
+        of_distances.sum() + (jnp.abs(depths - targets["depths"]) * targets["word_weights"]).sum()
+    )
+
+
+def _of_probe(
+    states: States, maps: np.ndarray, sentences: Iterable[WordStates]
+) -> Iterator[_Scores]:
+    for sentence in sentences:
+        yield score_tree(sentence, *_predictions(maps, states.standardised(sentence)))
+
+
+def _of_chain(sentence: WordStates) -> _Scores:
+    at = np.arange(len(sentence.forms), dtype=float)
+    return score_tree(sentence, np.abs(at[:, None] - at)[None], at[None])
+
+
+def score_tree(sentence: WordStates, distances_LWW: np.ndarray, depths_LW: np.ndarray) -> _Scores:
+    """How well predicted distances and depths match a sentence's tree, in each layer."""
+    root = _root(sentence)
+    in_tree = np.flatnonzero(sentence.distances[root] >= 0)
+    words = in_tree[~sentence.is_punctuation[in_tree] | (in_tree == root)]
+    is_arc = sentence.distances[np.ix_(words, words)] == 1
+    edges = spanning_trees(distances_LWW[:, words[:, None], words])
+    true = sentence.distances[np.ix_(in_tree, in_tree)]
+    return _Scores(
+        words=len(in_tree),
+        arcs=int(is_arc.sum()) // 2,
+        arcs_found=is_arc[edges[..., 0], edges[..., 1]].sum(axis=1),
+        root_found=words[depths_LW[:, words].argmin(axis=1)] == root,
+        distance_spearman=_spearman(distances_LWW[:, in_tree[:, None], in_tree], true).mean(axis=1),
+        depth_spearman=_spearman(depths_LW[:, in_tree], sentence.distances[root, in_tree]),
+    )
+
+
+def spanning_trees(distances_LWW: np.ndarray) -> np.ndarray:
+    """[L, W - 1, 2] the edges of each layer's minimum spanning tree, by Prim's algorithm."""
+    layers, count, _ = distances_LWW.shape
+    each, edges = np.arange(layers), np.zeros((layers, count - 1, 2), int)
+    is_joined = np.tile(np.arange(count) == 0, (layers, 1))
+    gaps, nearest = distances_LWW[:, 0], np.zeros((layers, count), int)
+    for edge in range(count - 1):
+        word = np.where(is_joined, np.inf, gaps).argmin(axis=1)
+        edges[:, edge, 0], edges[:, edge, 1], is_joined[each, word] = (
+            nearest[each, word],
+            word,
+            True,
+        )
+        from_word = distances_LWW[each, word]
+        nearest, gaps = (
+            np.where(from_word < gaps, word[:, None], nearest),
+            np.minimum(gaps, from_word),
+        )
+    return edges
+
+
+def _spearman(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """Along the last axis; 0 where one side is constant."""
+    x, y = (stats.rankdata(each, axis=-1) - (each.shape[-1] + 1) / 2 for each in (predicted, true))
+    return (x * y).sum(-1) / np.maximum(np.sqrt((x * x).sum(-1) * (y * y).sum(-1)), 1e-12)
+
+
+def _means(scores: Sequence[_Scores]) -> dict[str, np.ndarray]:
+    """[L] each. A correlation is the mean over sentences of one length, then over the lengths."""
+    found = np.sum([each.arcs_found for each in scores], axis=0)
+    means = {
+        "uuas": found / (sum(each.arcs for each in scores) or np.nan),
+        "root_accuracy": np.mean([each.root_found for each in scores], axis=0),
+    }
+    for name in ("distance_spearman", "depth_spearman"):
+        by_length = collections.defaultdict(list)
+        for each in scores:
+            if each.words in _SPEARMAN_LENGTHS:
+                by_length[each.words].append(getattr(each, name))
+        of_lengths = [np.mean(values, axis=0) for values in by_length.values()]
+        means[name] = np.mean(of_lengths or [np.full(len(found), np.nan)], axis=0)
+    return means
+
+
+class Structural(Probe):
+    """Whether distances between hidden states give the tree."""
+
+    name = "structural"
+    measure = staticmethod(structural_probe)
+    needs = ("treebank",)
+    headline = Headline(
+        *("uuas", "Structural probe UUAS (%)", 100, 1),
+        control="chain_uuas",
+        control_label="Each word joined to the next",
+        trials="arcs",
+    )
+    comparable = ("arcs",)
+    in_every_study = False
+    rank = 22
+    section = "Syntax in the hidden states"
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
+        axes = by_layer(arms, "uuas", "UUAS (%)", {"a chain of words": "chain_uuas"})
+        caption = "The structural probe by layer: the mean and the range over seeds."
+        yield Plot("structural_by_layer", caption, axes)

@@ -1,0 +1,106 @@
+"""A series of checkpoints: a run's, a folder of exports, or revisions of a published model."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from syntaxjax.components.catalogue import References
+from syntaxjax.corpus.readers.files import abridged
+from syntaxjax.errors import UserError
+from syntaxjax.runs.folder.run import Run, find_run
+from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model, weights_id
+from syntaxjax.storage.paths import local_path
+
+log = logging.getLogger(__name__)
+
+#: Pythia's step1000, our step_1000, checkpoint-1000, OLMo's step1000-tokens4B, and chck_10M.
+_STEP = re.compile(r"(?:step|checkpoint)[_-]?(\d+)|^(\d+)$", re.IGNORECASE)
+_WORDS = re.compile(r"chck_(\d*\.?\d+(?:e-?\d+)?)M", re.IGNORECASE)
+
+
+class Series(NamedTuple):
+    name: str
+    unit: str  # what the checkpoints' numbers count: `steps` or `words`
+    checkpoints: dict[int, str]  # by rising number, what `load_model` takes
+    run: Run | None
+    components: References = ()
+
+    def load(self, number: int) -> Model:
+        """Its `step` is its number in the series."""
+        if self.run:
+            return load_checkpoint(self.run, number)
+        model = load_model(self.checkpoints[number], components=self.components)
+        return dataclasses.replace(model, step=number)
+
+    def models(self) -> Iterator[Model]:
+        seen: dict[str, int] = {}
+        for number in self.checkpoints:
+            model = self.load(number)
+            self.warn_if_seen(number, weights_id(model), seen)
+            yield model
+
+    def warn_if_seen(self, number: int, weights: str, seen: dict[str, int]) -> None:
+        """`seen` gathers the first checkpoint that had each hash of weights."""
+        if (first := seen.setdefault(weights, number)) != number:
+            log.warning(
+                "%s has the same weights as %s, so any curve is flat between them. One may have "
+                "been saved or uploaded in place of the other.",
+                *(self.checkpoints[number], self.checkpoints[first]),
+            )
+
+
+def open_series(
+    model: ModelLike, revisions: Sequence[str] = (), components: References = ()
+) -> Series:
+    """`revisions` are a published model's branches, or some of the sub-folders of a folder."""
+    name = model.name if isinstance(model, Model) else str(model)
+    revisions = revisions.split(",") if isinstance(revisions, str) else revisions
+    revisions = [str(each).strip() for each in revisions]
+    if (found := find_run(name, components)) and found[1] is None:
+        if revisions:
+            raise UserError(f"{name} is a run, which has its own checkpoints. Drop --revisions.")
+        run = found[0]
+        return Series(name, "steps", {n: f"{name}, step {n}" for n in run.steps}, run)
+    if (folder := local_path(name)).is_dir():
+        exports = sorted(path.parent.name for path in folder.glob("[!.]*/config.json"))
+        if not revisions and (others := [each for each in exports if not _number_of(each)]):
+            log.info("Leaving out %s: no step or word count is in the name.", abridged(others))
+        chosen = revisions or filter(_number_of, exports)
+        name, sources = str(folder), {each: str(folder / each) for each in chosen}
+        if absent := [each for each in sources if each not in exports]:
+            raise UserError(f"{folder} has no exported model {absent[0]}.")
+    else:
+        sources = {each: f"{name}@{each}" for each in revisions}
+    if not sources:
+        raise UserError(
+            f"{name} is not a run or a folder of exports. Name the --workdir of `syntaxjax train`, "
+            "or a published model with --revisions step1000,step2000."
+        )
+    return Series(name, *_numbered(sources), None, components)
+
+
+def _number_of(revision: str) -> tuple[str, int] | None:
+    if words := _WORDS.search(revision):
+        return "words", round(float(words[1]) * 1e6)
+    step = _STEP.search(revision)
+    return ("steps", int(step[1] or step[2])) if step else None
+
+
+def _numbered(sources: dict[str, str]) -> tuple[str, dict[int, str]]:
+    units, checkpoints = set(), dict[int, str]()
+    for revision, source in sources.items():
+        if not (found := _number_of(revision)):
+            raise UserError(
+                f"The revision {revision!r} does not say when it was saved. Use names such as "
+                "step1000 or chck_10M."
+            )
+        units.add(found[0])
+        if len(units) > 1:
+            raise UserError(
+                "Some checkpoints count steps and others words. Choose with --revisions."
+            )
+        if checkpoints.setdefault(found[1], source) != source:
+            raise UserError(f"{checkpoints[found[1]]} and {source} have the same number. Drop one.")
+    return units.pop(), dict(sorted(checkpoints.items()))
