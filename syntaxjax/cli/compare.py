@@ -10,6 +10,7 @@ from syntaxjax.cli.flags import (
     MODELS,
     PATHS,
     PROBE_FILES,
+    SWITCH,
     Commands,
     add_command,
     add_pair_options,
@@ -35,6 +36,7 @@ def add_to(commands: Commands) -> None:
     add("--counts", help="a corpus to count tokens in, for those probes", **PATHS)
     add("--files", **PROBE_FILES)
     add("--sentences", help="how many those probes read (default: all)", **COUNT)
+    add("--control", help="make them measure the untrained models too", **SWITCH)
     add("--encoding", help=ENCODING_HELP)
     add("--components", **COMPONENTS)
 
@@ -44,7 +46,8 @@ def render_comparison(result: Mapping[str, Any]) -> str:
     tables: dict[str, list[dict[str, Any]]] = {}
     for found in (each for each in result["probes"] if "headline" in each):
         headline = found["headline"]
-        keys = ("model", headline["key"], "interval", headline["control"], *headline["comparable"])
+        key, controls = headline["key"], (headline["control"], f"untrained_{headline['key']}")
+        keys = ("model", key, "interval", *controls, *headline["comparable"])
         row = {key: found[key] for key in keys if key in found}
         tables.setdefault(found["probe"], []).append(row)
     hidden = ("probes", "read", "data_hash")

@@ -30,7 +30,7 @@ def add_to(commands: Commands) -> None:
     add(
         "--probes",
         metavar="NAME,NAME,...",
-        help="those of `eval`, but onsets, acquisition and STEP's (default: all)",
+        help="those of `eval` that measure one model (default: all but structural and linear)",
     )
     add("--pairs", help="minimal pairs, for pairs and frequency_bias", **PATHS)
     add("--treebank", help="trees (default: the run's held-out trees)", **PATHS)
@@ -49,11 +49,19 @@ def run(model: str, limit: int = 200, **options: Any) -> dict[str, Any]:
     from syntaxjax.studies.track import results_folder
 
     rows: dict[int, dict[str, Any]] = {}
+    marks = {}
     for record in syntaxjax.track(model, limit=limit or None, **options):
         row = rows.setdefault(record["step"], {"step": record["step"]})
+        if "partial" in record:
+            marks["partial"] = record["partial"]
         if "headline" in record:
             row[record["probe"]] = record[record["headline"]["key"]]
     series = open_series(model, options.get("revisions", ()))
     folder = results_folder(series, options.get("out"))
     figures = {} if series.run else {"figures": str(folder / "figures"), "step_counts": series.unit}
-    return {"results": str(folder / TRACKED.name), **figures, "headlines": list(rows.values())}
+    return {
+        "results": str(folder / TRACKED.name),
+        **figures,
+        **marks,
+        "headlines": list(rows.values()),
+    }

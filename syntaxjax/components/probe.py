@@ -61,6 +61,7 @@ class Probe(Component):
             for two results to be averaged or compared.
         commands: Where it can run. `track` includes training.
         in_every_study: Whether a study measures it unasked, on each run's last weights.
+        in_all: Whether `all` includes it, in `track` and in training.
         has_verdict: False if its headline gets a curve, but cannot be compared between arms.
         rank: Reports show probes of a lower rank first.
         section: The title in a report under which its figures stand.
@@ -76,6 +77,7 @@ class Probe(Component):
     comparable: ClassVar[Sequence[str]] = ()
     commands: ClassVar[Sequence[str]] = ("eval", "track")
     in_every_study: ClassVar[bool] = True
+    in_all: ClassVar[bool] = True
     has_verdict: ClassVar[bool] = True
     rank: ClassVar[int] = 100
     section: ClassVar[str] = "Further probes"

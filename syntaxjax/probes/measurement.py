@@ -19,7 +19,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.probes.measuring.results import Result, result
 from syntaxjax.runs.folder.run import Run
 from syntaxjax.runs.models import Model, untrained_model, weights_id
-from syntaxjax.storage.records import plain
+from syntaxjax.storage.records import digest_of, plain
 from syntaxjax.storage.results import Inputs
 
 _RESERVED = ("probe", "series", "inputs", "headline")
@@ -74,7 +74,8 @@ class Measurement:
         hashes = {**self.hashes, "files": hash_of_files(Path(path))}
         return dataclasses.replace(self, data={**self.data, "files": path}, hashes=hashes)
 
-    def inputs(self, run: Run | None, weights: str | None) -> Inputs:
+    def inputs(self, of: Run | Model, weights: str | None) -> Inputs:
+        run = of.run if isinstance(of, Model) else of
         own = f"of the dataset {run.record['dataset']['fingerprint']}" if run else "none"
         data = {kind: self.hashes.get(kind, own) for kind in self._kinds}
         probe = type(self.probe)
@@ -83,6 +84,9 @@ class Measurement:
         settings.pop("encoding", None)  # the hashes are of the text, once it is decoded
         if model_code := run and run.code_in_use():
             settings["model_code"] = model_code
+        if isinstance(of, Model) and not run:  # the same weights may come in another class
+            reading = of.architecture.as_record(), of.objective.describe(), of.tokenizer.fingerprint
+            settings["model"] = digest_of([*reading, of.trained_length])
         return Inputs(weights, data, probe.name, settings)
 
     def __call__(self, model: Model) -> dict[str, Any]:
@@ -95,8 +99,10 @@ class Measurement:
         if takes(self.probe, "control"):
             options["control"] = self.control
         values = run_probe(self.probe, model, options, self.control)
+        if values.get("failed"):  # of a probe with several parts; a failure is never stored
+            raise UserError(f"{self.probe.name} failed: {values['failed']}")
         del values["model"]
-        labels = self.inputs(model.run, weights_id(model)).labels()
+        labels = self.inputs(model, weights_id(model)).labels()
         return {"step": model.step, **labels, **declared_of(self.probe), **values}
 
     @property

@@ -97,8 +97,9 @@ def tracked_measurements(
         return [kind for kind in probes[name].needs if kind not in there]
 
     if listed == ["all"]:
-        listed = [name for name in probes if not lacking(name)]
-        if left_out := [name for name in probes if name not in listed]:
+        usual = [name for name, x in probes.items() if x.in_all and "files" not in x.needs]
+        listed = [name for name in usual if not lacking(name)]
+        if left_out := [name for name in usual if name not in listed]:
             kinds = dict.fromkeys(kind for name in left_out for kind in lacking(name))
             log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(kinds))
     if not listed:

@@ -140,7 +140,7 @@ def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, flo
         objective=run.objective,
         params={name: each for name, each in params.items() if name != LOSS_PARAMS},
         tokenizer=load_tokenizer(run.path),
-        trained_length=min(run.record["trained_length"], int(progress.get("length_limit", 1e9))),
+        trained_length=run.record["trained_length"],
         step=step,
         run=run,
         progress=progress,

@@ -9,14 +9,21 @@ from typing import NamedTuple
 from syntaxjax.components.catalogue import References
 from syntaxjax.corpus.readers.files import abridged
 from syntaxjax.errors import UserError
+from syntaxjax.models.stock import SECTION
 from syntaxjax.runs.folder.run import Run, find_run
+from syntaxjax.runs.huggingface.configs import read_config
 from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model, weights_id
 from syntaxjax.storage.paths import local_path
 
 log = logging.getLogger(__name__)
 
-#: Pythia's step1000, our step_1000, checkpoint-1000, OLMo's step1000-tokens4B, and chck_10M.
-_STEP = re.compile(r"(?:step|checkpoint)[_-]?(\d+)|^(\d+)$", re.IGNORECASE)
+#: Pythia's step1000, our step_1000, checkpoint-1000, MultiBERTs' step_20k, or a bare number.
+_STEP = re.compile(
+    r"(?:(?:step|checkpoint)[_-]?|^(?=\d+$))(\d+(?:[_,]\d{3})*+(?:\.\d+)?+)([km]?+)(?![a-z\d])",
+    re.IGNORECASE,
+)
+_FACTORS = {"": 1, "k": 1000, "m": 1_000_000}
+#: BabyLM's chck_10M.
 _WORDS = re.compile(r"chck_(\d*\.?\d+(?:e-?\d+)?)M", re.IGNORECASE)
 
 
@@ -78,14 +85,32 @@ def open_series(
             f"{name} is not a run or a folder of exports. Name the --workdir of `syntaxjax train`, "
             "or a published model with --revisions step1000,step2000."
         )
-    return Series(name, *_numbered(sources), None, components)
+    unit, checkpoints = _numbered(sources)
+    return Series(
+        name,
+        unit,
+        _by_words_seen(checkpoints) if unit == "words" else checkpoints,
+        None,
+        components,
+    )
+
+
+def _by_words_seen(checkpoints: dict[int, str]) -> dict[int, str]:
+    """Our exports fill the names past a run's end with its last weights, and record that."""
+    found: dict[int, str] = {}
+    for words, source in checkpoints.items():
+        seen = read_config(source).values.get(SECTION, {}).get("words_seen", words)
+        if found.setdefault(seen, source) != source:
+            log.info("Leaving out %s: the run had ended after %s words.", source, f"{seen:,}")
+    return found
 
 
 def _number_of(revision: str) -> tuple[str, int] | None:
     if words := _WORDS.search(revision):
         return "words", round(float(words[1]) * 1e6)
-    step = _STEP.search(revision)
-    return ("steps", int(step[1] or step[2])) if step else None
+    if not (step := _STEP.search(revision)):
+        return None
+    return "steps", round(float(step[1].replace(",", "")) * _FACTORS[step[2].lower()])
 
 
 def _numbered(sources: dict[str, str]) -> tuple[str, dict[int, str]]:

@@ -1,6 +1,7 @@
 """Any models on the same items, with paired intervals over those items."""
 
 import collections
+import dataclasses
 import itertools
 import logging
 import math
@@ -17,7 +18,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.probes.measuring.pair_scores import PairScorer
 from syntaxjax.probes.measuring.results import Z_95, Result, effective_count, mean_accuracy
 from syntaxjax.probes.measuring.scoring import scoring_of
-from syntaxjax.probes.tracking import ProbeData, ProbeFiles, tracked_measurements
+from syntaxjax.probes.tracking import ProbeData, ProbeFiles, files_by_probe, tracked_measurements
 from syntaxjax.runs.models import Model, ModelLike, load_model, require_model
 from syntaxjax.storage.records import plain
 from syntaxjax.studies.report.summary import HIGHER, LOWER, NO_EVIDENCE
@@ -43,6 +44,7 @@ def compare(
     counts: TextData | None = None,
     files: ProbeFiles = (),
     sentences: int | None = None,
+    control: bool = False,
     order: str | None = None,
     columns: Sequence[str] = (),
     encoding: str = "utf-8",
@@ -53,7 +55,7 @@ def compare(
     Args:
         models: Two or more runs, checkpoints, or Hugging Face names or folders.
         pairs: Minimal pairs: a published suite, a table, a list or a DataFrame.
-        limit: Use the first N pairs of each paradigm.
+        limit: Use the first N pairs of each paradigm, and items of each subset in `files`.
         scoring: One for all models, or one for each; by default each model's own.
         probes: Further probes, whose headlines are shown side by side.
         treebank: Trees, for those probes.
@@ -61,6 +63,7 @@ def compare(
         counts: A corpus to count tokens in, for those probes.
         files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         sentences: How many sentences those probes read; by default all.
+        control: Whether they also measure the controls that need a model, such as the untrained.
         order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
         columns: The good and the bad column, and any paradigm's, if they have unusual names.
         encoding: The encoding of the input files.
@@ -81,10 +84,9 @@ def compare(
     further = []
     if probes or files:
         data = ProbeData(opened, treebank, text, counts, encoding, files=files)
-        names = probes or ["pairs"]
-        further = tracked_measurements(
-            names, Catalogue(components), data, (sentences, limit), None, True
-        )
+        catalogue = Catalogue(components)
+        names = probes or list(files_by_probe(files, catalogue))
+        further = tracked_measurements(names, catalogue, data, (sentences, limit), None, True)
 
     rows, correct, measured = [], [], []
     for each, asked in zip(models, itertools.cycle(scorings)):
@@ -96,7 +98,10 @@ def compare(
         read = scorer.summary()
         rows.append({"model": name, "scoring": read["scoring"], **{k: read[k] for k in _COUNTS}})
         with code_as_loaded():
-            measured += [{"model": name, **measurement(model)} for measurement in further]
+            for each_probe in further:
+                options = {**each_probe.options, "scoring": read["scoring"]}
+                measurement = dataclasses.replace(each_probe, options=options, control=control)
+                measured.append({"model": name, **measurement(model)})
 
     groups = _groups(opened)
     every: dict[str, list[int]] = collections.defaultdict(list)

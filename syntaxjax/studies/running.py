@@ -102,7 +102,7 @@ def study(
     request = (earlier.request or Request()).updated(asked, catalogue)
     references = as_list(references or plan.references)
     for name in references:
-        require_model(name)  # before any training
+        require_model(name, plan.components)  # before any training
     # Seed by seed, so that a study cut short has whole comparisons.
     trials = [Trial(folder, arm, seed) for seed in plan.seeds for arm in plan.arms]
     kept = [each for each in earlier.trials if each not in trials]

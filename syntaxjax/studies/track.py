@@ -24,7 +24,7 @@ from syntaxjax.probes.tracking import (
     history_of,
     tracked_measurements,
 )
-from syntaxjax.runs.models import ModelLike, stored_weights_id, weights_id
+from syntaxjax.runs.models import Model, ModelLike, stored_weights_id, weights_id
 from syntaxjax.runs.series import Series, open_series
 from syntaxjax.storage.buckets import cache_folder
 from syntaxjax.storage.folders import claim
@@ -112,11 +112,13 @@ def _measured(
     """Each checkpoint's hash is put in `weights`."""
     results, run, seen = Results(folder / TRACKED.name), series.run, dict[str, int]()
     for step, name in series.checkpoints.items():
-        model = None if run else series.load(step)  # a run knows its hashes without loading
-        own = stored_weights_id(run, step) if run else weights_id(model or series.load(step))
+        # A run knows its hashes without loading its weights.
+        source = run or series.load(step)
+        model = source if isinstance(source, Model) else None
+        own = weights_id(source) if isinstance(source, Model) else stored_weights_id(source, step)
         weights[str(step)] = own
         series.warn_if_seen(step, own, seen)
-        stored = [results.find(step, each.inputs(run, own)) for each in wanted]
+        stored = [results.find(step, each.inputs(source, own)) for each in wanted]
         missing = [each.probe.name for each, old in zip(wanted, stored, strict=True) if not old]
         log.info("%s: %s", Path(name).name, ", ".join(missing) or "already measured")
         for measurement, old in zip(wanted, stored, strict=True):
@@ -126,9 +128,10 @@ def _measured(
 def _track_published(series: Series, wanted: Sequence[Measurement], folder: Path) -> list[Result]:
     record: dict[str, Any] = {"format_version": SERIES_VERSION, "model": series.name}
     record |= {"unit": series.unit, "weights": {}}
-    earlier = claim(folder, SERIES_RECORD, record, same=["unit"])
-    if earlier["model"] == series.name:  # so that a later command can add revisions
-        record["weights"] = earlier["weights"]
+    moves_with_it = folder.parent == Path(series.name)
+    same = ["unit"] if moves_with_it else ["model", "unit"]
+    # The earlier hashes stay, so that a later command can add revisions.
+    record["weights"] = claim(folder, SERIES_RECORD, record, same=same)["weights"]
     with exclusive(folder):
         found = list(_measured(series, wanted, folder, record["weights"]))
         write_json(folder / SERIES_RECORD, record)

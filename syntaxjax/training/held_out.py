@@ -1,5 +1,6 @@
 """Cross-entropy on fixed held-out batches, during training."""
 
+import collections
 import functools
 from collections.abc import Callable, Iterable, Iterator
 
@@ -18,10 +19,13 @@ def held_out_loss(
     task, mesh = program.turns[0].task, program.mesh
 
     @functools.partial(jax.jit, out_shardings=mesh.replicated)
-    def totals(params: Params, parts: Batch) -> jax.Array:
+    def totals(params: Params, parts: Batch) -> tuple[dict[str, jax.Array], jax.Array]:
+        """Each cross-entropy's total and divisor, and the number of labels."""
         batch = jax.tree.map(lambda x: x[0], parts)
-        term = task.loss_terms(params, batch, jnp.int32(0), None, {})["cross_entropy"]
-        return jnp.array([term.total, term.divisor, jnp.sum(batch["labels"] >= 0)], jnp.float32)
+        terms = task.loss_terms(params, batch, jnp.int32(0), None, {})
+        names = [name for name in terms if name.endswith("cross_entropy")]
+        sums = {name: jnp.array(terms[name][:2], jnp.float32) for name in names}
+        return sums, jnp.sum(batch["labels"] >= 0)
 
     # Compiled now, so that a resumed run does not compile in mid-stage.
     with mesh.tracing():
@@ -29,11 +33,15 @@ def held_out_loss(
         compiled = totals.lower(program.state_shapes.params, first).compile()
 
     def look(step: int, params: Params) -> Iterator[dict[str, float]]:
-        sums = np.zeros(3)
+        sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+        targets = 0
         for batch in batches():
-            sums += np.asarray(compiled(params, mesh.place(batch)))
-        total, divisor, targets = sums.tolist()
+            of_batch, count = jax.device_get(compiled(params, mesh.place(batch)))
+            targets += int(count)
+            for name, values in of_batch.items():
+                sums[name] += values
         if targets:
-            yield {"dev_cross_entropy": total / divisor, "dev_targets": int(targets)}
+            means = {f"dev_{name}": float(total / n) for name, (total, n) in sums.items() if n}
+            yield means | {"dev_targets": targets}
 
     return look

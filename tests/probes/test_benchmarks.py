@@ -14,6 +14,7 @@ from support import command, config_for, log_probabilities, surprisal_after, wri
 
 import syntaxjax
 from syntaxjax.corpus.readers.benchmarks.formulas import Formula
+from syntaxjax.corpus.readers.benchmarks.reading_times import read_reading_times
 from syntaxjax.probes.dynamics.acquisition import crossing
 from syntaxjax.storage.records import read_records
 
@@ -170,6 +171,7 @@ def test_the_gain_in_fit_is_that_of_two_regressions(causal, reading, tmp_path):
     assert [each["incomplete"] for each in result["measures"].values()] == [0, 1, 1]
     assert result["gain"] == pytest.approx(np.mean(eye), rel=1e-4)
     assert result["shuffled_gain"] < result["interval"][0] < result["gain"] < result["interval"][1]
+    assert read_reading_times(reading.assign(item="NA"), (), 1, "utf-8").words == [("", "farmers")]
     with pytest.raises(syntaxjax.UserError, match="too few for a regression"):
         syntaxjax.reading_times(causal, reading, limit=8)
 
@@ -223,6 +225,11 @@ def test_the_babylm_table_follows_the_pipeline_and_names_what_is_absent(causal, 
     accuracies = [row["score"] for row in result["tasks"].values() if row["metric"] == "accuracy"]
     assert (len(accuracies), result["mean_accuracy"]) == (5, pytest.approx(np.mean(accuracies)))
     assert result["interval"][0] < result["mean_accuracy"] < result["interval"][1]
+
+    write_lines(pipeline / "comps" / "comps_base.jsonl", [comps | {"property_phrase": ""}])
+    result = syntaxjax.babylm_tasks(causal, pipeline, limit=1)
+    assert "line 1: no text in property_phrase" in result["failed"]["comps"]
+    assert (result["mean_accuracy"], result["tasks"]["blimp"]["items"]) == (None, 1)
 
 
 @pytest.mark.parametrize(("level", "expected"), [(-8, 7.0), (-10, 7 - np.log(3) / 4), (-3, np.nan)])

@@ -7,6 +7,7 @@ from support import command, write
 import syntaxjax
 from syntaxjax.components.catalogue import Catalogue
 from syntaxjax.probes import tracking
+from syntaxjax.runs import series
 from syntaxjax.storage.records import read_records, write_records
 
 STEPS = np.arange(0, 60_001, 1000)
@@ -74,12 +75,14 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     arguments = ("track", "--model", run, "--pairs", synthetic[2], "--limit", 8)
     first = command(capsys, *arguments)["headlines"]
     assert [row["step"] for row in first] == [0, 20, 40, 60]
-    assert all(row.keys() == {"step", *tracking.trackable(Catalogue())} for row in first)
+    on_request = {"structural", "linear", "syntaxgym", "reading_times", "babylm"}
+    usual = tracking.trackable(Catalogue()).keys() - on_request
+    assert all(row.keys() == {"step", *usual} for row in first)
     assert all(None not in row.values() for row in first)
     assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]
     assert first[0]["cka"] == pytest.approx(1)
     assert set(syntaxjax.onsets(run)["onsets"]) == {"structure", "capability"}
-    monkeypatch.setattr(tracking, "load_checkpoint", lambda *_: pytest.fail("measured again"))
+    monkeypatch.setattr(series, "load_checkpoint", lambda *_: pytest.fail("measured again"))
     assert command(capsys, *arguments)["headlines"] == first
 
 

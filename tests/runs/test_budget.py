@@ -6,6 +6,7 @@ from support import config_for, logged
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.runs.huggingface.card import model_card
+from syntaxjax.runs.series import open_series
 
 
 def test_a_budget_in_words_is_kept_and_its_checkpoints_are_exported(dataset, tmp_path, caplog):
@@ -24,7 +25,8 @@ def test_a_budget_in_words_is_kept_and_its_checkpoints_are_exported(dataset, tmp
         card = (folder / "README.md").read_text()
         assert f"Words seen: {seen[step - 1]:,.0f} " in card
         assert (f"ended after {seen[8]:,.0f} words" in card) == (folder.name == "chck_1M")
-    assert "chck_1M holds its last weights" in caplog.text
+    assert "its last weights go to chck_1M" in caplog.text
+    assert list(open_series(tmp_path / "out").checkpoints) == [*marks[:2], seen[8]]
     assert "fine-tunes on 512 tokens. This model takes 64" in caplog.text
     with pytest.raises(syntaxjax.UserError, match=r"checkpoint\.words"):
         syntaxjax.export(longer, tmp_path / "other", by_words=True)

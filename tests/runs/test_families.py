@@ -35,7 +35,7 @@ def test_it_learns_and_goes_on_from_its_export(trained, dataset, tmp_path):
 @pytest.mark.parametrize("trained", ["gpt_neox", "modernbert"], indirect=True)
 def test_every_probe_takes_it(trained, synthetic):
     results = syntaxjax.track(trained, pairs=synthetic[2], limit=8)
-    assert len(results) == 2 * 18
+    assert len(results) == 2 * 16
     assert all(np.isfinite(each[each["headline"]["key"]]) for each in results)
 
 

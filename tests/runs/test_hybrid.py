@@ -94,6 +94,10 @@ def test_the_terms_are_those_of_each_sentence_run_alone(dataset, hybrid):
 def test_it_learns_and_scores_in_both_ways(hybrid, synthetic, capsys):
     losses = logged(hybrid.run.path, "dev_cross_entropy")
     assert losses[-1] < losses[0] - 1
+    kinds = [
+        logged(hybrid.run.path, f"dev_{kind}_cross_entropy")[-1] for kind in ("causal", "masked")
+    ]
+    assert min(kinds) < losses[-1] < max(kinds)
     tokenizer, text = hybrid.tokenizer, SENTENCES[1]
     ids = np.array([tokenizer.special("start"), *tokenizer.encode([text])[0].ids])
     at = np.arange(1, len(ids))

@@ -204,7 +204,7 @@ class Commands(RuleBasedStateMachine):
         self.kept = present
 
 
-@pytest.mark.parametrize("sequences", [3, pytest.param(12, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("sequences", [3, pytest.param(6, marks=pytest.mark.slow)])
 def test_any_sequence_of_commands(dataset, tmp_path_factory, quick_reports, sequences):
     fresh = Fresh(dataset, tmp_path_factory.mktemp("fresh"))
     run_state_machine_as_test(

@@ -58,6 +58,13 @@ def test_compare_gives_each_models_own_accuracy_and_their_differences(
 
 
 @pytest.fixture
+def suite(tmp_path):
+    regions = '[{"region_number": 1, "content": "Birds fly."}]'
+    item = f'{{"conditions": [{{"condition_name": "a", "regions": {regions}}}]}}'
+    return write(tmp_path / "s.json", f'{{"predictions": ["(1;%a%) > 0"], "items": [{item}]}}')
+
+
+@pytest.fixture
 def exports(causal, tmp_path):
     syntaxjax.export(causal, tmp_path / "series", all_checkpoints=True)
     return tmp_path / "series"
@@ -106,6 +113,30 @@ def test_revisions_are_fetched_by_name_and_ordered_by_their_numbers(
             open_series("lab/model", revisions)
 
 
+def test_a_revisions_number_is_read_whole():
+    names = ["7", "step_20k", "step1.5K", "step_10_000", "step3000-tokens4B", "checkpoint-500"]
+    assert list(open_series("lab/model", names).checkpoints) == [7, 500, 1500, 3000, 10_000, 20_000]
+    with pytest.raises(syntaxjax.UserError, match="does not say when"):
+        open_series("lab/model", ["step12b"])
+
+
+def test_the_same_weights_in_another_class_are_measured_again(exports, synthetic):
+    def scoring():
+        return syntaxjax.track(exports, "pairs", pairs=synthetic[2], limit=1, revisions=["step_20"])
+
+    first, config = scoring()[0], exports / "step_20" / "config.json"
+    config.write_text(config.read_text().replace("gelu_new", "relu"))
+    assert scoring()[0]["series"] != first["series"]
+
+
+@pytest.mark.slow
+def test_the_probes_that_all_leaves_out_run_over_a_series_by_name(exports, dataset, suite):
+    options = {"treebank": dataset, "files": [f"syntaxgym={suite}"], "revisions": "step_60"}
+    found = syntaxjax.track(exports, "structural,linear", limit=6, **options)
+    assert [each["probe"] for each in found] == ["structural", "linear", "syntaxgym"]
+    assert all(0 < each[each["headline"]["key"]] <= 1 and each["interval"] for each in found)
+
+
 def test_a_series_of_format_version_1_opens():
     folder = Path(__file__).parents[1] / "stored" / "v1" / "series"
     assert syntaxjax.onsets(folder)["onsets"]["capability"]["points"] == 4
@@ -113,11 +144,8 @@ def test_a_series_of_format_version_1_opens():
 
 @pytest.mark.slow
 def test_a_report_has_reference_rows_and_further_probes(
-    masked, exports, synthetic, tmp_path, monkeypatch, quick_reports
+    masked, exports, suite, synthetic, tmp_path, monkeypatch, quick_reports
 ):
-    regions = '[{"region_number": 1, "content": "Birds fly."}]'
-    item = f'{{"conditions": [{{"condition_name": "a", "regions": {regions}}}]}}'
-    suite = write(tmp_path / "s.json", f'{{"predictions": ["(1;%a%) > 0"], "items": [{item}]}}')
     run, reference = shutil.copytree(masked.name, tmp_path / "run"), str(exports / "step_60")
     options = {"probes": ["structural", "linear"], "files": {"syntaxgym": suite}, "limit": 2}
     made = syntaxjax.report(

@@ -173,3 +173,6 @@ def test_a_run_that_ends_at_the_unigram_loss_is_marked(dataset, causal, plain_ru
     on_it, below = ({"dev_cross_entropy": share * entropy} for share in (0.99, 0.9))
     assert plateau_warning(causal.run, [below, on_it])
     assert plateau_warning(causal.run, [on_it, below]) is None
+    assert "of masked rows" in plateau_warning(
+        causal.run, [below | {"dev_masked_cross_entropy": entropy}]
+    )

@@ -45,5 +45,5 @@ def rotate(x_BTHd: jax.Array, positions_BT: jax.Array, base: float, share: float
     cos, sin = jax.lax.optimization_barrier((jnp.cos(angles), jnp.sin(angles)))
     # A quarter turn of each pair, (a, b) -> (-b, a). As a matmul it is faster than as slices.
     turn = np.pad(np.kron([[0, 1], [-1, 0]], np.eye(half)), (0, size - 2 * half))
-    turned = jnp.matmul(x_BTHd.reshape(-1, size), turn.astype(x_BTHd.dtype), precision="highest")
-    return (x_BTHd * cos + turned.reshape(x_BTHd.shape) * sin).astype(x_BTHd.dtype)
+    turned = jnp.matmul(x_BTHd, turn.astype(x_BTHd.dtype), precision="highest")
+    return (x_BTHd * cos + turned * sin).astype(x_BTHd.dtype)

@@ -80,7 +80,11 @@ class PackedTask:
 
     @functools.cached_property
     def _held_out_rows(self) -> PackedRows:
-        return PackedRows(self.dataset.dev, self.sequence_length, self.context, self.specials)
+        """At the short epochs' length throughout, or the loss would drop where those end."""
+        longest = self.short.length if self.short.epochs else 0
+        return PackedRows(
+            self.dataset.dev, self.sequence_length, self.context, self.specials, longest
+        )
 
     def held_out_batches(self, tokens: int, size: int) -> Iterator[dict[str, np.ndarray]]:
         """About `tokens` of held-out text (0: all), the same for every seed and batch size."""
@@ -145,6 +149,11 @@ class PackedTask:
         logits = self.batch_size / self.splits * labels.shape[1] * self.architecture.vocab_size
         losses, of_logits = _in_blocks(head, hidden, labels, math.ceil(logits / MOST_LOGITS))
         terms = {"cross_entropy": mean_over_labels(losses, batch)}
+        if "causal" in batch:  # one kind of row may learn while the other does not
+            is_causal = batch["causal"][:, None] > 0
+            for kind, own in (("causal", is_causal), ("masked", ~is_causal)):
+                count = jnp.sum(own & (labels >= 0))
+                terms[f"{kind}_cross_entropy"] = LossTerm(jnp.sum(losses * own), count, None)
         return active.with_terms(terms, params, outputs, of_logits, step, key)
 
 

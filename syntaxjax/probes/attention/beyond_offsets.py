@@ -1,6 +1,7 @@
 """Attention UAS on the arcs that a fixed offset gets wrong: syntax, told apart from position."""
 
 import collections
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from syntaxjax.probes.measuring.results import Result, result, seeded, wilson_in
 from syntaxjax.probes.measuring.text import Text
 from syntaxjax.probes.measuring.trees import tree_rows, trees_summary
 from syntaxjax.runs.models import Model, ModelLike, load_model
+
+log = logging.getLogger(__name__)
 
 #: The shortest arc of each group, and the group's name.
 _LENGTHS = {1: "1", 2: "2", 3: "3", 4: "4-6", 7: "7+"}
@@ -83,8 +86,8 @@ def uas_beyond_offsets(
         if other:
             choosers = 2 * _tallies(model, other, 1, collections.Counter(), shuffler)
         read.update(trees_summary(text, skipped))
-        if not all(choosers) or not (first or second):
-            raise UserError(f"{text.name} has too few arcs to choose heads on and to score.")
+        if not all(choosers):
+            return []
         return [
             cell
             for scored, chooser in zip((first, second), choosers, strict=True)
@@ -92,6 +95,9 @@ def uas_beyond_offsets(
         ]
 
     cells = counted(None)
+    if not cells:
+        log.warning("%s has too few arcs to choose heads on and to score.", text.name)
+        return result(model, {"beyond": None, "arcs": 0} | read)
     values = _shares([counts for _, _, counts in cells])
     if control:
         values["shuffled"] = _shares([counts for _, _, counts in counted(random)])["beyond"]

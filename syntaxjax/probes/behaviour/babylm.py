@@ -42,7 +42,8 @@ log = logging.getLogger(__name__)
 
 _SCORED_AT_ONCE = 512
 _ACCURACIES = ("blimp", "supplement", "ewok", "comps", "entity_tracking")
-_ACQUISITION = "age_of_acquisition"
+_ACQUISITION, _CHILD_WORDS = "age_of_acquisition", (f"**/{child_words.CONTEXTS}",)
+_COUNTS = ("non_finite", "sentences_with_unknown_tokens", "sentences_past_trained_length")
 
 #: By name: `score`, `interval` and `control`, all times 100; the `metric`; and counts.
 _Rows = dict[str, dict[str, Any]]
@@ -67,9 +68,9 @@ def babylm_tasks(
 ) -> Result:
     """A row for each of BabyLM's zero-shot tasks, on the leaderboard's scale of 100.
 
-    Tasks whose data is missing are listed under `absent`. `mean_accuracy` is over BLiMP, its
-    supplement, EWoK, COMPS and entity tracking, and is undefined unless all five are there.
-    Unlike the pipeline, this never counts a tie as correct.
+    Tasks whose data is missing are listed under `absent`, and those whose data is faulty under
+    `failed`. `mean_accuracy` is over BLiMP, its supplement, EWoK, COMPS and entity tracking, and is
+    undefined unless all five are there. Unlike in the pipeline, a tie is never correct.
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
@@ -83,36 +84,30 @@ def babylm_tasks(
     require_positive(limit=limit)
     folder, model = _data_folder(data), load_model(model)
     settings = _Settings(model, scoring_of(model, scoring), limit, encoding)
-    tasks: _Rows = {}
-    absent = {}
-    for name, (places, measure) in _TASKS.items():
-        if path := next((folder / each for each in places if (folder / each).exists()), None):
-            log.info("Scoring %s.", name)
-            tasks |= measure(name, path, settings)
-        else:
-            absent[name] = f"there is no {' or '.join(places)}"
     series = series or (model.name.partition("@")[0] if revisions else None)
-    if not (contexts := next(folder.rglob(child_words.CONTEXTS), None)):
-        absent[_ACQUISITION] = f"there is no {child_words.CONTEXTS}"
-    elif not series:
-        absent[_ACQUISITION] = "it needs checkpoints, which --series or --revisions names"
-    else:
-        found = age_of_acquisition(
-            series,
-            contexts.parent,
-            revisions=revisions,
-            limit=limit,
-            scoring=scoring,
-            encoding=encoding,
-        )
-        row = found["pearson"], found["interval"], found["surprisal_pearson"]
-        tasks[_ACQUISITION] = _row("Pearson", *row, found["words"])
-    if not tasks:
+    of_series = functools.partial(_acquisition, series, revisions)
+    tasks: _Rows = {}
+    absent, failed = {}, {}
+    for name, (places, measure) in (_TASKS | {_ACQUISITION: (_CHILD_WORDS, of_series)}).items():
+        if not (path := next((each for place in places for each in folder.glob(place)), None)):
+            absent[name] = f"there is no {' or '.join(places)}"
+        elif name == _ACQUISITION and not series:
+            absent[name] = "it needs checkpoints, which --series or --revisions names"
+        else:
+            log.info("Scoring %s.", name)
+            try:
+                tasks |= measure(name, path, settings)
+            except UserError as error:  # the other tasks may have taken hours
+                log.error("%s: %s", name, error)
+                failed[name] = str(error)
+    if not (tasks or failed):
         raise UserError(f"{folder} has none of BabyLM's tasks, such as blimp_filtered.")
     if absent:
         log.warning("Not measured: %s.", ", ".join(absent))
     values = _mean_of_accuracies(tasks) | {"scoring": settings.scoring, "data": str(folder)}
-    return result(model, values | {"tasks": tasks, "absent": absent})
+    if limit:
+        values["partial"] = f"The first {limit:,} items of each subset"
+    return result(model, values | {"tasks": tasks, "absent": absent, "failed": failed})
 
 
 def _data_folder(data: Paths) -> Path:
@@ -150,6 +145,7 @@ def _pairs(name: str, path: Path, settings: _Settings) -> _Rows:
     model, scoring, limit, encoding = settings
     found = minimal_pairs(model, path, limit=limit, scoring=scoring, encoding=encoding)
     more = {key: found[key] for key in ("ties", "partial") if key in found}
+    more |= {key: found[key] for key in _COUNTS if found[key]}
     return {
         name: _row("accuracy", found["accuracy"], found["interval"], 0.5, found["pairs"], **more)
     }
@@ -212,8 +208,24 @@ def _reading(name: str, path: Path, settings: _Settings) -> _Rows:
     parts = {"eye_tracking": found} if found["mean_of"] != [SELF_PACED] else {}
     if SELF_PACED in found["measures"]:
         parts["self_paced_reading"] = found["measures"][SELF_PACED]
-    row = functools.partial(_row, "gain in fit", items=found["words"], scale=1)
-    return {part: row(x["gain"], x["interval"], x["shuffled_gain"]) for part, x in parts.items()}
+    rows = {}
+    for part, x in parts.items():
+        measures = found["mean_of"] if x is found else [SELF_PACED]
+        most = max(found["measures"][each]["incomplete"] for each in measures)
+        values = x["gain"], x["interval"], x["shuffled_gain"], found["words"] - most
+        rows[part] = _row("gain in fit", *values, scale=1, left_out=most)
+    return rows
+
+
+def _acquisition(
+    series: Any, revisions: Sequence[str], name: str, path: Path, settings: _Settings
+) -> _Rows:
+    _, scoring, limit, encoding = settings
+    found = age_of_acquisition(
+        series, path.parent, revisions=revisions, limit=limit, scoring=scoring, encoding=encoding
+    )
+    row = found["pearson"], found["interval"], found["surprisal_pearson"], found["words"]
+    return {name: _row("Pearson", *row, left_out=len(found["by_word"]) - found["words"])}
 
 
 #: By name: where the pipeline keeps a task, in its full and its fast data; and what scores it.

@@ -118,4 +118,5 @@ class Perplexity(Probe):
     measure = staticmethod(perplexity)
     needs = ("text",)
     headline = Headline("perplexity", "Perplexity", control="")
+    comparable = ("scoring", "scored_tokens")
     in_every_study = False

@@ -20,6 +20,7 @@ from syntaxjax.runs.models import ModelLike, load_model
 def loss_function(model: ModelLike) -> Callable[[Params, Batch], jax.Array]:
     """The function (params, batch) -> the objective's mean cross-entropy, without dropout.
 
+    Every label of the batch counts alike, also where a hybrid's training weights its rows.
     It works under `jax.jit`, `jax.grad` and `jax.jvp`. A Hessian-vector product is
     `jax.jvp(lambda p: jax.grad(loss)(p, batch), (model.params,), (vector,))[1]`.
 

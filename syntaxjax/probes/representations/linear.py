@@ -116,6 +116,7 @@ def linear_probes(
                 values |= {f"{kind}_{name}": value for name, value in overall.items()}
                 for number, layer in enumerate(layers):
                     layer |= {f"{kind}_{name}": each[number] for name, each in of_layers.items()}
+        values["interval"] = values.pop("relation_interval", None)  # the headline's
         return values | states.read | {"per_layer": layers}
 
     keys = [f"{kind}_{name}" for kind in _KINDS for name in ("accuracy", "selectivity")]
@@ -205,7 +206,7 @@ class LinearProbes(Probe):
         control_label="Each word's commonest relation",
     )
     comparable = ("relation_words",)
-    in_every_study = False
+    in_every_study = in_all = False  # fitting takes longer than all the rest
     rank = 23
     section = "Syntax in the hidden states"
 

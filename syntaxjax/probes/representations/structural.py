@@ -221,7 +221,7 @@ class Structural(Probe):
         trials="arcs",
     )
     comparable = ("arcs",)
-    in_every_study = False
+    in_every_study = in_all = False  # fitting takes longer than all the rest
     rank = 22
     section = "Syntax in the hidden states"
 

@@ -1,5 +1,6 @@
 """The model card of an export."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ def _data(model: Model, run: Run) -> list[str]:
         f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
     ]
     if packing := run.record.get("packing"):
-        longest = min(packing["longest_segment"], model.trained_length)
+        longest = int(min(packing["longest_segment"], progress.get("length_limit", math.inf)))
         lines.append(
             f"- Longest input seen: {longest} tokens. Later positions were not trained here."
         )

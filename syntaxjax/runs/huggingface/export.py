@@ -67,9 +67,9 @@ def export(
         raise UserError(f"{model.name} is not a run, so it has no series of checkpoints.")
     chosen = _stock_for(model, head)
     steps = {f"step_{step}": step for step in run.steps} if all_checkpoints else {}
-    notes: dict[str, str] = {}
+    past_the_end: list[str] = []
     if by_words:
-        by_name, notes = _by_words(run)
+        by_name, past_the_end = _by_words(run)
         steps |= by_name | {"main": run.steps[-1] if model.step is None else model.step}
         _warn_of_short_inputs(model)
     weights = {name: stored_weights_id(run, step) for name, step in steps.items()}
@@ -90,35 +90,28 @@ def export(
     for name, step in steps.items():
         if name not in done:
             _export_language_model(
-                load_checkpoint(run, step), chosen, folder / name, notes.get(name, "")
+                load_checkpoint(run, step), chosen, folder / name, name in past_the_end
             )
     return [folder / name for name in steps]
 
 
-def _by_words(run: Run) -> tuple[dict[str, int], dict[str, str]]:
-    """By the folder's name: its step, and what its model card must add."""
+def _by_words(run: Run) -> tuple[dict[str, int], list[str]]:
+    """Each folder's step, and the folders whose names lie past the end of the run."""
     asked, marks = run.values["checkpoint.words"], run.record.get("word_checkpoints", {})
     if not asked:
         raise UserError(f"{run.path} was trained without checkpoint.words. Drop --by_words.")
     last, marks = run.values["train.steps"], {int(words): step for words, step in marks.items()}
     seen = load_checkpoint(run, last).progress["words_seen"] if last in run.steps else math.inf
-    steps, notes = {}, {}
-    for words in sorted({*asked, *marks}):
-        name = f"chck_{words / 1e6:.12g}M"
-        steps[name] = last if words > seen else marks.get(words)
-        if words > seen:
-            notes[name] = (
-                f"This folder is called `{name}` because BabyLM's pipeline loads that name. The "
-                f"run ended after {seen:,.0f} words, and these are its last weights."
-            )
-    if notes:
+    named = {f"chck_{words / 1e6:.12g}M": words for words in sorted({*asked, *marks})}
+    steps = {name: last if words > seen else marks.get(words) for name, words in named.items()}
+    if past_the_end := [name for name, words in named.items() if words > seen]:
         log.warning(
-            "The run saw %s words, so %s its last weights. The model cards say so.",
-            *(f"{seen:,.0f}", ", ".join(notes) + (" hold" if len(notes) > 1 else " holds")),
+            "The run saw %s words, so its last weights go to %s. The model cards say so.",
+            *(f"{seen:,.0f}", ", ".join(past_the_end)),
         )
     if absent := [name for name, step in steps.items() if step not in run.steps]:
         log.warning("%s has not saved %s.", run.path, ", ".join(absent))
-    return {name: step for name, step in steps.items() if step in run.steps}, notes
+    return {name: step for name, step in steps.items() if step in run.steps}, past_the_end
 
 
 def _warn_of_short_inputs(model: Model) -> None:
@@ -145,14 +138,16 @@ def _stock_for(model: Model, head: str | None) -> _Chosen:
         )
     # The run's own architecture has its dropout rates.
     architecture = model.run.architecture if model.run else model.architecture
+    classes = {each: model.family.to_stock(architecture, each) for each in objective.stock_heads}
+    if not classes[head] and (other := next(filter(classes.get, classes), None)):
+        raise UserError(f"transformers has no {head} {model.family.name}. Export it --as {other}.")
     stock = stock_of(model.family, architecture, head)
     warnings = [stock.warning] if stock.warning else []
     if head == "masked" and objective.predicts_next:
         warnings.append(_SHIFTED)
         stock = stock._replace(config=stock.config | {SECTION: objective_record(objective)})
     if stock.is_new:
-        others = {each: model.family.to_stock(architecture, each) for each in objective.stock_heads}
-        older = [each for each, other in others.items() if other and not other.is_new]
+        older = [each for each, found in classes.items() if found and not found.is_new]
         warnings.append(
             f"{stock.class_name} needs transformers 5. BabyLM's pipeline pins 4.51.3, which has "
             "no such class" + (f"; for it, export with `--as {older[0]}`." if older else ".")
@@ -162,11 +157,21 @@ def _stock_for(model: Model, head: str | None) -> _Chosen:
     return _Chosen(head, stock, warnings)
 
 
-def _export_language_model(model: Model, chosen: _Chosen, folder: Path, note: str = "") -> Path:
+def _export_language_model(
+    model: Model, chosen: _Chosen, folder: Path, is_past_the_end: bool = False
+) -> Path:
     config = config_of(chosen.stock, model.tokenizer)
     if SECTION in config and model.objective.writes_text:
         config[SECTION] = config[SECTION] | {"step": model.step_facts}
-    notes = [note, *chosen.warnings] if note else chosen.warnings
+    notes = chosen.warnings
+    if is_past_the_end:
+        seen = round(model.progress["words_seen"])
+        config[SECTION] = config.get(SECTION, {}) | {"words_seen": seen}  # for `track`
+        note = (
+            f"This folder is called `{folder.name}` because BabyLM's pipeline loads that name. The "
+            f"run ended after {seen:,} words, and these are its last weights."
+        )
+        notes = [note, *notes]
     with whole_or_nothing(folder) as unfinished:
         _write(model, model.params, chosen.stock, config, unfinished)
         write_text(unfinished / "README.md", model_card(model, chosen.head, notes))

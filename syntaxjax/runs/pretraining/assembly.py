@@ -82,6 +82,10 @@ def adopt_shape(config: ConfigDict, pretrained: Architecture, objective: str) ->
             )
         family = Catalogue(config.components).find(Family, pretrained.family, "model.family")
         config.objective = "" if family.objective == objective else objective
+    elif Catalogue(config.components).find(Family, pretrained.family).has_decoder != (
+        Components.of(flat_config(config)).objective.writes_text
+    ):
+        raise UserError(f"{config.model.pretrained} cannot be trained with {config.objective}.")
     for key in settings.SHAPE_KEYS:
         config.model[key] = getattr(pretrained, key)
 

@@ -21,7 +21,7 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.stock import StockConfig
 from syntaxjax.runs.config import completed
 from syntaxjax.runs.folder.run import find_run
-from syntaxjax.runs.huggingface.configs import read_architecture, read_config
+from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
 from syntaxjax.runs.pretraining import settings
 from syntaxjax.runs.pretraining.assembly import adopt_shape, assemble, quiet
 from syntaxjax.runs.pretraining.topology import find_topology
@@ -146,7 +146,8 @@ def _pretrained_shape(config: ConfigDict) -> Architecture | None:
         shape, objective = found[0].architecture, found[0].objective.name
     else:
         known = name in _T5_SHAPES and StockConfig(name, _T5 | _T5_SHAPES[name])
-        family, shape = read_architecture(known or read_config(name), Catalogue(config.components))
-        objective = family.objective
+        stock, catalogue = known or read_config(name), Catalogue(config.components)
+        family, shape = read_architecture(stock, catalogue)
+        objective = read_objective(stock, family, catalogue)[0].name
     adopt_shape(config, shape, objective)
     return shape

@@ -59,6 +59,9 @@ def prepare_run(config: ConfigDict, extra_loss: ExtraLoss | None = None) -> Prep
         "origins": _origins(config, pretrained),
         "word_checkpoints": budget.word_checkpoints(config, assembly.setup.turns[0].task),
     }
+    at_the_end = assembly.setup.turns[0].task.progress(config.train.steps)
+    if "length_limit" in at_the_end:
+        facts["trained_length"] = min(facts["trained_length"], at_the_end["length_limit"])
     if pretrained:
         facts["trained_length"] = max(facts["trained_length"], pretrained.trained_length)
     record = new_record(config, assembly.architecture, dataset, facts)

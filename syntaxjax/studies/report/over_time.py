@@ -133,6 +133,8 @@ def _plot(
     caption = [f"{headline.label}: the mean and the range over seeds."]
     if count := last_records[0].get(headline.trials):
         caption.append(f"Each point is of {count:,} {headline.trials}.")
+    if partial := last_records[0].get("partial"):
+        caption.append(f"{partial}.")
     if is_marked:
         caption.append("A diamond is one seed's onset.")
     finals = [each for arm in arms for each in arm.finals if each["probe"] == probe]

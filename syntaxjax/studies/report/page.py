@@ -80,16 +80,17 @@ def report(
     claim(folder, RECORD)
     is_report = (folder / RECORD).is_file()
     earlier = read_versioned(folder / RECORD, FORMAT_VERSION) if is_report else {"files": []}
-    references = as_list(references) or earlier.get("references", [])
+    references = [_as_stored(name) for name in as_list(references)]
     for name in references:
-        require_model(name)
+        require_model(name, components)
+    references = references or earlier.get("references", [])
     asked = Asked(limit, pairs if is_named(pairs) else None, order, columns, probes, files)
     with code_as_loaded():
         comparison = collect(runs, baseline, asked, components)
         notes = list(_notes(comparison))
         if references:  # their results are kept in the folder, which must be known as a report's
             claim(folder, RECORD, {"format_version": FORMAT_VERSION, "files": []})
-        outside = list(reference_rows(references, comparison, folder, notes))
+        outside = list(reference_rows(references, comparison, folder, components, notes))
     measures = [
         (measure, [*rows, *(row for row in outside if row.measure == measure.name)])
         for measure in summary.measures(comparison)
@@ -116,6 +117,11 @@ def report(
     values["summary"] = list(map(dataclasses.asdict, rows))
     _replace(folder, made, earlier["files"], values | {"references": references})
     return {**values, "report": str(folder / PAGE)}
+
+
+def _as_stored(model: str) -> str:
+    """A folder's name means the same from any working folder."""
+    return str(location(model)) if location(model).exists() else model
 
 
 def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from syntaxjax.components.catalogue import References
 from syntaxjax.errors import UserError
 from syntaxjax.probes.measurement import declared_of
 from syntaxjax.probes.measuring.text import content_hash
@@ -18,7 +19,11 @@ STORED = "references.jsonl"
 
 
 def reference_rows(
-    names: Sequence[str], comparison: Comparison, folder: Path, notes: list[str]
+    names: Sequence[str],
+    comparison: Comparison,
+    folder: Path,
+    components: References,
+    notes: list[str],
 ) -> Iterator[Difference]:
     """On the pairs and the held-out text of the first arm. What fails is added to `notes`."""
     first, request = comparison.arms[0].members[0], comparison.request
@@ -29,7 +34,11 @@ def reference_rows(
     ]
     results = Results(folder / STORED)
     for name in names:
-        model = load_model(name)
+        try:
+            model = load_model(name, components=components)
+        except UserError as error:  # one from an earlier report may have been removed since
+            notes.append(f"The reference {name} is left out: {error}")
+            continue
         weights, step = weights_id(model), model.step
         for each in planned:
             try:
@@ -38,7 +47,7 @@ def reference_rows(
                 hashes = dict.fromkeys(own, content_hash(own["text"], "utf-8")) | dict(each.hashes)
                 measurement = dataclasses.replace(each, data=own, hashes=hashes, control=False)
                 measurement = measurement.with_files(dict(request.files).get(each.probe.name))
-                found = results.find(step, measurement.inputs(model.run, weights))
+                found = results.find(step, measurement.inputs(model, weights))
                 found = found or results.add(measure(measurement, model, request))
             except UserError as error:
                 notes.append(f"Not measured on {name}, {each.probe.name}: {error}")
@@ -57,4 +66,12 @@ def _row(
     ]
     value = found[declared["key"]]
     value = None if value is None else declared["scale"] * value
-    return Difference(declared["label"], name, 1, value, REFERENCE, caveat="; ".join(unlike))
+    return Difference(
+        declared["label"],
+        name,
+        1,
+        value,
+        REFERENCE,
+        caveat="; ".join(unlike),
+        partial=found.get("partial", ""),
+    )

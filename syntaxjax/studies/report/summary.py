@@ -23,6 +23,7 @@ class Reading(NamedTuple):
     value: float
     basis: Any  # equal for values that were measured alike
     control: float | None = None
+    partial: str = ""
 
 
 class Measure(NamedTuple):
@@ -45,6 +46,7 @@ class Difference:
     low: float | None = None
     high: float | None = None
     caveat: str = ""
+    partial: str = ""  # if the measure is over a part of BLiMP
 
 
 def interval(values: Sequence[float]) -> tuple[float, float | None, float | None]:
@@ -62,6 +64,7 @@ def _held_out(member: Member) -> Reading | None:
         return None
     run, objective = member.run, member.run.component_record("objective")
     keys = ("dataset", "data.context", "data.sequence_length", *objective["target_keys"])
+    keys += ("data.short_length",) if run.values["data.short_epochs"] else ()
     basis = [objective["name"], objective["source"], *map(run.values.get, keys)]
     floor = None if run.writes_text else run.record["dataset"]["unigram_entropy"]
     return Reading(lines[-1]["dev_cross_entropy"], [*basis, lines[-1]["dev_targets"]], floor)
@@ -78,7 +81,9 @@ def _of_probe(probe: str, declared: Mapping[str, Any]) -> Measure:
         basis = [result["series"], member.run.writes_text, *map(result.get, declared["comparable"])]
         floor = result.get(headline.control_key)
         control = None if floor is None else headline.scale * floor
-        return Reading(headline.scale * result[headline.key], basis, control)
+        return Reading(
+            headline.scale * result[headline.key], basis, control, result.get("partial", "")
+        )
 
     return Measure(headline.label, read, headline.control_label, headline.digits)
 
@@ -129,6 +134,7 @@ def differences(measure: Measure, comparison: Comparison) -> Iterator[Difference
             float(np.mean([each.value for each in own.values()])),
             BASELINE if comparison.has_baseline else NO_BASELINE,
             float(np.mean(controls)) if controls else None,
+            partial=next(iter(own.values())).partial,
         )
         if arm is first or not comparison.has_baseline:
             yield row

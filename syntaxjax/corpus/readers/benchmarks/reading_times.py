@@ -60,6 +60,6 @@ def read_reading_times(
 
 
 def _in_context(record: tables.Record, context: str, word: str) -> InContext:
-    """A sentence's first word has no context."""
-    is_first = tables.is_empty(record[1].get(context))
+    """A sentence's first word has no context, which R writes as NA."""
+    is_first = not tables.name_cell(record, context)
     return "" if is_first else tables.text_cell(record, context), tables.text_cell(record, word)
