@@ -144,7 +144,7 @@ def _mean_of_accuracies(tasks: _Rows) -> dict[str, Any]:
 def _pairs(name: str, path: Path, settings: _Settings) -> _Rows:
     model, scoring, limit, encoding = settings
     found = minimal_pairs(model, path, limit=limit, scoring=scoring, encoding=encoding)
-    more = {key: found[key] for key in ("ties", "partial") if key in found}
+    more: dict[str, Any] = {key: found[key] for key in ("ties", "partial") if key in found}
     more |= {key: found[key] for key in _COUNTS if found[key]}
     return {
         name: _row("accuracy", found["accuracy"], found["interval"], 0.5, found["pairs"], **more)
