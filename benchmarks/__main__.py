@@ -18,7 +18,7 @@ from syntaxjax.cli.allocator import keep_freed_memory
 
 keep_freed_memory()  # as the command does; PyTorch gets it too
 
-from benchmarks import checks, host, inference, machine, training
+from benchmarks import host, inference, machine, training
 from syntaxjax.storage.records import write_json
 
 log = logging.getLogger("benchmarks")
@@ -29,8 +29,6 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
     data, rounds, scale = flags.dataset, flags.rounds, 1 if machine.on_cpu() else 10
     small = functools.cache(lambda: inference.small_model(data, folder))
     found: dict[str, Callable[[], Any]] = {}
-    if not machine.on_cpu():
-        found["checks"] = lambda: checks.agreement(data)
     if machine.peer_device() == "cuda":  # a second process cannot share a TPU
         found["ten_epochs"] = lambda: host.ten_epochs(data, folder)
     found |= {
@@ -92,8 +90,6 @@ def main() -> None:
             show(name, results[name])
             if flags.out:
                 write_json(flags.out, results)
-    if not results.get("checks", {}).get("passed", True):
-        sys.exit("This device does not agree with the CPU: see the checks above.")
 
 
 if __name__ == "__main__":

@@ -64,8 +64,10 @@ from .runs.models import Model as Model
 from .runs.models import load_model as load_model
 from .runs.pretraining.compilation import compile_update as compile_update
 from .step.transformations import transform as transform
+from .studies.check.running import check as check
 from .studies.compare import compare as compare
 from .studies.demo import demo as demo
+from .studies.report.figures import draw as draw
 from .studies.report.page import report as report
 from .studies.running import study as study
 from .studies.track import track as track

@@ -72,6 +72,28 @@ AWKWARD_TEXT = [
     "emoji 👩‍👩‍👧 🙂!",
     "Привет, мир. 你好，世界。 مرحبا",
 ]
+#: A user's design, with a loss that can end its process, and quick final measurements.
+OWN_DESIGN = """
+import os
+import syntaxjax
+
+class Shrink(syntaxjax.WeightedLoss):
+    name = "shrink"
+    dies: bool = syntaxjax.field(False, "Ends the process.")
+
+    def reads(self):
+        return syntaxjax.Reads(hidden=[1])
+
+    def terms(self, params, seen):
+        if self.dies:
+            os._exit(1)
+        return syntaxjax.LossTerm((seen.hidden[1] ** 2).sum(), seen.batch["tokens"].size)
+
+def get_study():
+    on = {"shrink.weight": 0.1}
+    arms = {"dies": on | {"shrink.dies": True}, "plain": {}, "shrink": on}
+    return {"components": [Shrink], "arms": arms, "limit": 1}
+"""
 
 
 def config_for(dataset, settings=None, name="mlm:tiny"):

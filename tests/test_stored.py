@@ -12,7 +12,7 @@ import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.parsing.segmenter import load_segmenter
 from syntaxjax.runs.config import flat_config
-from syntaxjax.studies import running
+from syntaxjax.studies import job
 
 STORED = Path(__file__).parent / "stored"
 
@@ -100,7 +100,7 @@ def test_an_interrupted_run_goes_on_as_it_would_have(repeats, run):
 
 @pytest.mark.parametrize("study", ["whole_study", "idea_study"])
 def test_repeating_the_study_trains_nothing(repeats, monkeypatch, study):
-    monkeypatch.setattr(running, "train", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(job, "train", lambda *_: pytest.fail("trained again"))
     stored = repeats[study]
     result = syntaxjax.study(stored["design"], study, pairs="minimal_pairs.csv")
     assert result["failed"] == []

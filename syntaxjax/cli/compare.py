@@ -47,7 +47,14 @@ def render_comparison(result: Mapping[str, Any]) -> str:
     for found in (each for each in result["probes"] if "headline" in each):
         headline = found["headline"]
         key, controls = headline["key"], (headline["control"], f"untrained_{headline['key']}")
-        keys = ("model", key, "interval", *controls, *headline["comparable"])
+        keys = (
+            "model",
+            key,
+            "interval",
+            *controls,
+            *headline["comparable"],
+            *headline["may_differ"],
+        )
         row = {key: found[key] for key in keys if key in found}
         tables.setdefault(found["probe"], []).append(row)
     hidden = ("probes", "read", "data_hash")

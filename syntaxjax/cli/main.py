@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 
 import syntaxjax
 from syntaxjax.cli import (
+    check,
     compare,
     compile,
     demo,
@@ -44,6 +45,7 @@ def build_parser(components: Sequence[str] = ()) -> argparse.ArgumentParser:
         merge,
         train,
         study,
+        check,
         compile,
     ):
         module.add_to(commands)

@@ -1,5 +1,6 @@
 """Finding components by name: the shipped ones, and those that a user names."""
 
+import contextvars
 import importlib
 import os
 import re
@@ -7,7 +8,7 @@ import sys
 import types
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from syntaxjax.components.component import DEFINED, Component
 from syntaxjax.components.declarations import shipped
@@ -23,6 +24,16 @@ Reference = PathLike | type[Component]
 References = Reference | Sequence[Reference]
 
 
+class Received(NamedTuple):
+    """The components that a study has sent to this worker."""
+
+    classes: dict[str, list[type[Component]]]  # by the reference that a config has
+    references: dict[type[Component], str]  # what each is called where it was loaded
+
+
+received = contextvars.ContextVar[Received | None]("received", default=None)
+
+
 class Catalogue:
     """A user's component takes the place of a shipped one of its name.
 
@@ -32,7 +43,7 @@ class Catalogue:
     def __init__(self, references: References = ()) -> None:
         self._own: dict[tuple[str, str], type[Component]] = {}
         for reference in as_references(references):
-            for component in _load(reference):
+            for component in load_reference(reference):
                 earlier = self._own.setdefault((component.sort, component.name), component)
                 if earlier is not component:
                     raise UserError(
@@ -72,6 +83,8 @@ def as_references(references: References) -> tuple[str, ...]:
 
 
 def reference_of(component: type[Component]) -> str:
+    if (sent := received.get()) and component in sent.references:
+        return sent.references[component]
     module = component.__module__
     where = sys.modules[module].__file__ if is_executed_file(module) else module
     return f"{where}:{component.__qualname__}"
@@ -86,7 +99,9 @@ def _split(reference: str) -> tuple[str, str]:
     return (where, name) if where and not name.lower().endswith(".py") else (reference, "")
 
 
-def _load(reference: str) -> list[type[Component]]:
+def load_reference(reference: str) -> list[type[Component]]:
+    if (sent := received.get()) and reference in sent.classes:
+        return sent.classes[reference]
     where, name = _split(reference)
     if name and (defined := [each for each in DEFINED if _is_named(each, where, name)]):
         return [_checked(defined[-1])]  # a notebook's cell may have run more than once

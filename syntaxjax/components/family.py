@@ -21,6 +21,7 @@ class Family(Component):
         pre_norm: The value that `model.pre_norm` must have, if it has only one form.
         usual_vocab_size: What `syntaxjax compile` assumes without a dataset.
         model_types: The values of `model_type` in a config.json that `from_stock` reads.
+        example_keys: The config keys that `syntaxjax check` must set to build a small one.
     """
 
     sort = "family"
@@ -29,6 +30,7 @@ class Family(Component):
     has_decoder: ClassVar[bool] = False
     usual_vocab_size: ClassVar[int] = 8192
     model_types: ClassVar[tuple[str, ...]] = ()
+    example_keys: ClassVar[dict[str, object]] = {}
 
     def architecture(self, shape: Architecture) -> Architecture:
         """This family's design at the size of `shape`, which has the `model` keys' values."""

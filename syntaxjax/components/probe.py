@@ -59,6 +59,8 @@ class Probe(Component):
         headline: The number that reports compare.
         comparable: Keys of the result that must agree, besides the probe's data and settings,
             for two results to be averaged or compared.
+        may_differ: Keys of the result in which two arms may differ, such as the scoring. A report
+            still compares them, and names the difference.
         commands: Where it can run. `track` includes training.
         in_every_study: Whether a study measures it unasked, on each run's last weights.
         in_all: Whether `all` includes it, in `track` and in training.
@@ -75,6 +77,7 @@ class Probe(Component):
     needs: ClassVar[Sequence[str]] = ()
     headline: ClassVar[Headline | None] = None
     comparable: ClassVar[Sequence[str]] = ()
+    may_differ: ClassVar[Sequence[str]] = ()
     commands: ClassVar[Sequence[str]] = ("eval", "track")
     in_every_study: ClassVar[bool] = True
     in_all: ClassVar[bool] = True

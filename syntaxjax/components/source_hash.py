@@ -46,6 +46,8 @@ def source_hash(value: object) -> str:
     """
     known = None
     if isinstance(value, type):
+        if value in (pinned := pinned_hashes.get() or {}):  # a worker has no source to read
+            return pinned[value]
         known = _of_files_classes if is_executed_file(value.__module__) else pinned_hashes.get()
     known = {} if known is None else known
     key = value if isinstance(value, type) else None

@@ -127,6 +127,7 @@ def declared_of(probe: Probe) -> dict[str, Any]:
         return {}
     label = probe.headline.label or f"{probe.name}: {probe.headline.key}".replace("_", " ")
     about = {"comparable": probe.comparable, "has_verdict": probe.has_verdict, "rank": probe.rank}
+    about["may_differ"] = probe.may_differ
     return plain({"headline": probe.headline._replace(label=label)._asdict() | about})
 
 

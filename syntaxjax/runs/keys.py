@@ -45,6 +45,13 @@ class Data(Section):
         0, "In this many first epochs, no example is longer than data.short_length.", at_least=0
     )
     short_length: int = field(128, "The longest example in those epochs.", at_least=4)
+    false_syntax: str = field(
+        "none",
+        "As a control, gives the losses false annotation: `random_trees`, `chains`, "
+        "`permuted_tags`, or `random` for random trees and permuted tags.",
+        choices=("none", "random", "random_trees", "chains", "permuted_tags"),
+        role=Role.BRANCH,
+    )
 
     def idle_keys(self) -> dict[str, str]:
         return {} if self.short_epochs else {"short_length": "data.short_epochs is 0"}

@@ -26,6 +26,7 @@ from syntaxjax.storage.buckets import is_remote
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import read_json
 from syntaxjax.training import checkpoints
+from syntaxjax.training.compiled import keep_compilations
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -103,6 +104,7 @@ def require_model(model: ModelLike, components: References = ()) -> None:
 
 
 def _load_published(name: str, catalogue: Catalogue) -> Model:
+    keep_compilations()
     config = read_config(name)
     family, architecture = read_architecture(config, catalogue)
     objective, head = read_objective(config, family, catalogue)
@@ -123,6 +125,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
 
 
 def load_checkpoint(run: Run, step: int | None = None) -> Model:
+    keep_compilations()
     if not run.steps:
         raise UserError(f"{run.path} has no checkpoint yet.")
     step = run.steps[-1] if step is None else step

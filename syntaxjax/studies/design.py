@@ -33,6 +33,7 @@ class Design:
     probes: Sequence[str] = ()
     files: Mapping[str, PathLike] = dataclasses.field(default_factory=dict)
     references: Sequence[str] = ()
+    labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []
@@ -49,6 +50,7 @@ class Design:
                 taken.add(name.lower())
         if any("seed" in each for each in (self.overrides, *settings)):
             raise UserError("A study sets each run's seed. Name them with --seeds.")
+        require_labels(self.labels)
         require_seeds(self.seeds)
         if self.limit < 0:
             raise UserError(f"limit is {self.limit}, but must not be negative.")
@@ -78,10 +80,39 @@ class Design:
         return override(config, values)
 
 
+def require_labels(labels: Any) -> None:
+    if not (isinstance(labels, Mapping) and all(isinstance(x, str) for x in labels.values())):
+        raise UserError('labels must be like {"ARM": "Its name in the paper"}.')
+
+
 def load_design(design: str | Mapping[str, Any]) -> Design:
     """From a shipped name, `FILE.py[:VARIANT]`, or the dictionary that such a file gives."""
     if not isinstance(design, Mapping):
         design = execute_config_file(str(design), "study", Mapping, "a dictionary")
+    keys = [*(field.name for field in dataclasses.fields(Design)), "controls"]
     for key in design:
-        require_choice("A study's key", key, [field.name for field in dataclasses.fields(Design)])
-    return Design(**{"arms": {}, **design})
+        require_choice("A study's key", key, keys)
+    values: dict[str, Any] = {"arms": {}, **design}
+    controls = values.pop("controls", ())
+    plan = _with_controls(Design(**values), controls)
+    for name in plan.labels:
+        require_choice("The arm of a label", name, plan.arms)
+    return plan
+
+
+def _with_controls(plan: Design, controls: str | Sequence[str] | Mapping[str, str]) -> Design:
+    """After each named arm, ARM_control: the same with false syntax, of any kind that is given."""
+    names = [controls] if isinstance(controls, str) else list(controls)
+    for name in names:
+        require_choice("The arm of a control", name, plan.arms)
+        if f"{name}_control" in plan.arms:
+            raise UserError(f"The study has an arm {name}_control already. Rename it.")
+    arms, labels = {}, dict(plan.labels)
+    for name, settings in plan.arms.items():
+        arms[name] = settings
+        if name in names:
+            kind = controls[name] if isinstance(controls, Mapping) else "random"
+            arms[f"{name}_control"] = {**settings, "data.false_syntax": kind}
+            if name in labels:
+                labels.setdefault(f"{name}_control", f"{labels[name]}, control")
+    return dataclasses.replace(plan, arms=arms, labels=labels)

@@ -1,6 +1,7 @@
 """A study's folder: `study.json`, and for each arm and seed a run with a note of its outcome."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,19 +46,20 @@ class Study(NamedTuple):
     question: str
     trials: list[Trial]  # the first is of the baseline
     request: Request | None
+    labels: Mapping[str, str]  # by arm
 
 
 def read_study(folder: Path) -> Study:
     """Runs that have a note are part of it, whichever command last wrote its record."""
     if not (folder / RECORD).is_file():
-        return Study("", [], None)
+        return Study("", [], None, {})
     record = read_versioned(folder / RECORD, FORMAT_VERSION)
     trials = [Trial(folder, each["arm"], each["seed"]) for each in record["runs"]]
     for note in sorted(folder.glob("*/seed_*.json")):
         if (seed := note.stem.removeprefix("seed_")).isdecimal():
             trials.append(Trial(folder, note.parent.name, int(seed)))
     request = Request.from_record(record["request"]) if "request" in record else None
-    return Study(record["question"], list(dict.fromkeys(trials)), request)
+    return Study(record["question"], list(dict.fromkeys(trials)), request, record.get("labels", {}))
 
 
 def write_study(folder: Path, study: Study) -> None:
@@ -67,5 +69,6 @@ def write_study(folder: Path, study: Study) -> None:
         "question": study.question,
         "runs": [{"arm": each.arm, "seed": each.seed} for each in study.trials],
         "request": dataclasses.asdict(study.request or Request()),
+        "labels": study.labels,
     }
     write_json(folder / RECORD, record)

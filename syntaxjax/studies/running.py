@@ -3,12 +3,11 @@
 import dataclasses
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.components.catalogue import Catalogue, References, as_references
+from syntaxjax.components.catalogue import Catalogue, as_references
 from syntaxjax.components.user_code import code_as_loaded, explained
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.shards import parse_shard
@@ -16,25 +15,20 @@ from syntaxjax.corpus.readers.files import as_list
 from syntaxjax.corpus.readers.pairs import PairData
 from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.finetuning.classification import finetune
-from syntaxjax.finetuning.sequences import finetune_seq2seq
 from syntaxjax.probes.measuring.results import Result
 from syntaxjax.probes.tracking import ProbeFiles, files_by_probe, probe_names, trackable
-from syntaxjax.runs.folder.run import Run
-from syntaxjax.runs.models import Model, load_checkpoint, require_model
+from syntaxjax.runs.models import require_model
 from syntaxjax.runs.pretraining.validation import validate
 from syntaxjax.storage.buckets import is_remote
 from syntaxjax.storage.folders import claim
-from syntaxjax.storage.locks import Busy
 from syntaxjax.storage.paths import PathLike, local_path, location
-from syntaxjax.storage.records import digest_of
-from syntaxjax.studies.conflicts import conflict, match_digest, settings_digest, stored_run
+from syntaxjax.studies.conflicts import conflict, settings_digest, stored_run
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
 from syntaxjax.studies.folder import RECORD, Study, Trial, read_study, write_study
-from syntaxjax.studies.measurements import final_measurements
+from syntaxjax.studies.job import Job
 from syntaxjax.studies.report.page import report
 from syntaxjax.studies.request import Asked, Request
-from syntaxjax.studies.training import train
+from syntaxjax.studies.workers.choice import chosen_workers
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +49,8 @@ def study(
     probes: Sequence[str] = (),
     files: ProbeFiles = (),
     references: Sequence[str] = (),
+    parallel: int = 1,
+    scheduler: Any = None,
 ) -> Result:
     """Trains, probes and reports. Calling it again resumes, and tries failed runs again.
 
@@ -77,10 +73,13 @@ def study(
         files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         references: Published models or other runs, to measure on the same items as rows of their
             own; by default those of the last report in this folder.
+        parallel: How many runs to do at once on this machine, each on its own cores or accelerator.
+        scheduler: A Dask scheduler's address, or a Dask client, whose workers then do the runs.
 
     Returns:
         What `report` returns, and under `failed` the runs that did, each with its error.
     """
+    do_all = chosen_workers(parallel, scheduler)
     plan = load_design(design).with_overrides(overrides or {})
     usual_baseline = next(iter(plan.arms))
     plan = plan.with_arms(arms) if arms else plan
@@ -115,18 +114,13 @@ def study(
         is_new_baseline = usual_baseline in {*plan.arms} - {each.arm for each in earlier.trials}
         is_first = len(plan.arms) > 1 or is_new_baseline
         in_order = [*trials, *kept] if is_first else [*earlier.trials, *trials]
-        question = plan.question or earlier.question
-        write_study(folder, Study(question, list(dict.fromkeys(in_order)), request))
+        question, labels = plan.question or earlier.question, {**earlier.labels, **plan.labels}
+        write_study(folder, Study(question, list(dict.fromkeys(in_order)), request, labels))
         _point_to_datasets(earlier.trials, configs.values())
         components = as_references([each for c in configs.values() for each in c.components])
 
-        mine, failed = trials[index::shards], []
-        for number, trial in enumerate(mine, 1):
-            log.info("Run %d of %d: %s.", number, len(mine), trial)
-            try:
-                _complete(trial, configs[trial], request, tuning, components)
-            except Exception as error:  # one arm must not cost the others their night
-                failed.append(_failure(trial, error))
+        mine = trials[index::shards]
+        failed = do_all([Job(each, configs[each], request, tuning, components) for each in mine])
         if shard is not None or len(failed) == len(mine):
             return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
         made = report(folder, folder / REPORT_FOLDER, components=components, references=references)
@@ -196,47 +190,3 @@ def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
             raise UserError(f"The task {name} needs {absent[0]}, which does not exist.")
         tuning[name] = {**options, **paths}
     return tuning
-
-
-def _complete(
-    trial: Trial,
-    config: ConfigDict,
-    request: Request,
-    tuning: Mapping[str, dict[str, Any]],
-    components: References,
-) -> None:
-    """Each part reuses what is stored, so a finished trial costs little."""
-    note, run = trial.outcome(), stored_run(trial, components)
-    is_finished = note["status"] == "finished"
-    if not (run and is_finished and run.steps[-1:] in ([], [run.values["train.steps"]])):
-        trial.record("unfinished")  # any note is of a run that has since been removed
-        note = {}
-    if not (note and run) or (run.steps and run.values["eval.tokens"] != config.eval.tokens):
-        train(config, trial.run)
-        run = Run.open(trial.run, components)
-    final_measurements(run, request)
-    scores = note.get("tuned", {})
-    if tuning and run.steps:
-        model = load_checkpoint(run)
-        scores |= {name: _tuned(model, trial, name, options) for name, options in tuning.items()}
-    trial.record("finished", digest=match_digest(config, run), tuned=scores)
-
-
-def _tuned(model: Model, trial: Trial, name: str, options: dict[str, Any]) -> dict[str, Any]:
-    tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
-    out = trial.run / f"tuned_at_{model.step}" / name
-    result = tune(model, out=out, seeds=[trial.seed], **options)
-    # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
-    settings = {key: value for key, value in options.items() if not isinstance(value, Path)}
-    series = digest_of([result["data_hash"], settings])
-    return {"metric": result.get("metric", "score"), "score": result["score"], "series": series}
-
-
-def _failure(trial: Trial, error: Exception) -> dict[str, str]:
-    is_expected = isinstance(error, UserError | OSError)
-    message = str(error) if is_expected else f"{type(error).__name__}: {error}"
-    log.error("%s failed: %s", trial, message, exc_info=not is_expected)
-    # A busy run's outcome is its other writer's to record, and a finished one keeps its results.
-    if not isinstance(error, Busy) and trial.outcome()["status"] != "finished":
-        trial.record("failed", error=message)
-    return {"run": str(trial), "error": message}

@@ -9,7 +9,7 @@ import pytest
 from support import SENTENCES, SMALL, command, write
 
 import syntaxjax
-from syntaxjax.studies import running
+from syntaxjax.studies import job
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_idea.py"
 LABEL = "Nearest word is a tree neighbour (%)"
@@ -81,7 +81,7 @@ def test_the_examples_study_gives_its_probe_a_row_a_curve_and_a_verdict(
     assert "tree_distance.weight=0.5" in (out / "report" / "index.html").read_text()
     assert rows(syntaxjax.report(out, tmp_path / "without_its_code")) == first
 
-    monkeypatch.setattr(running, "train", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(job, "train", lambda *_: pytest.fail("trained again"))
     write(design, source.replace("hits / words", "hits / words / 2"))
     assert rows(command(capsys, "study", *flags))[0]["mean"] == pytest.approx(first[0]["mean"] / 2)
     write(design, source.replace("jnp.abs(", "jnp.square("))

@@ -1,4 +1,4 @@
-"""The TPU kernel runs here in Pallas's interpreter. `python -m benchmarks` checks the GPU's."""
+"""The TPU kernel runs here in Pallas's interpreter. `syntaxjax check` tests the GPU's."""
 
 import dataclasses
 import functools
@@ -10,27 +10,35 @@ from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from support import BOTH_LOSSES, config_for
 
 import syntaxjax
-from benchmarks.checks import errors, loss_and_gradients, sharpened
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.fused_attention import obstacle
+from syntaxjax.models.layers.fused_attention import obstacle, splash_block
 from syntaxjax.runs.pretraining import compilation
+from syntaxjax.studies.check.agreement import errors, loss_and_gradients, sharpened
 from syntaxjax.training.task import Turn
 
 ROWS = BOTH_LOSSES | {"data.sequence_length": 128, "model.max_positions": 128}
 
 
-@pytest.mark.parametrize("name", ["mlm:tiny", "causal:tiny"])
-def test_splash_gives_the_plain_loss_and_gradients_with_the_penalty(dataset, name, monkeypatch):
+@pytest.mark.parametrize(("name", "length"), [("mlm:tiny", 256), ("causal:tiny", 640)])
+def test_splash_gives_the_plain_loss_and_gradients_with_the_penalty(
+    dataset, name, length, monkeypatch
+):
+    """In one wide block, and in five narrow ones."""
     interpreted = functools.partial(splash.make_splash_mha_single_device, interpret=True)
     monkeypatch.setattr(splash, "make_splash_mha_single_device", interpreted)
-    config, cpu = config_for(dataset, ROWS | {"data.batch_size": 2}, name), jax.devices()[0]
+    keys = {"data.batch_size": 1, "data.sequence_length": length, "model.max_positions": length}
+    config, cpu = config_for(dataset, ROWS | keys | {"model.layers": 1}, name), jax.devices()[0]
     with compilation.planned(config, [cpu]) as (program, architecture):
         task = program.turns[0].task
     with_kernel = dataclasses.replace(task, architecture=architecture.replace(attention="splash"))
     fused = dataclasses.replace(program, turns=[Turn(with_kernel)])
     params = sharpened(jax.jit(task.initial_params)(jax.random.key(0)))
-    found = errors(*(loss_and_gradients(each, params, cpu) for each in (fused, program)))
-    assert found["loss"] < 1e-6 and 0 < found["gradient"] < 1e-4
+    found = errors(*(loss_and_gradients(each, params) for each in (fused, program)))
+    assert found["loss_error"] < 1e-6 and 0 < found["gradient_error"] < 1e-4
+
+
+def test_splash_takes_the_widest_blocks_that_divide_a_row():
+    assert [*map(splash_block, (128, 256, 640, 768, 2048))] == [128, 256, 128, 384, 512]
 
 
 def test_the_fused_update_lowers_for_a_tpu_mesh(dataset, monkeypatch):

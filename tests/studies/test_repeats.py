@@ -11,7 +11,7 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.runs.huggingface import export
 from syntaxjax.storage.records import read_json, read_records
-from syntaxjax.studies import running
+from syntaxjax.studies import job
 from syntaxjax.studies.report.arms import collect
 from syntaxjax.studies.report.over_time import over_time
 from syntaxjax.studies.request import Asked
@@ -52,7 +52,7 @@ def first(finished):
 
 @pytest.fixture
 def untrainable(monkeypatch):
-    monkeypatch.setattr(running, "train", lambda *_: pytest.fail("trained again"))
+    monkeypatch.setattr(job, "train", lambda *_: pytest.fail("trained again"))
 
 
 @pytest.mark.parametrize("change", ["limit", "pairs"])

@@ -8,17 +8,17 @@ from support import SMALL, STEP, command, logged, write
 import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.runs.pretraining.validation import validate
-from syntaxjax.studies import running
+from syntaxjax.studies import job, running
 from syntaxjax.studies.design import load_design
 
-SHIPPED = ("smoothing", "sudden_drops", "step", "frequency_direction", "combined")
+SHIPPED = ("which_syntax", "smoothing", "sudden_drops", "step", "frequency_direction", "combined")
 ARMS = {"plain": {}, "smooth": {"smoothing.kind": "syntactic"}}
 
 
 @pytest.fixture
 def unmeasured(monkeypatch):
     """Probes and the page have tests of their own."""
-    monkeypatch.setattr(running, "final_measurements", lambda *arguments: {})
+    monkeypatch.setattr(job, "final_measurements", lambda *arguments: {})
     monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
 
 
@@ -34,7 +34,7 @@ def statuses(folder):
 def test_shards_divide_the_runs_and_a_failure_is_survived_and_retried(
     dataset, tmp_path, unmeasured, monkeypatch
 ):
-    trained, train = [], running.train
+    trained, train = [], job.train
 
     def fails_once(config, folder):
         trained.append(f"{folder.parent.name} {config.seed}")
@@ -42,7 +42,7 @@ def test_shards_divide_the_runs_and_a_failure_is_survived_and_retried(
             raise RuntimeError("out of memory")
         return train(config, folder)
 
-    monkeypatch.setattr(running, "train", fails_once)
+    monkeypatch.setattr(job, "train", fails_once)
     design = design_for(dataset, seeds=[0], arms=ARMS | {"third": {"train.steps": 1}})
     first = syntaxjax.study(design, tmp_path / "a", shard="0/2")
     assert first["failed"] == [{"run": "plain, seed 0", "error": "RuntimeError: out of memory"}]

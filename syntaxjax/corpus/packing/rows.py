@@ -4,7 +4,6 @@ A segment is what a model sees at once: a sentence, or consecutive sentences of 
 """
 
 import bisect
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -51,13 +50,19 @@ class PackedRows:
     def _count_lost_arcs(self) -> int:
         if not self._part.counts["arcs"]:
             return 0
-        whole = np.isin(self._starts, self._part.token_bounds)
-        split = np.flatnonzero(~(whole & np.isin(self._ends, self._part.token_bounds)))
+        starts_sentence = self._is_bound(self._starts)
+        ends_sentence = np.append(starts_sentence[1:], True)
+        split = np.flatnonzero(~(starts_sentence & ends_sentence))
         lost = 0
-        for block in np.array_split(split, 1 + len(split) // 4096):
+        for block in np.array_split(split, 1 + len(split) // 512):
             _, source, _, kept = self._arcs(block)
             lost += np.count_nonzero(self._part.columns["token_parent"][source]) - kept.sum()
         return int(lost)
+
+    def _is_bound(self, tokens: np.ndarray) -> np.ndarray:
+        """Whether a sentence starts at each, or the part ends there."""
+        bounds = self._part.token_bounds
+        return bounds[np.searchsorted(bounds, tokens)] == tokens
 
     def _arcs(self, segments: np.ndarray) -> tuple[np.ndarray, ...]:
         """Per token: its index in `segments` and in the part, and whether its word is whole and
@@ -113,10 +118,8 @@ class PackedRows:
         at = origin[owner] + 1 + source - starts[owner]
         column = at % self.length
         out["tokens"][at] = out["next_tokens"][at - 1] = columns["token_id"][source]
-        bounds = self._part.token_bounds
-        ends_sentence = bounds[np.searchsorted(bounds, ends)] == ends
         following = columns["token_id"][ends % len(columns["token_id"])]
-        out["next_tokens"][origin + ends - starts] = np.where(ends_sentence, end, following)
+        out["next_tokens"][origin + ends - starts] = np.where(self._is_bound(ends), end, following)
         out["is_text"][at] = 1
         out["sources"] = np.full(len(out["tokens"]), -1, np.int64)
         out["sources"][at] = source
@@ -135,30 +138,38 @@ def ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def _segments(part: Part, capacity: int, context: str) -> tuple[np.ndarray, np.ndarray, int]:
     """Token ranges of at most `capacity` that cover the part, and how many sentences they split."""
     bounds = part.token_bounds
-    too_long = np.flatnonzero(np.diff(bounds) > capacity)
-    piece = part.columns["token_piece"]
-    cuts = [cut for i in too_long for cut in _cuts(piece, bounds[i], bounds[i + 1], capacity)]
-    edges = np.union1d(bounds, np.array(cuts, np.int64))
+    sizes = np.diff(bounds)
+    too_long = np.flatnonzero(sizes > capacity)
+    cuts = _cuts(part.columns["token_piece"], bounds[too_long], bounds[too_long + 1], capacity)
+    edges = bounds[np.append(True, sizes > 0)]
+    edges = np.insert(edges, np.searchsorted(edges, cuts), cuts)
     if context == "document":
         documents = bounds[:-1][part.columns["sentence_starts_document"] > 0]
-        edges = np.fromiter(_join(edges, np.append(documents, bounds[-1]), capacity), np.int64)
+        edges = _join(edges, np.append(documents, bounds[-1]), capacity)
     return edges[:-1], edges[1:], len(too_long)
 
 
-def _cuts(piece: np.ndarray, start: int, end: int, capacity: int) -> Iterator[int]:
-    """Where to cut a long sentence: between words, unless one word fills the row."""
-    while end - start > capacity:
-        between_words = start + capacity - int(piece[start + capacity])
-        start = between_words if between_words > start else start + capacity
-        yield start
+def _cuts(piece: np.ndarray, starts: np.ndarray, ends: np.ndarray, capacity: int) -> np.ndarray:
+    """Where to cut long sentences, in order: between words, unless one word fills the row."""
+    cuts = [np.empty(0, np.int64)]
+    while len(starts):  # each pass takes one more segment off every sentence that is still too long
+        between_words = starts + capacity - piece[starts + capacity]
+        starts = np.where(between_words > starts, between_words, starts + capacity)
+        cuts.append(starts)
+        is_too_long = ends - starts > capacity
+        starts, ends = starts[is_too_long], ends[is_too_long]
+    return np.sort(np.concatenate(cuts))
 
 
-def _join(edges: np.ndarray, documents: np.ndarray, capacity: int) -> Iterator[int]:
+def _join(edges: np.ndarray, documents: np.ndarray, capacity: int) -> np.ndarray:
     """The edges left when neighbours within a document are joined while they fit."""
-    yield (start := 0)
-    while start < edges[-1]:
-        limit = min(start + capacity, documents[np.searchsorted(documents, start, "right")])
-        yield (start := edges[np.searchsorted(edges, limit, "right") - 1])
+    document_ends = documents[np.searchsorted(documents, edges[:-1], "right")]
+    limits = np.minimum(edges[:-1] + capacity, document_ends)
+    furthest = np.searchsorted(edges, limits, "right") - 1  # that a segment from each edge reaches
+    kept = [0]
+    while kept[-1] < len(furthest):
+        kept.append(furthest.item(kept[-1]))
+    return edges[kept]
 
 
 def _pack(sizes: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -168,7 +179,8 @@ def _pack(sizes: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
     sizes alone, so each such layout is filled many times over in one step.
     """
     shuffled = np.random.default_rng(0).permutation(len(sizes))
-    by_size = shuffled[np.argsort(sizes[shuffled], kind="stable")]
+    narrow = sizes.astype(np.min_scalar_type(length))  # NumPy sorts these in linear time
+    by_size = shuffled[np.argsort(narrow[shuffled], kind="stable")]
     left = np.bincount(sizes, minlength=length + 1)
     cursor = np.cumsum(left) - left
     available = np.flatnonzero(left).tolist()

@@ -24,10 +24,7 @@ class WordLabels:
 
     def of(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """[B, T] `tags` and `relations`, from 0, and `roots`, at each word's first piece."""
-        at = rows["word_ids"] == np.arange(rows["word_ids"].shape[1])
-        words = self._words(rows["sources"][at])
-        at[at] = words >= 0
-        columns, words = self._part.columns, words[words >= 0]
+        (at, words), columns = self._words_in(rows), self._part.columns
         found = {}
         # The first entry of a dataset's tags and of its relations stands for none.
         for name, values, fill in (
@@ -38,6 +35,13 @@ class WordLabels:
             found[name] = np.full(at.shape, fill, np.int32)
             found[name][at] = values
         return found
+
+    def _words_in(self, rows: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """[B, T] true where an annotated word starts, and those words' indices in the part."""
+        at = rows["word_ids"] == np.arange(rows["word_ids"].shape[1])
+        words = self._words(rows["sources"][at])
+        at[at] = words >= 0
+        return at, words[words >= 0]
 
     def _words(self, first_pieces: np.ndarray) -> np.ndarray:
         """The index in the part of the word that each token starts; -1 in unannotated text."""

@@ -1,6 +1,6 @@
 """DistilBERT (Sanh et al., 2019)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from syntaxjax.components.family import Family
 from syntaxjax.errors import UserError
@@ -50,6 +50,7 @@ class DistilBert(Family):
     pre_norm = False
     usual_vocab_size = 30_522
     model_types = ("distilbert",)
+    example_keys: ClassVar = {"model.pre_norm": False, "model.norm_epsilon": _EPSILON}
 
     def check(self, config: Any) -> None:
         if config.model.norm_epsilon != _EPSILON and not config.model.pretrained:

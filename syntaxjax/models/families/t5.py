@@ -1,6 +1,6 @@
 """T5 (Raffel et al., 2020), original and gated."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from syntaxjax.components.family import Family
 from syntaxjax.components.fields import field
@@ -50,6 +50,12 @@ class T5(Family):
     has_decoder = True
     usual_vocab_size = 32_128
     model_types = ("t5",)
+    example_keys: ClassVar = {
+        "model.gated": True,  # rounding can flip a ReLU
+        "step.objective": "denoise",
+        "step.alternate": "none",
+        "step.denoising_length": 128,
+    }
 
     decoder_layers: int | None = field(
         None, "T5's decoder blocks; by default model.layers.", above=0, key="model.decoder_layers"

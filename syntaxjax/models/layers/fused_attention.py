@@ -14,13 +14,13 @@ from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 
 KERNELS = {"gpu": "cudnn", "tpu": "splash"}
-_SPLASH_BLOCK = 128
+_SPLASH_BLOCKS = (512, 384, 256, 128)  # a TPU works in tiles of 128
 
 
 def obstacle(architecture: Architecture, length: int, device: Any, platform: str) -> str | None:
     """Why no kernel can compute exactly this model's attention, if none can."""
     head_width, on_gpu = architecture.head_size, platform == "gpu"
-    multiple = 2 if on_gpu else _SPLASH_BLOCK
+    multiple = 2 if on_gpu else _SPLASH_BLOCKS[-1]
     is_old = float(getattr(device, "compute_capability", 0) or 0) < 8
     reasons = {
         "it needs a GPU or a TPU": platform not in KERNELS,
@@ -75,6 +75,11 @@ def _cudnn(
     )
 
 
+def splash_block(length: int) -> int:
+    """The widest that divides a row. Narrow blocks leave the chip waiting for its memory."""
+    return next(block for block in _SPLASH_BLOCKS if length % block == 0)
+
+
 def _splash(
     causal: bool, queries: jax.Array, keys: jax.Array, values: jax.Array, segments: jax.Array
 ) -> jax.Array:
@@ -82,6 +87,11 @@ def _splash(
 
     _, length, heads, width = queries.shape
     mask = (splash.CausalMask if causal else splash.FullMask)((length, length))
-    kernel = splash.make_splash_mha_single_device(splash.MultiHeadMask([mask] * heads))
+    forward = "block_q", "block_kv", "block_kv_compute"
+    backward = "block_q_dkv", "block_kv_dkv", "block_kv_dkv_compute", "block_q_dq", "block_kv_dq"
+    sizes: dict[str, Any] = dict.fromkeys((*forward, *backward), splash_block(length))
+    kernel = splash.make_splash_mha_single_device(
+        splash.MultiHeadMask([mask] * heads), block_sizes=splash.BlockSizes(**sizes)
+    )
     by_head = (x.swapaxes(1, 2) for x in (queries * width**-0.5, keys, values))
     return jax.vmap(kernel)(*by_head, splash.SegmentIds(segments, segments)).swapaxes(1, 2)

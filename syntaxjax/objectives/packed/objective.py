@@ -68,6 +68,7 @@ class Objective(BaseObjective):
             splits=mesh.row_shards * parts,
             steps=lambda: config.train.steps,  # which a budget of words has yet to set
             short=Short(data.short_epochs, data.short_length),
+            false_syntax=data.false_syntax,
         )
         packing = task.rows.summary()
         _describe_packing(packing, dataset.train.counts)

@@ -14,6 +14,7 @@ from syntaxjax.components.axes import WeightAxes
 from syntaxjax.components.component import Batch, Params
 from syntaxjax.components.loss import LossTerm, mean_over_labels
 from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.packing.false_syntax import FalseLabels
 from syntaxjax.corpus.packing.rows import NO_ROW, PackedRows
 from syntaxjax.corpus.packing.words import WordLabels
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
@@ -49,6 +50,7 @@ class PackedTask:
     splits: int = 1  # devices x accumulated parts
     steps: Callable[[], int] = lambda: 1  # of the whole run
     short: Short = Short()  # noqa: RUF009 (it is immutable)
+    false_syntax: str = "none"
 
     def __post_init__(self) -> None:
         if not self.dataset.train.counts["tokens"]:
@@ -60,6 +62,9 @@ class PackedTask:
         # The rows have their heads anyway.
         needs_labels = self.losses.annotation - {"heads"}
         self._word_labels = WordLabels(train, self.dataset.tokenizer) if needs_labels else None
+        if self.false_syntax != "none":
+            tokenizer = self.dataset.tokenizer
+            self._word_labels = FalseLabels(train, tokenizer, self.false_syntax, self.seed)
 
     def _with_labels(
         self, rows: dict[str, np.ndarray], progress: float, *seed: int

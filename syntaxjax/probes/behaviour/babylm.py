@@ -248,6 +248,6 @@ class BabyLm(Probe):
     measure = staticmethod(babylm_tasks)
     needs = ("files",)
     headline = Headline("mean_accuracy", "BabyLM: mean accuracy (%)", 1, 1, "chance", "Chance")
-    comparable = ("scoring",)
+    may_differ = ("scoring",)
     in_every_study = False
     rank = 11

@@ -178,7 +178,7 @@ class FrequencyBias(Probe):
     measure = staticmethod(frequency_bias)
     needs = ("pairs", "counts")
     headline = Headline("bias", "Frequency bias (points)", 100, 1)
-    comparable = ("scoring",)
+    may_differ = ("scoring",)
     rank = 30
     section = "Frequency and anisotropy"
 

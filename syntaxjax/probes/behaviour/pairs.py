@@ -1,7 +1,7 @@
 """Minimal pairs: does the model prefer the grammatical sentence?"""
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from syntaxjax.errors import UserError
 from syntaxjax.probes.measuring.pair_scores import PairScorer, ScoredPair
 from syntaxjax.probes.measuring.results import Result, item_writer, mean_accuracy, result
 from syntaxjax.probes.measuring.scoring import scored_tokens, scoring_of
+from syntaxjax.probes.reporting.drawing import by_category
+from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Exhibit, Plot, Table, add_legend
 from syntaxjax.runs.models import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 #: Pairs, correct pairs and ties, by phenomenon and paradigm.
 _Outcomes = dict[tuple[str, str], np.ndarray]
+_MOST_PHENOMENA_DRAWN = 30
 
 
 def minimal_pairs(
@@ -154,8 +157,30 @@ class MinimalPairs(Probe):
         onset="capability",
         trials="pairs",
     )
-    comparable = ("scoring",)
+    may_differ = ("scoring",)
     rank = 10
 
     def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
         return not writes_text
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Exhibit]:
+        names = list(arms[0].first["phenomena"])
+        if len(names) < 2 or any(list(arm.first["phenomena"]) != names for arm in arms):
+            return
+
+        def accuracies(found: Mapping[str, Any]) -> list[float]:
+            return [found["phenomena"][name]["accuracy"] for name in names]
+
+        if len(names) <= _MOST_PHENOMENA_DRAWN:
+            axes = by_category(arms, names, accuracies, "Accuracy (%)")
+            axes.axvline(50, color=GREY, linestyle=":", label="chance")
+            add_legend(axes)
+            caption = "Minimal pairs by phenomenon: the mean and the range over seeds."
+            yield Plot("pairs_by_phenomenon", caption, axes)
+        means = [100 * np.mean([*map(accuracies, arm.results.values())], axis=0) for arm in arms]
+        rows = [
+            [name, arms[0].first["phenomena"][name]["pairs"], *values]
+            for name, values in zip(names, np.transpose(means).tolist(), strict=True)
+        ]
+        caption = "Minimal-pair accuracy (%) by phenomenon: the mean over seeds."
+        yield Table("phenomena", caption, ["Phenomenon", "Pairs", *(a.name for a in arms)], rows)

@@ -110,6 +110,6 @@ class SyntaxGym(Probe):
     measure = staticmethod(syntaxgym)
     needs = ("files",)
     headline = Headline("accuracy", "SyntaxGym accuracy (%)", 100, 1, trials="items")
-    comparable = ("scoring",)
+    may_differ = ("scoring",)
     in_every_study = False
     rank = 12

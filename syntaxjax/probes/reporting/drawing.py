@@ -40,6 +40,24 @@ def by_layer(arms: Sequence[ArmResults], key: str, label: str, floors: Mapping[s
     return axes
 
 
+def by_category(
+    arms: Sequence[ArmResults], names: Sequence[str], points: Callable[[Any], Any], label: str
+) -> Axes:
+    """A row for each name, with each arm's mean of its results' `points` x 100, and their range."""
+    axes = exhibits.new_axes(label, "", 1.6 + len(names) * max(0.25, 0.06 * len(arms)))
+    for place, arm in enumerate(arms):
+        by_seed = 100 * np.array([points(result) for result in arm.results.values()], float)
+        at = np.arange(len(names)) + 0.7 / len(arms) * (place - (len(arms) - 1) / 2)
+        style: dict[str, Any] = exhibits.line_style(arm) | {"linestyle": "", "markersize": 4}
+        axes.plot(by_seed.mean(axis=0), at, marker=exhibits.marker(arm), **style)
+        axes.hlines(at, by_seed.min(axis=0), by_seed.max(axis=0), color=style["color"], linewidth=1)
+    axes.set_yticks(range(len(names)), [exhibits.label(n.replace("_", " ")) for n in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    for row in range(1, len(names), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", zorder=0)
+    return axes
+
+
 def head_map(arm: ArmResults, relations: dict[str, Any], meaning: str) -> Axes:
     shares = 100 * np.array(list(relations.values()))
     count, layers, heads = shares.shape

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import csv
+import contextlib
+import contextvars
 import dataclasses
 import io
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
+
+from syntaxjax.probes.reporting import formats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,9 +20,9 @@ if TYPE_CHECKING:
 _COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999933")
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "osD^vPX*"
 GREY = "#767676"
-STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a token or a name may hold dollar signs
-    "text.usetex": False,
+#: A token or a name may hold dollar signs.
+AS_TEXT: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False}
+STYLE: dict[Any, Any] = AS_TEXT | {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -28,17 +31,6 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
 }
 _LONGEST_LABEL = 28
-_LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a line break, a bracket or a star would be its argument
-    "*": "{*}",
-    "▁": r"\textvisiblespace{}",
-}
 
 
 class Named(Protocol):
@@ -81,30 +73,55 @@ def marker(arm: ArmResults) -> str:
     return _MARKERS[arm.number % len(_MARKERS)]
 
 
-def printable(text: object) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-
-
 def label(text: str) -> str:
     """Short enough for a figure. Its caption or table has the whole text."""
-    text, half = printable(text), _LONGEST_LABEL // 2
+    text, half = formats.printable(text), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+@dataclasses.dataclass
+class Panels:
+    """The axes that `new_axes` has given. `lent` has a user's own, by their place in that order."""
+
+    lent: Mapping[int, Axes] = dataclasses.field(default_factory=dict)
+    made: list[Axes] = dataclasses.field(default_factory=list)
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = _panels.set(self)
+        try:
+            yield
+        finally:
+            _panels.reset(token)
+
+
+_panels = contextvars.ContextVar[Panels | None]("panels", default=None)
 
 
 def new_axes(x_label: str, y_label: str, height: float = 3.6, title: str = "") -> Axes:
     """One panel, narrow enough to be read on a phone."""
     from matplotlib.figure import Figure
 
-    axes = Figure(figsize=(4.8, height), layout="constrained").add_subplot()
+    panels = _panels.get() or Panels()
+    axes = panels.lent.get(len(panels.made))
+    axes = axes or Figure(figsize=(4.8, height), layout="constrained").add_subplot()
+    panels.made.append(axes)
     axes.set(xlabel=x_label, ylabel=y_label, title=label(title))
     return axes
 
 
+def named_lines(axes: Axes) -> list[Any]:
+    return [each for each in axes.lines if not re.fullmatch(r"_child\d+", str(each.get_label()))]
+
+
 def add_legend(axes: Axes) -> None:
-    shown = [each for each in axes.lines if not re.fullmatch(r"_child\d+", str(each.get_label()))]
+    shown = named_lines(axes)
     labels = [str(each.get_label()) for each in shown]
     columns = 2 if max(map(len, labels)) > 14 else 3
-    axes.figure.legend(shown, labels, loc="outside lower center", ncols=columns)
+    if axes in (_panels.get() or Panels()).lent.values():  # the rest of that figure is not ours
+        axes.legend(shown, labels)
+    else:
+        axes.figure.legend(shown, labels, loc="outside lower center", ncols=columns)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,34 +157,9 @@ class Table:
     rows: Sequence[Sequence[Any]]
 
     def files(self) -> dict[str, bytes]:
-        texts = {"csv": self._csv(), "tex": self._latex()}
+        rows = [self.columns, *self.rows]
+        texts = {"csv": formats.as_csv(rows), "tex": formats.as_latex(rows)}
         return {f"tables/{self.name}.{kind}": text.encode() for kind, text in texts.items()}
-
-    def _csv(self) -> str:
-        def as_text(value: Any) -> Any:
-            """A spreadsheet would run text that starts like a formula."""
-            is_risky = isinstance(value, str) and re.match(r"\s*[=+\-@]", value)
-            return f"'{value}" if is_risky else value
-
-        with io.StringIO() as file:
-            csv.writer(file).writerows(map(as_text, row) for row in (self.columns, *self.rows))
-            return file.getvalue()
-
-    def _latex(self) -> str:
-        def line(row: Sequence[Any]) -> str:
-            texts = (cell(value).translate(str.maketrans(_LATEX)) for value in row)
-            return " & ".join(re.sub(r"^-(?=\d)", "$-$", text) for text in texts) + r" \\"
-
-        columns = zip(self.columns, *self.rows, strict=True)
-        sides = "".join("l" if any(isinstance(x, str) for x in c[1:]) else "r" for c in columns)
-        head = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", line(self.columns), r"\hline"]
-        return "\n".join([*head, *map(line, self.rows), r"\hline", r"\end{tabular}", ""])
-
-
-def cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
-    return "" if value is None else printable(value)
 
 
 Exhibit = Plot | Table

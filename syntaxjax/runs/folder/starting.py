@@ -39,10 +39,15 @@ _DATASET_FACTS = (
 )
 
 
+def versions() -> dict[str, str]:
+    """Of Python, and of the packages that could change a result."""
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version()} | packages
+
+
 def new_record(
     config: ConfigDict, architecture: Architecture, dataset: Dataset, facts: Mapping[str, Any]
 ) -> dict[str, Any]:
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return plain(
         {
             "format_version": FORMAT_VERSION,
@@ -50,7 +55,7 @@ def new_record(
             "architecture": architecture.as_record(),
             "dataset": {name: dataset.manifest[name] for name in _DATASET_FACTS},
             **facts,
-            "versions": {"python": platform.python_version()} | versions,
+            "versions": versions(),
             "device": jax.devices()[0].device_kind,
             "earlier_stages": [],
         }

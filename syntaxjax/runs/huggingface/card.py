@@ -105,8 +105,11 @@ def _data(model: Model, run: Run) -> list[str]:
 
 def _objectives(stage: dict[str, Any]) -> list[str]:
     """A user's own words stay text."""
-    return [
+    lines = [
         f"The user's own: {_code(each['description'])}" if each["source"] else each["description"]
         for each in stage["components"]
         if each["sort"] != "family"
     ]
+    if (kind := stage["config"]["data"].get("false_syntax", "none")) != "none":
+        lines.append(f"**This is a control**: the losses were given false syntax ({kind}).")
+    return lines

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
@@ -13,6 +13,7 @@ from syntaxjax.components.family import Family
 from syntaxjax.components.loss import Loss, LossContext
 from syntaxjax.components.objective import BaseObjective, Materials, Setup
 from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.packing.false_syntax import REPLACED, permuted_by_frequency
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
@@ -55,9 +56,12 @@ def assemble(
 
     # The first of a dataset's tags, and of its relations, stands for none.
     tags, relations = (tuple(dataset.manifest[name][1:]) for name in ("tags", "relations"))
-    losses = Losses(
-        components.losses, LossContext(architecture, tags, relations, dataset.pos_counts)
-    )
+    pos_counts = dataset.pos_counts
+    if "tags" in REPLACED[config.data.false_syntax]:
+        pos_counts = permuted_by_frequency(pos_counts, config.seed)
+    losses = Losses(components.losses, LossContext(architecture, tags, relations, pos_counts))
+    if extra_loss is None:  # a plain function does not say what it reads
+        _require_false_syntax_is_read(config.data.false_syntax, components.losses)
     for loss in components.losses:
         _require_annotation(loss, objective, dataset)
     setup = objective.set_up(architecture, losses, materials)
@@ -88,6 +92,17 @@ def adopt_shape(config: ConfigDict, pretrained: Architecture, objective: str) ->
         raise UserError(f"{config.model.pretrained} cannot be trained with {config.objective}.")
     for key in settings.SHAPE_KEYS:
         config.model[key] = getattr(pretrained, key)
+
+
+def _require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
+    """Or a control would be its arm over again, and would seem to show that syntax does nothing."""
+    needs = {name for loss in losses for name in loss.needs()}
+    if kind != "none" and not needs & REPLACED[kind]:
+        read = " and ".join(sorted(needs)) or "no annotation"
+        raise UserError(
+            f"data.false_syntax={kind} would change nothing: this run's losses read {read}. "
+            + ("Set it to random." if needs else "Turn on a loss that reads tags or trees.")
+        )
 
 
 def _require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
 from ml_collections import ConfigDict
 
 from syntaxjax.components.component import Params
@@ -21,11 +20,11 @@ from syntaxjax.runs.models import Model, load_model, model_of_run, stored_weight
 from syntaxjax.runs.plateau import plateau_warning
 from syntaxjax.runs.pretraining import budget, settings
 from syntaxjax.runs.pretraining.assembly import Assembly, adopt_shape, assemble
-from syntaxjax.storage.buckets import cache_folder
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import digest_of, read_records
 from syntaxjax.training import hosts
+from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.held_out import held_out_loss
 from syntaxjax.training.loop import Monitor, Plan, fit
 from syntaxjax.training.mesh import Mesh, first_devices
@@ -75,6 +74,7 @@ def pretrain(
     probe: Callable[[Model], Iterable[dict[str, Any]]] | None = None,
 ) -> Model:
     """Trains by a validated config, which it resolves in place. `probe` gives lines for the log."""
+    keep_compilations()
     with contextlib.ExitStack() as held:
         with hosts.together():
             path = location(workdir)
@@ -84,7 +84,6 @@ def pretrain(
         assembly, dataset, _, record = prepared
         program, steps = assembly.program, config.train.steps
         task, mesh = program.turns[0].task, program.mesh
-        _keep_compilations(mesh)
         run = start_run(path, record, dataset, assembly.tokenizer)
         log.info(
             "%s parameters in %s on %s; %d steps are %.2f epochs of %s%s tokens.",
@@ -159,20 +158,6 @@ def _origins(config: ConfigDict, pretrained: Model | None) -> dict[str, dict[str
         weights = stored_weights_id(parent, step) if step in parent.steps else None
         origins["train.branch_from"] = {"name": f"{parent.path}, step {step}", "weights": weights}
     return origins
-
-
-def _keep_compilations(mesh: Mesh) -> None:
-    """An accelerator's compilation takes minutes, and a resumed run would repeat it.
-
-    Several hosts need a shared cache, since process 0 alone writes it.
-    """
-    if (
-        mesh.platform != "cpu"
-        and jax.process_count() == 1
-        and jax.config.values["jax_compilation_cache_dir"] is None
-    ):
-        compilation_cache.reset_cache()
-        compilation_cache.set_cache_dir(str(cache_folder("compiled")))
 
 
 def _load_pretrained(config: ConfigDict, dataset: Dataset) -> Model:

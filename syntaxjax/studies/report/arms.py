@@ -20,6 +20,8 @@ from syntaxjax.studies import folder
 from syntaxjax.studies.measurements import Final, final_measurements, last_request
 from syntaxjax.studies.request import Asked, Request
 
+_FALSE = "data.false_syntax"
+
 
 @dataclasses.dataclass(frozen=True)
 class Member:
@@ -55,6 +57,18 @@ class Arm:
     name: str
     members: list[Member] = dataclasses.field(default_factory=list)
     number: int = 0  # decides its colour; the baseline is 0
+    own_label: str = ""
+
+    @property
+    def label(self) -> str:
+        """What figures and tables call it."""
+        return self.own_label or self.name
+
+    def is_control_of(self, other: "Arm") -> bool:
+        """Whether the two differ in nothing but that this one's losses had false syntax."""
+        mine, theirs = (_course(arm.members[0].run) for arm in (self, other))
+        if_true = [(until, {k: v for k, v in each.items() if k != _FALSE}) for until, each in mine]
+        return mine != theirs == if_true
 
     @property
     def is_uniform(self) -> bool:
@@ -73,7 +87,7 @@ class Arm:
         if len({found["series"] for found in results.values()}) != 1 or not self.is_uniform:
             return None
         architecture = self.members[0].run.record["architecture"]
-        return ArmResults(self.name, self.number, results, architecture)
+        return ArmResults(self.label, self.number, results, architecture)
 
 
 def _course(run: Run) -> list[tuple[int | None, dict[str, Any]]]:
@@ -108,6 +122,13 @@ class Comparison:
     def has_baseline(self) -> bool:
         return self.arms[0].name == self.baseline
 
+    def controls(self) -> list[tuple[Arm, Arm]]:
+        """Each arm that has a control, with that control."""
+        return [(arm, each) for arm in self.arms for each in self.arms if each.is_control_of(arm)]
+
+    def arm(self, name: str) -> Arm:
+        return next(arm for arm in self.arms if arm.name == name)
+
     def members(self) -> Iterator[tuple[Arm, Member]]:
         return ((arm, member) for arm in self.arms for member in arm.members)
 
@@ -126,7 +147,11 @@ class _Found(NamedTuple):
 
 
 def collect(
-    runs: Paths, baseline: str | None, asked: Asked, components: References = ()
+    runs: Paths,
+    baseline: str | None,
+    asked: Asked,
+    components: References = (),
+    labels: Mapping[str, str] | None = None,
 ) -> Comparison:
     """A study brings its own arms. Other runs are one arm if they differ in their seed alone."""
     comparison, found, of_studies = Comparison(), list[_Found](), list[Request]()
@@ -149,6 +174,7 @@ def collect(
         found.append(_Found(loose[key], run, {}))
     if baseline is not None:
         require_choice("baseline", baseline, [arm.name for arm in comparison.arms])
+    _relabel(comparison.arms, labels or {})
     if not found:
         raise UserError("There is no finished run to report on.")
 
@@ -169,6 +195,17 @@ def collect(
     return comparison
 
 
+def _relabel(arms: Sequence[Arm], labels: Mapping[str, str]) -> None:
+    for name in labels:
+        require_choice("The arm of a label", name, [arm.name for arm in arms])
+    for arm in arms:
+        arm.own_label = labels.get(arm.name, arm.own_label)
+    uses = collections.Counter(arm.label for arm in arms)
+    for arm in arms:  # two studies may use one label
+        if arm.own_label and uses[arm.label] > 1:
+            arm.own_label = f"{arm.own_label} ({arm.name})"
+
+
 def _of_study(comparison: Comparison, study: folder.Study, components: References) -> list[_Found]:
     if study.question not in comparison.question:
         comparison.question = f"{comparison.question} {study.question}".strip()
@@ -176,6 +213,7 @@ def _of_study(comparison: Comparison, study: folder.Study, components: Reference
     for trial in study.trials:
         if trial.arm not in arms:
             arms[trial.arm] = comparison.new_arm(trial.arm, trial.run.parent)
+            arms[trial.arm].own_label = study.labels.get(trial.arm, "")
     for trial in sorted(study.trials, key=lambda each: each.seed):
         if (outcome := trial.outcome())["status"] == "finished":
             found.append(_Found(arms[trial.arm], open_run(trial.run, components), outcome["tuned"]))

@@ -37,18 +37,14 @@ def over_time(arms: Sequence[Arm]) -> Iterator[Exhibit]:
     for arm in arms:
         finals = [result for member in arm.members for result in member.final.results.values()]
         records: Any = {member.seed: member.records for member in arm.members}
-        courses.append(Course(arm.name, arm.number, records, finals, arm.is_uniform))
+        courses.append(Course(arm.label, arm.number, records, finals, arm.is_uniform))
     return curves_and_onsets(courses, "Training step")
 
 
 def curves_and_onsets(arms: Sequence[Course], axis: str) -> Iterator[Exhibit]:
     runs = {(arm.name, seed): records for arm in arms for seed, records in arm.records.items()}
     found = {run: _clear_onsets(records) for run, records in runs.items()}
-    latest = {r["probe"]: r for records in runs.values() for r in records if "probe" in r}
-    declared = {probe: each for probe, r in latest.items() if (each := headline_of(r))}
-    headlines: dict[str | None, Headline] = {None: _LOSS}
-    for probe in sorted(declared, key=lambda name: declared[name]["rank"]):
-        headlines[probe] = Headline(*map(declared[probe].__getitem__, Headline._fields))
+    headlines = _headlines(record for records in runs.values() for record in records)
     for name, headline in headlines.items():
         if plot := _plot(name, headline, arms, found, axis):
             yield plot
@@ -64,6 +60,28 @@ def curves_and_onsets(arms: Sequence[Course], axis: str) -> Iterator[Exhibit]:
         )
         columns = ["Arm", "Seed", "Onset", "Step", "After", "Before", "Window"]
         yield Table("onsets", caption, columns, rows)
+
+
+def _headlines(records: Iterable[Mapping[str, Any]]) -> dict[str | None, Headline]:
+    """By probe, in the report's order. None stands for the held-out loss."""
+    latest = {record["probe"]: record for record in records if "probe" in record}
+    declared = {probe: each for probe, r in latest.items() if (each := headline_of(r))}
+    headlines: dict[str | None, Headline] = {None: _LOSS}
+    for probe in sorted(declared, key=lambda name: declared[name]["rank"]):
+        headlines[probe] = Headline(*map(declared[probe].__getitem__, Headline._fields))
+    return headlines
+
+
+def curve_points(arms: Sequence[Arm]) -> Iterator[list[Any]]:
+    """A header, and a row for each run, measure and step. Points of one `series` are comparable."""
+    yield ["arm", "label", "seed", "measure", "series", "step", "value"]
+    for arm in arms:
+        for member in arm.members:
+            for probe, headline in _headlines(member.records).items():
+                for series, curve in curves_in(member.records, probe, headline.key).items():
+                    first = [arm.name, arm.label, member.seed, headline.label, series]
+                    for step in sorted(curve):
+                        yield [*first, step, headline.scale * curve[step][headline.key]]
 
 
 def _clear_onsets(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

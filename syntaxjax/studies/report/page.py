@@ -3,8 +3,7 @@
 import base64
 import dataclasses
 import importlib.resources
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +12,33 @@ import matplotlib
 
 from syntaxjax import __version__
 from syntaxjax.components.catalogue import Catalogue, References
-from syntaxjax.components.probe import Probe
-from syntaxjax.components.user_code import code_as_loaded, explained
+from syntaxjax.components.user_code import code_as_loaded
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.corpus.readers.pairs import PairData
 from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError
 from syntaxjax.probes.measuring.results import Result
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import Exhibit, Table
+from syntaxjax.probes.reporting import exhibits, formats
+from syntaxjax.probes.reporting.exhibits import Table
 from syntaxjax.probes.tracking import ProbeFiles
 from syntaxjax.runs.models import require_model
-from syntaxjax.runs.plateau import plateau_warning
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import read_versioned, write_bytes, write_json
+from syntaxjax.studies.design import require_labels
 from syntaxjax.studies.report import summary
-from syntaxjax.studies.report.arms import Comparison, Member, collect
-from syntaxjax.studies.report.over_time import over_time
+from syntaxjax.studies.report.arms import Arm, Comparison, collect
+from syntaxjax.studies.report.figures import drawn_points, figures_by_section
+from syntaxjax.studies.report.methods import methods_paragraph
+from syntaxjax.studies.report.notes import notes_on
+from syntaxjax.studies.report.over_time import curve_points
 from syntaxjax.studies.report.references import reference_rows
+from syntaxjax.studies.report.results_table import results_table
+from syntaxjax.studies.report.run_tables import run_tables
 from syntaxjax.studies.request import Asked
 
 FORMAT_VERSION = 1
 RECORD, PAGE = "report.json", "index.html"
-_OWN_TABLES = ("summary", "onsets", "arms", "runs")
 
 
 def report(
@@ -52,6 +54,7 @@ def report(
     probes: Sequence[str] = (),
     files: ProbeFiles = (),
     references: Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
 ) -> Result:
     """Writes `out`/index.html, with its figures as PNG and PDF and its tables as CSV and LaTeX.
 
@@ -70,12 +73,15 @@ def report(
         files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         references: Published models or other runs, to measure on the same items as rows of their
             own; by default those of the last report in this folder.
+        labels: By arm, what figures and tables call it; by default as the study's design does.
 
     Returns:
-        The page's path, and the `summary`: each arm's mean and its difference from the baseline.
+        The page's path; the `summary`, with each arm's mean and its difference from the baseline;
+        the differences from `controls`; and a paragraph of `methods`.
     """
     if limit is not None and limit < 0:
         raise UserError(f"limit is {limit}, but must not be negative.")
+    require_labels(labels or {})
     folder = location(out)
     claim(folder, RECORD)
     is_report = (folder / RECORD).is_file()
@@ -86,62 +92,68 @@ def report(
     references = references or earlier.get("references", [])
     asked = Asked(limit, pairs if is_named(pairs) else None, order, columns, probes, files)
     with code_as_loaded():
-        comparison = collect(runs, baseline, asked, components)
-        notes = list(_notes(comparison))
+        comparison = collect(runs, baseline, asked, components, labels)
+        notes = list(notes_on(comparison))
         if references:  # their results are kept in the folder, which must be known as a report's
             claim(folder, RECORD, {"format_version": FORMAT_VERSION, "files": []})
         outside = list(reference_rows(references, comparison, folder, components, notes))
-    measures = [
-        (measure, [*rows, *(row for row in outside if row.measure == measure.name)])
-        for measure in summary.measures(comparison)
-        if (rows := list(summary.differences(measure, comparison)))
-    ]
-    rows = [row for _, each in measures for row in each]
+    found = [summary.findings(measure, comparison) for measure in summary.measures(comparison)]
+    found = [each for each in found if each.rows]
+    for each in found:
+        each.rows.extend(row for row in outside if row.measure == each.measure.name)
+    methods = methods_paragraph(comparison)
+    made = _files(comparison, found, notes, methods, Catalogue(components))
+    values: Result = {"baseline": comparison.baseline, "notes": notes, "methods": methods}
+    values["summary"] = [dataclasses.asdict(row) for each in found for row in each.rows]
+    values["controls"] = [dataclasses.asdict(row) for each in found for row in each.controls]
+    _replace(folder, made, earlier["files"], values | {"references": references})
+    return {**values, "report": str(folder / PAGE)}
+
+
+def _files(
+    comparison: Comparison,
+    found: Sequence[summary.Findings],
+    notes: Sequence[str],
+    methods: str,
+    catalogue: Catalogue,
+) -> dict[str, bytes]:
+    """By their paths in the report's folder."""
+    rows = [row for each in found for row in each.rows]
+    controls = [row for each in found for row in each.controls]
+    results = results_table(comparison, found)
+    tables = [_table_of("summary", rows), *([_table_of("controls", controls)] if controls else [])]
     with matplotlib.rc_context(exhibits.STYLE):
-        sections = {"Over training": list(over_time(comparison.arms))}
-        sections |= _of_probes(comparison, Catalogue(components))
-        sections["Runs"] = list(_runs(comparison, [measure for measure, _ in measures]))
-        shown: list[Exhibit] = [_table_of(rows), *(e for each in sections.values() for e in each)]
-        made = {name: data for each in shown for name, data in each.files().items()}
-    compared = comparison.arms[1:] if comparison.has_baseline else []
+        sections = figures_by_section(comparison, catalogue)
+        sections["Runs"] = list(run_tables(comparison, [each.measure for each in found]))
+        shown = [*tables, *(exhibit for each in sections.values() for exhibit in each)]
+        made = results.files() | {name: x for each in shown for name, x in each.files().items()}
+    made["tables/curves.csv"] = formats.as_csv(curve_points(comparison.arms)).encode()
+    made["tables/drawn_points.csv"] = formats.as_csv(drawn_points(shown)).encode()
+    made["methods.txt"] = f"{methods}\n".encode()
+
+    def in_words(arm: Arm, other: Arm, among: Sequence[summary.Difference]) -> str:
+        own = [row for row in among if row.arm == arm.name and row.against in ("", other.name)]
+        return summary.in_words(own)
+
+    first, *others = comparison.arms
     made[PAGE] = _html(
         comparison=comparison,
         notes=notes,
-        measures=measures,
-        findings=[(arm, summary.in_words(arm.name, rows)) for arm in compared],
-        tested=sum(row.low is not None for row in rows),
+        found=found,
+        results=results,
+        methods=methods,
+        in_words=[(arm, in_words(arm, first, rows)) for arm in others if comparison.has_baseline],
+        of_controls=[(*two, in_words(*two, controls)) for two in comparison.controls()],
+        tested=sum(row.p is not None for row in (*rows, *controls)),
         sections=sections,
         embedded=lambda name: base64.b64encode(made[name]).decode(),
     ).encode()
-    values: Result = {"baseline": comparison.baseline, "notes": notes}
-    values["summary"] = list(map(dataclasses.asdict, rows))
-    _replace(folder, made, earlier["files"], values | {"references": references})
-    return {**values, "report": str(folder / PAGE)}
+    return made
 
 
 def _as_stored(model: str) -> str:
     """A folder's name means the same from any working folder."""
     return str(location(model)) if location(model).exists() else model
-
-
-def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:
-    """Each probe's own figures, by section."""
-    sections: dict[str, list[Exhibit]] = {}
-    names = set()
-    for probe in catalogue.all(Probe):
-        arms = [found for arm in comparison.arms if (found := arm.results_of(probe.name))]
-        with explained():
-            drawn = list(probe().figures(arms)) if arms else []
-        for exhibit in drawn:
-            is_ours = exhibit.name.endswith("_over_time") or exhibit.name in _OWN_TABLES
-            if is_ours or exhibit.name in names or not re.fullmatch(r"[\w+-]+", exhibit.name):
-                raise UserError(
-                    f"The probe {probe.name} calls a figure {exhibit.name!r}. Use a name of "
-                    "letters, digits and underscores that no other figure has."
-                )
-            names.add(exhibit.name)
-            sections.setdefault(probe.section, []).append(exhibit)
-    return sections
 
 
 def _replace(folder: Path, files: dict[str, bytes], earlier: list[str], values: Result) -> None:
@@ -162,78 +174,10 @@ def _html(**context: Any) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"cell": exhibits.cell, "colour": exhibits.colour}
+    environment.filters |= {"cell": formats.cell, "colour": exhibits.colour}
     return environment.from_string(source).render(version=__version__, **context)
 
 
-def _table_of(rows: Sequence[summary.Difference]) -> Table:
+def _table_of(name: str, rows: Sequence[summary.Difference]) -> Table:
     names = [field.name.replace("_", " ") for field in dataclasses.fields(summary.Difference)]
-    return Table("summary", "", list(map(str.capitalize, names)), [*map(dataclasses.astuple, rows)])
-
-
-def _runs(comparison: Comparison, measures: Sequence[summary.Measure]) -> Iterator[Table]:
-    first = comparison.arms[0]
-    changes = [
-        [arm.name, _changes(first.members[0], arm.members[0])] for arm in comparison.arms[1:]
-    ]
-    if changes:
-        yield Table(
-            "arms", f"How each arm differs from {first.name}.", ["Arm", "Settings"], changes
-        )
-    rows = []
-    for arm, member in comparison.members():
-        words = [each["words_seen"] for each in member.records if "words_seen" in each]
-        facts = [member.step, round(words[-1]) if words else None, member.run.record["device"]]
-        values = [reading.value if (reading := each.read(member)) else None for each in measures]
-        rows.append([arm.name, member.seed, *values, *facts])
-    columns = ["Arm", "Seed", *(each.name for each in measures), "Steps", "Words seen", "Device"]
-    yield Table("runs", "Every run, at its last step.", columns, rows)
-
-
-def _changes(first: Member, other: Member) -> str:
-    before, now = first.run.identity, other.run.identity
-    changes = [
-        f"{key}={now.settings.get(key, now.values.get(key))}"
-        for key in dict.fromkeys([*now.settings, *before.settings])
-        if before.settings.get(key) != now.settings.get(key) and key in now.values
-    ]
-    changes += [f"other settings until step {step}" for step, _ in other.run.history]
-    return ", ".join(changes)
-
-
-def _notes(comparison: Comparison) -> Iterator[str]:
-    members = [member for _, member in comparison.members()]
-    if not comparison.has_baseline:
-        yield f"The baseline, {comparison.baseline}, has no finished run, so there are no verdicts."
-    if any(member.run.record["dataset"]["synthetic"] for member in members):
-        yield "The text is synthetic, so these figures say nothing about a natural language."
-    for reason, runs in comparison.left_out.items():
-        yield f"Left out, by arm and seed: {', '.join(runs)}. Reason: {reason}"
-    for arm in comparison.arms:
-        if not arm.is_uniform:
-            yield f"The seeds of {arm.name} differ in their settings, so they are not averaged."
-    if len({member.step for member in members}) > 1:
-        yield "The runs were measured after different numbers of steps."
-    if len({member.run.values["dataset"] for member in members}) > 1:
-        yield "The runs were trained on different datasets, and each is measured on its own."
-    for arm, member in comparison.members():
-        if member.step < member.run.values["train.steps"]:
-            yield f"{arm.name}, seed {member.seed}, has stopped at step {member.step:,}."
-    for arm in comparison.arms:
-        if seeds := [str(m.seed) for m in arm.members if plateau_warning(m.run, m.records)]:
-            yield (
-                f"{arm.name} has learned little more than token frequencies (seeds: "
-                f"{', '.join(seeds)}). Its held-out loss is near the unigram entropy, or above it."
-            )
-    results = [result for member in members for result in member.final.results.values()]
-    if any("inputs" not in result for result in results):
-        yield "Some figures are as an earlier release stored them: they cannot be measured again."
-    for partial in dict.fromkeys(each["partial"] for each in results if "partial" in each):
-        yield f"{partial}. A published score on BLiMP is of all its pairs."
-    is_scored = any("data_hash" in result for result in results)
-    if not (is_scored or any(member.run.writes_text for member in members)):
-        yield "Minimal pairs and frequency bias were not measured. Name some with --pairs."
-    missing = {name: why for member in members for name, why in member.final.missing.items()}
-    yield from (f"Not measured in every run, {name}: {why}" for name, why in missing.items())
-    if past := max((each.get("sentences_past_trained_length", 0) for each in results), default=0):
-        yield f"{past:,} sentences of the pairs are longer than any that a model trained on."
+    return Table(name, "", list(map(str.capitalize, names)), [*map(dataclasses.astuple, rows)])

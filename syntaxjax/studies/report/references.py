@@ -61,7 +61,7 @@ def _row(
 ) -> Difference:
     unlike = [
         f"{key.replace('_', ' ')}: {found.get(key)}, and the arms' {of_arm.get(key)}"
-        for key in declared["comparable"]
+        for key in (*declared["comparable"], *declared["may_differ"])
         if found.get(key) != of_arm.get(key)
     ]
     value = found[declared["key"]]

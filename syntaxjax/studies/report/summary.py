@@ -1,4 +1,4 @@
-"""Each arm's difference from the baseline, with an interval over paired seeds."""
+"""Each arm's difference from the baseline and from its control, over paired seeds."""
 
 import dataclasses
 import re
@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from syntaxjax.components.probe import Headline
 from syntaxjax.probes.measurement import headline_of
+from syntaxjax.studies.report import statistics
 from syntaxjax.studies.report.arms import Arm, Comparison, Member
 
 HIGHER, LOWER, NO_EVIDENCE = "higher", "lower", "no evidence of a difference"
@@ -24,6 +24,7 @@ class Reading(NamedTuple):
     basis: Any  # equal for values that were measured alike
     control: float | None = None
     partial: str = ""
+    settings: tuple[tuple[str, Any], ...] = ()  # in which two arms may differ
 
 
 class Measure(NamedTuple):
@@ -47,15 +48,26 @@ class Difference:
     high: float | None = None
     caveat: str = ""
     partial: str = ""  # if the measure is over a part of BLiMP
+    against: str = ""  # the arm that it is compared with
+    p: float | None = None
+    corrected_p: float | None = None  # over all the comparisons on its measure
+    detectable: float | None = None
+
+    @property
+    def is_found(self) -> bool:
+        return self.verdict in (HIGHER, LOWER)
+
+    @property
+    def survives_correction(self) -> bool:
+        return self.is_found and (self.corrected_p or 0) < statistics.LEVEL
 
 
-def interval(values: Sequence[float]) -> tuple[float, float | None, float | None]:
-    """The mean, and its 95% Student's t interval if there are two values or more."""
-    mean = float(np.mean(values))
-    if len(values) < 2:
-        return mean, None, None
-    half = float(stats.t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / len(values) ** 0.5)
-    return mean, mean - half, mean + half
+class Findings(NamedTuple):
+    """On one measure."""
+
+    measure: Measure
+    rows: list[Difference]  # each arm against the baseline, and then any references
+    controls: list[Difference]  # arms against their controls
 
 
 def _held_out(member: Member) -> Reading | None:
@@ -81,9 +93,9 @@ def _of_probe(probe: str, declared: Mapping[str, Any]) -> Measure:
         basis = [result["series"], member.run.writes_text, *map(result.get, declared["comparable"])]
         floor = result.get(headline.control_key)
         control = None if floor is None else headline.scale * floor
-        return Reading(
-            headline.scale * result[headline.key], basis, control, result.get("partial", "")
-        )
+        settings = tuple((key, result.get(key)) for key in declared.get("may_differ", ()))
+        value = headline.scale * result[headline.key]
+        return Reading(value, basis, control, result.get("partial", ""), settings)
 
     return Measure(headline.label, read, headline.control_label, headline.digits)
 
@@ -118,33 +130,69 @@ def measures(comparison: Comparison) -> list[Measure]:
     ]
 
 
+def findings(measure: Measure, comparison: Comparison) -> Findings:
+    rows = list(differences(measure, comparison))
+    controls = [
+        row
+        for arm, control in comparison.controls()
+        if _readings(measure, control) and (row := _difference(measure, arm, control))
+    ]
+    tested = {row: row.p for row in (*rows, *controls) if row.p is not None}
+    corrected = dict(zip(tested, statistics.holm([*tested.values()]), strict=True))
+
+    def with_correction(some: list[Difference]) -> list[Difference]:
+        return [dataclasses.replace(row, corrected_p=corrected.get(row)) for row in some]
+
+    return Findings(measure, with_correction(rows), with_correction(controls))
+
+
 def differences(measure: Measure, comparison: Comparison) -> Iterator[Difference]:
-    """For each arm that has this measure."""
+    """From the baseline, for each arm that has this measure."""
     first = comparison.arms[0]
-    baseline = _readings(measure, first)
     for arm in comparison.arms:
-        if not (own := _readings(measure, arm)):
-            continue
-        if not _are_alike(arm, own):
-            yield Difference(measure.name, arm.name, len(own), None, MIXED)
-            continue
-        controls = [each.control for each in own.values() if each.control is not None]
-        row = Difference(
-            *(measure.name, arm.name, len(own)),
-            float(np.mean([each.value for each in own.values()])),
-            BASELINE if comparison.has_baseline else NO_BASELINE,
-            float(np.mean(controls)) if controls else None,
-            partial=next(iter(own.values())).partial,
-        )
-        if arm is first or not comparison.has_baseline:
-            yield row
-            continue
-        mine, theirs = arm.members[0], first.members[0]
-        row = dataclasses.replace(row, caveat=_caveat(mine, theirs))
-        if not _are_alike(first, baseline) or mine.earlier_lengths != theirs.earlier_lengths:
-            yield dataclasses.replace(row, verdict=INCOMPARABLE)
+        if comparison.has_baseline and arm is not first:
+            row = _difference(measure, arm, first)
         else:
-            yield _compared(row, own, baseline)
+            row = _mean(measure, arm, BASELINE if comparison.has_baseline else NO_BASELINE)
+        if row:
+            yield row
+
+
+def _mean(measure: Measure, arm: Arm, verdict: str) -> Difference | None:
+    if not (own := _readings(measure, arm)):
+        return None
+    if not _are_alike(arm, own):
+        return Difference(measure.name, arm.name, len(own), None, MIXED)
+    controls = [each.control for each in own.values() if each.control is not None]
+    return Difference(
+        *(measure.name, arm.name, len(own)),
+        float(np.mean([each.value for each in own.values()])),
+        verdict,
+        float(np.mean(controls)) if controls else None,
+        partial=next(iter(own.values())).partial,
+    )
+
+
+def _difference(measure: Measure, arm: Arm, other: Arm) -> Difference | None:
+    row = _mean(measure, arm, INCOMPARABLE)
+    if row is None or row.verdict == MIXED:
+        return row
+    own, theirs = _readings(measure, arm), _readings(measure, other)
+    row = dataclasses.replace(row, against=other.name, caveat=_caveat(arm, other))
+    same_schedule = arm.members[0].earlier_lengths == other.members[0].earlier_lengths
+    if not (_are_alike(other, theirs) and same_schedule):
+        return row
+    mine, its = next(iter(own.values())), next(iter(theirs.values()))
+    if mine.basis != its.basis:
+        return row
+    unlike = [
+        f"{key}: {value}, against {other_value}"
+        for (key, value), (_, other_value) in zip(mine.settings, its.settings, strict=True)
+        if value != other_value
+    ]
+    row = dataclasses.replace(row, caveat="; ".join(filter(None, [row.caveat, *unlike])))
+    shared = sorted(own.keys() & theirs.keys())
+    return _tested(row, [own[seed].value - theirs[seed].value for seed in shared])
 
 
 def _readings(measure: Measure, arm: Arm) -> dict[int, Reading]:
@@ -152,12 +200,13 @@ def _readings(measure: Measure, arm: Arm) -> dict[int, Reading]:
 
 
 def _are_alike(arm: Arm, readings: Mapping[int, Reading]) -> bool:
-    bases = [reading.basis for reading in readings.values()]
+    bases = [(reading.basis, reading.settings) for reading in readings.values()]
     return bool(bases) and arm.is_uniform and all(basis == bases[0] for basis in bases)
 
 
-def _caveat(own: Member, baseline: Member) -> str:
-    """What else could explain a difference from the baseline."""
+def _caveat(arm: Arm, other: Arm) -> str:
+    """What else could explain a difference from the baseline. A control is trained as its arm."""
+    own, baseline = arm.members[0], other.members[0]
     if own.step != baseline.step:
         return f"trained for {own.step:,} steps, and the baseline for {baseline.step:,}"
     if own.earlier_lengths != baseline.earlier_lengths:
@@ -166,24 +215,24 @@ def _caveat(own: Member, baseline: Member) -> str:
     return ""
 
 
-def _compared(row: Difference, own: dict[int, Reading], baseline: dict[int, Reading]) -> Difference:
-    shared = sorted(own.keys() & baseline.keys())
-    if next(iter(own.values())).basis != next(iter(baseline.values())).basis:
-        return dataclasses.replace(row, verdict=INCOMPARABLE)
-    if not shared:
-        return dataclasses.replace(row, verdict=TOO_FEW)
-    mean, low, high = interval([own[seed].value - baseline[seed].value for seed in shared])
-    verdict = TOO_FEW
-    if low is not None and high is not None:
-        verdict = HIGHER if low > 0 else LOWER if high < 0 else NO_EVIDENCE
+def _tested(row: Difference, paired: Sequence[float]) -> Difference:
+    """`paired` has the difference in each seed that both arms have."""
+    row = dataclasses.replace(row, verdict=TOO_FEW, paired_seeds=len(paired))
+    if not paired:
+        return row
+    mean, low, high = statistics.interval(paired)
+    if low is None or high is None:
+        return dataclasses.replace(row, difference=mean)
+    verdict = HIGHER if low > 0 else LOWER if high < 0 else NO_EVIDENCE
+    row = dataclasses.replace(row, verdict=verdict, difference=mean, low=low, high=high)
     return dataclasses.replace(
-        row, verdict=verdict, paired_seeds=len(shared), difference=mean, low=low, high=high
+        row, p=statistics.p_value(paired), detectable=statistics.detectable(paired)
     )
 
 
-def in_words(arm: str, rows: Sequence[Difference]) -> str:
+def in_words(own: Sequence[Difference]) -> str:
+    """The verdicts of one arm against one other."""
     sentences = []
-    own = [row for row in rows if row.arm == arm]
     for verdict in (HIGHER, LOWER, NO_EVIDENCE, TOO_FEW, INCOMPARABLE, MIXED):
         found = [re.sub(r" \([^(]*\)$", "", row.measure) for row in own if row.verdict == verdict]
         # An abbreviation keeps its capitals.

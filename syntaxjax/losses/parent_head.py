@@ -1,0 +1,54 @@
+"""The parent head, after LISA (Strubell et al., 2018): heads learn to attend to a word's parent.
+
+Shape letters: B rows, H chosen heads, T tokens.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.fields import field
+from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.components.words import Words
+
+_TINY = 1e-9  # keeps the logarithm finite where a head gives the parent nothing
+
+
+class ParentHead(WeightedLoss):
+    """The mean over arcs and chosen heads of -log attention from a word to its parent."""
+
+    name = "parent_head"
+
+    block: int = field(-2, "The block whose heads are trained. 0 is the first, and -1 the last.")
+    heads: int = field(1, "How many of its heads are trained, from the first.", above=0)
+
+    def describe(self) -> str:
+        return (
+            f"A parent head (after LISA), weight {self.weight}, on {self.heads} of the heads of "
+            f"block {self.block}."
+        )
+
+    def reads(self) -> Reads:
+        return Reads(attention=[self.block], heads=range(self.heads), words=["heads"])
+
+    def reduce_attention(self, weights: jax.Array, words: Words) -> jax.Array:
+        return attention_to_parents(words.attention(weights), words.heads)
+
+    def terms(self, params: Params, seen: LossInputs) -> LossTerm:
+        return parent_head_loss(seen.attention[self.block], seen.words.heads, seen.batch["causal"])
+
+
+def attention_to_parents(between_words_BHTT: jax.Array, parents_BT: jax.Array) -> jax.Array:
+    """[B, H, T]. A word's parent is given by its position, and is -1 if it has none."""
+    is_parent = jax.nn.one_hot(parents_BT, parents_BT.shape[1])
+    return jnp.sum(between_words_BHTT * is_parent[:, None], axis=3)
+
+
+def parent_head_loss(
+    to_parents_BHT: jax.Array, parents_BT: jax.Array, causal_B: jax.Array
+) -> LossTerm:
+    """In a causal row, a word whose parent comes later cannot see it, and is left out."""
+    is_later = parents_BT > jnp.arange(parents_BT.shape[1])
+    counts = (parents_BT >= 0) & ~(is_later & (causal_B[:, None] > 0))
+    losses = -jnp.log(to_parents_BHT + _TINY).mean(axis=1)
+    return LossTerm(jnp.sum(losses * counts), counts.sum())

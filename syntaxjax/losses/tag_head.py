@@ -1,0 +1,49 @@
+"""The tag head: an auxiliary prediction of each word's tag, or of its relation to its parent.
+
+Shape letters: B rows, T tokens, D width, C classes.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.fields import field
+from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
+
+
+class TagHead(WeightedLoss):
+    """The cross-entropy of a linear classifier on each word's mean hidden state."""
+
+    name = "tag_head"
+
+    layer: int = field(-2, "The layer that it reads. 0 is the embeddings, and -1 the last.")
+    target: str = field("tags", "What it predicts.", choices=("tags", "relations"))
+
+    def describe(self) -> str:
+        return f"A head that predicts {self.target} from layer {self.layer}, weight {self.weight}."
+
+    def reads(self) -> Reads:
+        return Reads(hidden=[self.layer], words=[self.target])
+
+    def initial_params(self, key: jax.Array) -> Params:
+        classes = len(getattr(self.context, self.target))
+        kernel = 0.02 * jax.random.normal(key, (self.context.architecture.width, classes))
+        return {"kernel": kernel, "bias": jnp.zeros(classes)}
+
+    def terms(self, params: Params, seen: LossInputs) -> LossTerm:
+        states = seen.words.mean(seen.hidden[self.layer])
+        labels = getattr(seen.words, self.target)
+        return tag_head_loss(states, labels, params["kernel"], params["bias"])
+
+
+def tag_head_loss(
+    states_BTD: jax.Array, labels_BT: jax.Array, kernel_DC: jax.Array, bias_C: jax.Array
+) -> LossTerm:
+    """States are scaled to a root mean square of 1, since their size grows during training.
+
+    Labels are -1 where there is no word, or no annotation.
+    """
+    scaled = states_BTD * jax.lax.rsqrt(jnp.mean(states_BTD**2, axis=2, keepdims=True) + 1e-8)
+    log_probabilities = jax.nn.log_softmax(scaled @ kernel_DC + bias_C)
+    is_label = jax.nn.one_hot(labels_BT, len(bias_C))
+    return LossTerm(-jnp.sum(log_probabilities * is_label), jnp.sum(labels_BT >= 0))

@@ -1,0 +1,113 @@
+"""TreeReg (Nandi et al., 2024): hidden states are trained to split spans as the tree does.
+
+Let o(a, b) be the length of the part of h_b that is perpendicular to h_a, or 0 if a is outside the
+sentence. Splitting the tokens i..j after k scores o(i-1, k) + o(k, k+1) + o(k, j). The paper adds
+o(j, j+1), which is the same for every k.
+
+Brackets come from the dependency tree by one rule: a head first takes its right dependents and
+then its left ones, each side from the nearest outwards.
+
+Shape letters: B rows, T tokens, D width.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from syntaxjax.components.component import Params
+from syntaxjax.components.fields import field
+from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
+
+
+class TreeReg(WeightedLoss):
+    """The cross-entropy of each constituent's true split: its mean in a sentence, then overall."""
+
+    name = "treereg"
+
+    layer: int = field(-2, "The layer that is trained. 0 is the embeddings, and -1 the last.")
+    share: float = field(
+        0.25, "The share of its dimensions that is trained, from the first.", above=0, at_most=1
+    )
+
+    def describe(self) -> str:
+        return f"TreeReg, weight {self.weight}, on {self.share:.0%} of layer {self.layer}."
+
+    def reads(self) -> Reads:
+        return Reads(hidden=[self.layer], words=["depths", "distances"])
+
+    def terms(self, params: Params, seen: LossInputs) -> LossTerm:
+        hidden, words = seen.hidden[self.layer], seen.words
+        states = hidden[..., : max(2, round(self.share * hidden.shape[2]))].astype(jnp.float32)
+        return treereg_loss(states, brackets(words.ids, words.depths, words.distances))
+
+
+class Brackets(NamedTuple):
+    """A binary tree has one constituent for each gap between two words, which splits there.
+
+    All are [B, T], with a constituent's entries at the first token after its gap.
+    """
+
+    is_split: jax.Array
+    start: jax.Array  # the constituent's first token
+    end: jax.Array  # one past its last token
+    sentence: jax.Array  # the sentence's first token
+
+
+def brackets(word_ids_BT: jax.Array, depths_BT: jax.Array, distances_BTT: jax.Array) -> Brackets:
+    """The arguments are as `Words` has them. Words that a row cuts off their root are left out.
+
+    A span splits at the gap whose two words have the highest common ancestor. Of that ancestor's
+    gaps, the outermost on its left comes first, and after those the outermost on its right. This
+    gives a binary tree even where arcs cross.
+    """
+    length = word_ids_BT.shape[1]
+    at = jnp.arange(length)
+    is_before = at < at[:, None]  # [s, p]: p is before s
+    in_tree = (distances_BTT >= 0) & (depths_BT >= 0)[:, :, None]
+    previous = jnp.max(jnp.where(in_tree & is_before, at, -1), axis=2)
+    is_split = previous >= 0
+
+    from_previous = _rows_at(distances_BTT, previous)
+    across = jnp.take_along_axis(distances_BTT, jnp.maximum(previous, 0)[:, :, None], axis=2)
+    on_path = in_tree & (from_previous + distances_BTT == across)
+    depths_on_path = jnp.where(on_path, depths_BT[:, None, :], length)
+    ancestor, depth = depths_on_path.argmin(axis=2), depths_on_path.min(axis=2)
+    turn = 2 * length * depth + jnp.where(at <= ancestor, at, 2 * length - 1 - at)
+    turn = jnp.where(is_split, turn, -1)
+
+    # A constituent reaches to the nearest gaps that were split before its own.
+    is_edge = in_tree & (turn[:, None, :] < turn[:, :, None])
+    start = jnp.max(jnp.where(is_edge & is_before, at, 0), axis=2)
+    word_ends = jnp.max(jnp.where(word_ids_BT[:, None, :] == at[:, None], at + 1, 0), axis=2)
+    sentence_end = jnp.max(jnp.where(in_tree, word_ends[:, None, :], 0), axis=2)
+    end = jnp.min(jnp.where(is_edge & is_before.T, at, sentence_end[:, :, None]), axis=2)
+    return Brackets(is_split, start, end, in_tree.argmax(axis=2))
+
+
+def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:
+    """Constituents of two words have one possible split, and are left out."""
+    at = jnp.arange(states_BTD.shape[1])
+    squares = jnp.sum(states_BTD**2, axis=2)
+    products = jnp.einsum("bad,bcd->bac", states_BTD, states_BTD, precision="highest")
+    along = products**2 / jnp.maximum(squares[:, :, None], 1e-12)
+    o_BTT = jnp.sqrt(jnp.maximum(squares[:, None, :] - along, 1e-12))
+
+    # [b, constituent, k]
+    from_before = _rows_at(o_BTT, tree.start - 1) * (tree.start > tree.sentence)[:, :, None]
+    to_next = jnp.pad(jnp.diagonal(o_BTT, 1, axis1=1, axis2=2), ((0, 0), (0, 1)))[:, None, :]
+    to_last = _rows_at(o_BTT.mT, tree.end - 1)
+    scores = jnp.roll(from_before + to_next + to_last, 1, axis=2)  # now by the token k + 1
+
+    in_sentence = tree.is_split[:, None, :] & (tree.sentence[:, None] == tree.sentence[:, :, None])
+    is_candidate = in_sentence & (at > tree.start[:, :, None]) & (at < tree.end[:, :, None])
+    log_shares = jax.nn.log_softmax(jnp.where(is_candidate, scores, -1e9))
+    counts = tree.is_split & (is_candidate.sum(axis=2) > 1)
+    losses = jnp.where(counts, -jnp.diagonal(log_shares, axis1=1, axis2=2), 0)
+    weights = counts / jnp.maximum(jnp.sum(in_sentence & counts[:, None, :], axis=2), 1)
+    return LossTerm(jnp.sum(losses * weights), jnp.round(weights.sum()))
+
+
+def _rows_at(x_BTT: jax.Array, rows_BT: jax.Array) -> jax.Array:
+    """[b, s, :] is x[b, rows[b, s], :]. A negative row gives the first."""
+    return jnp.take_along_axis(x_BTT, jnp.maximum(rows_BT, 0)[:, :, None], axis=1)

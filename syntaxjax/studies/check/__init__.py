@@ -1,0 +1,1 @@
+"""`syntaxjax check`: whether this machine's devices compute what a CPU computes."""

@@ -1,0 +1,81 @@
+"""One run of a study, from training to its last measurements, wherever it is done."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from syntaxjax.components.catalogue import References
+from syntaxjax.errors import UserError
+from syntaxjax.finetuning.classification import finetune
+from syntaxjax.finetuning.sequences import finetune_seq2seq
+from syntaxjax.runs.folder.run import Run
+from syntaxjax.runs.models import Model, load_checkpoint
+from syntaxjax.storage.locks import Busy
+from syntaxjax.storage.records import digest_of
+from syntaxjax.studies.conflicts import match_digest, stored_run
+from syntaxjax.studies.folder import Trial
+from syntaxjax.studies.measurements import final_measurements
+from syntaxjax.studies.request import Request
+from syntaxjax.studies.training import train
+
+log = logging.getLogger(__name__)
+
+#: The run, and its error.
+Failure = dict[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    trial: Trial
+    config: ConfigDict
+    request: Request
+    tuning: Mapping[str, dict[str, Any]]  # by task, the arguments of `finetune`
+    components: References
+
+    def attempt(self) -> Failure | None:
+        try:
+            self._complete()
+        except Exception as error:  # one arm must not cost the others their night
+            return self.failure(error)
+        return None
+
+    def _complete(self) -> None:
+        """Each part reuses what is stored, so a finished trial costs little."""
+        trial, config = self.trial, self.config
+        note, run = trial.outcome(), stored_run(trial, self.components)
+        is_finished = note["status"] == "finished"
+        if not (run and is_finished and run.steps[-1:] in ([], [run.values["train.steps"]])):
+            trial.record("unfinished")  # any note is of a run that has since been removed
+            note = {}
+        if not (note and run) or (run.steps and run.values["eval.tokens"] != config.eval.tokens):
+            train(config, trial.run)
+            run = Run.open(trial.run, self.components)
+        final_measurements(run, self.request)
+        scores = note.get("tuned", {})
+        if self.tuning and run.steps:
+            model = load_checkpoint(run)
+            scores |= {name: self._tuned(model, name) for name in self.tuning}
+        trial.record("finished", digest=match_digest(config, run), tuned=scores)
+
+    def _tuned(self, model: Model, task: str) -> dict[str, Any]:
+        tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
+        out, options = self.trial.run / f"tuned_at_{model.step}" / task, self.tuning[task]
+        result = tune(model, out=out, seeds=[self.trial.seed], **options)
+        # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
+        settings = {key: value for key, value in options.items() if not isinstance(value, Path)}
+        series = digest_of([result["data_hash"], settings])
+        return {"metric": result.get("metric", "score"), "score": result["score"], "series": series}
+
+    def failure(self, error: BaseException) -> Failure:
+        """Says and records that it failed."""
+        is_expected = isinstance(error, UserError | OSError)
+        message = str(error) if is_expected else f"{type(error).__name__}: {error}"
+        log.error("%s failed: %s", self.trial, message, exc_info=not is_expected)
+        # A busy run's outcome is its other writer's to record. A finished one keeps its results.
+        if not isinstance(error, Busy) and self.trial.outcome()["status"] != "finished":
+            self.trial.record("failed", error=message)
+        return {"run": str(self.trial), "error": message}

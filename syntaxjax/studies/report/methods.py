@@ -1,0 +1,113 @@
+"""A paragraph of methods, from what the runs recorded."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from syntaxjax.corpus.readers.files import abridged
+from syntaxjax.studies.report.arms import Arm, Comparison, Member
+
+_OPTIMISERS = {"adamw": "AdamW", "lamb": "LAMB", "muon": "Muon", "adafactor": "Adafactor"}
+_FALSE_SYNTAX = {
+    "random": "each sentence had the tree of another of its length, and tags were permuted among "
+    "word types of like frequency",
+    "random_trees": "each sentence had the tree of another of its length",
+    "chains": "each word's parent was the word before it",
+    "permuted_tags": "tags were permuted among word types of like frequency",
+}
+_PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "Optax"}
+
+
+def methods_paragraph(comparison: Comparison) -> str:
+    """What holds for some arms only is said with their names."""
+    arms, sentences = comparison.arms, []
+    for describe in (_data, _model, _training, _seeds, _objectives, _scoring, _software):
+        said: dict[str, list[str]] = {}
+        for arm in arms:
+            for sentence in describe(arm):
+                said.setdefault(sentence, []).append(arm.label)
+        for sentence, labels in said.items():
+            sentences.append(
+                sentence if len(labels) == len(arms) else f"{_listed(labels)}: {sentence}"
+            )
+    if len(arms) > 1:
+        sentences.append(
+            "Arms were compared by two-sided paired t-tests over their shared seeds, at the 5% "
+            "level, with and without Holm's correction for the comparisons on each measure."
+        )
+    return " ".join(sentences)
+
+
+def _listed(items: Iterable[object]) -> str:
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _data(arm: Arm) -> Iterator[str]:
+    dataset = arm.members[0].run.record["dataset"]
+    files = [Path(each["name"]).name for each in dataset["sources"] if each["part"] == "train"]
+    kind = "synthetic " if dataset["synthetic"] else ""
+    yield (
+        f"The training text had {dataset['train']['whitespace_words']:,} {kind}words "
+        f"({abridged(files, 5)})."
+    )
+    if parser := dataset["parser"]:
+        yield f"It was tagged and parsed by spaCy's {parser['name']} {parser['version']}."
+
+
+def _model(arm: Arm) -> Iterator[str]:
+    run = arm.members[0].run
+    shape, start = run.record["architecture"], run.values["model.pretrained"]
+    yield (
+        f"The model was a {shape['family']} of {shape['layers']} layers, width {shape['width']} "
+        f"and {shape['heads']} heads, with a vocabulary of {shape['vocab_size']:,}, trained "
+        f"{f'on from {start}' if start else 'from scratch'}."
+    )
+
+
+def _training(arm: Arm) -> Iterator[str]:
+    member = arm.members[0]
+    keys = member.run.values
+    words = [each["words_seen"] for each in member.records if "words_seen" in each]
+    seen = f" ({words[-1]:,.0f} words)" if words else ""
+    yield (
+        f"Training took {member.step:,} steps of {keys['data.batch_size']} rows of "
+        f"{keys['data.sequence_length']} tokens{seen}, with "
+        f"{_OPTIMISERS[keys['optimizer.kind']]} at a peak learning rate of "
+        f"{keys['optimizer.learning_rate']:g} ({keys['optimizer.decay']} schedule)."
+    )
+    if changes := [f"{step:,}" for step, _ in member.run.history]:
+        yield f"Other settings held until step {changes[-1]}."
+    if not arm.is_uniform:
+        yield f"The seeds differ in their settings, and these are those of seed {member.seed}."
+
+
+def _seeds(arm: Arm) -> Iterator[str]:
+    seeds = sorted(member.seed for member in arm.members)
+    yield f"The seeds were {_listed(seeds)}." if len(seeds) > 1 else f"The seed was {seeds[0]}."
+
+
+def _objectives(arm: Arm) -> Iterator[str]:
+    run = arm.members[0].run
+    yield from (x["description"] for x in run.record["components"] if x["sort"] != "family")
+    if false := _FALSE_SYNTAX.get(run.values["data.false_syntax"]):
+        yield f"As a control, {false}; probes used the true annotation."
+
+
+def _scoring(arm: Arm) -> Iterator[str]:
+    if pairs := arm.members[0].result("pairs"):
+        yield (
+            f"Minimal-pair accuracy is the mean over {len(pairs['paradigms'])} paradigms "
+            f"({pairs['pairs']:,} pairs, from {Path(pairs['data']).name}), with ties as errors."
+        )
+        yield f"Sentences were compared by their summed {pairs['scoring']} scores."
+
+
+def _software(arm: Arm) -> Iterator[str]:
+    yield from dict.fromkeys(map(_software_of, arm.members))
+
+
+def _software_of(member: Member) -> str:
+    record = member.run.record
+    used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
+    dtype = record["architecture"]["dtype"]
+    return f"We used {_listed(used)}, in {dtype} on the device {record['device']}."

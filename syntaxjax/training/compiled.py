@@ -1,0 +1,39 @@
+"""Keeping compiled programs on disk, for other seeds, other arms and later commands."""
+
+import logging
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from syntaxjax.storage.buckets import cache_folder
+
+log = logging.getLogger(__name__)
+
+_MOST_BYTES = 2**30  # past this, the programs that were used longest ago are removed
+_LEAST_SECONDS = 0.1  # a program that compiles faster is not worth a file
+
+
+def keep_compilations() -> None:
+    """Turns on JAX's persistent cache, unless the user has set it up or turned it off.
+
+    Several hosts need a folder that they share, since process 0 alone writes it.
+    """
+    settings = jax.config.values
+    is_decided = settings["jax_compilation_cache_dir"] is not None
+    if (
+        is_decided
+        or not settings["jax_enable_compilation_cache"]
+        or jax.distributed.is_initialized()
+    ):
+        return
+    folder = cache_folder("compiled")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:  # a cluster's home folder may be read-only
+        log.info("Compiled programs are not kept: %s", error)
+        return
+    compilation_cache.reset_cache()
+    compilation_cache.set_cache_dir(str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS)
+    if settings["jax_compilation_cache_max_size"] < 0:
+        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
