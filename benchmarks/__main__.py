@@ -18,7 +18,7 @@ from syntaxjax.cli.allocator import keep_freed_memory
 
 keep_freed_memory()  # as the command does; PyTorch gets it too
 
-from benchmarks import host, inference, machine, training
+from benchmarks import commands, host, inference, machine, training
 from syntaxjax.storage.records import write_json
 
 log = logging.getLogger("benchmarks")
@@ -27,7 +27,7 @@ log = logging.getLogger("benchmarks")
 def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Any]]:
     """By name. Those that the device or the flags do not allow are left out."""
     data, rounds, scale = flags.dataset, flags.rounds, 1 if machine.on_cpu() else 10
-    small = functools.cache(lambda: inference.small_model(data, folder))
+    small = functools.cache(functools.partial(inference.small_model, data, folder))
     found: dict[str, Callable[[], Any]] = {}
     if machine.peer_device() == "cuda":  # a second process cannot share a TPU
         found["ten_epochs"] = lambda: host.ten_epochs(data, folder)
@@ -36,13 +36,21 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
         for name, work in training.works().items()
         if work.on_cpu or not machine.on_cpu()
     }
-    found["uas"] = lambda: inference.uas(small(), data, 1000 * scale, folder, rounds)
+    found["uas"] = lambda: inference.uas(small("mlm"), data, 1000 * scale, folder, rounds)
     if flags.blimp:
-        found["scoring"] = lambda: inference.scoring(small(), flags.blimp, 2 * scale, rounds)
+        score = functools.partial(inference.scoring, blimp=flags.blimp, rounds=rounds)
+        found["scoring"] = lambda: score(small("mlm"), per_paradigm=2 * scale)
+        found["scoring_causal"] = lambda: score(small("causal"), per_paradigm=20 * scale)
+        found["eight_runs"] = lambda: commands.eight_runs(data, flags.blimp, folder, rounds)
     if flags.blimp and flags.bert:
-        found["scoring_bert"] = lambda: inference.scoring(flags.bert, flags.blimp, scale, rounds)
+        found["scoring_bert"] = lambda: score(flags.bert, per_paradigm=scale)
     if flags.blimp and flags.t5:
         found["decoding"] = lambda: inference.decoding(flags.t5, flags.blimp, 128 * scale, rounds)
+    found["laptop"] = lambda: training.laptop_recipe(data, rounds)
+    found["first_step"] = lambda: commands.first_step(data, folder, rounds)
+    found["two_at_once"] = lambda: commands.two_at_once(data, folder, rounds)
+    if flags.earlier:
+        found["large_dataset"] = lambda: commands.large_dataset(data, folder, rounds, flags.earlier)
     found["pipeline"] = lambda: host.pipeline(data, rounds)
     found["start_up"] = lambda: host.start_up(rounds)
     found["prepare"] = lambda: host.preparing(data, folder, min(rounds, 2))
@@ -69,6 +77,7 @@ def main() -> None:
     parser.add_argument("--blimp", help="BLiMP's data folder, for scoring and decoding")
     parser.add_argument("--bert", help="such as bert-base-uncased, to score with it too")
     parser.add_argument("--t5", help="such as google-t5/t5-small, to decode with")
+    parser.add_argument("--earlier", type=Path, help="a checkout of release 0.1, to start beside")
     parser.add_argument("--torch_compile", action="store_true", help="add torch.compile's rows")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these measurements alone")
     parser.add_argument("--rounds", type=int, default=5)

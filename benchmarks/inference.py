@@ -18,12 +18,13 @@ from syntaxjax.corpus.readers.treebank import format_sentence, read_treebank
 _PEER_BATCHES = (4, 16, 64) if machine.on_cpu() else (64, 256, 1024)
 
 
-def small_model(dataset: str, folder: Path) -> str:
+def small_model(dataset: str, folder: Path, objective: str) -> str:
     """An exported 8 x 256 model. It is untrained, which makes it no faster."""
     settings = {"data.path": dataset, "data.context": "document", "eval.tokens": 1}
     settings |= {"train.steps": 1, "train.devices": 1, "data.batch_size": 1}
-    model = syntaxjax.train(syntaxjax.load_config("mlm:small", settings), folder / "run")
-    return str(syntaxjax.export(model, folder / "model")[0])
+    config = syntaxjax.load_config(f"{objective}:small", settings)
+    model = syntaxjax.train(config, folder / f"{objective} run")
+    return str(syntaxjax.export(model, folder / f"{objective} model")[0])
 
 
 def _compare(
@@ -52,16 +53,19 @@ def _compare(
 
 
 def scoring(name: str, blimp: str, per_paradigm: int, rounds: int) -> dict[str, Any]:
-    sentences = [text for pair in PairFiles(blimp, per_paradigm) for text in pair[:2]]
-    model = syntaxjax.load_model(name)
+    pairs = [tuple(pair[:2]) for pair in PairFiles(blimp, per_paradigm)]
+    sentences, model = [text for pair in pairs for text in pair], syntaxjax.load_model(name)
+
+    def ours() -> np.ndarray:
+        return syntaxjax.score_pairs(model, pairs)[["good_score", "bad_score"]].to_numpy().ravel()
 
     def peer(device: str) -> Callable[[int], Any]:
         from benchmarks.torch_inference import minicons_scorer
 
-        return functools.partial(minicons_scorer(name, device), sentences)
+        return functools.partial(minicons_scorer(name, device, model.objective.causal), sentences)
 
     return _compare(
-        lambda: syntaxjax.score_sentences(model, sentences, scoring="original"),
+        ours,
         peer,
         len(sentences),
         rounds,

@@ -12,7 +12,7 @@ log = logging.getLogger("benchmarks")
 
 @dataclasses.dataclass
 class Contender:
-    round: Callable[[], float]  # does a share of the work, and returns its items per second
+    round: Callable[[], float]  # does a share of the work, and returns its rate or its time
     facts: Callable[[], dict[str, Any]] = dict  # asked for after the last round
 
 
@@ -27,14 +27,16 @@ def timed(work: Callable[[], Any], items: int) -> Callable[[], float]:
     return rate
 
 
-def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, dict[str, Any]]:
-    """The first round compiles and warms up. It is reported apart, and is in no rate."""
+def race(
+    contenders: Mapping[str, Contender], rounds: int, warms_up: bool = True
+) -> dict[str, dict[str, Any]]:
+    """A round that compiles and warms up comes first. It is reported apart, and is in no rate."""
     results: dict[str, dict[str, Any]] = {name: {"rates": []} for name in contenders}
-    for number in range(rounds + 1):
+    for number in range(0 if warms_up else 1, rounds + 1):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
             start = time.perf_counter()
             rate = contenders[name].round()
-            log.info("Round %d, %s: %.1f a second", number, name, rate)
+            log.info("Round %d, %s: %.1f", number, name, rate)
             if number:
                 results[name]["rates"].append(rate)
             else:

@@ -25,15 +25,18 @@ def _in_order(work: Callable[[list[str]], list[Any]], texts: Sequence[str], size
     return [done[index] for index in range(len(texts))]
 
 
-def minicons_scorer(name: str, device: str) -> Callable[[Sequence[str], int], list[float]]:
-    from minicons.scorer import MaskedLMScorer
+def minicons_scorer(
+    name: str, device: str, causal: bool
+) -> Callable[[Sequence[str], int], list[float]]:
+    from minicons.scorer import IncrementalLMScorer, MaskedLMScorer
 
-    scorer = MaskedLMScorer(name, device)
+    scorer = (IncrementalLMScorer if causal else MaskedLMScorer)(name, device)
+    options = {"bos_token": True} if causal else {}
     # minicons calls a method that transformers 5 replaced with a plain call.
     scorer.tokenizer.batch_encode_plus = scorer.tokenizer.__call__
 
     def score(texts: list[str]) -> list[float]:
-        return scorer.sequence_score(texts, reduction=lambda x: x.sum(0).item())
+        return scorer.sequence_score(texts, reduction=lambda x: x.sum(0).item(), **options)
 
     return lambda texts, size: _in_order(score, texts, size)
 

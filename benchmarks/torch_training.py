@@ -15,6 +15,7 @@ Loss = Callable[[Any, Batch], torch.Tensor]
 _CLASSES = {
     "masked": transformers.AutoModelForMaskedLM,
     "causal": transformers.AutoModelForCausalLM,
+    "hybrid": transformers.AutoModelForMaskedLM,
     "t5": transformers.AutoModelForSeq2SeqLM,
 }
 
@@ -25,18 +26,20 @@ def load(kind: str, folder: Path, device: str, attention_maps: bool = False) -> 
 
 
 def tensors(batch: Mapping[str, np.ndarray], device: str) -> dict[str, torch.Tensor]:
-    return {name: torch.from_numpy(array).long().to(device) for name, array in batch.items()}
+    placed = {name: torch.from_numpy(array).to(device) for name, array in batch.items()}
+    return {name: x if x.is_floating_point() else x.long() for name, x in placed.items()}
 
 
-def _within_segments(batch: Batch, causal: bool = False) -> torch.Tensor:
-    """[B, 1, T, T], added to the scores."""
+def _within_segments(batch: Batch, causal: bool | torch.Tensor = False) -> torch.Tensor:
+    """[B, 1, T, T], added to the scores. `causal` is for all rows, or is [B]."""
     visible = batch["segments"][:, :, None] == batch["segments"][:, None, :]
-    return torch.where(visible.tril() if causal else visible, 0.0, -1e30)[:, None]
+    causal = torch.as_tensor(causal, device=visible.device).reshape(-1, 1, 1)
+    return torch.where(torch.where(causal, visible.tril(), visible), 0.0, -1e30)[:, None]
 
 
 def _masked_outputs(model: Any, batch: Batch, maps: bool) -> tuple[Any, torch.Tensor, torch.Tensor]:
     """With the logits and labels of the scored positions."""
-    offset = 0 if "bert" in model.config.model_type.split("-") else model.config.pad_token_id + 1
+    offset = model.config.pad_token_id + 1 if "roberta" in model.config.model_type else 0
     outputs = model(
         batch["tokens"],
         attention_mask=_within_segments(batch),
@@ -56,6 +59,17 @@ def causal_loss(model: Any, batch: Batch) -> torch.Tensor:
     inputs = {"attention_mask": _within_segments(batch, True), "position_ids": batch["positions"]}
     logits = model(batch["tokens"], **inputs, use_cache=False).logits.flatten(0, 1)
     return functional.cross_entropy(logits.float(), batch["labels"].flatten(), ignore_index=-1)
+
+
+def hybrid_loss(model: Any, batch: Batch) -> torch.Tensor:
+    mask = _within_segments(batch, batch["causal"] > 0)
+    logits = model(batch["tokens"], attention_mask=mask, position_ids=batch["positions"]).logits
+    labels = batch["labels"].flatten()
+    losses = functional.cross_entropy(
+        logits.flatten(0, 1).float(), labels, ignore_index=-1, reduction="none"
+    )
+    weights = (batch["row_weights"][:, None] * (batch["labels"] >= 0)).flatten()
+    return (losses * weights).sum() / weights.sum()
 
 
 def t5_loss(model: Any, batch: Batch) -> torch.Tensor:

@@ -29,6 +29,9 @@ T5 = {
     "step.alternate": "none",
     "step.denoising_length": 128,
 }
+DISTILBERT = {"model.family": "distilbert", "model.pre_norm": False, "model.norm_epsilon": 1e-12}
+# transformers takes our mask for every block, so all are global. Both sides train with AdamW.
+MODERNBERT = {"model.family": "modernbert", "modernbert.global_every": 1, "optimizer.kind": "adamw"}
 _FUSED = {"model.attention": "fused", "model.attention_dropout": 0.0}
 OURS, OURS_BOTH = "ours, plain", "ours, both losses"
 PEER, PAPERS, COMPILED = "PyTorch, plain", "PyTorch, the papers' way", ", torch.compile"
@@ -48,18 +51,31 @@ def _rows(count: int, length: int) -> dict[str, Any]:
     return {"data.batch_size": rows, "data.sequence_length": length}
 
 
-def _steps() -> int:
-    """In one round."""
-    return 3 if machine.on_cpu() else 25
+def _watched(config: str, dataset: str, settings: dict[str, Any]) -> ConfigDict:
+    """An endless run, which logs and pauses after each round's steps."""
+    steps = 25 if config.endswith(("tiny", "laptop")) or not machine.on_cpu() else 3
+    keys = settings | {"data.path": dataset, "train.devices": 1, "train.steps": 10**6}
+    keys |= {"train.log_every": steps, "probes.every": steps, "eval.tokens": 1}
+    keys |= {"probes.names": "weight_norm", "eval.every": 0, "checkpoint.every": 0}
+    return syntaxjax.load_config(config, keys)
 
 
 def works() -> dict[str, Work]:
     text = {"data.context": "document"}
-    everyone = (OURS, OURS_BOTH, PEER, PAPERS)
+    everyone, small = (OURS, OURS_BOTH, PEER, PAPERS), _rows(16, 128) | text
+    gated = small | MODERNBERT | {"model.feedforward": 1408}
     return {
-        "mlm": Work("mlm:small", "masked", _rows(16, 128) | text, everyone),
+        "mlm": Work("mlm:small", "masked", small, everyone),
         "mlm_512": Work("mlm:small", "masked", _rows(4, 512) | text, (OURS, OURS_BOTH)),
-        "causal": Work("causal:small", "causal", _rows(16, 128) | text, (OURS, PEER)),
+        "causal": Work("causal:small", "causal", small, (OURS, PEER)),
+        "causal_tiny": Work("causal:tiny", "causal", _rows(32, 64), (OURS, PEER)),
+        "llama": Work("llama:small", "causal", small, (OURS, PEER)),
+        "gpt_neox": Work(
+            "causal:small", "causal", small | {"model.family": "gpt_neox"}, (OURS, PEER)
+        ),
+        "modernbert": Work("mlm:small", "masked", gated, (OURS, PEER)),
+        "distilbert": Work("mlm:small", "masked", small | DISTILBERT, (OURS, PEER)),
+        "hybrid": Work("mlm:small", "hybrid", gated | {"objective": "hybrid"}, (OURS, PEER)),
         "t5": Work("mlm:small", "t5", _rows(16, 128) | T5, (OURS, PEER)),
         "fused": Work("mlm:small", "masked", _rows(4, 512) | text | _FUSED, everyone, on_cpu=False),
         "bert_base": Work("mlm:base", "masked", _rows(8, 128) | text, (OURS, PEER), on_cpu=False),
@@ -155,15 +171,11 @@ def _peer(name: str, work: Work, config: ConfigDict, run: Path, device: str) -> 
 
 @contextlib.contextmanager
 def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, Contender]]:
-    steps = _steps()
-    settings = work.settings | {"data.path": dataset, "train.devices": 1, "train.steps": 10**6}
-    settings |= {"train.log_every": steps, "probes.every": steps, "eval.tokens": 1}
-    settings |= {"probes.names": "weight_norm", "eval.every": 0, "checkpoint.every": 0}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         found = {}
         for name in work.contenders:
-            config = syntaxjax.load_config(
-                work.config, settings | (BOTH if name == OURS_BOTH else {})
+            config = _watched(
+                work.config, dataset, work.settings | (BOTH if name == OURS_BOTH else {})
             )
             if name in (OURS, OURS_BOTH):
                 found[name] = _ours(config, Path(scratch, name), stack)
@@ -195,3 +207,19 @@ def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> dict[str, 
             f"{a} / {b}": ratio(results, a, b) for a, b in pairs if {a, b} <= results.keys()
         },
     }
+
+
+def laptop_recipe(dataset: str, rounds: int) -> dict[str, Any]:
+    """What the steps of a whole run of `laptop` cost, beside those of `mlm:tiny` with smoothing."""
+    runs: dict[str, dict[str, Any]] = {"laptop": {}, "mlm:tiny": {"smoothing.kind": "syntactic"}}
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+
+        def contender(name: str) -> Contender:
+            whole = syntaxjax.load_config(name)
+            tokens = whole.train.steps * whole.data.batch_size * whole.data.sequence_length
+            rate = _ours(_watched(name, dataset, runs[name]), Path(scratch, name), stack).round
+            return Contender(lambda: tokens / rate())
+
+        results = race({name: contender(name) for name in runs}, rounds)
+    ratios = {"laptop / mlm:tiny": ratio(results, *runs)}
+    return {"unit": "seconds", "contenders": results, "ratios": ratios}

@@ -25,7 +25,7 @@ RECIPE: dict[str, object] = {
     "optimizer.warmup_fraction": 0.02,
     "optimizer.decay": "wsd",
     "optimizer.cooldown_fraction": 0.7,
-    "train.steps": 6500,
+    "train.steps": 6000,
     "eval.every": 1000,
 }
 

@@ -27,17 +27,27 @@ if [[ ${1:-} == --dry-run ]]; then
     exit
 fi
 
-save_and_requeue() {
+# A signal interrupts `wait`, and the job must not end while the trainer is saving.
+wait_for_trainer() {
+    while kill -0 "$trainer" 2>/dev/null; do wait "$trainer"; done
+    wait "$trainer"
+}
+
+ask_to_save() {
     if [[ ${command[0]} == srun ]]; then
         scancel --signal=TERM "$SLURM_JOB_ID" # srun itself would kill its tasks outright
     else
         kill -TERM "$trainer"
     fi
-    wait "$trainer" || scontrol requeue "$SLURM_JOB_ID"
-    exit
 }
 
+# USR1 comes before the time limit. TERM is a pre-emption, which Slurm requeues, or `scancel`.
+requeue=''
 "${command[@]}" "$@" &
 trainer=$!
-trap save_and_requeue USR1
-wait "$trainer"
+trap 'requeue=yes; ask_to_save' USR1
+trap 'requeue=""; ask_to_save' TERM
+wait_for_trainer && exit
+status=$?
+[[ $requeue ]] || exit $status
+scontrol requeue "$SLURM_JOB_ID"

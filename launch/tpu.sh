@@ -15,6 +15,7 @@
 #     --type TYPE        v4-8, v5litepod-16, v5p-8, v6e-8, ...; needed to create
 #     --spot             cheaper, and may be pre-empted
 #     --queued           a queued resource, which waits for capacity
+#     --no-grace         do not ask for time to save before maintenance, which needs `gcloud alpha`
 #     --project PROJECT  default: gcloud's
 #     --runtime VERSION  default: the type's
 #     --extra EXTRA      tpu (the default), or cuda for GPU hosts
@@ -32,10 +33,11 @@ fail() {
 say() { echo "$(date +%T) $*" >&2; }
 
 name='' zone='' type='' project='' runtime='' host_list='' extra=tpu restarts=5
-spot='' queued='' dry_run='' delete_at_end='' deleted=''
+spot='' queued='' dry_run='' delete_at_end='' deleted='' grace=--autocheckpoint-enabled
 poll=${SYNTAXJAX_POLL_SECONDS:-60}
 remote=syntaxjax-launch # under each worker's home
 port=12355
+track=''
 
 command=${1:---help}
 shift || true
@@ -50,6 +52,7 @@ while (($#)); do
     --) break ;;
     --spot) spot=--spot ;;
     --queued) queued=yes ;;
+    --no-grace) grace='' ;;
     --dry-run) dry_run=yes ;;
     --delete) delete_at_end=yes ;;
     --name | --zone | --type | --project | --runtime | --extra | --restarts | --hosts)
@@ -73,7 +76,10 @@ execute() {
     fi
 }
 
-tpus() { execute gcloud compute tpus "$@" "--zone=$zone" ${project:+"--project=$project"} --quiet; }
+tpus() {
+    execute gcloud ${track:+"$track"} compute tpus "$@" "--zone=$zone" \
+        ${project:+"--project=$project"} --quiet
+}
 
 # Quoted for the worker's shell, so that every argument arrives as it was typed.
 worker_command() { printf '%q ' bash "$remote/launch/worker.sh" "$@"; }
@@ -112,15 +118,27 @@ runtime_version() {
     esac
 }
 
+# gcloud copies to several workers only with its key in ssh-agent, and finds that out too late.
+require_key_in_agent() {
+    local key=$HOME/.ssh/google_compute_engine
+    [[ $dry_run || $type =~ ^(v4|v5p|v5litepod|v6e)-[148]$ ]] && return
+    [[ -f $key.pub ]] ||
+        fail "A TPU of several hosts needs gcloud's key. Run: ssh-keygen -t rsa -f $key"
+    [[ $(ssh-add -L 2>/dev/null) == *"$(cut -d ' ' -f 2 "$key.pub")"* ]] ||
+        fail "A TPU of several hosts needs gcloud's key in ssh-agent." \
+            "Run: eval \"\$(ssh-agent)\" && ssh-add $key"
+}
+
 create() {
     local version state
     version=$(runtime_version) || exit
     if [[ -z $queued ]]; then
-        tpus tpu-vm create "$name" "--accelerator-type=$type" "--version=$version" $spot
+        track=${grace:+alpha} tpus tpu-vm create "$name" "--accelerator-type=$type" \
+            "--version=$version" $spot $grace
         return
     fi
-    tpus queued-resources create "$name" "--node-id=$name" "--accelerator-type=$type" \
-        "--runtime-version=$version" $spot || return
+    track=${grace:+alpha} tpus queued-resources create "$name" "--node-id=$name" \
+        "--accelerator-type=$type" "--runtime-version=$version" $spot $grace || return
     until [[ $dry_run ]]; do
         state=$(state_of queued-resources) || state=unknown
         case $state in
@@ -238,7 +256,10 @@ run() {
     local status=0
     [[ -z $spot$delete_at_end ]] || is_in_bucket ||
         fail "A TPU's disk is lost with it. With --spot or --delete, --workdir must be a gs:// path."
-    [[ $host_list ]] || runtime_version >/dev/null
+    if [[ -z $host_list ]]; then
+        runtime_version >/dev/null
+        require_key_in_agent
+    fi
     pack
     if [[ $dry_run ]]; then
         [[ $host_list ]] || create
@@ -272,6 +293,11 @@ if [[ ($command == run || $command == start) && $# == 0 ]]; then
 fi
 
 case $command in
+create)
+    runtime_version >/dev/null
+    require_key_in_agent
+    create
+    ;;
 install) pack && install ;;
 delete)
     delete

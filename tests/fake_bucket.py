@@ -20,6 +20,7 @@ class FakeStorage(ThreadingHTTPServer):
         self.address = f"127.0.0.1:{self.server_port}"
         self.objects, self.uploads = {}, {}  # name -> (content, generation); id -> (name, content)
         self.numbers, self.lock = itertools.count(1), threading.Lock()
+        self.is_read_only = False  # as for a VM with the default scopes
 
     def handle_error(self, request, client_address):
         """Killed clients drop their connections."""
@@ -53,6 +54,8 @@ class _Handler(BaseHTTPRequestHandler):
         match = re.fullmatch(rf"(/upload|/download)?/storage/v1/b/{BUCKET}(/o)?/?(.*)", path)
         if not match:
             return 404, None
+        if self.server.is_read_only and self.command != "GET":
+            return 403, None
         if match[1] == "/upload":
             return self._upload(query, body)
         if not match[2]:

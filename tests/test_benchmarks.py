@@ -6,6 +6,7 @@ from support import BOTH_LOSSES, STEP, config_for, logged
 
 import syntaxjax
 from benchmarks.timing import Contender, race, ratio
+from benchmarks.training import DISTILBERT, MODERNBERT
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.runs.pretraining.compilation import planned
 
@@ -20,6 +21,11 @@ DENOISING = STEP | {"step.objective": "denoise"}
         ("mlm:tiny", "masked", {"model.family": "bert", "model.pre_norm": False}),
         ("mlm:tiny", "masked", BOTH_LOSSES),
         ("causal:tiny", "causal", {}),
+        ("llama:tiny", "causal", {}),
+        ("causal:tiny", "causal", {"model.family": "gpt_neox", "model.width": 32}),
+        ("mlm:tiny", "masked", MODERNBERT),
+        ("mlm:tiny", "masked", DISTILBERT),
+        ("hybrid:tiny", "hybrid", {}),
         ("step:tiny", "t5", DENOISING),
     ],
     ids=str,

@@ -41,8 +41,8 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     parser.epilog = _keys_help()
     configs = (
-        "mlm:tiny|small|base, causal:..., llama:..., smoothing:..., sudden_drops:..., step:..., "
-        "babylm:..., or FILE.py"
+        "laptop, mlm:tiny|small|base, causal:..., llama:..., hybrid:..., smoothing:..., "
+        "sudden_drops:..., step:..., babylm:..., or FILE.py"
     )
     parser.add_argument("--config", required=True, metavar="NAME[:VARIANT]", help=configs)
     parser.add_argument("--components", **COMPONENTS)
@@ -117,8 +117,6 @@ def run(
         model = syntaxjax.train(settings, workdir)
     except jax.errors.JaxRuntimeError as error:
         cause = str(error).strip().splitlines()[0]
-        if "RESOURCE_EXHAUSTED" in cause:
-            raise UserError(f"{cause} Try train.accumulate, model.remat or mesh.fsdp.") from None
         if jax.process_count() == 1:
             raise
         print(

@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
@@ -42,6 +43,20 @@ def _require_bucket(bucket: str) -> None:
         ) from None
 
 
+def require_writable(folder: Path) -> None:
+    """Before the work, and not when its first result is saved."""
+    witness = folder / f".{uuid.uuid4().hex}.partial"
+    try:
+        witness.write_text("")
+        witness.unlink()
+    except Exception as error:  # each client library has errors of its own
+        raise UserError(
+            f"{folder} cannot be written ({type(error).__name__}: {str(error)[:200]}). Your "
+            "account needs the role Storage Object User. A Compute Engine VM also needs the scope "
+            "storage-rw or cloud-platform: by default it may only read."
+        ) from None
+
+
 def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "syntaxjax" / name
 
@@ -49,6 +64,7 @@ def cache_folder(name: str) -> Path:
 def copy_file(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with source.open("rb") as reader, target.open("wb") as writer:
+        writer.write(b"")  # with TensorFlow installed, a file is only made by a write
         shutil.copyfileobj(reader, writer, 1 << 24)
 
 

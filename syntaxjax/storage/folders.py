@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import remove_folder
+from syntaxjax.storage.buckets import is_remote, remove_folder, require_writable
 from syntaxjax.storage.locks import LOCK
 from syntaxjax.storage.records import PARTIAL, plain, read_versioned, write_json
 
@@ -34,6 +34,8 @@ def claim(
         The stored record, or `record` itself if the folder was new.
     """
     wanted = plain(record or {})
+    if is_remote(folder):
+        require_writable(folder)
     if _is_empty(folder):
         if wanted:
             folder.mkdir(parents=True, exist_ok=True)

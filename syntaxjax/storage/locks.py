@@ -13,7 +13,7 @@ from pathlib import Path
 import filelock
 
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import is_remote
+from syntaxjax.storage.buckets import is_remote, require_writable
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,7 @@ def _lease(file: Path, busy: UserError) -> Iterator[None]:
             if content() not in (seen, ""):
                 raise busy
 
+    require_writable(file.parent)
     if seen := content():
         log.info("%s is locked. Waiting to see whether its writer is alive.", file.parent)
         require_still(seen, round(_MISSED_RENEWALS * _RENEWAL_SECONDS))

@@ -1,14 +1,17 @@
 """gs:// paths, through the real clients, against a storage server of our own."""
 
+import contextlib
+import functools
 import json
 import threading
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 from fake_bucket import FakeStorage
 from processes import finish, last_step, start, start_hosts, wait_for, without_times
-from support import SENTENCES, config_for, logged
+from support import SENTENCES, config_for, logged, write
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
@@ -136,3 +139,45 @@ def test_a_second_writer_is_refused(monkeypatch):
 def test_a_wrong_path_is_named(name, message):
     with pytest.raises(syntaxjax.UserError, match=message):
         syntaxjax.load_model(name)
+
+
+def test_a_bucket_that_may_only_be_read_is_refused_before_any_work(
+    uploaded, storage, synthetic, monkeypatch
+):
+    monkeypatch.setattr(storage, "is_read_only", True)
+    design = {"arms": {"only": {"data.path": uploaded}}}
+    for work in (
+        lambda out: syntaxjax.train(config_for(uploaded), out),
+        lambda out: syntaxjax.prepare(synthetic.train, out, vocab_size=420),
+        lambda out: syntaxjax.study(design, out),
+    ):
+        with pytest.raises(syntaxjax.UserError, match=r"cannot be written.*storage-rw"):
+            work("gs://bucket/refused")
+
+
+def test_tensorflows_back_end_uploads_empty_files_too(dataset, tmp_path, monkeypatch):
+    """Where TensorFlow is installed, epath opens files through it."""
+    from etils.epath import backend
+
+    plain_open = backend.fsspec_backend.open
+    stand_in = mock.Mock(**{"errors.NotFoundError": FileNotFoundError})
+    stand_in.io.gfile.GFile = functools.partial(LazyFile, plain_open)
+    monkeypatch.setattr(type(backend.tf_backend), "tf", stand_in)
+    monkeypatch.setattr(backend.fsspec_backend, "open", backend.tf_backend.open)
+    text = write(tmp_path / "text.txt", "\n".join(SENTENCES))  # so the columns of words are empty
+    for out in ("gs://bucket/unparsed", tmp_path / "unparsed"):
+        syntaxjax.prepare(text, out, tokenizer=dataset, workers=1)
+    names = {file.name for file in (tmp_path / "unparsed" / "train").iterdir()}
+    assert {file.name for file in location("gs://bucket/unparsed/train").iterdir()} == names
+    assert list(Dataset("gs://bucket/unparsed").train) == list(Dataset(tmp_path / "unparsed").train)
+
+
+class LazyFile(contextlib.ExitStack):
+    """As TensorFlow's GFile, it opens nothing until it is read or written."""
+
+    def __init__(self, opener, *arguments):
+        super().__init__()
+        self._file = functools.cache(lambda: self.enter_context(opener(*arguments)))
+
+    def __getattr__(self, name):
+        return getattr(self._file(), name)

@@ -14,6 +14,7 @@ from support import write
 import syntaxjax
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, find_sources
+from syntaxjax.storage import hub
 
 
 def test_an_endless_line_is_refused_without_being_held(tmp_path):
@@ -52,15 +53,42 @@ class EmptyHub(http.server.BaseHTTPRequestHandler):
 
 @pytest.mark.parametrize(("offline", "message"), [("0", "HTTP 404"), ("1", "no connection")])
 def test_a_wrong_name_and_a_missing_network_are_told_apart(tmp_path, offline, message):
-    with http.server.HTTPServer(("127.0.0.1", 0), EmptyHub) as hub:
-        threading.Thread(target=hub.serve_forever, daemon=True).start()
-        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "NO_PROXY": "127.0.0.1"}
+    with http.server.HTTPServer(("127.0.0.1", 0), EmptyHub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "NO_PROXY": "127.0.0.1",
+        }
         settings |= {"HF_HUB_OFFLINE": offline, "HF_HOME": str(tmp_path)}
         arguments = sys.executable, "-m", "syntaxjax", "eval", "weight_norm", "--model", "a/typo"
         done = subprocess.run(arguments, env=os.environ | settings, capture_output=True, text=True)
-        hub.shutdown()
+        server.shutdown()
     assert done.returncode == 1 and "Traceback" not in done.stderr
     assert message in done.stderr.splitlines()[-1]
+
+
+def test_a_cached_model_opens_offline_without_its_optional_files(masked, tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    repository, commit = tmp_path / "models--lab--model", "0" * 40
+    write(repository / "refs" / "main", commit)
+    (folder,) = syntaxjax.export(masked, repository / "snapshots" / commit)
+    (folder / "tokenizer_config.json").unlink()
+    with pytest.raises(syntaxjax.UserError, match="once with a connection"):
+        syntaxjax.load_model("lab/model")
+
+    find_file = hub.find_file
+
+    def as_when_online(name, file):
+        if not (folder / file).exists():
+            write(repository / ".no_exist" / commit / file, "")
+        return find_file(name, file)
+
+    monkeypatch.setattr(hub, "find_file", as_when_online)
+    scores = [syntaxjax.score_sentences(name, ["Birds fly."]) for name in ("lab/model", folder)]
+    assert scores[0] == scores[1]
 
 
 @pytest.mark.slow

@@ -29,8 +29,10 @@ def shell(worker, command):
     return subprocess.call(["bash", "-c", command], cwd=home, env=os.environ | {"HOME": str(home)})
 
 
-def parse(command, arguments):
+def parse(command, arguments, is_alpha):
     parser = argparse.ArgumentParser(allow_abbrev=False)
+    if is_alpha and command.endswith("create"):
+        parser.add_argument("--autocheckpoint-enabled", action="store_true")
     for word in (*REFERENCE[command].split(), "--zone!", "--project", "--quiet"):
         options = {"action": "store_true"} if word in ("--spot", "--force", "--quiet") else {}
         parser.add_argument(
@@ -39,8 +41,8 @@ def parse(command, arguments):
     return parser.parse_args(arguments)
 
 
-def gcloud(group, verb, *arguments):
-    flags, node = parse(f"{group} {verb}", arguments), CLOUD / "node"
+def gcloud(is_alpha, group, verb, *arguments):
+    flags, node = parse(f"{group} {verb}", arguments, is_alpha), CLOUD / "node"
     with (CLOUD / "calls").open("a") as calls:
         print(json.dumps([f"{group} {verb}", vars(flags)]), file=calls)
     if (fault := CLOUD / f"fail {verb}").exists():
@@ -60,6 +62,8 @@ def gcloud(group, verb, *arguments):
     elif state != "READY" or verb == "create" or flags.worker != "all":
         return 1
     elif verb == "scp":
+        if not (CLOUD / "agent").exists():
+            sys.exit("SSH Key is not present in the SSH agent.")
         for worker in WORKERS:
             shutil.copy(flags.source, node / worker / flags.target.partition(":")[2])
     else:
@@ -69,8 +73,9 @@ def gcloud(group, verb, *arguments):
 
 def main(program, *arguments):
     if program == "gcloud":
-        assert arguments[:2] == ("compute", "tpus")
-        return gcloud(*arguments[2:])
+        is_alpha = arguments[0] == "alpha"
+        assert arguments[is_alpha:][:2] == ("compute", "tpus")
+        return gcloud(is_alpha, *arguments[is_alpha + 2 :])
     if program == "ssh":
         return shell(arguments[1].rpartition("@")[2], arguments[2])
     host, _, target = arguments[2].rpartition("@")[2].partition(":")

@@ -37,3 +37,15 @@ def test_several_tasks_join_through_slurm_and_are_signalled_by_it(tmp_path):
     printed = subprocess.check_output(["bash", SLURM, *ARGUMENTS], env=environment, text=True)
     started = ["syntaxjax", "train", "--detect_cluster", *ARGUMENTS]
     assert printed.splitlines() == [*started, "--signal=TERM 7", "saved", "requeue 7"]
+
+
+def test_a_preempted_job_waits_for_the_trainer_to_save_and_does_not_requeue_itself(tmp_path):
+    trainer = f"""trap 'trap "" TERM; sleep 1; touch {tmp_path}/saved; exit 130' TERM
+    sleep 0.5; kill -TERM $PPID $$; for _ in {{1..100}}; do sleep 0.1; done"""
+    for name, script in (("syntaxjax", trainer), ("scontrol", f"touch {tmp_path}/requeued")):
+        write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    status = subprocess.call(["bash", SLURM, *ARGUMENTS], env=environment)
+    # Slurm kills whatever is left when the script has ended.
+    assert (tmp_path / "saved").exists() and not (tmp_path / "requeued").exists()
+    assert status == 130

@@ -40,11 +40,14 @@ class Cloud:
         subprocess.run(["git", "init", "--quiet", self.checkout], check=True)
         fake = shlex.join([sys.executable, "-S", str(HERE / "fake_gcloud.py")])
         programs = {name: f'exec {fake} {name} "$@"' for name in ("gcloud", "ssh", "scp")}
+        programs["ssh-add"] = 'cat "$FAKE_CLOUD/agent"'
+        for file in ("agent", ".ssh/google_compute_engine.pub"):
+            write(folder / file, "ssh-rsa AAAA me@here\n")
         for name, script in (programs | {"trainer": TRAINER, "uv": UV, "python3": PIP}).items():
             write(folder / "bin" / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
 
     def launch(self, *arguments, script="tpu.sh"):
-        environment = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}"}
+        environment = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "HOME": str(self.folder)}
         environment |= {"FAKE_CLOUD": str(self.folder), "SYNTAXJAX_POLL_SECONDS": "0.1"}
         command = [self.checkout / "launch" / script, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -93,6 +96,7 @@ def test_a_spot_run_is_carried_through_a_preemption(cloud, queued):
     finish(run)
     assert list(cloud.started.values()) == [["train", "--detect_cluster", *TRAINING]] * 4
     assert [flags["spot"] for flags in cloud.calls("create")] == [True] * 3
+    assert all(flags["autocheckpoint_enabled"] for flags in cloud.calls("create"))
     assert len(cloud.calls("delete")) == 2 and not (cloud.folder / "node").exists()
     assert (cloud.folder / "installed").read_text() == ".[tpu]\n"
 
@@ -169,7 +173,8 @@ def test_one_gpu_node_trains_detached(cloud):
 def test_a_dry_run_prints_each_command_and_runs_none(cloud, kind, runtime):
     printed = cloud.output("run", *TPU, "--type", kind, "--delete", "--dry-run", "--", *TRAINING)
     commands = list(map(shlex.split, printed.splitlines()))
-    assert [command[4] for command in commands] == ["create", "scp", "ssh", "ssh", "delete"]
+    verbs = [command[command.index("tpu-vm") + 1] for command in commands]
+    assert verbs == ["create", "scp", "ssh", "ssh", "delete"]
     assert f"--version={runtime}" in commands[0]
     assert not (cloud.folder / "calls").exists()
 
@@ -189,3 +194,13 @@ def test_a_dry_run_prints_each_command_and_runs_none(cloud, kind, runtime):
 def test_a_mistake_is_refused_before_anything_is_made(cloud, arguments, message):
     assert message in finish(cloud.launch(*arguments), status=2)[0]
     assert not (cloud.folder / "calls").exists()
+
+
+@pytest.mark.parametrize("command", ["run", "create"])
+def test_no_pod_is_made_until_its_key_is_in_the_agent(cloud, command):
+    for missing, advice in (("agent", "ssh-add"), (".ssh/google_compute_engine.pub", "ssh-keygen")):
+        (cloud.folder / missing).unlink()
+        run = cloud.launch(command, *TPU, "--type=v6e-16", "--", *TRAINING)
+        assert advice in finish(run, status=2)[0] and not (cloud.folder / "calls").exists()
+    cloud.output("create", *TPU, "--type=v6e-8", "--no-grace")  # one host needs no agent
+    assert "autocheckpoint_enabled" not in cloud.calls("create")[0]

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ from support import SMALL, STEP
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 LAST_OUTPUTS = {
     "smoothing": "index.html",
+    "own_loss": "depth\\\\_control",
     "emergence": "image/png",
     "step": "exact_match",
     "probing": "Anisotropy",
@@ -37,3 +39,10 @@ def test_a_notebook_runs_at_small_size(path, synthetic, dataset, masked, tmp_pat
     monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     assert LAST_OUTPUTS[path.stem] in str(notebook.cells[-1].outputs)
+
+
+def test_every_notebook_installs_in_the_same_way():
+    """CI runs one of these cells with `colab_kernel.py`."""
+    cells = [cell for path in NOTEBOOKS for cell in json.loads(path.read_text())["cells"]]
+    installs = [cell["source"] for cell in cells if cell["metadata"].get("tags") == ["install"]]
+    assert installs == installs[:1] * len(NOTEBOOKS)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import SENTENCES, command, log_probabilities, write
+from support import SENTENCES, command, config_for, log_probabilities, write
 
 import syntaxjax
 from syntaxjax.probes.measuring.batches import bucket_length
@@ -148,3 +148,29 @@ def test_positions_that_were_never_trained_are_avoided_or_reported(masked, tmp_p
     pairs = write(tmp_path / "pairs.tsv", f"good\tbad\n{long}\tBirds fly.")
     assert syntaxjax.minimal_pairs(masked, pairs)["sentences_past_trained_length"] == 1
     assert "untrained positions" in caplog.text
+
+
+@given(st.integers(8, 64))
+def test_a_close_fit_pads_by_less_than_a_quarter(length):
+    assert length <= bucket_length(length, 512, close_fit=True) < 1.25 * length
+
+
+@pytest.mark.parametrize("name", ["causal:tiny", "llama:tiny"])
+def test_a_pair_that_shares_its_prefix_scores_as_its_two_sentences(dataset, tmp_path, name):
+    keys = {"model.width": 256, "model.max_positions": 32, "optimizer.learning_rate": 1e-2}
+    model = syntaxjax.train(config_for(dataset, keys, name), tmp_path)
+    long = "A teacher that the children like was seen."
+    pairs = [
+        ("The dogs near the river sleep.", "The dogs near the river sleeps."),
+        ("The dogs sleep", "The dogs sleep well."),
+        (long, f"The{long[1:]}"),  # together they are longer than the model's longest input
+        ("Birds fly.", "Birds fly."),
+        ("The", "The dogs"),  # without a start token, the first has nothing to score
+    ]
+    for scoring in ("causal", "causal_no_bos"):
+        table = syntaxjax.score_pairs(model, pairs, scoring=scoring)
+        found = table[["good_score", "bad_score"]].to_numpy(float)
+        alone = [[token_scores_one_by_one(model, x, scoring) for x in pair] for pair in pairs]
+        expected = [[x.sum() if len(x) else np.nan for x in pair] for pair in alone]
+        np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
+        assert found[3, 0] == found[3, 1]

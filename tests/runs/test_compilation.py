@@ -1,9 +1,10 @@
 import importlib.util
 import math
+from types import SimpleNamespace
 
 import jax
 import pytest
-from support import BOTH_LOSSES, SMALL, STEP, command
+from support import BOTH_LOSSES, SMALL, STEP, command, config_for
 
 import syntaxjax
 from syntaxjax.runs.pretraining import compilation
@@ -12,6 +13,10 @@ from syntaxjax.training import costs
 ROWS, LENGTH, VOCABULARY = 8, 40, 1001
 SHAPE = SMALL | {"data.batch_size": ROWS, "data.sequence_length": LENGTH, "train.devices": 0}
 FAMILIES = {"mlm:tiny": BOTH_LOSSES, "causal:tiny": BOTH_LOSSES, "step:tiny": STEP}
+TOO_MANY_TEMPORARIES = (
+    "RESOURCE_EXHAUSTED: the total memory required for HLO temporaries (21.67G) exceeds available "
+    "HBM (15.75G)."
+)
 
 
 def test_the_command_reports_a_cost_that_agrees_with_a_count_by_formula(capsys):
@@ -40,6 +45,24 @@ def test_a_refusal_by_the_compiler_gives_the_memory_that_it_names():
     report = compilation.refusal("RESOURCE_EXHAUSTED: out of memory. Used 20.50G of 15.75G hbm.")
     assert (report["peak_bytes"], report["fits"]) == (20.5 * 2**30, False)
     assert compilation.refusal("RESOURCE_EXHAUSTED")["peak_bytes"] is None
+    assert compilation.refusal(TOO_MANY_TEMPORARIES)["peak_bytes"] == round(21.67 * 2**30)
+
+
+def test_a_chip_has_less_memory_to_use_than_it_is_sold_with(monkeypatch):
+    from jax.experimental import topologies
+
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
+    monkeypatch.setattr(topologies, "get_topology_desc", lambda *_: SimpleNamespace(devices=[0]))
+    assert compilation.find_topology("v5e:1x1").memory_bytes == 15.75 * 2**30
+
+
+def test_training_that_runs_out_of_memory_gets_the_same_advice(dataset, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise jax.errors.JaxRuntimeError(TOO_MANY_TEMPORARIES)
+
+    monkeypatch.setattr(compilation.Program, "first_state", refuse)
+    with pytest.raises(syntaxjax.UserError, match=r"train\.accumulate.*21\.67G"):
+        syntaxjax.train(config_for(dataset), tmp_path)
 
 
 @pytest.mark.slow

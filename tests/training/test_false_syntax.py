@@ -118,6 +118,7 @@ def test_no_input_of_a_causal_row_reveals_a_later_word(dataset):
 @pytest.mark.parametrize("name", ["mlm:tiny", "llama:tiny", "hybrid:tiny"])
 def test_the_four_losses_learn_true_syntax_better_than_false(dataset, tmp_path, name):
     keys = FOUR | {"train.steps": 200, "optimizer.learning_rate": 1e-2, "eval.every": 0}
+    keys["optimizer.kind"] = "adamw"  # the same for all three
     for kind in ("none", "random"):
         config = config_for(dataset, keys | {"data.false_syntax": kind}, name)
         syntaxjax.train(config, tmp_path / kind)

@@ -75,6 +75,7 @@ class Transformer(nnx.Module):
             rows: [B, T] arrays `tokens`, `positions` (from 0 in each segment), `segments`
                 (0 for padding) and optionally `token_types`. `causal` is a bool for all rows, or
                 is [B]. `blocked` [B, T, layers, H] may mark keys whose weights are zeroed.
+                With `branches`, a token sees only those of branch 0 and of its own.
             dropout_key: None turns dropout off.
             at: [B, M] positions. The last block is computed for these alone.
             observe: One for all blocks, or some by their block's number.
@@ -109,8 +110,12 @@ class Transformer(nnx.Module):
 
     def sight(self, rows: Rows) -> Sight:
         kind, segments = self.architecture.positions, rows["segments"]
+        visible = visibility(segments, rows["causal"])
+        if "branches" in rows:
+            of_keys = rows["branches"][:, None, :]
+            visible &= (of_keys == 0) | (of_keys == rows["branches"][:, :, None])
         return Sight(
-            visibility(segments, rows["causal"]),
+            visible,
             self.position_bias(segments.shape[1]) if kind == "relative" else None,
             rows["positions"] if kind == "rotary" else None,
             segments,

@@ -23,10 +23,19 @@ _CPU_BATCH, _ACCELERATOR_BATCH = 2**18, 2**22
 _PADDING = collections.defaultdict(int, word_ids=-1, labels=-1, prefix=-1)
 
 
-def bucket_length(length: int, longest: int) -> int:
-    """The first of 8, 12, 16, 24, 32, 48, ... that holds `length`, and at most `longest`."""
+def bucket_length(length: int, longest: int, close_fit: bool = False) -> int:
+    """The first of 8, 12, 16, 24, 32, 48, ... that holds `length`, and at most `longest`.
+
+    A close fit has twice the lengths up to 64, for a third of the padding: 8, 10, 12, 14, 16, 20.
+    """
     power = max(8, 1 << (length - 1).bit_length())
-    return min(longest, power * 3 // 4 if 8 < length <= power * 3 // 4 else power)
+    step = power // (8 if close_fit and power <= 64 else 4)
+    return min(longest, max(8, -(-length // step) * step))
+
+
+def is_costly(model: Model) -> bool:
+    """Whether running it takes long enough to be worth more programs to compile."""
+    return model.architecture.width >= 256
 
 
 def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]:
@@ -42,7 +51,7 @@ def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]
                 batch[name][index] = value
             else:
                 batch[name][index, : len(value)] = value
-    batch["positions"] = np.arange(length, dtype=np.int32) * batch["segments"]
+    batch.setdefault("positions", np.arange(length, dtype=np.int32) * batch["segments"])
     return batch
 
 
@@ -68,14 +77,17 @@ def map_rows(
     *arguments: Any,
     batch_rows: int | None = None,
     shortest: int = 0,
+    close_fit: bool = False,
 ) -> Iterator[tuple[Key, Any]]:
     """Each row's key with its share of `function(architecture, params, batch, *arguments)`.
 
     A row without a `causal` flag gets the objective's. Results come as their batches fill up,
-    which is not the order of `rows`.
+    which is not the order of `rows`. `close_fit` compiles for more lengths, where that pays.
     """
     architecture = model.architecture
-    size = _CPU_BATCH if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+    on_cpu = jax.default_backend() == "cpu"
+    size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
+    close_fit = close_fit and on_cpu and is_costly(model)
     waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
 
     devices = _devices(model)
@@ -94,7 +106,8 @@ def map_rows(
 
     def started() -> Iterator[tuple[Sequence[Key], Any]]:
         for key, row in rows:
-            length = bucket_length(max(shortest, len(row["tokens"])), architecture.max_positions)
+            longest = architecture.max_positions * (2 if "branches" in row else 1)
+            length = bucket_length(max(shortest, len(row["tokens"])), longest, close_fit)
             waiting[length].append((key, {"causal": model.objective.causal, **row}))
             if len(waiting[length]) == capacity(length):
                 yield start(length)

@@ -14,9 +14,9 @@ from syntaxjax.probes.measuring.scoring import (
     count_past_training,
     encode_whole,
     sentence_score,
-    token_scores,
     warn_of_untrained_positions,
 )
+from syntaxjax.probes.measuring.shared_prefix import pair_token_scores
 from syntaxjax.probes.measuring.text import chunks, warn_of_unspaced_sentences, with_progress
 from syntaxjax.runs.models import Model
 
@@ -86,7 +86,7 @@ class PairScorer:
         for number, chunk in enumerate(chunks(pairs, _SCORED_AT_ONCE)):
             sequences = self._encode(chunk)
             if number == len(known):
-                known.append(token_scores(self._model, sequences, self._scoring))
+                known.append(pair_token_scores(self._model, sequences, self._scoring))
             for index, pair in enumerate(chunk):
                 both = slice(2 * index, 2 * index + 2)
                 scores = known[number][both]

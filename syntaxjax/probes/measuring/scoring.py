@@ -144,7 +144,7 @@ def _score_all(model: Model, sequences: Sequence[Framed], scoring: str) -> list[
                     f"with {len(scores[index])} scored positions."
                 )
 
-    for (index, place, asked), values in map_rows(log_probabilities, model, rows()):
+    for (index, place, asked), values in map_rows(log_probabilities, model, rows(), close_fit=True):
         scores[index][place] = values[asked]
     return scores
 

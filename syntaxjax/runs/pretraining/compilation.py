@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +21,7 @@ from syntaxjax.models.stock import StockConfig
 from syntaxjax.runs.config import completed
 from syntaxjax.runs.folder.run import find_run
 from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
-from syntaxjax.runs.pretraining import settings
+from syntaxjax.runs.pretraining import memory, settings
 from syntaxjax.runs.pretraining.assembly import adopt_shape, assemble, quiet
 from syntaxjax.runs.pretraining.topology import find_topology
 from syntaxjax.runs.pretraining.validation import validate
@@ -41,7 +40,6 @@ _T5_SHAPES = {
 _MOST_STEPS_SEARCHED = 1_000_000
 _STAND_IN_VOCABULARY = 400
 _SMALLEST_VOCABULARY = 500  # with T5's sentinels
-_MEMORY_NEEDED = re.compile(r"Used ([\d.]+)([KMGT]) of")
 
 
 def compile_update(
@@ -73,7 +71,7 @@ def compile_update(
     try:
         compiled = lowered.compile()
     except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+        if not memory.is_out_of_memory(error):
             raise
         return report | refusal(str(error))
     peak = peak_bytes(compiled)
@@ -90,16 +88,15 @@ def compile_update(
 
 def peak_bytes(compiled: Any) -> int:
     """On one device. Not every backend counts temporary arrays in its own peak."""
-    memory = compiled.memory_analysis()
-    live = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
-    return max(memory.peak_memory_in_bytes, live + memory.temp_size_in_bytes)
+    used = compiled.memory_analysis()
+    live = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
+    return max(used.peak_memory_in_bytes, live + used.temp_size_in_bytes)
 
 
 def refusal(message: str) -> dict[str, Any]:
     """The TPU compiler refuses a program that is too large, and says what it would have used."""
-    used = _MEMORY_NEEDED.search(message)
-    peak = round(float(used[1]) * 1024 ** (1 + "KMGT".index(used[2]))) if used else None
-    log.warning("It does not fit. Try train.accumulate, model.remat, mesh.fsdp or more chips.")
+    peak = memory.bytes_needed(message)
+    log.warning("It does not fit. %s", memory.ADVICE)
     return {"peak_bytes": peak, "fits": False, "refusal": message.splitlines()[0]}
 
 

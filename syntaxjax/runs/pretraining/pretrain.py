@@ -20,6 +20,7 @@ from syntaxjax.runs.models import Model, load_model, model_of_run, stored_weight
 from syntaxjax.runs.plateau import plateau_warning
 from syntaxjax.runs.pretraining import budget, settings
 from syntaxjax.runs.pretraining.assembly import Assembly, adopt_shape, assemble
+from syntaxjax.runs.pretraining.memory import advice_if_out_of_memory
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import digest_of, read_records
@@ -105,7 +106,8 @@ def pretrain(
         if probe:
             when = settings.scheduled_steps(steps, config.probes.every, config.probes.per_decade)
             monitors.append(Monitor(when, lambda step, params: probe(model_at(step, params))))
-        params = fit(program, _plan(config, prepared, path), path, monitors)
+        with advice_if_out_of_memory():
+            params = fit(program, _plan(config, prepared, path), path, monitors)
         if warning := plateau_warning(run, read_records(path / METRICS)):
             log.warning("%s", warning)
         return model_at(steps, params)

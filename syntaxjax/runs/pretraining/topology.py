@@ -10,8 +10,8 @@ import jax
 
 from syntaxjax.errors import UserError
 
-#: Memory of one chip, in GiB, from Google's documentation.
-_TPU_MEMORY = {"v4": 32, "v5e": 16, "v5p": 95, "v6e": 32}
+#: The GiB of one chip that a program may use. The runtime keeps some of the advertised size.
+_TPU_MEMORY = {"v4": 30.75, "v5e": 15.75, "v5p": 95, "v6e": 31.25}
 _TWO_CORES = ("v4", "v5p")  # which train as one device
 # Without these, libtpu asks the cloud's metadata server what machine it is on.
 _OFFLINE = {
@@ -59,7 +59,7 @@ def find_topology(name: str) -> Topology:
         raise UserError(
             f"libtpu gives {name} {len(devices)} devices, where {chips} chips were expected."
         )
-    return Topology(devices, _TPU_MEMORY[match[1]] * 2**30)
+    return Topology(devices, int(_TPU_MEMORY[match[1]] * 2**30))
 
 
 def _simulated(count: int) -> Topology:
