@@ -9,7 +9,7 @@ PYTEST_ARGS ?=
 BIN = $(VENV)/bin
 INSTALLED = $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test test-isolated lint install
+.PHONY: demo test test-isolated lint docs install
 
 demo: $(INSTALLED)
 	$(BIN)/syntaxjax demo --out demo
@@ -27,6 +27,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[docs]'
+	$(BIN)/mkdocs build --strict
 
 install: $(INSTALLED)
 

@@ -18,8 +18,8 @@ _LARGE_WORDS = 100_000_000
 _numbers = itertools.count()
 _DESIGN = """
 def get_study():
-    arms = {f"alpha_{n}": {"smoothing.kind": "syntactic", "smoothing.alpha": n / 10} for n in (2, 5)}
-    return {"arms": arms, "limit": 10}
+    arms = {f"alpha_{n}": {"smoothing.alpha": n / 10} for n in (2, 5)}
+    return {"arms": arms, "overrides": {"smoothing.kind": "syntactic"}, "limit": 10}
 """
 
 

@@ -37,7 +37,9 @@ class Smoothing(Loss):
     alpha: float = field(
         0.2, "The share of the target that other tokens get.", at_least=0, at_most=1
     )
-    temperature: float = field(0.025, "Lower keeps that share on the most similar tokens.", above=0)
+    temperature: float = field(
+        0.025, "A lower one gives alpha to the most similar tokens only.", above=0
+    )
     pacing: str = field(
         "constant",
         "How alpha moves during the run.",

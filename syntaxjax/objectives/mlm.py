@@ -27,11 +27,15 @@ class Mlm(Objective):
         0.15, "The share of tokens to predict.", above=0, at_most=1, key="masking.rate"
     )
     mask_share: float = field(
-        0.9, "Of those, the share that is masked.", at_least=0, at_most=1, key="masking.mask_share"
+        0.9,
+        "The share of the chosen tokens that is masked.",
+        at_least=0,
+        at_most=1,
+        key="masking.mask_share",
     )
     random_share: float = field(
         0.1,
-        "Of those, the share that is replaced by a random token. The rest are shown.",
+        "The share of the chosen tokens that a random token replaces. The rest are shown.",
         at_least=0,
         at_most=1,
         key="masking.random_share",

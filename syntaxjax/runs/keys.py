@@ -11,7 +11,10 @@ class Top(Section):
     name = ""
 
     seed: int = field(
-        0, "Of the weights, data order, masks and dropout.", at_least=0, at_most=4294967295
+        0,
+        "The seed of the first weights, data order, masks and dropout.",
+        at_least=0,
+        at_most=4294967295,
     )
     objective: str = field(
         "",
@@ -44,7 +47,9 @@ class Data(Section):
     short_epochs: int = field(
         0, "In this many first epochs, no example is longer than data.short_length.", at_least=0
     )
-    short_length: int = field(128, "The longest example in those epochs.", at_least=4)
+    short_length: int = field(
+        128, "The longest example in the first data.short_epochs.", at_least=4
+    )
     false_syntax: str = field(
         "none",
         "As a control, gives the losses false annotation: `random_trees`, `chains`, "
@@ -80,11 +85,14 @@ class ModelKeys(Section):
     norm_epsilon: float = field(1e-5, "Added to each norm's variance.", above=0)
     dropout: float = field(0.0, "The dropout rate on hidden states.", at_least=0, below=1)
     attention_dropout: float | None = field(
-        None, "The rate on attention weights; by default model.dropout.", at_least=0, below=1
+        None,
+        "The dropout rate on attention weights; by default model.dropout.",
+        at_least=0,
+        below=1,
     )
     dtype: str = field(
         "auto",
-        "Of computation; `auto` is float32 on a CPU and else bfloat16. Weights stay float32.",
+        "What to compute in; `auto` is float32 on a CPU, else bfloat16. Weights stay float32.",
         choices=("auto", "float32", "bfloat16"),
     )
     remat: bool = field(
@@ -141,7 +149,9 @@ class OptimizerKeys(Section):
     beta1: float = field(0.9, "Adam's decay of the mean gradient.", at_least=0, below=1)
     beta2: float = field(0.999, "Adam's decay of the squared gradient.", at_least=0, below=1)
     epsilon: float = field(1e-8, "Added to Adam's divisor.", above=0)
-    weight_decay: float = field(0.0, "Not applied to biases and norms.", at_least=0)
+    weight_decay: float = field(
+        0.0, "The weight decay of matrices. Biases and norms have none.", at_least=0
+    )
     clip_norm: float = field(1.0, "The largest gradient norm; 0 turns clipping off.", at_least=0)
     momentum: float = field(0.95, "Muon's decay of the mean gradient.", at_least=0, below=1)
     muon_factor: float = field(1.0, "Muon's rate, as a multiple of Adam's.", above=0)
@@ -221,7 +231,9 @@ class Eval(Section):
     usual_role = Role.LOCAL
 
     every: int = field(500, "Steps between measurements of the held-out loss.", at_least=0)
-    tokens: int = field(50_000, "How much held-out text it is measured on; 0 is all.", at_least=0)
+    tokens: int = field(
+        50_000, "The held-out loss is measured on this many tokens; 0 is all.", at_least=0
+    )
 
 
 class Probes(Section):
@@ -229,15 +241,17 @@ class Probes(Section):
     usual_role = Role.LOCAL
 
     names: str = field("", "Probes to run during training, with commas; or `all`.")
-    every: int = field(0, "Steps between them. The first and last are always probed.", at_least=0)
+    every: int = field(0, "Steps between probes. The first and last are always probed.", at_least=0)
     per_decade: int = field(0, "Further probing in each factor of ten steps.", at_least=0)
-    limit: int = field(200, "Sentences, and pairs of each paradigm; 0 is all.", at_least=0)
-    pairs_limit: int = field(0, "Pairs of each paradigm, if not 0.", at_least=0)
-    pairs: str = field("", "Minimal pairs.")
+    limit: int = field(
+        200, "How many sentences, and pairs of a paradigm, to probe; 0 is all.", at_least=0
+    )
+    pairs_limit: int = field(0, "If not 0, it replaces probes.limit for pairs.", at_least=0)
+    pairs: str = field("", "The minimal pairs that probes score during training.")
     pairs_order: str = field("", "`good_first` or `bad_first`, for pairs that do not say.")
     pairs_columns: str = field("", "The pairs' good and bad column, with a comma, if unusual.")
-    treebank: str = field("", "Trees; by default the held-out ones.")
-    text: str = field("", "Text; by default the held-out text.")
+    treebank: str = field("", "The trees that probes read; by default the held-out ones.")
+    text: str = field("", "The text that probes read; by default the held-out text.")
     counts: str = field("", "A corpus to count tokens in, in place of the training text.")
     files: str = field("", "For probes that read their own: PROBE=PATH, with commas between.")
 
@@ -250,7 +264,7 @@ class WandbKeys(Section):
     usual_role = Role.LOCAL
 
     project: str = field("", "A Weights & Biases project to log to. It needs the extra `wandb`.")
-    entity: str = field("", "Its team or user; by default your own.")
+    entity: str = field("", "The project's team or user; by default your own.")
     offline: bool = field(False, "Write to RUN/wandb only, for `wandb sync` to upload later.")
 
     def idle_keys(self) -> dict[str, str]:

@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each finds what the earlier ones made.
 RUN_IN_ORDER = (
-    "data README configs recipes probes syntax_probes behaviour studies own_idea babylm "
-    "huggingface finetuning transformations"
+    "data README tutorial configs methods recipes probes syntax_probes behaviour studies "
+    "own_idea babylm huggingface finetuning transformations"
 )
 NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|pythia|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}
@@ -102,18 +102,25 @@ def at_small_size(arguments):
 
 @pytest.mark.slow
 def test_the_commands_that_need_no_download_run(users_files, capsys):
-    by_name = {page.stem: page for page in PAGES}
+    by_name, done = {page.stem: page for page in PAGES}, []
     for arguments in (each for name in RUN_IN_ORDER.split() for each in commands(by_name[name])):
         if NEEDS_A_DOWNLOAD.search(" ".join(arguments)):
             continue
+        if arguments in done:
+            continue
+        done.append(arguments)
         if arguments[0] in ("prepare", "merge"):  # several pages make the same dataset
             shutil.rmtree(arguments[arguments.index("--out") + 1], ignore_errors=True)
+        if "--workdir=runs/first" in arguments:  # and their first run
+            shutil.rmtree("runs/first", ignore_errors=True)
         shards = [f"{n}/4" for n in range(4)] if "--shard" in arguments else ["0/4"]
         for shard in shards:
             own = [
                 a.replace("0/4", shard).replace("shards/0", f"shards/{shard[0]}") for a in arguments
             ]
             assert main(at_small_size(own)) == 0, (own, capsys.readouterr().err)
+    exec(blocks(by_name["studies"], "python")[-1], {})
+    assert Path("anisotropy.pdf").stat().st_size
 
 
 @pytest.mark.slow

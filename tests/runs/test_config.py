@@ -26,7 +26,7 @@ def test_shipped_configs_are_valid_and_only_the_papers_use_syntax(name):
 
 
 def test_the_manual_lists_every_key():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("configs.md", "step.md"))
+    manual = "".join(runpy.run_path(str(ROOT / "docs" / "hooks" / "reference.py"))["keys"]())
     assert [key for key in flat_config(default_config()) if f"`{key}`" not in manual] == []
 
 
