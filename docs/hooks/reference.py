@@ -61,7 +61,7 @@ def _commands_of(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentP
 
 def api() -> Iterator[str]:
     yield "# Functions and classes\n\n[Using Python](../python.md) groups these by their job."
-    for name in sorted(syntaxjax.__all__, key=str.lower):
+    for name in sorted(vars(syntaxjax)["__all__"], key=str.lower):
         public = getattr(syntaxjax, name)
         yield f"\n## {name}\n"
         yield from _described(f"syntaxjax.{name}", public)

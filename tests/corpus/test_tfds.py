@@ -1,4 +1,8 @@
+import gzip
+import os
 import shutil
+import subprocess
+import venv
 
 import pytest
 from support import SENTENCES, write
@@ -126,7 +130,7 @@ def test_glue_from_tfds(built, monkeypatch):
     data = read_glue("sst2", "tfds:glue")
     assert set(data.train) == {Example((text,), i % 2) for i, text in enumerate(SENTENCES[:4])}
     assert data.dev == {"dev": [Example((SENTENCES[4],), 0)]}
-    with pytest.raises(syntaxjax.UserError, match="tfds build glue/rte"):
+    with pytest.raises(syntaxjax.UserError, match="glue/rte is not built"):
         read_glue("rte", "tfds:glue")
 
 
@@ -135,3 +139,25 @@ def test_text_from_tfds(built, dataset, tmp_path, monkeypatch):
     name, options = "tfds:glue/sst2", {"tokenizer": dataset, "text_field": "sentence"}
     syntaxjax.prepare(name, tmp_path, dev=f"{name}@validation", **options)
     assert {sentence.text for sentence in Dataset(tmp_path).train} == set(SENTENCES[:4])
+
+
+@pytest.mark.slow
+def test_the_advised_commands_build_a_dataset(public_data, tmp_path, monkeypatch):
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    name, published = "tfds:blimp/causative", public_data / "blimp" / "causative.jsonl.gz"
+    with pytest.raises(syntaxjax.UserError, match="not built") as refusal:
+        list(PairFiles(name))
+    install, build = str(refusal.value).splitlines()[1:]
+
+    # TFDS takes a file with the right checksum from here, in place of downloading it.
+    by_hand = tmp_path / "downloads" / "manual"
+    by_hand.mkdir(parents=True)
+    (by_hand / "causative.jsonl").write_bytes(gzip.decompress(published.read_bytes()))
+    venv.create(tmp_path / "fresh", with_pip=True)
+    monkeypatch.setenv("PATH", str(tmp_path / "fresh" / "bin"), prepend=os.pathsep)
+    subprocess.run(["sh", "-c", f"{install} --quiet --no-compile"], check=True)
+    subprocess.run(["unshare", "--map-root-user", "--net", "sh", "-c", build], check=True)
+    shutil.rmtree(tmp_path / "fresh")
+
+    built, original = ({pair.good for pair in PairFiles(each)} for each in (name, published))
+    assert built == original and len(built) > 900

@@ -1,6 +1,8 @@
 """Datasets that TensorFlow Datasets has built, read without TensorFlow."""
 
+import json
 import os
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,16 @@ def each_config(name: str) -> list[str]:
     return [f"{PREFIX}{dataset}/{config}{at}{split}" for config in configs] or [name]
 
 
+def _build_commands(dataset: str) -> str:
+    """Most builders need TensorFlow. `tfds build` would need Apache Beam as well."""
+    builder = f'tfds.builder({json.dumps(dataset)}, file_format="array_record")'
+    program = f"import tensorflow_datasets as tfds; {builder}.download_and_prepare()"
+    return (
+        "  python -m pip install tensorflow tensorflow-datasets importlib_resources conllu\n"
+        f"  python -c {shlex.quote(program)}"
+    )
+
+
 def read_records(name: str, default_split: str = "train") -> Iterator[dict[str, Any]]:
     """The examples of `tfds:NAME[/CONFIG][@SPLIT]`, with text decoded and classes by name.
 
@@ -45,8 +57,8 @@ def read_records(name: str, default_split: str = "train") -> Iterator[dict[str, 
     dataset, _, split = named.removeprefix(PREFIX).partition("@")
     if not (versions := _versions(dataset)):
         raise UserError(
-            f"{name} is not built in {_root()}. Set TFDS_DATA_DIR, or run: "
-            f"tfds build {dataset} --file_format=array_record"
+            f"{name} is not built in {_root()}. Set TFDS_DATA_DIR, or build it:\n"
+            + _build_commands(dataset)
         )
     builder = tfds.builder_from_directory(max(versions, key=lambda v: tfds.core.Version(v.name)))
     try:
