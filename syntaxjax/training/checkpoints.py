@@ -158,6 +158,7 @@ class Saver:
 
     def __init__(self, run: Path, weights: Any, resume: Any) -> None:
         self._run, self._weights, self._resume = run, weights, resume
+        self._pending: list[Any] = []
 
     def save(self, step: int, state: State, progress: Mapping[str, float]) -> None:
         self.save_weights(step, state.weights, progress)
@@ -174,12 +175,15 @@ class Saver:
                 self._weights.wait()
             finally:
                 self._resume.wait()
+            # Orbax keeps a thread and three open files for a save until its result is asked for.
+            while self._pending:
+                self._pending.pop().result()
 
     def _start(self, series: Any, step: int, name: str, arrays: Any, **records: Any) -> None:
         items = _apart(name, arrays)
         items |= {_CHECKSUM: _sums(items), **records}
         with _reporting_failure(self._run):
-            series.save_checkpointables_async(step, items, force=True)
+            self._pending.append(series.save_checkpointables_async(step, items, force=True))
 
 
 @contextlib.contextmanager

@@ -74,7 +74,7 @@ def test_berts_anisotropy_matches_the_reference(tmp_path, capsys):
 def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe, monkeypatch):
     for size in (
         "measuring.text._ENCODED_AT_ONCE",
-        "behaviour.pairs._SCORED_AT_ONCE",
+        "measuring.pair_scores._SCORED_AT_ONCE",
         "behaviour.perplexity._SCORED_AT_ONCE",
     ):
         monkeypatch.setattr(f"syntaxjax.probes.{size}", 100)

@@ -110,8 +110,18 @@ def test_published_models_have_the_same_logits_and_scores(name):
 
     model = syntaxjax.load_model(name)
     network, tokenizer = in_pytorch(name, model.objective.causal)
-    network.double()  # gpt2's logits reach -150, where PyTorch's own rounding is 4e-4
-    assert_same_ids_and_logits(model, network, tokenizer, SENTENCES[:1] + AWKWARD_TEXT, 1e-3)
+    # gpt2's logits reach -150. In float32, rounding shifts all those of a position together, by
+    # 5e-4 in PyTorch and by 1.4e-3 in XLA on some CPUs. So both sides multiply in float64.
+    network.double()
+    texts = SENTENCES[:1] + AWKWARD_TEXT
+    double = dataclasses.replace(model, architecture=model.architecture.replace(dtype="float64"))
+    with jax.enable_x64():
+        assert_same_ids_and_logits(double, network, tokenizer, texts, 1e-3)
+    # A shared shift changes no probability, so those must agree in float32.
+    for ours in syntaxjax.activations(model, texts, logits=True):
+        with torch.no_grad():
+            theirs = network(torch.tensor([ours["ids"]])).logits[0].log_softmax(-1)
+        np.testing.assert_allclose(jax.nn.log_softmax(ours["logits"]), theirs, atol=1e-3, rtol=0)
 
     def log_probability(ids, at, label):
         with torch.no_grad():

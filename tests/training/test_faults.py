@@ -4,6 +4,7 @@ import errno
 import random
 import resource
 import shutil
+import threading
 import time
 
 import jax
@@ -155,3 +156,12 @@ def test_kills_at_random_moments_leave_the_log_of_an_unbroken_run(dataset, tmp_p
             for folder in (run, tmp_path / "whole")
         )
         jax.tree.map(np.testing.assert_array_equal, ours.params, unbroken.params)
+
+
+def test_checkpoints_leave_no_threads_behind(dataset, tmp_path):
+    """Each would hold three open files, and a long run would reach the limit on those."""
+    syntaxjax.train(config_for(dataset, {"train.steps": 1}), tmp_path / "first")
+    before = threading.active_count()
+    config = config_for(dataset, {"train.steps": 6, "checkpoint.every": 1})
+    syntaxjax.train(config, tmp_path / "second")
+    assert threading.active_count() <= before + 2  # a progress bar's monitor may start late

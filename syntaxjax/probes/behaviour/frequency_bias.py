@@ -71,7 +71,8 @@ def frequency_bias(
     log_counts = np.log(np.maximum(frequencies, 1))
 
     def measure(model: Model) -> dict[str, Any]:
-        scorer, effects = PairScorer(model, pairs, convention), FrequencyEffects(frequencies)
+        scorer = PairScorer(model, pairs, convention, keep=pairs is data)
+        effects = FrequencyEffects(frequencies)
         kept: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
         for scored in scorer:
             good, bad = (each.tokens[each.text_positions].tolist() for each in scored.sequences)

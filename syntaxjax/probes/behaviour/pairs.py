@@ -64,7 +64,7 @@ def minimal_pairs(
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
     scoring = scoring_of(model, scoring)
-    scorer = PairScorer(model, pairs, scoring, per_token, per_byte)
+    scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
     outcomes: _Outcomes = collections.defaultdict(lambda: np.zeros(3, int))
     with item_writer(items, pairs.files) as write:
         for scored in scorer:
@@ -119,7 +119,7 @@ def score_pairs(
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
     scoring = scoring_of(model, scoring)
-    scorer = PairScorer(model, pairs, scoring, per_token, per_byte)
+    scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
     return pandas.DataFrame(_item(scored, model, scoring, tokens) for scored in scorer)
 
 

@@ -48,7 +48,10 @@ class ScoredPair(NamedTuple):
 
 
 class PairScorer:
-    """Yields the scored pairs, and then knows what a result must say about them."""
+    """Yields the scored pairs, and then knows what a result must say about them.
+
+    Without `keep`, the scores are not kept for another probe, so memory does not grow.
+    """
 
     def __init__(
         self,
@@ -57,11 +60,12 @@ class PairScorer:
         scoring: str,
         per_token: bool = False,
         per_byte: bool = False,
+        keep: bool = True,
     ) -> None:
         if per_token and per_byte:
             raise UserError("A score is per token or per byte. Drop --per_token or --per_byte.")
         self._model, self._pairs, self._scoring = model, pairs, scoring
-        self._per_token, self._per_byte = per_token, per_byte
+        self._per_token, self._per_byte, self._keep = per_token, per_byte, keep
         unknown = model.tokenizer.unknown_id
         self._ties = self._non_finite = self._with_unknown = self._past_training = 0
         # This pass also finds a sentence that cannot be scored before any time is spent.
@@ -85,11 +89,15 @@ class PairScorer:
         pairs = with_progress(self._pairs, "pairs", self._pairs.count)
         for number, chunk in enumerate(chunks(pairs, _SCORED_AT_ONCE)):
             sequences = self._encode(chunk)
-            if number == len(known):
-                known.append(pair_token_scores(self._model, sequences, self._scoring))
+            if number < len(known):
+                of_chunk = known[number]
+            else:
+                of_chunk = pair_token_scores(self._model, sequences, self._scoring)
+                if self._keep:
+                    known.append(of_chunk)
             for index, pair in enumerate(chunk):
                 both = slice(2 * index, 2 * index + 2)
-                scores = known[number][both]
+                scores = of_chunk[both]
                 good, bad = map(self._score, scores, (pair.good, pair.bad), pair.prefixes)
                 scored = ScoredPair(pair, sequences[both], scores, good, bad)
                 self._ties += scored.tied
