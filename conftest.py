@@ -37,6 +37,13 @@ def shared_compilations(tmp_path_factory):
         os.environ[name.upper()] = str(value)  # for the commands that tests start
 
 
+@pytest.fixture(scope="module", autouse=True)
+def room_for_programs():
+    from syntaxjax.training.compiled import make_room_for_programs
+
+    make_room_for_programs()
+
+
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--isolated", action="store_true", help="run only the tests marked isolated")

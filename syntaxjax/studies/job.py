@@ -21,6 +21,7 @@ from syntaxjax.studies.folder import Trial
 from syntaxjax.studies.measurements import final_measurements
 from syntaxjax.studies.request import Request
 from syntaxjax.studies.training import train
+from syntaxjax.training.compiled import make_room_for_programs
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class Job:
         return None
 
     def _complete(self) -> None:
+        make_room_for_programs()
         """Each part reuses what is stored, so a finished trial costs little."""
         trial, config = self.trial, self.config
         note, run = trial.outcome(), stored_run(trial, self.components)

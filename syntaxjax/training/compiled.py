@@ -1,6 +1,8 @@
 """Keeping compiled programs on disk, for other seeds, other arms and later commands."""
 
+import gc
 import logging
+from pathlib import Path
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -11,6 +13,7 @@ log = logging.getLogger(__name__)
 
 _MOST_BYTES = 2**30  # past this, the programs that were used longest ago are removed
 _LEAST_SECONDS = 0.1  # a program that compiles faster is not worth a file
+_MOST_MAPPINGS = 25_000  # Linux allows a process 65,530, and XLA crashes it past that
 
 
 def keep_compilations() -> None:
@@ -37,3 +40,11 @@ def keep_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS)
     if settings["jax_compilation_cache_max_size"] < 0:
         jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+
+
+def make_room_for_programs() -> None:
+    """Forgets the programs in memory if there are many. Each CPU kernel takes memory mappings."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        jax.clear_caches()
+        gc.collect()

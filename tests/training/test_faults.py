@@ -6,6 +6,7 @@ import resource
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from support import config_for, write
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.storage.locks import exclusive
-from syntaxjax.training import checkpoints, metrics_log
+from syntaxjax.training import checkpoints, compiled, metrics_log
 
 SETTINGS = {"train.steps": 6, "checkpoint.every": 2, "model.dropout": 0.1}
 
@@ -165,3 +166,14 @@ def test_checkpoints_leave_no_threads_behind(dataset, tmp_path):
     config = config_for(dataset, {"train.steps": 6, "checkpoint.every": 1})
     syntaxjax.train(config, tmp_path / "second")
     assert threading.active_count() <= before + 2  # a progress bar's monitor may start late
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="Linux alone limits mappings")
+def test_programs_are_forgotten_only_when_there_are_many(monkeypatch):
+    traces = []
+    double = jax.jit(lambda x: traces.append(x) or 2 * x)
+    for most, expected in ((10**9, 1), (10**9, 1), (1, 2)):
+        monkeypatch.setattr(compiled, "_MOST_MAPPINGS", most)
+        compiled.make_room_for_programs()
+        double(1.0)
+        assert len(traces) == expected
