@@ -28,6 +28,8 @@ def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
     tsv(tmp_path / "cogs" / "gen.tsv", [*ROWS, ("a dog sleeps", "fly", "indefinite")])
     arguments = step, tmp_path / "cogs", tmp_path / "out"
     options = QUICK | {"task": "COGS", "epochs": 600, "scored_epochs": 2}
+    # At QUICK's rates the loss keeps jumping, and rounding decides where the last epoch lands.
+    options |= {"learning_rate": 0.003, "prefix_learning_rate": 0.03}
     result = syntaxjax.finetune_seq2seq(*arguments, **options)
     assert (result["metric"], result["score"]) == ("tree_match", 0.8)
     assert [each["tree_match"] for each in result["categories"].values()] == [1, 2 / 3]
