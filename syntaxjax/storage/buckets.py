@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import tempfile
+import textwrap
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,8 +51,9 @@ def require_writable(folder: Path) -> None:
         witness.write_text("")
         witness.unlink()
     except Exception as error:  # each client library has errors of its own
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
         raise UserError(
-            f"{folder} cannot be written ({type(error).__name__}: {str(error)[:200]}). Your "
+            f"{folder} cannot be written ({cause}). Your "
             "account needs the role Storage Object User. A Compute Engine VM also needs the scope "
             "storage-rw or cloud-platform: by default it may only read."
         ) from None

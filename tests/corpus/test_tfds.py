@@ -130,7 +130,7 @@ def test_glue_from_tfds(built, monkeypatch):
     data = read_glue("sst2", "tfds:glue")
     assert set(data.train) == {Example((text,), i % 2) for i, text in enumerate(SENTENCES[:4])}
     assert data.dev == {"dev": [Example((SENTENCES[4],), 0)]}
-    with pytest.raises(syntaxjax.UserError, match="glue/rte is not built"):
+    with pytest.raises(syntaxjax.UserError, match=r'tfds.builder\("glue/rte"'):
         read_glue("rte", "tfds:glue")
 
 

@@ -88,7 +88,7 @@ def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe, monkeypatch
         tracemalloc.stop()
         return size
 
-    peak(2)
+    peak(750)  # the first call also pays for what is allocated once
     assert peak(3000) < 1.3 * peak(750)
 
 
