@@ -60,7 +60,8 @@ class Architecture:
         network: The class of the network; by default `LanguageModel`.
         dropout: This and the rest change how the network runs, and none of its weights.
         attention_dropout: The dropout rate on attention weights.
-        dtype: Of the computation.
+        dtype: Of the computation. `bfloat16_products` is float32, but for what linear layers
+            multiply.
         remat: Whether blocks are recomputed in the backward pass.
         attention: `plain`, or a fused kernel: `cudnn` or `splash`.
         vocab_multiple: Logits are padded to a multiple of it. The padding gets no probability.
@@ -132,6 +133,11 @@ class Architecture:
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
+
+    @property
+    def array_dtype(self) -> str:
+        """Of the arrays that pass between layers."""
+        return "float32" if self.dtype == "bfloat16_products" else self.dtype
 
     @property
     def head_size(self) -> int:

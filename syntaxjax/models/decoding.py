@@ -69,7 +69,7 @@ def decode(
 
     inputs = len(rows["tokens"])
     shape = inputs * beams, architecture.heads, 0, architecture.head_width
-    empty = jnp.zeros(shape, architecture.dtype)
+    empty = jnp.zeros(shape, architecture.array_dtype)
     search = _Search(
         position=jnp.int32(0),
         cache=[(empty, empty)] * architecture.decoder_layers,

@@ -11,8 +11,14 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from syntaxjax.components.axes import FSDP, ROWS, TENSOR, WeightAxes
 from syntaxjax.components.component import Params
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.basic import INITIAL_STD, Linear, TokenTable, activate, norm_layer
-from syntaxjax.models.layers.operations import product
+from syntaxjax.models.layers.basic import (
+    INITIAL_STD,
+    Linear,
+    TokenTable,
+    activate,
+    matrix_product,
+    norm_layer,
+)
 from syntaxjax.models.layers.sharding import split
 from syntaxjax.models.layers.transformer import Rows, Transformer
 
@@ -115,10 +121,10 @@ class LanguageModel(Network):
         """[..., D] -> [..., V] float32 logits, and any padding."""
         architecture = self.architecture
         table = self.body.tokens if architecture.tie_embeddings else self.output
-        dtype, padding = architecture.dtype, architecture.vocab_padding
+        dtype, padding = architecture.array_dtype, architecture.vocab_padding
         flat = split(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS)
         rows = split(jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0))), TENSOR)
-        if architecture.custom_gradients and dtype == "float32":
+        if product := matrix_product(architecture):
             logits = product(flat, jax.lax.optimization_barrier(rows.T))
         else:
             logits = jnp.einsum("nd,vd->nv", flat, rows, preferred_element_type=jnp.float32)

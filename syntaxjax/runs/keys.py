@@ -92,8 +92,9 @@ class ModelKeys(Section):
     )
     dtype: str = field(
         "auto",
-        "What to compute in; `auto` is float32 on a CPU, else bfloat16. Weights stay float32.",
-        choices=("auto", "float32", "bfloat16"),
+        "What to compute in; `auto` is float32 on a CPU, else bfloat16. Weights stay float32. "
+        "`bfloat16_products` rounds only what linear layers multiply, for CPUs with AMX.",
+        choices=("auto", "float32", "bfloat16", "bfloat16_products"),
     )
     remat: bool = field(
         False, "Recompute blocks in the backward pass, to save memory.", role=Role.LOCAL

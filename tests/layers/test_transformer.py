@@ -41,8 +41,9 @@ def test_only_a_masked_model_sees_later_tokens(model):
     assert np.array_equal(changed, final(model, rows_of(FIRST))[:-1]) == model.objective.causal
 
 
-def test_bfloat16_is_close_to_float32_and_not_equal(masked):
-    exact, rounded = (final(masked, rows_of(FIRST), dtype=d) for d in ("float32", "bfloat16"))
+@pytest.mark.parametrize("dtype", ["bfloat16", "bfloat16_products"])
+def test_bfloat16_is_close_to_float32_and_not_equal(masked, dtype):
+    exact, rounded = (final(masked, rows_of(FIRST), dtype=d) for d in ("float32", dtype))
     assert 0 < np.abs(exact - rounded).max() < 0.1
 
 

@@ -12,7 +12,7 @@ from flax import nnx
 from syntaxjax.components.axes import FSDP, ROWS, TENSOR, Axes
 from syntaxjax.errors import require_choice
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.operations import gelu, plain_gelu, product
+from syntaxjax.models.layers.operations import gelu, plain_gelu, product, rounded_product
 from syntaxjax.models.layers.sharding import split
 
 INITIAL_STD = 0.02
@@ -40,7 +40,18 @@ def stored(x: jax.Array, architecture: Architecture) -> jax.Array:
     The residual stream's gradient is a sum over all later layers. XLA's CPU compiler would work
     out that whole sum again wherever it is used. Accelerators, in bfloat16, are left alone.
     """
-    return jax.lax.optimization_barrier(x) if architecture.dtype == "float32" else x
+    return jax.lax.optimization_barrier(x) if architecture.array_dtype == "float32" else x
+
+
+def matrix_product(
+    architecture: Architecture,
+) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
+    """A product with gradients of its own, or None where the automatic ones serve.
+
+    Accelerators train in bfloat16, and need no help with transposes.
+    """
+    by_dtype = {"float32": product, "bfloat16_products": rounded_product}
+    return by_dtype.get(architecture.dtype) if architecture.custom_gradients else None
 
 
 class Linear(nnx.Linear):
@@ -59,13 +70,12 @@ class Linear(nnx.Linear):
             inputs,
             outputs,
             use_bias=architecture.bias,
-            dtype=jnp.dtype(architecture.dtype),
+            dtype=jnp.dtype(architecture.array_dtype),
             kernel_init=nnx.initializers.normal(std),
             rngs=rngs,
         )
         self.axes = axes
-        # Accelerators train in bfloat16, and need no help with transposes.
-        self.custom_gradient = architecture.custom_gradients and architecture.dtype == "float32"
+        self.architecture = architecture
 
     def weight_axes(self) -> dict[str, Axes]:
         return {"kernel": self.axes, "bias": (TENSOR,) if self.axes[1] == TENSOR else (None,)}
@@ -73,7 +83,7 @@ class Linear(nnx.Linear):
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         flat = inputs.reshape(-1, inputs.shape[-1]).astype(self.dtype)
         kernel = self.kernel[...].astype(self.dtype)
-        outputs = product(flat, kernel) if self.custom_gradient else flat @ kernel
+        outputs = (matrix_product(self.architecture) or jnp.matmul)(flat, kernel)
         if self.bias is not None:
             outputs += self.bias[...].astype(self.dtype)
         outputs = outputs.reshape(*inputs.shape[:-1], -1)

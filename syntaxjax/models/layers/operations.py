@@ -27,6 +27,44 @@ def _product_gradients(inputs: tuple[jax.Array, ...], g_NO: jax.Array) -> tuple[
 product.defvjp(lambda x, weights: (x @ weights, (x, weights)), _product_gradients)
 
 
+@jax.custom_vjp
+def rounded_product(x_NI: jax.Array, weights_IO: jax.Array) -> jax.Array:
+    """x @ weights in float32, from operands rounded to bfloat16. Its gradients are made alike.
+
+    This is the one form in which XLA gives a product to a CPU's bfloat16 instructions.
+    """
+    return _rounded_forward(x_NI, weights_IO)[0]
+
+
+def _rounded(matrix: jax.Array) -> jax.Array:
+    # Stored flat, or XLA would take a transposed copy for column-major, and go back to float32.
+    flat = matrix.astype(jnp.bfloat16).reshape(-1)
+    return jax.lax.optimization_barrier(flat).reshape(matrix.shape)
+
+
+def _summed_in_float32(formula: str, *operands: jax.Array) -> jax.Array:
+    return jnp.einsum(formula, *operands, preferred_element_type=jnp.float32)
+
+
+def _rounded_forward(
+    x_NI: jax.Array, weights_IO: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    inputs = _rounded(x_NI), _rounded(weights_IO)
+    return _summed_in_float32("ni,io->no", *inputs), inputs
+
+
+def _rounded_gradients(inputs: tuple[jax.Array, ...], g_NO: jax.Array) -> tuple[jax.Array, ...]:
+    (x_NI, weights_IO), g_NO = inputs, _rounded(g_NO)
+    of_x = _summed_in_float32("no,io->ni", g_NO, weights_IO)
+    if x_NI.shape[1] <= g_NO.shape[1]:
+        return of_x, _summed_in_float32("in,no->io", _rounded(x_NI.T), g_NO)
+    transposed = _summed_in_float32("on,ni->oi", _rounded(g_NO.T), x_NI)
+    return of_x, jax.lax.optimization_barrier(transposed).T
+
+
+rounded_product.defvjp(_rounded_forward, _rounded_gradients)
+
+
 def _normal_cdf(x: jax.Array) -> jax.Array:
     # `jax.nn.gelu` goes through erfc, which is slower on a CPU.
     return 0.5 * (1 + jax.lax.erf(x * math.sqrt(0.5)))
