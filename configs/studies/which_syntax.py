@@ -1,7 +1,8 @@
 """Five ways of giving a model syntax, on equal terms, each beside a control with false syntax.
 
-The weights are the papers' own, or 0.1 where a paper gives none. They have not been tuned.
-`which_syntax:search` tries a quarter of each and four times as much, in runs of half the length.
+Each loss has the strength that scored best on BLiMP in `which_syntax:search`. That tries the
+papers' own (or 0.1, where a paper gives none), a quarter of it and four times it, in shorter runs.
+The paper's scale uses the same strengths, though they were not searched for there.
 """
 
 from typing import Any
@@ -16,20 +17,28 @@ _STARTS = {
     "tag_head": ("weight", 0.1),
     "treereg": ("weight", 1.0),
 }
+#: The factors that the search chose.
+_CHOSEN = {
+    "smoothing": 0.25,
+    "parent_head": 0.25,
+    "tree_planting": 1,
+    "tag_head": 4,
+    "treereg": 0.25,
+}
 
 
-def _arm(loss: str, factor: float = 1) -> dict[str, Any]:
+def _arm(loss: str, factor: float) -> dict[str, Any]:
     key, start = _STARTS[loss]
     kind = {"smoothing.kind": "syntactic"} if loss == "smoothing" else {}
     return kind | {f"{loss}.{key}": start * factor}
 
 
-ARMS: dict[str, Any] = {"baseline": {}} | {loss: _arm(loss) for loss in _STARTS}
+ARMS: dict[str, Any] = {"baseline": {}} | {loss: _arm(loss, _CHOSEN[loss]) for loss in _STARTS}
 _TRIED = {f"{loss}_x{factor}": _arm(loss, factor) for loss in _STARTS for factor in (0.25, 1, 4)}
 SHARED: dict[str, Any] = {
     "arms": ARMS,
     "controls": [name for name in ARMS if name != "baseline"],
-    "probes": ["structural"],
+    "probes": ["beyond_offsets", "structural"],
     "labels": {
         "baseline": "Baseline",
         "smoothing": "Smoothing",
@@ -51,12 +60,12 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
     return at_scale(
         scale,
         "Which way of giving a model syntax helps, and does it help more than false syntax?",
-        laptop=SHARED | {"config": "laptop", "overrides": laptop},
+        laptop=SHARED | {"config": "laptop", "overrides": laptop, "limit": 100},
         paper=SHARED | {"config": "babylm:hybrid", "limit": 0},
         search={
             "question": "How strong should each syntactic loss be?",
             "config": "laptop",
-            "overrides": laptop | {"train.steps": 750},
+            "overrides": laptop | {"train.steps": 500},
             "arms": {"baseline": {}} | _TRIED,
             "seeds": [100],
             "limit": 100,
