@@ -115,3 +115,23 @@ def test_a_figure_is_drawn_on_a_users_axes(study, tmp_path, capsys):
     copy = shutil.copytree(study, tmp_path / "study")
     command(capsys, "report", "--runs", copy, "--out", copy / "report", "--labels", "plain=a = b")
     assert table(copy, "results")[0]["Arm"] == "a = b"
+
+
+@pytest.mark.slow
+def test_a_figure_has_each_difference_and_a_control_keeps_its_arms_colour(study):
+    axes = syntaxjax.draw(study, "loss_against_baseline", labels={"tags": "Tags"})
+    assert [each.get_text() for each in axes.get_yticklabels()] == ["Tags"]  # causal has none
+    drawn = zip(("tags", "tags_control"), axes.lines[1:], axes.collections, strict=True)
+    for arm, point, bar in drawn:
+        paired = losses(study, arm)[:, -1] - losses(study, "plain")[:, -1]
+        assert point.get_xdata() == pytest.approx([paired.mean()])
+        interval = stats.ttest_1samp(paired, 0).confidence_interval()
+        assert bar.get_segments()[0][:, 0] == pytest.approx(interval)
+
+    ranked = syntaxjax.draw(study, "pairs_against_baseline").lines[1:]
+    filled = [each.get_xdata()[0] for each in ranked if each.get_markerfacecolor() != "white"]
+    assert len(filled) == 2 and filled == sorted(filled, reverse=True)
+
+    plain, tags, control, *_ = syntaxjax.draw(study, "loss_over_time").lines
+    assert plain.get_color() != tags.get_color() == control.get_color()
+    assert tags.get_linestyle() != control.get_linestyle()

@@ -31,7 +31,7 @@ def compare(baseline, other, basis="same"):
         ]
         return SimpleNamespace(name=name, members=members, is_uniform=True)
 
-    measure = summary.Measure("Score (%)", lambda member: member.reading)
+    measure = summary.Measure("score", "Score (%)", lambda member: member.reading)
     arms = [arm("baseline", baseline, "same"), arm("other", other, basis)]
     return list(summary.differences(measure, Comparison(arms, "baseline")))[1]
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colour-blind safe palette, with a darker yellow.
 _COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999933")
+COLOUR_COUNT = len(_COLOURS)
 _DASHES, _MARKERS = ("-", "--", "-.", ":"), "osD^vPX*"
 GREY = "#767676"
 #: A token or a name may hold dollar signs.
@@ -60,13 +61,14 @@ class ArmResults:
 
 
 def colour(arm: Named) -> str:
-    return _COLOURS[arm.number % len(_COLOURS)]
+    return _COLOURS[arm.number % COLOUR_COUNT]
 
 
 def line_style(arm: Named) -> dict[str, Any]:
-    """Arms past the eighth repeat the colours with other dashes."""
-    dashes = _DASHES[arm.number // len(_COLOURS) % len(_DASHES)]
-    return {"color": colour(arm), "linestyle": dashes, "label": label(arm.name)}
+    """Numbers past the eighth repeat the colours, with other dashes and hollow markers."""
+    repeat = arm.number // COLOUR_COUNT
+    style = {"linestyle": _DASHES[repeat % len(_DASHES)], "fillstyle": "none" if repeat else "full"}
+    return {"color": colour(arm), "label": label(arm.name), **style}
 
 
 def marker(arm: ArmResults) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from syntaxjax.components.catalogue import Catalogue, References
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.probes.reporting.exhibits import ArmResults
+from syntaxjax.probes.reporting.exhibits import COLOUR_COUNT, ArmResults
 from syntaxjax.probes.tracking import open_run, run_history
 from syntaxjax.runs.folder.run import Run
 from syntaxjax.storage.paths import location
@@ -190,9 +190,22 @@ def collect(
     comparison.baseline = baseline or comparison.arms[0].name
     # An arm keeps its colour, whichever others have finished.
     ordered = sorted(comparison.arms, key=lambda arm: arm.name != comparison.baseline)
-    numbered = (dataclasses.replace(arm, number=number) for number, arm in enumerate(ordered))
+    numbers = _numbers([arm.name for arm in ordered])
+    numbered = (dataclasses.replace(arm, number=numbers[arm.name]) for arm in ordered)
     comparison.arms = [arm for arm in numbered if arm.members]
     return comparison
+
+
+def _numbers(names: Sequence[str]) -> dict[str, int]:
+    """By arm. While there are colours enough, ARM_control gets its arm's, with other dashes."""
+    true = names[:1]
+    for name in names[1:]:
+        if name not in [f"{each}_control" for each in true]:
+            true = [*true, name]
+    if len(true) > COLOUR_COUNT:
+        return {name: number for number, name in enumerate(names)}
+    controls = {f"{name}_control": COLOUR_COUNT + number for number, name in enumerate(true)}
+    return controls | {name: number for number, name in enumerate(true)}
 
 
 def _relabel(arms: Sequence[Arm], labels: Mapping[str, str]) -> None:

@@ -16,10 +16,13 @@ from syntaxjax.errors import UserError, require_choice
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.exhibits import Exhibit, Panels, Plot
 from syntaxjax.studies.design import require_labels
+from syntaxjax.studies.report import differences
 from syntaxjax.studies.report.arms import Comparison, collect
 from syntaxjax.studies.report.over_time import over_time
+from syntaxjax.studies.report.summary import all_findings
 from syntaxjax.studies.request import Asked
 
+_OWN_ENDINGS = ("_over_time", differences.SUFFIX)
 _OWN_TABLES = ("summary", "onsets", "arms", "runs", "results", "controls", "curves", "drawn_points")
 
 
@@ -62,7 +65,13 @@ def draw(
 
 
 def figures_by_section(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:
-    return {"Over training": list(over_time(comparison.arms))} | _of_probes(comparison, catalogue)
+    own: dict[str, list[Exhibit]] = {
+        "The arms in order": list(
+            differences.difference_plots(comparison, all_findings(comparison))
+        ),
+        "Over training": list(over_time(comparison.arms)),
+    }
+    return own | _of_probes(comparison, catalogue)
 
 
 def drawn_points(shown: Sequence[Exhibit]) -> Iterator[list[Any]]:
@@ -85,7 +94,7 @@ def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[E
         with explained():
             drawn = list(probe().figures(arms)) if arms else []
         for exhibit in drawn:
-            is_ours = exhibit.name.endswith("_over_time") or exhibit.name in _OWN_TABLES
+            is_ours = exhibit.name.endswith(_OWN_ENDINGS) or exhibit.name in _OWN_TABLES
             if is_ours or exhibit.name in names or not re.fullmatch(r"[\w+-]+", exhibit.name):
                 raise UserError(
                     f"The probe {probe.name} calls a figure {exhibit.name!r}. Use a name of "

@@ -97,8 +97,7 @@ def report(
         if references:  # their results are kept in the folder, which must be known as a report's
             claim(folder, RECORD, {"format_version": FORMAT_VERSION, "files": []})
         outside = list(reference_rows(references, comparison, folder, components, notes))
-    found = [summary.findings(measure, comparison) for measure in summary.measures(comparison)]
-    found = [each for each in found if each.rows]
+    found = summary.all_findings(comparison)
     for each in found:
         each.rows.extend(row for row in outside if row.measure == each.measure.name)
     methods = methods_paragraph(comparison)

@@ -28,6 +28,7 @@ class Reading(NamedTuple):
 
 
 class Measure(NamedTuple):
+    key: str  # for the names of files
     name: str
     read: Callable[[Member], Reading | None]
     control: str = ""
@@ -97,17 +98,18 @@ def _of_probe(probe: str, declared: Mapping[str, Any]) -> Measure:
         value = headline.scale * result[headline.key]
         return Reading(value, basis, control, result.get("partial", ""), settings)
 
-    return Measure(headline.label, read, headline.control_label, headline.digits)
+    return Measure(probe, headline.label, read, headline.control_label, headline.digits)
 
 
-def _tuned(task: str) -> Callable[[Member], Reading | None]:
+def _tuned(task: str, metric: str) -> Measure:
     def read(member: Member) -> Reading | None:
         found = member.tuned.get(task)
         if not found:
             return None
         return Reading(100 * found["score"], [found["metric"], found.get("series")])
 
-    return read
+    key = "tuned_" + re.sub(r"[^\w-]", "_", task)
+    return Measure(key, f"Fine-tuned on {task}: {metric.replace('_', ' ')} (%)", read)
 
 
 def measures(comparison: Comparison) -> list[Measure]:
@@ -121,13 +123,16 @@ def measures(comparison: Comparison) -> list[Measure]:
     }
     ranked = sorted(headlines, key=lambda name: headlines[name]["rank"])
     return [
-        *(
-            Measure(f"Fine-tuned on {task}: {each['metric'].replace('_', ' ')} (%)", _tuned(task))
-            for task, each in tasks.items()
-        ),
-        Measure("Held-out cross-entropy (nats)", _held_out, "Token frequencies alone", 3),
+        *(_tuned(task, each["metric"]) for task, each in tasks.items()),
+        Measure("loss", "Held-out cross-entropy (nats)", _held_out, "Token frequencies alone", 3),
         *(_of_probe(name, headlines[name]) for name in ranked),
     ]
+
+
+def all_findings(comparison: Comparison) -> list[Findings]:
+    """On each measure that some arm has."""
+    found = (findings(measure, comparison) for measure in measures(comparison))
+    return [each for each in found if each.rows]
 
 
 def findings(measure: Measure, comparison: Comparison) -> Findings:
