@@ -114,5 +114,5 @@ def _with_controls(plan: Design, controls: str | Sequence[str] | Mapping[str, st
             kind = controls[name] if isinstance(controls, Mapping) else "random"
             arms[f"{name}_control"] = {**settings, "data.false_syntax": kind}
             if name in labels:
-                labels.setdefault(f"{name}_control", f"{labels[name]}, control")
+                labels.setdefault(f"{name}_control", f"{labels[name]} (control)")
     return dataclasses.replace(plan, arms=arms, labels=labels)

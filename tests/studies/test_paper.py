@@ -13,6 +13,7 @@ from support import SMALL, command, logged
 import syntaxjax
 from syntaxjax.studies.design import load_design
 from syntaxjax.studies.report import statistics
+from syntaxjax.studies.report.over_time import Course, curves_and_onsets
 
 LABEL = r"=Tags & 50% | $x_1$ α"
 LOSS = "Held-out cross-entropy (nats)"
@@ -40,7 +41,7 @@ def test_one_line_adds_a_control_after_its_arm():
     plan = load_design({"arms": arms, "controls": {"a": "chains"}, "labels": {"a": "A"}})
     assert list(plan.arms) == ["base", "a", "a_control", "b"]
     assert plan.arms["a_control"] == {"treereg.weight": 1, "data.false_syntax": "chains"}
-    assert plan.labels == {"a": "A", "a_control": "A, control"}
+    assert plan.labels == {"a": "A", "a_control": "A (control)"}
     for key, value in (("controls", ["c"]), ("labels", {"c": "C"}), ("labels", ["A"])):
         with pytest.raises(syntaxjax.UserError, match=key[:-1]):
             load_design({"arms": arms, key: value})
@@ -135,3 +136,10 @@ def test_a_figure_has_each_difference_and_a_control_keeps_its_arms_colour(study)
     plain, tags, control, *_ = syntaxjax.draw(study, "loss_over_time").lines
     assert plain.get_color() != tags.get_color() == control.get_color()
     assert tags.get_linestyle() != control.get_linestyle()
+
+
+@pytest.mark.parametrize(("every", "scale"), [(50, "symlog"), (250, "linear")])
+def test_steps_are_logarithmic_only_where_early_ones_were_measured(every, scale):
+    records = [{"step": n, "dev_cross_entropy": 5.0} for n in range(0, 1501, every)]
+    (plot,) = curves_and_onsets([Course("arm", 0, {0: records})], "Step")
+    assert plot.axes.get_xscale() == scale

@@ -110,4 +110,5 @@ def _software_of(member: Member) -> str:
     record = member.run.record
     used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
     dtype = record["architecture"]["dtype"]
-    return f"We used {_listed(used)}, in {dtype} on the device {record['device']}."
+    numbers = "float32 with bfloat16 matrix products" if dtype == "bfloat16_products" else dtype
+    return f"We used {_listed(used)}, in {numbers}, on the device {record['device']}."

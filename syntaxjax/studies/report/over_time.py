@@ -168,9 +168,9 @@ def _code_of(record: Mapping[str, Any]) -> str | None:
 
 
 def _scale_steps(axes: Axes) -> None:
-    """Onsets come early, so a long run gets a logarithmic axis."""
-    last = axes.dataLim.x1
-    if last > _LONGEST_LINEAR_RUN:
+    """Onsets come early, so a long run gets a logarithmic axis, if it was measured early."""
+    last, first_after_start = axes.dataLim.x1, axes.dataLim.minposx
+    if last > _LONGEST_LINEAR_RUN and first_after_start <= last / 20:
         linear = 10 ** int(np.log10(last / 20))
         axes.set_xscale("symlog", linthresh=linear, linscale=0.5, subs=range(2, 10))
         axes.set_xlabel(f"{axes.get_xlabel()} (logarithmic from {_short(linear)})")
