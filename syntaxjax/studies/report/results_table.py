@@ -94,13 +94,13 @@ def results_table(comparison: Comparison, found: Sequence[Findings]) -> ResultsT
     references = dict.fromkeys(each.arm for each in every if each.verdict == REFERENCE)
     cells = [row(arm.label, of_arm(arm.name, False)) for arm in comparison.arms]
     cells += [row(name, of_arm(name, True)) for name in references]
-    labels = {arm.name: arm.label for arm in comparison.arms}
     remarks = [f"{each.partial}." for each in every if each.partial]
-    for each in every:
-        label = labels.get(each.arm, each.arm)
-        remarks += [f"{label}: {each.caveat}."] if each.caveat else []
-        if each.verdict == INCOMPARABLE:
-            remarks.append(f"{label} is not comparable with the baseline in: {each.measure}.")
+    labels = {arm.name: arm.label for arm in comparison.arms}
+    for name in dict.fromkeys(each.arm for each in every):
+        label, own = labels.get(name, name), [each for each in every if each.arm == name]
+        remarks += [f"{label}: {each.caveat}." for each in own if each.caveat]
+        if apart := "; ".join(each.measure for each in own if each.verdict == INCOMPARABLE):
+            remarks.append(f"{label} is not comparable with the baseline in: {apart}.")
     caption = " ".join([_CAPTION, *dict.fromkeys(remarks)])
     return ResultsTable([each.measure.name for each in found], cells, caption)
 
