@@ -9,4 +9,4 @@ def add_to(commands: Commands) -> None:
     parser = add_command(commands, "demo", summary, "demo")
     parser.set_defaults(render=render_report)
     parser.add_argument("--out", required=True, metavar="DIR", help="a new folder")
-    parser.add_argument("--steps", help="of each run (default: 1500)", **COUNT)
+    parser.add_argument("--steps", help="of the longest runs (default: 1500)", **COUNT)

@@ -1,6 +1,7 @@
 """A small study on built-in synthetic text, with no network."""
 
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from syntaxjax.training.metrics_log import METRICS
 log = logging.getLogger(__name__)
 
 _MARK = "demo.json"
-_LIMIT, _SEEDS = 100, (0, 1)
+_LIMIT = 100
 _BOTH = "smoothed_and_promoted"
 _SHARED = {
     "eval.tokens": 3000,
@@ -45,7 +46,18 @@ _MASKED = {
     "probes.limit": 100,
     "probes.pairs_limit": 10,
 }
-_ARMS = {"baseline": {}, "suppressed": {"attention_penalty.weight": 0.5}}
+_TRUE_AND_FALSE: dict[str, Any] = {
+    "question": "Does true syntax help a tiny model more than false syntax does?",
+    "overrides": _MASKED,
+    "arms": {"baseline": {}, "parent_head": {"parent_head.weight": 0.5}},
+    "controls": ["parent_head"],
+    "labels": {
+        "baseline": "Baseline",
+        "parent_head": "True syntax",
+        "parent_head_control": "False syntax",
+    },
+    "seeds": [0, 1, 2],
+}
 _BOTH_LOSSES = _MASKED | {"smoothing.kind": "syntactic", "attention_penalty.weight": -0.02}
 _T5 = {
     "config": "step:tiny",
@@ -60,14 +72,15 @@ _T5 = {
 
 
 def demo(out: PathLike, *, steps: int = 1500) -> Result:
-    """Generates text, studies both syntactic losses on it, trains a T5 with STEP, and reports.
+    """Generates text, compares true with false syntax on it, and reports.
 
+    Two longer runs show other methods: smoothing with the attention penalty, and a T5 with STEP.
     The text is synthetic, so the figures show that the pipeline works, and nothing about English.
-    Beside what `report` returns, `scores` are those of `run`, which has both losses.
+    Beside what `report` returns, `scores` are those of `run`, the first of those two.
 
     Args:
         out: A new folder, or an earlier demo's.
-        steps: The length of each run.
+        steps: The length of the two longer runs. Those of the comparison are a third as long.
     """
     require_positive(steps=steps)
     folder = local_path(out)
@@ -78,17 +91,14 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
     log.info("Generating and preparing synthetic text.")
     text, dev, pairs = write_synthetic(folder / "text")
     prepare(text, folder / "dataset", dev=dev, vocab_size=1024, workers=1)
-    designs: dict[str, dict[str, Any]] = {
-        "two_seeds": {
-            "question": "What do the syntactic losses and STEP do to tiny models?",
-            "overrides": _MASKED,
-            "arms": _ARMS,
-            "seeds": _SEEDS,
-        },
-        "one_seed": {"arms": {_BOTH: _BOTH_LOSSES, "t5_with_step": _T5}, "seeds": [0]},
+    longer: dict[str, Any] = {
+        "arms": {_BOTH: _BOTH_LOSSES, "t5_with_step": _T5},
+        "labels": {_BOTH: "Smoothed and promoted", "t5_with_step": "T5 with STEP"},
+        "seeds": [0],
     }
-    settings = _SHARED | {"data.path": folder / "dataset", "train.steps": steps}
-    for name, design in designs.items():
+    designs = {"three_seeds": (_TRUE_AND_FALSE, math.ceil(steps / 3)), "one_seed": (longer, steps)}
+    for name, (design, length) in designs.items():
+        settings = _SHARED | {"data.path": folder / "dataset", "train.steps": length}
         done = study(
             design, folder / name, overrides=settings, pairs=pairs, limit=_LIMIT, shard="0/1"
         )

@@ -96,13 +96,12 @@ def test_tables_show_undefined_values_and_no_control_characters():
 
 @pytest.mark.slow
 def test_the_demo_learns(tmp_path, capsys, monkeypatch):
-    """The scored run is at full size, and the others are cut short."""
+    """Each arm has one seed, and the T5 is cut short."""
     demo = importlib.import_module("syntaxjax.studies.demo")
     study, short = demo.study, {"train.steps": 2}
 
-    def shortened(design, folder, *, overrides, **options):
-        overrides = overrides | ({} if demo._BOTH in design["arms"] else short)
-        return study(design | {"seeds": [0]}, folder, overrides=overrides, **options)
+    def shortened(design, folder, **options):
+        return study(design | {"seeds": [0]}, folder, **options)
 
     monkeypatch.setitem(_CPU_OPTIONS, "xla_backend_optimization_level", 3)  # worth it for this long
     monkeypatch.setattr(demo, "study", shortened)
@@ -113,3 +112,5 @@ def test_the_demo_learns(tmp_path, capsys, monkeypatch):
     assert loss["trained"] < loss["baseline"] - 1
     assert accuracy["trained"] > max(accuracy["untrained"], accuracy["baseline"]) + 0.05
     assert uas["trained"] > uas["untrained"] + 0.15
+    over_false_syntax = {row["measure"]: row["difference"] for row in result["controls"]}
+    assert over_false_syntax["UAS beyond fixed offsets (%)"] > 20
