@@ -13,6 +13,7 @@ from support import SMALL, logged
 
 import syntaxjax
 from syntaxjax.probes.reporting.exhibits import Table
+from syntaxjax.probes.reporting.formats import in_latex
 from syntaxjax.studies.report import summary
 from syntaxjax.studies.report.arms import Arm, Comparison, collect
 from syntaxjax.studies.report.over_time import over_time
@@ -191,3 +192,9 @@ def test_a_browser_shows_the_page_with_no_error_and_no_request(loose, compared):
 
 def test_an_arm_that_has_learned_only_frequencies_is_marked(loose):
     assert any(note.startswith("plain has learned little more") for note in loose["notes"])
+
+
+def test_latex_has_a_stand_in_for_each_character_that_pdflatex_lacks():
+    assert in_latex("café—Straße") == "café—Straße"
+    assert in_latex("aー") == r"a{\ifdefined\Umathchar ー\else[U+30FC]\fi}"
+    assert in_latex("ð") == r"{\ifdefined\Umathchar ð\else[U+00F0]\fi}"

@@ -23,6 +23,8 @@ _GREEK = (
     "varsigma sigma tau upsilon phi chi psi omega"
 )
 _LATEX |= {chr(0x3B1 + number): f"$\\{name}$" for number, name in enumerate(_GREEK.split())}
+# pdfLaTeX stops at a character that its default fonts lack: all but most of Latin and punctuation.
+_BEYOND_PDFLATEX = re.compile(r"[^ -ž\u2013—\u2018\u2019“”†‡•…]|[«»ÐÞðþĄąĐđĘęĦħĮįĸĿŀŉŊŋŦŧŲų]")
 
 
 def printable(text: object) -> str:
@@ -36,7 +38,13 @@ def cell(value: Any) -> str:
 
 
 def in_latex(value: Any) -> str:
-    return re.sub(r"^-(?=\d)", "$-$", cell(value).translate(str.maketrans(_LATEX)))
+    escaped = cell(value).translate(str.maketrans(_LATEX))
+    return re.sub(r"^-(?=\d)", "$-$", _BEYOND_PDFLATEX.sub(_itself_or_its_code, escaped))
+
+
+def _itself_or_its_code(character: re.Match[str]) -> str:
+    """Only XeLaTeX and LuaLaTeX, which can print any script, define Umathchar."""
+    return rf"{{\ifdefined\Umathchar {character[0]}\else[U+{ord(character[0]):04X}]\fi}}"
 
 
 def in_markdown(value: Any) -> str:
