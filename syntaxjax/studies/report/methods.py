@@ -14,6 +14,11 @@ _FALSE_SYNTAX = {
     "chains": "each word's parent was the word before it",
     "permuted_tags": "tags were permuted among word types of like frequency",
 }
+_SCORINGS = {
+    "original": "pseudo-log-likelihood, with one token masked at a time",
+    "mntp": "pseudo-log-likelihood, with each masked token predicted from the position before it",
+    "causal": "log-probability after a start token",
+}
 _PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "Optax"}
 
 
@@ -99,7 +104,8 @@ def _scoring(arm: Arm) -> Iterator[str]:
             f"Minimal-pair accuracy is the mean over {len(pairs['paradigms'])} paradigms "
             f"({pairs['pairs']:,} pairs, from {Path(pairs['data']).name}), with ties as errors."
         )
-        yield f"Sentences were compared by their summed {pairs['scoring']} scores."
+        score = _SCORINGS.get(pairs["scoring"], f"summed {pairs['scoring']} scores")
+        yield f"Sentences were compared by their {score}."
 
 
 def _software(arm: Arm) -> Iterator[str]:
