@@ -26,7 +26,7 @@ from syntaxjax.training import checkpoints
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-_RECORD, _RESULTS, PREDICTIONS = "finetune.json", "results.json", "predictions.jsonl"
+_RECORD, RESULTS, PREDICTIONS = "finetune.json", "results.json", "predictions.jsonl"
 CHECKPOINT_EVERY = 1000
 
 
@@ -106,14 +106,14 @@ def run_seeds(
                 rows = {f"seed {n}": whole["metrics"][f"seed {n}"] for n in others}
                 asked[tuning.name] |= {"other_seeds": rows}
             stored[tuning.name] = whole
-            write_json(task / _RESULTS, {"format_version": FORMAT_VERSION, **whole})
+            write_json(task / RESULTS, {"format_version": FORMAT_VERSION, **whole})
         earlier = {
             file.parent.name: read_versioned(file, FORMAT_VERSION)
-            for file in sorted(folder.glob(f"*/{_RESULTS}"))
+            for file in sorted(folder.glob(f"*/{RESULTS}"))
             if file.parent.name not in stored
         }
         record = {"format_version": FORMAT_VERSION, **overall(stored)}
-        write_json(folder / _RESULTS, record | {"other_tasks": earlier} if earlier else record)
+        write_json(folder / RESULTS, record | {"other_tasks": earlier} if earlier else record)
     return overall(asked)
 
 

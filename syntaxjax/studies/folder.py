@@ -42,6 +42,11 @@ class Trial:
         write_json(self._note, {"format_version": FORMAT_VERSION, "status": status, **facts})
 
 
+def tuning_folder(run: Path, step: int, task: str) -> Path:
+    """Where a run's weights of that step are fine-tuned on a task."""
+    return run / f"tuned_at_{step}" / task
+
+
 class Study(NamedTuple):
     question: str
     trials: list[Trial]  # the first is of the baseline

@@ -17,7 +17,7 @@ from syntaxjax.runs.models import Model, load_checkpoint
 from syntaxjax.storage.locks import Busy
 from syntaxjax.storage.records import digest_of
 from syntaxjax.studies.conflicts import match_digest, stored_run
-from syntaxjax.studies.folder import Trial
+from syntaxjax.studies.folder import Trial, tuning_folder
 from syntaxjax.studies.measurements import final_measurements
 from syntaxjax.studies.request import Request
 from syntaxjax.studies.training import train
@@ -65,7 +65,7 @@ class Job:
 
     def _tuned(self, model: Model, task: str) -> dict[str, Any]:
         tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
-        out, options = self.trial.run / f"tuned_at_{model.step}" / task, self.tuning[task]
+        out, options = tuning_folder(self.trial.run, model.step, task), self.tuning[task]
         result = tune(model, out=out, seeds=[self.trial.seed], **options)
         # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
         settings = {key: value for key, value in options.items() if not isinstance(value, Path)}

@@ -112,4 +112,11 @@ def test_a_t5_study_reports_its_fine_tuned_score(dataset, tmp_path, capsys):
     tuned = json.loads(next((tmp_path / "out").rglob("nouns/results.json")).read_text())
     assert result["summary"][0]["measure"].startswith("Fine-tuned on nouns")
     assert result["summary"][0]["mean"] == 100 * tuned["score"]
+    assert (
+        "Fine-tuning on nouns took 1 epoch of all the training examples, in batches of 16 at a "
+        "learning rate of 0.0001." in result["methods"]
+    )
+    shutil.rmtree(next((tmp_path / "out").rglob("tuned_at_*")))
+    again = syntaxjax.report(tmp_path / "out", out=tmp_path / "again")
+    assert "fine-tuning on nouns are no longer stored" in again["methods"]
     assert (tmp_path / "out" / "report" / "tables" / "lookup_heads.csv").is_file()

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from syntaxjax.corpus.readers.files import abridged
+from syntaxjax.finetuning.seeds import RESULTS
+from syntaxjax.storage.records import read_json
+from syntaxjax.studies.folder import tuning_folder
 from syntaxjax.studies.report.arms import Arm, Comparison, Member
 
 _OPTIMISERS = {"adamw": "AdamW", "lamb": "LAMB", "muon": "Muon", "adafactor": "Adafactor"}
@@ -25,7 +28,8 @@ _PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "O
 def methods_paragraph(comparison: Comparison) -> str:
     """What holds for some arms only is said with their names."""
     arms, sentences = comparison.arms, []
-    for describe in (_data, _model, _training, _seeds, _objectives, _scoring, _software):
+    topics = (_data, _model, _training, _objectives, _seeds, _fine_tuning, _scoring, _software)
+    for describe in topics:
         said: dict[str, list[str]] = {}
         for arm in arms:
             for sentence in describe(arm):
@@ -45,6 +49,10 @@ def methods_paragraph(comparison: Comparison) -> str:
 def _listed(items: Iterable[object]) -> str:
     *first, last = map(str, items)
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _data(arm: Arm) -> Iterator[str]:
@@ -75,7 +83,7 @@ def _training(arm: Arm) -> Iterator[str]:
     words = [each["words_seen"] for each in member.records if "words_seen" in each]
     seen = f" ({words[-1]:,.0f} words)" if words else ""
     yield (
-        f"Training took {member.step:,} steps of {keys['data.batch_size']} rows of "
+        f"Training took {_counted(member.step, 'step')} of {keys['data.batch_size']} rows of "
         f"{keys['data.sequence_length']} tokens{seen}, with "
         f"{_OPTIMISERS[keys['optimizer.kind']]} at a peak learning rate of "
         f"{keys['optimizer.learning_rate']:g} ({keys['optimizer.decay']} schedule)."
@@ -96,6 +104,23 @@ def _objectives(arm: Arm) -> Iterator[str]:
     yield from (x["description"] for x in run.record["components"] if x["sort"] != "family")
     if false := _FALSE_SYNTAX.get(run.values["data.false_syntax"]):
         yield f"As a control, {false}; probes used the true annotation."
+
+
+def _fine_tuning(arm: Arm) -> Iterator[str]:
+    member = arm.members[0]
+    for task in member.tuned:
+        file = tuning_folder(member.run.path, member.step, task) / RESULTS
+        if not file.is_file():  # the score outlives the folder, which may have been removed
+            yield f"The settings of fine-tuning on {task} are no longer stored."
+            continue
+        recipe = read_json(file)
+        examples = f"up to {recipe['limit']:,}" if recipe["limit"] else "all the"
+        tests = recipe.get("test_limit")
+        yield (
+            f"Fine-tuning on {task} took {_counted(recipe['epochs'], 'epoch')} of {examples} "
+            f"training examples, in batches of {recipe['batch_size']} at a learning rate of "
+            f"{recipe['learning_rate']:g}{f', and was tested on up to {tests:,}' if tests else ''}."
+        )
 
 
 def _scoring(arm: Arm) -> Iterator[str]:
