@@ -60,12 +60,12 @@ class Job:
         scores = note.get("tuned", {})
         if self.tuning and run.steps:
             model = load_checkpoint(run)
-            scores |= {name: self._tuned(model, name) for name in self.tuning}
+            scores |= {name: self._tuned(model, run.steps[-1], name) for name in self.tuning}
         trial.record("finished", digest=match_digest(config, run), tuned=scores)
 
-    def _tuned(self, model: Model, task: str) -> dict[str, Any]:
+    def _tuned(self, model: Model, step: int, task: str) -> dict[str, Any]:
         tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
-        out, options = tuning_folder(self.trial.run, model.step, task), self.tuning[task]
+        out, options = tuning_folder(self.trial.run, step, task), self.tuning[task]
         result = tune(model, out=out, seeds=[self.trial.seed], **options)
         # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
         settings = {key: value for key, value in options.items() if not isinstance(value, Path)}

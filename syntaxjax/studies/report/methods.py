@@ -8,6 +8,7 @@ from syntaxjax.finetuning.seeds import RESULTS
 from syntaxjax.storage.records import read_json
 from syntaxjax.studies.folder import tuning_folder
 from syntaxjax.studies.report.arms import Arm, Comparison, Member
+from syntaxjax.studies.report.run_tables import changed_settings
 
 _OPTIMISERS = {"adamw": "AdamW", "lamb": "LAMB", "muon": "Muon", "adafactor": "Adafactor"}
 _FALSE_SYNTAX = {
@@ -38,6 +39,8 @@ def methods_paragraph(comparison: Comparison) -> str:
             sentences.append(
                 sentence if len(labels) == len(arms) else f"{_listed(labels)}: {sentence}"
             )
+    if changes := [f"{arm} ({keys})" for arm, keys in changed_settings(comparison).items() if keys]:
+        sentences.append(f"The settings that differed from {arms[0].label}: {'; '.join(changes)}.")
     if len(arms) > 1:
         sentences.append(
             "Arms were compared by two-sided paired t-tests over their shared seeds, at the 5% "

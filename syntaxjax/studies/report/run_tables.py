@@ -9,10 +9,7 @@ from syntaxjax.studies.report.summary import Measure
 
 def run_tables(comparison: Comparison, measures: Sequence[Measure]) -> Iterator[Table]:
     first = comparison.arms[0]
-    changes = [
-        [arm.label, _changes(first.members[0], arm.members[0])] for arm in comparison.arms[1:]
-    ]
-    if changes:
+    if changes := [list(row) for row in changed_settings(comparison).items()]:
         yield Table(
             "arms", f"How each arm differs from {first.label}.", ["Arm", "Settings"], changes
         )
@@ -24,6 +21,12 @@ def run_tables(comparison: Comparison, measures: Sequence[Measure]) -> Iterator[
         rows.append([arm.label, member.seed, *values, *facts])
     columns = ["Arm", "Seed", *(each.name for each in measures), "Steps", "Words seen", "Device"]
     yield Table("runs", "Every run, at its last step.", columns, rows)
+
+
+def changed_settings(comparison: Comparison) -> dict[str, str]:
+    """By label, the settings in which each later arm differs from the first."""
+    first, *others = comparison.arms
+    return {arm.label: _changes(first.members[0], arm.members[0]) for arm in others}
 
 
 def _changes(first: Member, other: Member) -> str:
