@@ -83,7 +83,7 @@ def test_an_arm_is_compared_with_its_control_and_with_other_objectives(study):
     loss, pairs, _ = (each for each in result["summary"] if each["arm"] == "causal")
     assert (loss["verdict"], len(tested)) == ("not comparable", 3)
     assert pairs["paired_seeds"] == 2 and pairs["caveat"] == "scoring: causal, against original"
-    assert "The seeds were 0 and 1." in result["methods"]
+    assert "The seeds were 0 and 1." in result["methods"] and "t-tests" in result["methods"]
     assert f"differed from plain: {LABEL} (tag_head.weight=1" in result["methods"]
     assert "causal: Sentences were compared by their log-probability" in result["methods"]
 

@@ -41,7 +41,7 @@ def methods_paragraph(comparison: Comparison) -> str:
             )
     if changes := [f"{arm} ({keys})" for arm, keys in changed_settings(comparison).items() if keys]:
         sentences.append(f"The settings that differed from {arms[0].label}: {'; '.join(changes)}.")
-    if len(arms) > 1:
+    if sum(len(arm.members) > 1 for arm in arms) > 1:  # one seed allows no test
         sentences.append(
             "Arms were compared by two-sided paired t-tests over their shared seeds, at the 5% "
             "level, with and without Holm's correction for the comparisons on each measure."
