@@ -80,7 +80,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
 
     Args:
         out: A new folder, or an earlier demo's.
-        steps: The length of the two longer runs. Those of the comparison are a third as long.
+        steps: The length of the two longer runs. Those of the comparison are a sixth as long.
     """
     require_positive(steps=steps)
     folder = local_path(out)
@@ -96,7 +96,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
         "labels": {_BOTH: "Smoothed and promoted", "t5_with_step": "T5 with STEP"},
         "seeds": [0],
     }
-    designs = {"three_seeds": (_TRUE_AND_FALSE, math.ceil(steps / 3)), "one_seed": (longer, steps)}
+    designs = {"three_seeds": (_TRUE_AND_FALSE, math.ceil(steps / 6)), "one_seed": (longer, steps)}
     for name, (design, length) in designs.items():
         settings = _SHARED | {"data.path": folder / "dataset", "train.steps": length}
         done = study(
