@@ -24,7 +24,7 @@ from syntaxjax.training.metrics_log import METRICS
 log = logging.getLogger(__name__)
 
 _MARK = "demo.json"
-_LIMIT = 100
+_LIMIT = 50
 _BOTH = "smoothed_and_promoted"
 _SHARED = {
     "eval.tokens": 3000,
