@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from syntaxjax.corpus.readers.files import abridged
-from syntaxjax.finetuning.seeds import RESULTS
-from syntaxjax.storage.records import read_json
+from syntaxjax.finetuning.seeds import FORMAT_VERSION, RESULTS
+from syntaxjax.storage.records import read_versioned
 from syntaxjax.studies.folder import tuning_folder
 from syntaxjax.studies.report.arms import Arm, Comparison, Member
 from syntaxjax.studies.report.run_tables import changed_settings
@@ -116,7 +116,7 @@ def _fine_tuning(arm: Arm) -> Iterator[str]:
         if not file.is_file():  # the score outlives the folder, which may have been removed
             yield f"The settings of fine-tuning on {task} are no longer stored."
             continue
-        recipe = read_json(file)
+        recipe = read_versioned(file, FORMAT_VERSION)
         examples = f"up to {recipe['limit']:,}" if recipe["limit"] else "all the"
         tests = recipe.get("test_limit")
         yield (
