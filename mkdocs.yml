@@ -10,7 +10,9 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: indigo}
 plugins: [search]
 hooks: [docs/hooks/reference.py, docs/hooks/source_links.py]
-exclude_docs: hooks/
+exclude_docs: |
+  hooks/
+  figures/*.py
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 2}
