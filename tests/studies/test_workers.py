@@ -1,8 +1,10 @@
 """A study in several processes of this machine."""
 
+import os
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -12,7 +14,8 @@ import syntaxjax
 from syntaxjax.components import parcel
 from syntaxjax.components.catalogue import Catalogue, reference_of
 from syntaxjax.components.source_hash import source_hash
-from syntaxjax.studies.workers.shares import divide
+from syntaxjax.studies.workers import local
+from syntaxjax.studies.workers.shares import Share, divide
 
 
 def test_each_process_gets_its_own_cores_and_accelerator(monkeypatch):
@@ -27,6 +30,25 @@ def test_each_process_gets_its_own_cores_and_accelerator(monkeypatch):
     ):
         with pytest.raises(syntaxjax.UserError, match=lacking):
             divide(4, [0, 1, 2], platform, 2)
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_is_replaced_on_its_share_without_a_warning(monkeypatch, recwarn):
+    def errand(job, code):
+        time.sleep(1.1)  # loky looks at a worker's memory once a second
+        return os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    monkeypatch.setattr(local, "do_errand", errand)
+    monkeypatch.setattr(local, "errands_of", lambda jobs: [(job, b"") for job in jobs])
+    monkeypatch.setattr(local, "follow", lambda errands: [each.result() for each in errands])
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
+    always_too_large = {"LOKY_MAX_MEMORY_LEAK_SIZE": "-1e12"}
+    share = Share(cores, always_too_large | {"CUDA_VISIBLE_DEVICES": "5"})
+
+    processes, devices = zip(*local.on_this_machine([share], range(3)), strict=True)
+    assert len(set(processes)) == 2
+    assert set(devices) == {"5"}
+    assert [str(each.message) for each in recwarn if "leak" in str(each.message)] == []
 
 
 def test_a_parcel_needs_none_of_the_users_files(tmp_path):

@@ -1,6 +1,7 @@
 """A study's runs in several processes of this machine."""
 
 import queue
+import warnings
 from collections.abc import Sequence
 from concurrent import futures
 
@@ -30,7 +31,10 @@ def on_this_machine(shares: Sequence[Share], jobs: Sequence[Job]) -> list[Failur
     threads = futures.ThreadPoolExecutor(len(shares))
     try:
         errands = zip(errands_of(jobs), jobs, strict=True)
-        return follow({threads.submit(on_a_free_share, *errand): job for errand, job in errands})
+        with warnings.catch_warnings():
+            # Compiled programs pile up in a process. loky replaces it between runs, losing nothing.
+            warnings.filterwarnings("ignore", "A worker .* memory leak", module="loky")
+            return follow({threads.submit(on_a_free_share, *each): job for each, job in errands})
     finally:
         threads.shutdown(cancel_futures=True)  # after Ctrl-C, this waits for the runs to save
         while not free.empty():
