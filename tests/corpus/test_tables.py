@@ -143,7 +143,11 @@ def test_the_public_files_load_whole(public_data):
     for task, expected in sizes.items():
         data = read_glue(task, str(public_data / "glue"))
         assert (len(data.train), len(data.dev["dev"])) == expected
-    blimp, zorro = (list(PairFiles(public_data / name)) for name in ("blimp", "zorro"))
+    suites = [PairFiles(public_data / name) for name in ("blimp", "zorro")]
+    assert [suite.partial for suite in suites] == [None, None]
+    sample = PairFiles(public_data / "zorro", limit=100)
+    assert sample.partial == "Part of Zorro: 23 of 23 paradigms, 2,300 of 46,000 pairs"
+    blimp, zorro = map(list, suites)
     assert (len(blimp), len({pair.phenomenon for pair in blimp})) == (67_000, 12)
     assert (len(zorro), len({pair.phenomenon for pair in zorro})) == (46_000, 13)
     these = [

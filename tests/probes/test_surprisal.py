@@ -8,7 +8,7 @@ import scipy.special
 from support import SENTENCES, command, log_probabilities, surprisal_after, token_surprisals, write
 
 import syntaxjax
-from syntaxjax.corpus.readers.minimal_pairs.blimp import PARADIGMS, part_of_blimp
+from syntaxjax.corpus.readers.minimal_pairs.suites import BLIMP, part_of_suite
 from syntaxjax.corpus.readers.pairs import PairFiles
 from syntaxjax.storage.records import read_records
 from syntaxjax.studies.request import Asked, Request
@@ -127,6 +127,13 @@ def test_a_prefix_is_read_and_not_scored_in_any_normalisation(model, tmp_path, m
 def test_a_mean_over_part_of_blimp_is_marked(causal):
     result = syntaxjax.minimal_pairs(causal, [(*TEXTS[:2], "wh_island"), (*TEXTS[1:], "passive_1")])
     assert result["partial"] == "Part of BLiMP: 2 of 67 paradigms, 2 of 67,000 pairs"
-    assert part_of_blimp(dict.fromkeys(PARADIGMS, 1000)) is None
-    assert "67 of 67 paradigms, 6,700" in part_of_blimp(dict.fromkeys(PARADIGMS, 100))
-    assert part_of_blimp({"transitive": 5, "ba": 5, "classifier": 5}) is None
+    assert part_of_suite(dict.fromkeys(BLIMP, 1000)) is None
+    assert "67 of 67 paradigms, 6,700" in part_of_suite(dict.fromkeys(BLIMP, 100))
+    assert part_of_suite({"transitive": 5, "ba": 5, "classifier": 5}) is None
+
+
+def test_a_mean_over_part_of_zorro_is_marked(causal, tmp_path):
+    file = tmp_path / "irregular-verb.txt"
+    file.write_text("she eated it .\nshe ate it .\n")
+    result = syntaxjax.minimal_pairs(causal, file)
+    assert result["partial"] == "Part of Zorro: 1 of 23 paradigms, 1 of 46,000 pairs"

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.readers import files, frames, summaries, tables, tfds
-from syntaxjax.corpus.readers.minimal_pairs.blimp import part_of_blimp
 from syntaxjax.corpus.readers.minimal_pairs.pair import ORDERS, Pair
 from syntaxjax.corpus.readers.minimal_pairs.paradigms import name_groups
 from syntaxjax.corpus.readers.minimal_pairs.sources import PairSource, file_sources
+from syntaxjax.corpus.readers.minimal_pairs.suites import part_of_suite
 from syntaxjax.corpus.readers.minimal_pairs.survey import Survey, warn_of_doubts, without_copies
 from syntaxjax.corpus.readers.rows import NamedRows, is_given, is_path
 from syntaxjax.errors import UserError, require_choice, require_positive
@@ -30,7 +30,7 @@ class PairFiles:
     `order` is `good_first` or `bad_first`, for data that does not say which sentence is which.
     `columns` names the good and the bad column, and optionally the paradigm's and the
     phenomenon's. The attribute `read` says what was read, and `hash` identifies the pairs.
-    `partial` says so if they are only a part of BLiMP.
+    `partial` says so if they are only a part of BLiMP or Zorro.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class PairFiles:
             content = json.dumps([pair.paradigm, pair.good, pair.bad, *prefixes]).encode()
             digest += int.from_bytes(hashlib.sha256(content).digest())
             sizes[pair.paradigm] += 1
-        self.count, self.partial = sizes.total(), part_of_blimp(sizes)
+        self.count, self.partial = sizes.total(), part_of_suite(sizes)
         self.hash = f"{digest % 2**256:064x}"
         if not self.count:
             raise UserError(f"There are no pairs in {self.name}.")

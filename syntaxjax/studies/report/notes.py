@@ -34,7 +34,7 @@ def notes_on(comparison: Comparison) -> Iterator[str]:
     if any("inputs" not in result for result in results):
         yield "Some figures are as an earlier release stored them: they cannot be measured again."
     for partial in dict.fromkeys(each["partial"] for each in results if "partial" in each):
-        yield f"{partial}. A published score on BLiMP is of all its pairs."
+        yield f"{partial}. A published score is of the whole suite."
     is_scored = any("data_hash" in result for result in results)
     if not (is_scored or any(member.run.writes_text for member in members)):
         yield "Minimal pairs and frequency bias were not measured. Name some with --pairs."

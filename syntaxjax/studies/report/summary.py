@@ -48,7 +48,7 @@ class Difference:
     low: float | None = None
     high: float | None = None
     caveat: str = ""
-    partial: str = ""  # if the measure is over a part of BLiMP
+    partial: str = ""  # if the measure is over a part of a suite
     against: str = ""  # the arm that it is compared with
     p: float | None = None
     corrected_p: float | None = None  # over all the comparisons on its measure

@@ -19,32 +19,6 @@ _CLIMP_COLUMNS = ("0", "1", "2", "3")
 # What may stand between two sentences on one line.
 _BETWEEN_SENTENCES = re.compile(r"\||@@|##|[=-]>| / |[.?!\u3002]\"?[,;]")
 
-ZORRO_FILES = {
-    "agreement_determiner_noun-across_1_adjective",
-    "agreement_determiner_noun-between_neighbors",
-    "agreement_subject_verb-across_prepositional_phrase",
-    "agreement_subject_verb-across_relative_clause",
-    "agreement_subject_verb-in_question_with_aux",
-    "agreement_subject_verb-in_simple_question",
-    "anaphor_agreement-pronoun_gender",
-    "argument_structure-dropped_argument",
-    "argument_structure-swapped_arguments",
-    "argument_structure-transitive",
-    "binding-principle_a",
-    "case-subjective_pronoun",
-    "ellipsis-n_bar",
-    "filler-gap-wh_question_object",
-    "filler-gap-wh_question_subject",
-    "irregular-verb",
-    "island-effects-adjunct_island",
-    "island-effects-coordinate_structure_constraint",
-    "local_attractor-in_question_with_aux",
-    "npi_licensing-matrix_question",
-    "npi_licensing-only_npi_licensor",
-    "quantifiers-existential_there",
-    "quantifiers-superlative",
-}
-
 
 class _Judged(NamedTuple):
     sentence: str

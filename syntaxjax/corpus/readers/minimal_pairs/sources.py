@@ -11,6 +11,7 @@ from pathlib import Path
 from syntaxjax.corpus.readers import files, tables
 from syntaxjax.corpus.readers.minimal_pairs import columns, lines
 from syntaxjax.corpus.readers.minimal_pairs.pair import BAD_FIRST, GOOD_FIRST, Pair
+from syntaxjax.corpus.readers.minimal_pairs.suites import ZORRO
 from syntaxjax.corpus.readers.rows import RowData, RowSource
 from syntaxjax.errors import UserError
 from syntaxjax.storage.paths import local_path
@@ -57,7 +58,7 @@ class PairSource:
             self.rows.format = "CLAMS"
             self.pairs = functools.partial(lines.read_clams, path, encoding)
         elif files.extension(path) == ".txt":
-            is_zorro = self.paradigm in lines.ZORRO_FILES
+            is_zorro = self.paradigm in ZORRO
             self.rows.format = "Zorro" if is_zorro else "alternating lines"
             self.order, self.order_is_assumed = order or BAD_FIRST, not (order or is_zorro)
             self.phenomenon = self.paradigm.rpartition("-")[0]

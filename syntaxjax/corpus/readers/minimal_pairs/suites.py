@@ -1,8 +1,8 @@
-"""Telling a part of BLiMP from the whole, since only the whole compares with published scores."""
+"""Telling a part of BLiMP or Zorro from the whole, which alone compares with published scores."""
 
 from collections.abc import Mapping
 
-_NAMES = (
+_BLIMP_NAMES = (
     "adjunct_island anaphor_gender_agreement anaphor_number_agreement animate_subject_passive "
     "animate_subject_trans causative complex_NP_island "
     "coordinate_structure_constraint_complex_left_branch "
@@ -29,16 +29,46 @@ _NAMES = (
     "wh_vs_that_no_gap wh_vs_that_no_gap_long_distance wh_vs_that_with_gap "
     "wh_vs_that_with_gap_long_distance "
 )
-PARADIGMS = frozenset(_NAMES.lower().split())
-_PAIRS_IN_A_PARADIGM = 1000
+BLIMP = set(_BLIMP_NAMES.lower().split())
+ZORRO = {
+    "agreement_determiner_noun-across_1_adjective",
+    "agreement_determiner_noun-between_neighbors",
+    "agreement_subject_verb-across_prepositional_phrase",
+    "agreement_subject_verb-across_relative_clause",
+    "agreement_subject_verb-in_question_with_aux",
+    "agreement_subject_verb-in_simple_question",
+    "anaphor_agreement-pronoun_gender",
+    "argument_structure-dropped_argument",
+    "argument_structure-swapped_arguments",
+    "argument_structure-transitive",
+    "binding-principle_a",
+    "case-subjective_pronoun",
+    "ellipsis-n_bar",
+    "filler-gap-wh_question_object",
+    "filler-gap-wh_question_subject",
+    "irregular-verb",
+    "island-effects-adjunct_island",
+    "island-effects-coordinate_structure_constraint",
+    "local_attractor-in_question_with_aux",
+    "npi_licensing-matrix_question",
+    "npi_licensing-only_npi_licensor",
+    "quantifiers-existential_there",
+    "quantifiers-superlative",
+}
+#: Each suite's paradigms, and the number of pairs in a paradigm.
+_SUITES = {"BLiMP": (BLIMP, 1000), "Zorro": (ZORRO, 2000)}
 #: Other suites share a name or two with BLiMP, such as `transitive`.
 _LEAST_SHARE = 0.5
 
 
-def part_of_blimp(sizes: Mapping[str, int]) -> str | None:
-    """In words, if these paradigms with these numbers of pairs are some of BLiMP and not all."""
-    own = {name: size for name, size in sizes.items() if name.lower() in PARADIGMS}
-    pairs, whole = sum(own.values()), len(PARADIGMS) * _PAIRS_IN_A_PARADIGM
-    if len(own) <= _LEAST_SHARE * len(sizes) or pairs >= whole:
-        return None
-    return f"Part of BLiMP: {len(own)} of {len(PARADIGMS)} paradigms, {pairs:,} of {whole:,} pairs"
+def part_of_suite(sizes: Mapping[str, int]) -> str | None:
+    """In words, if these paradigms with these numbers of pairs are some of a suite and not all."""
+    for suite, (paradigms, pairs_in_each) in _SUITES.items():
+        own = [size for name, size in sizes.items() if name.lower() in paradigms]
+        pairs, whole = sum(own), len(paradigms) * pairs_in_each
+        if len(own) > _LEAST_SHARE * len(sizes) and pairs < whole:
+            return (
+                f"Part of {suite}: {len(own)} of {len(paradigms)} paradigms, "
+                f"{pairs:,} of {whole:,} pairs"
+            )
+    return None
