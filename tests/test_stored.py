@@ -85,21 +85,28 @@ def test_the_study_reports_the_same(expected):
 
 @pytest.fixture
 def repeats(expected):
-    first, second = (Path(f"{name}_expected.json").read_text() for name in ("repeats", "idea"))
-    return json.loads(first) | json.loads(second)
+    samples = {}
+    for name in ("repeats", "idea", "control"):
+        samples |= json.loads(Path(f"{name}_expected.json").read_text())
+    return samples
 
 
-@pytest.mark.parametrize("run", ["half_run", "half_step_run", "half_idea_run"])
+@pytest.mark.parametrize(
+    "run",
+    ["half_run", "half_step_run", "half_idea_run", "half_muon_run", "half_averaged_step_run"],
+)
 def test_an_interrupted_run_goes_on_as_it_would_have(repeats, run):
     stored = repeats[run]
     assert len(logged(Path(run))) == stored["steps_done"] < len(stored["log"]["loss"])
     syntaxjax.train(syntaxjax.load_config(stored["config"], stored["keys"]), run)
     for key, values in stored["log"].items():
         np.testing.assert_allclose(logged(Path(run), key), values, rtol=2e-5, err_msg=key)
+    for sentence, score in stored.get("scores", {}).items():  # of the weights' moving average
+        assert syntaxjax.score_sentences(run, [sentence])[0] == pytest.approx(score, abs=1e-4)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("study", ["whole_study", "idea_study"])
+@pytest.mark.parametrize("study", ["whole_study", "idea_study", "control_study"])
 def test_repeating_the_study_trains_nothing(repeats, monkeypatch, study):
     monkeypatch.setattr(job, "train", lambda *_: pytest.fail("trained again"))
     stored = repeats[study]
