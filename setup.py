@@ -12,6 +12,6 @@ setup(
     package_dir={"syntaxjax": "syntaxjax", "syntaxjax.configs": "configs"},
     package_data={
         "syntaxjax": ["py.typed", "__init__.pyi"],
-        "syntaxjax.studies.report": ["page.html"],
+        "syntaxjax.reports": ["page.html"],
     },
 )

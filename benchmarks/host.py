@@ -15,7 +15,7 @@ import syntaxjax
 from benchmarks.timing import Contender, race, ratio, timed
 from benchmarks.training import tokens_in
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.runs.pretraining.compilation import planned
+from syntaxjax.hardware.compilation import planned
 from syntaxjax.storage.records import read_records
 
 _COMMAND = (sys.executable, "-m", "syntaxjax")

@@ -12,8 +12,8 @@ import syntaxjax
 from benchmarks import machine
 from benchmarks.timing import Contender, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.readers.pairs import PairFiles
 from syntaxjax.corpus.readers.treebank import format_sentence, read_treebank
+from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 
 _PEER_BATCHES = (4, 16, 64) if machine.on_cpu() else (64, 256, 1024)
 

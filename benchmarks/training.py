@@ -16,9 +16,9 @@ import syntaxjax
 from benchmarks import machine
 from benchmarks.timing import Contender, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.runs.pretraining.compilation import costliest_step, peak_bytes, planned
-from syntaxjax.runs.pretraining.pretrain import pretrain
-from syntaxjax.runs.pretraining.settings import updates_per_call
+from syntaxjax.hardware.compilation import costliest_step, peak_bytes, planned
+from syntaxjax.runs.settings import updates_per_call
+from syntaxjax.runs.train import pretrain
 from syntaxjax.storage.records import read_records
 
 BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}

@@ -12,8 +12,8 @@ None of them is tuned.
 
 from ml_collections import ConfigDict
 
+from syntaxjax.config.loading import load_config
 from syntaxjax.errors import require_choice
-from syntaxjax.runs.config import load_config
 
 VARIANTS = {
     "masked": "mlm:small",

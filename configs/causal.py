@@ -7,8 +7,8 @@ tiny and small have the sizes of `mlm:tiny` and `mlm:small`; base has that of GP
 
 from ml_collections import ConfigDict
 
+from syntaxjax.config.loading import load_config
 from syntaxjax.errors import require_choice
-from syntaxjax.runs.config import load_config
 
 VARIANTS: dict[str, dict[str, object]] = {
     "tiny": {},

@@ -9,9 +9,9 @@ base: BERT-base.
 
 from ml_collections import ConfigDict
 
+from syntaxjax.config.defaults import default_config
+from syntaxjax.config.loading import override
 from syntaxjax.errors import require_choice
-from syntaxjax.runs.config import override
-from syntaxjax.runs.defaults import default_config
 
 VARIANTS: dict[str, dict[str, object]] = {
     "tiny": {},

@@ -7,8 +7,8 @@ The paper's data is BabyLM 2023 strict-small, with 8,192 BPE pieces.
 
 from ml_collections import ConfigDict
 
+from syntaxjax.config.loading import load_config
 from syntaxjax.errors import require_choice
-from syntaxjax.runs.config import load_config
 
 PAPER: dict[str, object] = {
     "seed": 42,

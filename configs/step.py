@@ -13,9 +13,9 @@ The paper's T5 baseline is not trained further: fine-tune t5-base itself.
 
 from ml_collections import ConfigDict
 
+from syntaxjax.config.defaults import default_config
+from syntaxjax.config.loading import override
 from syntaxjax.errors import require_choice
-from syntaxjax.runs.config import override
-from syntaxjax.runs.defaults import default_config
 
 PAPER: dict[str, object] = {
     "model.family": "t5",

@@ -9,8 +9,8 @@ secondary accounts of the paper, and the weight that promotes is our choice.
 
 from ml_collections import ConfigDict
 
+from syntaxjax.config.loading import load_config
 from syntaxjax.errors import require_choice
-from syntaxjax.runs.config import load_config
 
 PAPER: dict[str, object] = {
     "data.sequence_length": 512,

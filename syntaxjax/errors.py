@@ -1,7 +1,7 @@
 """The error that a user can fix."""
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 class UserError(ValueError):
@@ -28,3 +28,8 @@ def require_positive(**settings: float | None) -> None:
     for setting, value in settings.items():
         if value is not None and not value > 0:
             raise UserError(f"{setting} is {value}, but must be above 0.")
+
+
+def abridged(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -5,7 +5,7 @@ import pytest
 from support import STEP, config_for
 
 import syntaxjax
-from syntaxjax.components.catalogue import Catalogue
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.synthetic import write_synthetic
 
 # Scripts for other environments. Looking for doctests in them would import what this one may lack.

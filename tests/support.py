@@ -9,7 +9,8 @@ import numpy as np
 import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.runs.pretraining.assembly import assemble
+from syntaxjax.models.networks import bind
+from syntaxjax.runs.setup import assemble
 from syntaxjax.storage.records import read_records
 from syntaxjax.training.mesh import Mesh
 
@@ -133,7 +134,7 @@ def _logits(architecture, causal, params, tokens, length):
     real = (np.arange(tokens.shape[1]) < length)[None]
     rows = {"tokens": tokens, "segments": real * 1, "positions": real * np.arange(real.size)}
     rows["causal"] = causal
-    network = architecture.bind(params)
+    network = bind(architecture, params)
     return jax.nn.log_softmax(network.logits(network.body(rows).final))[0]
 
 

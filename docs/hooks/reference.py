@@ -9,8 +9,8 @@ from typing import Any
 
 import syntaxjax
 from syntaxjax.cli.main import build_parser
-from syntaxjax.components.fields import Role
-from syntaxjax.runs.keys import all_fields
+from syntaxjax.config.fields import Role
+from syntaxjax.config.keys import all_fields
 
 _MAY_CHANGE = {
     Role.FIXED: "Never",

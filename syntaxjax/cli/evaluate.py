@@ -10,10 +10,9 @@ from typing import Any
 import syntaxjax
 from syntaxjax.cli.flags import COMPONENTS, Commands, add_command
 from syntaxjax.cli.signatures import add_arguments_of
-from syntaxjax.components.catalogue import Catalogue
-from syntaxjax.components.declarations import shipped
-from syntaxjax.components.probe import Probe
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError
+from syntaxjax.probes.base import Probe
 
 
 def add_to(commands: Commands, components: Sequence[str] = ()) -> None:
@@ -22,11 +21,8 @@ def add_to(commands: Commands, components: Sequence[str] = ()) -> None:
     parser = commands.add_parser("eval", help=summary, description=summary)
     parser.epilog = "For a probe of your own, add --components FILE."
     probes = parser.add_subparsers(metavar="PROBE", required=True)
-    declared = {
-        name: (each.summary, each.function("measure"), each.literal("commands", Probe.commands))
-        for name, each in shipped(Probe.sort).items()
-    }
-    for own in Catalogue(components).own(Probe):
+    declared = {}
+    for own in Catalogue(components).all(Probe):
         about = (own.__doc__ or "").strip().partition("\n")[0]
         declared[own.name] = about, _definition(own), own.commands
     for name, (about, measure, uses) in declared.items():
@@ -46,7 +42,7 @@ def _definition(probe: type[Probe]) -> ast.FunctionDef:
 
 
 def run(name: str, /, model: str, components: Sequence[str] = (), **options: Any) -> dict[str, Any]:
-    from syntaxjax.probes.measurement import run_probe
+    from syntaxjax.evaluation.measurement import run_probe
 
     probe = Catalogue(components).find(Probe, name)()
     if not probe.reads_weights:

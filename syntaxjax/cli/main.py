@@ -30,7 +30,7 @@ from syntaxjax.cli import (
 from syntaxjax.cli.allocator import keep_freed_memory
 from syntaxjax.cli.flags import COMPONENTS, Parser
 from syntaxjax.cli.tables import render
-from syntaxjax.components.user_code import explained
+from syntaxjax.config.user_code import explained
 from syntaxjax.errors import UserError
 
 

@@ -44,9 +44,9 @@ def add_to(commands: Commands) -> None:
 
 
 def run(model: str, limit: int = 200, **options: Any) -> dict[str, Any]:
-    from syntaxjax.probes.tracking import TRACKED
+    from syntaxjax.evaluation.track import results_folder
+    from syntaxjax.runs.history import TRACKED
     from syntaxjax.runs.series import open_series
-    from syntaxjax.studies.track import results_folder
 
     rows: dict[int, dict[str, Any]] = {}
     marks = {}

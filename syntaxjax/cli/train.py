@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import syntaxjax
 from syntaxjax.cli.flags import COMPONENTS, COUNT, SWITCH, Commands, add_command
-from syntaxjax.components.catalogue import Catalogue
-from syntaxjax.components.loss import WeightedLoss
+from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.config.keys import all_fields
 from syntaxjax.errors import UserError
-from syntaxjax.runs.keys import all_fields
+from syntaxjax.losses.base import WeightedLoss
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -52,7 +52,7 @@ def config_of(
     name: str, overrides: Mapping[str, str] | None, components: Sequence[str]
 ) -> "ConfigDict":
     """`--components` adds to the key `components`."""
-    from syntaxjax.runs.config import flat_config
+    from syntaxjax.config.loading import flat_config
 
     keys: dict[str, Any] = dict(overrides or {})
     if components:

@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.declarations import shipped
-from syntaxjax.corpus.readers import labelled, tfds
-from syntaxjax.corpus.readers.labelled import LabelledData, LabelledRows
-from syntaxjax.corpus.readers.rows import is_given, is_path
+from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.corpus.readers import tfds
 from syntaxjax.errors import UserError, require_positive
+from syntaxjax.eval_data import labelled
+from syntaxjax.eval_data.labelled import LabelledData, LabelledRows
+from syntaxjax.eval_data.rows import is_given, is_path
 from syntaxjax.finetuning.classifier import (
     ClassificationTask,
     bind_classifier,
@@ -30,12 +30,12 @@ from syntaxjax.finetuning.seeds import (
     tuning_inputs,
 )
 from syntaxjax.finetuning.task_metrics import task_metrics
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.results import Result, result
+from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.huggingface.export import export_classifier
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import digest_of, read_records
 from syntaxjax.storage.results import Inputs
@@ -192,8 +192,9 @@ class _Classification:
         plan = Plan(steps, 10, saves, pretrained={"body": model.params["body"]})
         params = mesh.whole(fit(program, plan, folder))
         # A family's classifier reads its rows as its own objective does.
-        objective, usual = model.objective, shipped("objective").get(model.family.objective)
-        reads_alike = usual and usual.load().causal == objective.causal
+        objective, usual = model.objective, model.family.objective
+        is_shipped = usual in SHIPPED["objective"]
+        reads_alike = is_shipped and shipped_class("objective", usual).causal == objective.causal
         is_usual = reads_alike or objective.name == model.family.objective
         stock = model.family.to_stock(architecture, "classifier") if is_usual else None
         if stock is None:

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from syntaxjax.components.axes import WeightAxes
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import LossTerm
+from syntaxjax.losses.base import LossTerm
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.axes import WeightAxes
+from syntaxjax.models.batch import Batch
 from syntaxjax.models.layers.basic import INITIAL_STD, Linear, activate, norm_layer
 from syntaxjax.models.layers.dropout import dropout, dropout_seeds
 from syntaxjax.models.networks import Network
-from syntaxjax.runs.models import Model
+from syntaxjax.runs.loading import Model
 from syntaxjax.training.order import EpochOrder
 from syntaxjax.training.task import OwnRows, Scheduled
 

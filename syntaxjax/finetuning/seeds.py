@@ -10,11 +10,11 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from syntaxjax.components.component import Params
 from syntaxjax.errors import UserError
-from syntaxjax.probes.measuring.results import Result
+from syntaxjax.models.architecture import Params
+from syntaxjax.probes.results import Result
 from syntaxjax.runs.components import code_hash
-from syntaxjax.runs.models import Model
+from syntaxjax.runs.loading import Model
 from syntaxjax.storage.buckets import remove_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive

@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.corpus.readers.source_target import Pair
 from syntaxjax.errors import UserError
+from syntaxjax.eval_data.source_target import Pair
 from syntaxjax.finetuning.seeds import CHECKPOINT_EVERY, PREDICTIONS
 from syntaxjax.finetuning.sequence_tasks import Splits
-from syntaxjax.probes.measuring.generation import decode_examples, require_fits
+from syntaxjax.inference.generation import decode_examples, require_fits
+from syntaxjax.models.architecture import Params
 from syntaxjax.runs.huggingface.export import export
-from syntaxjax.runs.models import Model, load_model
+from syntaxjax.runs.loading import Model, load_model
 from syntaxjax.step.examples.packing import Example, pair_example
 from syntaxjax.step.examples.sources import FixedSource
 from syntaxjax.step.prefix import initial_prefix

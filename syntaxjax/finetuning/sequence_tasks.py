@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from syntaxjax.corpus.readers import files, source_target, summaries, task_folders
+from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import TREEBANK_EXTENSIONS
-from syntaxjax.corpus.readers.rows import RowSource, is_given, is_path
-from syntaxjax.corpus.readers.source_target import Pair, SourceTargetRows
-from syntaxjax.corpus.readers.tables import TABLE_EXTENSIONS, column_name
 from syntaxjax.corpus.readers.treebank import read_treebank
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Word
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.eval_data import source_target, summaries, task_folders
+from syntaxjax.eval_data.rows import RowSource, is_given, is_path
+from syntaxjax.eval_data.source_target import Pair, SourceTargetRows
+from syntaxjax.eval_data.tables import TABLE_EXTENSIONS, column_name
 from syntaxjax.step.rules import OPERATION_NAMES, Rules
 from syntaxjax.step.scores import metrics
 from syntaxjax.step.scores.logical_forms import has_variables

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.corpus.readers.source_target import SourceTargetRows
 from syntaxjax.errors import UserError, require_positive
+from syntaxjax.eval_data.source_target import SourceTargetRows
 from syntaxjax.finetuning import sequence_tasks as downstream
 from syntaxjax.finetuning.seeds import require_seeds, run_seeds, tuning_inputs
 from syntaxjax.finetuning.sequence_run import SequenceRecipe, SequenceRun, mean_scores
 from syntaxjax.finetuning.sequence_tasks import Downstream, TaskFiles
-from syntaxjax.probes.measuring.generation import MAX_TOKENS
-from syntaxjax.probes.measuring.results import Result, result
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.inference.generation import MAX_TOKENS
+from syntaxjax.probes.results import Result, result
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.prefix import PREFIX_LENGTH
 from syntaxjax.step.rules import Rules
 from syntaxjax.storage.paths import PathLike

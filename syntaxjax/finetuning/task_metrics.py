@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from syntaxjax.probes.measuring.results import pearson
+from syntaxjax.probes.results import pearson
 
 
 def task_metrics(

@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.fields import field
-from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
-from syntaxjax.components.words import Words
+from syntaxjax.config.fields import field
 from syntaxjax.errors import require_choice
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.losses.words import Words
+from syntaxjax.models.architecture import Params
 
 KINDS = ("max", "uniform")
 _DIRECTIONS = {

@@ -3,14 +3,14 @@
 import functools
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import (
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.losses.base import (
     ANNOTATIONS,
     LOSS_PARAMS,
     Loss,
@@ -19,12 +19,11 @@ from syntaxjax.components.loss import (
     LossTerm,
     Reads,
 )
-from syntaxjax.components.words import Words
-from syntaxjax.errors import UserError, require_choice
-
-if TYPE_CHECKING:
-    from syntaxjax.models.layers.attention import Heads, Observer
-    from syntaxjax.models.layers.transformer import Outputs
+from syntaxjax.losses.words import Words
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.batch import Batch
+from syntaxjax.models.layers.attention import Heads, Observer
+from syntaxjax.models.layers.transformer import Outputs
 
 #: What else a line of the log holds.
 _LOGGED = (
@@ -78,7 +77,7 @@ class ActiveLosses:
             for loss, reads in self._on
         )
 
-    def observers(self) -> dict[int, "Observer"]:
+    def observers(self) -> dict[int, Observer]:
         """For the blocks whose heads some loss reads."""
         blocks = {
             block % loss.context.architecture.layers
@@ -87,7 +86,7 @@ class ActiveLosses:
         }
         return {block: functools.partial(self._observe, block) for block in blocks}
 
-    def _observe(self, block: int, heads: "Heads") -> dict[str, dict[str, Any]]:
+    def _observe(self, block: int, heads: Heads) -> dict[str, dict[str, Any]]:
         kept: dict[str, dict[str, Any]] = {}
         for loss, reads in self._on:
             numbers = {block, block - loss.context.architecture.layers}
@@ -113,7 +112,7 @@ class ActiveLosses:
         self,
         terms: Mapping[str, LossTerm],
         params: Params,
-        outputs: "Outputs",
+        outputs: Outputs,
         of_logits: Mapping[str, jax.Array],
         step: jax.Array,
         key: jax.Array | None,
@@ -163,7 +162,7 @@ class _Asked(dict[int, Any]):
         )
 
 
-def _observed(outputs: "Outputs", loss: str, what: str, blocks: Sequence[int]) -> _Asked:
+def _observed(outputs: Outputs, loss: str, what: str, blocks: Sequence[int]) -> _Asked:
     return _Asked(what, {block: outputs.observed[block][loss][what] for block in blocks})
 
 

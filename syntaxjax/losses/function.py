@@ -5,8 +5,9 @@ from typing import Any
 
 import jax
 
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import Loss, LossInputs, LossTerm, Reads
+from syntaxjax.losses.base import Loss, LossInputs, LossTerm, Reads
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.batch import Batch
 
 #: (params, batch, outputs, step) -> further terms of the loss.
 ExtraLoss = Callable[[Params, Batch, Any, jax.Array], Mapping[str, LossTerm]]

@@ -6,10 +6,10 @@ Shape letters: B rows, H chosen heads, T tokens.
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.fields import field
-from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
-from syntaxjax.components.words import Words
+from syntaxjax.config.fields import field
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.losses.words import Words
+from syntaxjax.models.architecture import Params
 
 _TINY = 1e-9  # keeps the logarithm finite where a head gives the parent nothing
 

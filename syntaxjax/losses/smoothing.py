@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.fields import field
-from syntaxjax.components.loss import Loss, LossInputs, LossTerm, Reads
+from syntaxjax.config.fields import field
 from syntaxjax.errors import UserError
+from syntaxjax.losses.base import Loss, LossInputs, LossTerm, Reads
 from syntaxjax.losses.cross_entropy import mixed_cross_entropy
+from syntaxjax.models.architecture import Params
 
 _CURVES: dict[str, Callable[[float], float]] = {
     "constant": lambda u: 0.0,

@@ -6,9 +6,9 @@ Shape letters: B rows, T tokens, D width, C classes.
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.fields import field
-from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.config.fields import field
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.models.architecture import Params
 
 
 class TagHead(WeightedLoss):

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.fields import field
-from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.config.fields import field
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.models.architecture import Params
 
 
 class TreeReg(WeightedLoss):

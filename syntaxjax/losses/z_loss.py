@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import jax
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.loss import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.models.architecture import Params
 
 
 class ZLoss(WeightedLoss):

@@ -1,15 +1,12 @@
 """The description of a transformer, from which its network is built."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from syntaxjax.errors import UserError, require_choice
 
-if TYPE_CHECKING:
-    from syntaxjax.components.component import Params
-    from syntaxjax.models.networks import LanguageModel
+#: A network's or a loss's parameters: arrays in nested dictionaries.
+Params = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +105,7 @@ class Architecture:
     initialisation: str = "fixed"
     pooler_activation: str = "tanh"
     pooler_norm: bool = False
-    network: type[LanguageModel] | None = None
+    network: type | None = None
     dropout: float = 0.0
     attention_dropout: float = 0.0
     dtype: str = "float32"
@@ -149,16 +146,6 @@ class Architecture:
     @property
     def vocab_padding(self) -> int:
         return -self.vocab_size % self.vocab_multiple
-
-    @property
-    def network_class(self) -> type[LanguageModel]:
-        from syntaxjax.models.networks import LanguageModel
-
-        return self.network or LanguageModel
-
-    def bind(self, params: Params) -> LanguageModel:
-        """The network, with these parameters."""
-        return self.network_class.bind(self, params)
 
     def for_inference(self) -> Self:
         exact = self.replace(dropout=0.0, attention_dropout=0.0, dtype="float32")

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.components.component import Params
-from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.layers.attention import Memory, Sight
 from syntaxjax.models.layers.transformer import Rows
 
@@ -41,7 +41,7 @@ def decode(
     length_penalty: float = 1.0,
 ) -> jax.Array:
     """[B, N] for one input a row. What follows a row's first end token means nothing."""
-    network = architecture.bind(params)
+    network = bind_t5(architecture, params)
     memories = _swapped(network.decoder.memories(network.encode(rows).final))
     source_sight = Sight(rows["segments"][:, None, :] > 0)
     positions = network.decoder.position_bias(most_tokens)

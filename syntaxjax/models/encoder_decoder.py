@@ -12,8 +12,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from syntaxjax.components.component import Params
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.attention import Memory, Sight
 from syntaxjax.models.layers.basic import TokenTable, norm_layer, small_table, take_positions
 from syntaxjax.models.layers.block import Block
@@ -21,7 +20,7 @@ from syntaxjax.models.layers.dropout import dropout
 from syntaxjax.models.layers.fused_attention import visibility
 from syntaxjax.models.layers.positions import PositionBias
 from syntaxjax.models.layers.transformer import Outputs, Rows, Transformer, run_block, stack_seeds
-from syntaxjax.models.networks import LanguageModel, WeightPath
+from syntaxjax.models.networks import LanguageModel, WeightPath, bind
 
 _DROPOUT_SITES = 6  # two in each of a decoder block's three sublayers
 
@@ -39,9 +38,6 @@ class Seq2SeqArchitecture(Architecture):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "relations", tuple(self.relations))  # JSON gives a list
-
-    def bind(self, params: Params) -> "EncoderDecoder":
-        return cast(EncoderDecoder, super().bind(params))
 
 
 class Encoder(Transformer):
@@ -172,3 +168,7 @@ class EncoderDecoder(LanguageModel):
         tokens = jnp.pad(sentinel, ((0, 0), (1, 0)), constant_values=self.architecture.padding_id)
         targets = {"target_tokens": tokens, "target_segments": jnp.ones_like(tokens)}
         return self.decode(self.body(rows).final, {**rows, **targets})[:, 1]
+
+
+def bind_t5(architecture: Seq2SeqArchitecture, params: Params) -> EncoderDecoder:
+    return cast(EncoderDecoder, bind(architecture, params))

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from syntaxjax.components.axes import FSDP, ROWS, TENSOR, WeightAxes
-from syntaxjax.components.component import Params
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.axes import FSDP, ROWS, TENSOR, WeightAxes
 from syntaxjax.models.layers.basic import (
     INITIAL_STD,
     Linear,
@@ -45,7 +44,7 @@ class Network(nnx.Module):
 
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
-        self.body = architecture.network_class.make_body(architecture, rngs)
+        self.body = network_class(architecture).make_body(architecture, rngs)
 
     @classmethod
     def make_body(cls, architecture: Architecture, rngs: nnx.Rngs) -> Transformer:
@@ -156,3 +155,12 @@ class MaskedLM(LanguageModel):
     def project(self, features: jax.Array) -> jax.Array:
         bias = jnp.pad(self.output_bias[...], (0, self.architecture.vocab_padding))
         return super().project(features) + bias
+
+
+def network_class(architecture: Architecture) -> type[LanguageModel]:
+    return architecture.network or LanguageModel
+
+
+def bind(architecture: Architecture, params: Params) -> LanguageModel:
+    """The network, with these parameters."""
+    return network_class(architecture).bind(architecture, params)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from syntaxjax.components.objective import Framed, Row
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
+from syntaxjax.objectives.base import Framed, Row
 from syntaxjax.objectives.packed.objective import Objective
 
 

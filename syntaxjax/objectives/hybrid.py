@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.fields import field
-from syntaxjax.components.objective import Framed, Row
+from syntaxjax.config.fields import field
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
+from syntaxjax.objectives.base import Framed, Row
 from syntaxjax.objectives.causal import Causal
 from syntaxjax.objectives.mlm import Mlm
 

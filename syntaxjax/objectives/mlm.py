@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.fields import field
-from syntaxjax.components.objective import Framed, Row, masked_question
+from syntaxjax.config.fields import field
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
+from syntaxjax.objectives.base import Framed, Row, masked_question
 from syntaxjax.objectives.packed import masking
 from syntaxjax.objectives.packed.objective import Objective
 

@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-from syntaxjax.components.catalogue import Catalogue, is_shipped, reference_of
-from syntaxjax.components.component import Component
-from syntaxjax.components.family import Family
-from syntaxjax.components.loss import Loss
-from syntaxjax.components.objective import BaseObjective
-from syntaxjax.components.source_hash import source_hash
+from syntaxjax.config.catalogue import Catalogue, is_shipped, reference_of
+from syntaxjax.config.component import Component
+from syntaxjax.config.source_hash import source_hash
+from syntaxjax.losses.base import Loss
 from syntaxjax.losses.function import ExtraLoss, FunctionLoss
+from syntaxjax.models.families.base import Family
+from syntaxjax.objectives.base import BaseObjective
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ def code_hash(component: Component) -> str | None:
 def _record(component: Component) -> dict[str, Any]:
     fields = component.fields()
     record: dict[str, Any] = {
-        "sort": component.sort,
+        "sort": component.component_type,
         "name": component.name,
         "reference": reference_of(type(component)),
         "source": code_hash(component),

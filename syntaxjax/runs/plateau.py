@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from syntaxjax.runs.folder.run import Run
+from syntaxjax.runs.run import Run
 
 _NEAR = 0.95
 

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from syntaxjax.components.catalogue import References
-from syntaxjax.corpus.readers.files import abridged
-from syntaxjax.errors import UserError
+from syntaxjax.config.catalogue import References
+from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.stock import SECTION
-from syntaxjax.runs.folder.run import Run, find_run
 from syntaxjax.runs.huggingface.configs import read_config
-from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model, weights_id
+from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, weights_id
+from syntaxjax.runs.run import Run, find_run
 from syntaxjax.storage.paths import local_path
 
 log = logging.getLogger(__name__)

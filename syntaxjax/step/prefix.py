@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.component import Params
+from syntaxjax.models.architecture import Params
 from syntaxjax.step.rules import FILLER
 
 PREFIX_LENGTH = 10

@@ -7,12 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.axes import WeightAxes
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import LossTerm
+from syntaxjax.losses.base import LossTerm
 from syntaxjax.losses.combined import ActiveLosses, Losses
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.axes import WeightAxes
+from syntaxjax.models.batch import Batch
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
+from syntaxjax.models.networks import network_class
 from syntaxjax.step.examples.packing import Layout
 from syntaxjax.step.examples.sources import Source
 from syntaxjax.training.task import OwnRows, Scheduled
@@ -40,11 +42,11 @@ class Seq2SeqTask:
         )
 
     def initial_params(self, key: jax.Array) -> Params:
-        network = self.architecture.network_class.initial_params(self.architecture, key)
+        network = network_class(self.architecture).initial_params(self.architecture, key)
         return network | self.losses.initial_params(key)
 
     def weight_axes(self) -> WeightAxes:
-        return self.architecture.network_class.weight_axes(self.architecture)
+        return network_class(self.architecture).weight_axes(self.architecture)
 
     def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
         examples, dropped = self.source.examples(step)
@@ -68,7 +70,7 @@ class Seq2SeqTask:
             return jax.lax.stop_gradient(weight) if name.startswith(tuple(self.frozen)) else weight
 
         params = jax.tree.map_with_path(frozen, params)
-        network = self.architecture.bind(params)
+        network = bind_t5(self.architecture, params)
         keys = (None, None) if key is None else jax.random.split(key)
         active = ActiveLosses(self.losses, batch, scheduled)
         encoded = network.encode(batch, dropout_key=keys[0], observe=active.observers())

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Word
-from syntaxjax.errors import UserError, require_choice, suggestion
+from syntaxjax.errors import UserError, abridged, require_choice, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +121,7 @@ def transform(
                 raise UserError(f"{path}, sentence {number}: {error}") from None
             relations |= {word.relation for word in sentence.words if word.head != ROOT}
     if not lines:
-        raise UserError(f"There are no sentences in {files.abridged(files.as_list(data))}.")
+        raise UserError(f"There are no sentences in {abridged(files.as_list(data))}.")
     reader.report()
     for relation in sorted(chosen.keys() - relations):
         log.warning("No arc has the relation %s.%s", relation, suggestion(relation, relations))

@@ -1,1 +1,1 @@
-"""Whole jobs, put together from training and probes."""
+"""Studies: designs, running their arms and seeds, workers and the demo."""

@@ -5,19 +5,19 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from syntaxjax.components.catalogue import References
-from syntaxjax.components.fields import Role
+from syntaxjax.config.catalogue import References
+from syntaxjax.config.fields import Role
+from syntaxjax.config.loading import completed, flat_config, override
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
+from syntaxjax.evaluation.study_folder import Trial
 from syntaxjax.runs.components import Components
-from syntaxjax.runs.config import completed, flat_config, override
-from syntaxjax.runs.folder.identity import ORIGIN_KEYS, Identity
-from syntaxjax.runs.folder.run import RECORD, Run
-from syntaxjax.runs.folder.starting import changes_from, has_trained
-from syntaxjax.runs.pretraining.assembly import quiet
-from syntaxjax.runs.pretraining.pretrain import prepare_run
+from syntaxjax.runs.identity import ORIGIN_KEYS, Identity
+from syntaxjax.runs.resuming import changes_from, has_trained
+from syntaxjax.runs.run import RECORD, Run
+from syntaxjax.runs.setup import quiet
+from syntaxjax.runs.train import prepare_run
 from syntaxjax.storage.records import digest_of
-from syntaxjax.studies.folder import Trial
 
 #: Keys that name other folders. What is in those may change while the config stays the same.
 _POINTERS = (*ORIGIN_KEYS, "step.denoising_path")

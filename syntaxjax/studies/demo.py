@@ -8,16 +8,16 @@ from typing import Any
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
+from syntaxjax.evaluation.final import final_measurements, last_request
+from syntaxjax.evaluation.request import Request
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
-from syntaxjax.probes.measuring.results import Result
-from syntaxjax.probes.tracking import open_run
-from syntaxjax.runs.models import load_checkpoint
+from syntaxjax.probes.results import Result
+from syntaxjax.reports.page import report
+from syntaxjax.runs.history import open_run
+from syntaxjax.runs.loading import load_checkpoint
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import read_records, write_json
-from syntaxjax.studies.measurements import final_measurements, last_request
-from syntaxjax.studies.report.page import report
-from syntaxjax.studies.request import Request
 from syntaxjax.studies.running import study
 from syntaxjax.training.metrics_log import METRICS
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.components.catalogue import References
+from syntaxjax.config.catalogue import References
+from syntaxjax.config.loading import execute_config_file, load_config, override
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.evaluation.request import DEFAULT_LIMIT
 from syntaxjax.finetuning.seeds import require_seeds
-from syntaxjax.runs.config import execute_config_file, load_config, override
 from syntaxjax.storage.paths import PathLike
-from syntaxjax.studies.request import DEFAULT_LIMIT
 
 REPORT_FOLDER = "report"
 

@@ -8,19 +8,19 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.components.catalogue import References
+from syntaxjax.config.catalogue import References
 from syntaxjax.errors import UserError
+from syntaxjax.evaluation.final import final_measurements
+from syntaxjax.evaluation.request import Request
+from syntaxjax.evaluation.study_folder import Trial, tuning_folder
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.sequences import finetune_seq2seq
-from syntaxjax.runs.folder.run import Run
-from syntaxjax.runs.models import Model, load_checkpoint
+from syntaxjax.pretraining import train
+from syntaxjax.runs.loading import Model, load_checkpoint
+from syntaxjax.runs.run import Run
 from syntaxjax.storage.locks import Busy
 from syntaxjax.storage.records import digest_of
 from syntaxjax.studies.conflicts import match_digest, stored_run
-from syntaxjax.studies.folder import Trial, tuning_folder
-from syntaxjax.studies.measurements import final_measurements
-from syntaxjax.studies.request import Request
-from syntaxjax.studies.training import train
 from syntaxjax.training.compiled import make_room_for_programs
 
 log = logging.getLogger(__name__)

@@ -7,27 +7,27 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.components.catalogue import Catalogue, as_references
-from syntaxjax.components.user_code import code_as_loaded, explained
+from syntaxjax.config.catalogue import Catalogue, as_references
+from syntaxjax.config.user_code import code_as_loaded, explained
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.shards import parse_shard
 from syntaxjax.corpus.readers.files import as_list
-from syntaxjax.corpus.readers.pairs import PairData
 from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.probes.measuring.results import Result
-from syntaxjax.probes.tracking import ProbeFiles, files_by_probe, probe_names, trackable
-from syntaxjax.runs.models import require_model
-from syntaxjax.runs.pretraining.validation import validate
+from syntaxjax.eval_data.minimal_pairs.reader import PairData
+from syntaxjax.evaluation.request import Asked, Request
+from syntaxjax.evaluation.selection import ProbeFiles, files_by_probe, probe_names, trackable
+from syntaxjax.evaluation.study_folder import RECORD, Study, Trial, read_study, write_study
+from syntaxjax.probes.results import Result
+from syntaxjax.reports.page import report
+from syntaxjax.runs.loading import require_model
+from syntaxjax.runs.validation import validate
 from syntaxjax.storage.buckets import is_remote
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, local_path, location
 from syntaxjax.studies.conflicts import conflict, settings_digest, stored_run
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.folder import RECORD, Study, Trial, read_study, write_study
 from syntaxjax.studies.job import Job
-from syntaxjax.studies.report.page import report
-from syntaxjax.studies.request import Asked, Request
 from syntaxjax.studies.workers.choice import chosen_workers
 
 log = logging.getLogger(__name__)

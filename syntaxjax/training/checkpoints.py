@@ -16,9 +16,9 @@ import jax
 import jax.numpy as jnp
 from orbax.checkpoint import v1 as ocp
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.loss import LOSS_PARAMS
 from syntaxjax.errors import UserError
+from syntaxjax.losses.base import LOSS_PARAMS
+from syntaxjax.models.architecture import Params
 from syntaxjax.storage.buckets import copy_folder, is_remote, remove_folder
 from syntaxjax.training import hosts
 from syntaxjax.training.program import Program

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Batch, Params
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.batch import Batch
 from syntaxjax.training.program import Program
 
 

@@ -26,8 +26,8 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from syntaxjax.components.component import Params
 from syntaxjax.errors import UserError
+from syntaxjax.models.architecture import Params
 from syntaxjax.storage.records import read_records
 from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.boards import series_of

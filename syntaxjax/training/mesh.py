@@ -11,8 +11,8 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from syntaxjax.components.axes import AXES, ROWS, WeightAxes
 from syntaxjax.errors import UserError
+from syntaxjax.models.axes import AXES, ROWS, WeightAxes
 
 
 def divisors(number: int) -> str:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.loss import LOSS_PARAMS
+from syntaxjax.losses.base import LOSS_PARAMS
+from syntaxjax.models.architecture import Params
 
 #: The learning rate of the update after a number of finished ones.
 Schedule = Callable[[int], float]

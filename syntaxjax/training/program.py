@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.axes import WeightAxes
-from syntaxjax.components.component import Batch, Params
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.axes import WeightAxes
+from syntaxjax.models.batch import Batch
 from syntaxjax.training.costs import matmul_flops
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from syntaxjax.components.axes import WeightAxes
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import LossTerm
+from syntaxjax.losses.base import LossTerm
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.axes import WeightAxes
+from syntaxjax.models.batch import Batch
 
 #: A batch's number of rows -> [rows], true for those that this host's devices get.
 OwnRows = Callable[[int], np.ndarray]

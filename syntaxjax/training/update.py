@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import LossTerm
+from syntaxjax.losses.base import LossTerm
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.batch import Batch
 from syntaxjax.training.optimizer import Averaged, Optimizer
 from syntaxjax.training.task import Scheduled, Task
 

@@ -11,7 +11,7 @@ from support import SMALL, command, write
 import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.cli.tables import render
-from syntaxjax.components.declarations import shipped
+from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.training.program import _CPU_OPTIONS
 
 
@@ -20,10 +20,10 @@ def python(*arguments):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, each in shipped("probe").items() if each.load().commands]
+    "name", [n for n in SHIPPED["probe"] if shipped_class("probe", n).commands]
 )
 def test_a_probes_flags_are_the_arguments_of_a_public_function(name, capsys):
-    function = shipped("probe")[name].load().measure
+    function = shipped_class("probe", name).measure
     assert getattr(syntaxjax, function.__name__) is function
     with pytest.raises(SystemExit):
         main(["eval", name, "--help"])

@@ -18,7 +18,7 @@ from syntaxjax.corpus.tokenizers.alignment import (
     words_of_pieces,
 )
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
-from syntaxjax.probes.measuring.text import Text
+from syntaxjax.inference.text import Text
 
 
 def nfd(text):

@@ -11,7 +11,7 @@ from support import SENTENCES, write
 from syntaxjax import UserError
 from syntaxjax.cli.main import main
 from syntaxjax.corpus.readers.passages import text_sources
-from syntaxjax.probes.measuring.text import Text, content_hash, counts_source, token_counts
+from syntaxjax.inference.text import Text, content_hash, counts_source, token_counts
 
 RECORDS = [{"id": number, "Text": text} for number, text in enumerate(SENTENCES)]
 JSON_LINES = "\n".join(map(json.dumps, RECORDS))

@@ -3,8 +3,8 @@ import collections
 import conllu
 import numpy as np
 
-from syntaxjax.corpus.readers.pairs import PairFiles
 from syntaxjax.corpus.synthetic import write_synthetic
+from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 
 
 def test_the_text_is_zipfian_with_well_formed_trees_and_matching_pairs(tmp_path):

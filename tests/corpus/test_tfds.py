@@ -9,10 +9,10 @@ from support import SENTENCES, write
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.readers.labelled import Example, read_glue
-from syntaxjax.corpus.readers.pairs import PairFiles
 from syntaxjax.corpus.readers.passages import PassageReader
-from syntaxjax.probes.measuring.text import content_hash
+from syntaxjax.eval_data.labelled import Example, read_glue
+from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.inference.text import content_hash
 from syntaxjax.storage.records import read_records, write_records
 
 # A contraction that its words do not spell, one that they do, an empty node, and a final one.

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from support import command, config_for, log_probabilities, surprisal_after, write, write_lines
 
 import syntaxjax
-from syntaxjax.corpus.readers.benchmarks.formulas import Formula
-from syntaxjax.corpus.readers.benchmarks.reading_times import read_reading_times
+from syntaxjax.eval_data.reading_times import read_reading_times
+from syntaxjax.eval_data.syntaxgym_formulas import Formula
 from syntaxjax.probes.dynamics.acquisition import crossing
 from syntaxjax.storage.records import read_records
 

@@ -7,15 +7,15 @@ from scipy.special import softmax
 from support import SENTENCES, log_probabilities, reference, write
 
 import syntaxjax
-from syntaxjax.corpus.readers.pairs import PairFiles
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
+from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.inference.text import token_counts
 from syntaxjax.probes.behaviour.frequency_bias import accuracy_gap, pair_delta
 from syntaxjax.probes.frequency.frequency_direction import (
     held_out_predictions,
     pca_direction,
     probe_table,
 )
-from syntaxjax.probes.measuring.text import token_counts
 
 
 @pytest.mark.parametrize(("pair_filter", "name"), [("default", "default"), ("authors", "compat")])

@@ -12,10 +12,11 @@ from scipy.spatial.distance import cdist, pdist
 from support import SENTENCES, command, log_probabilities, reference, write
 
 import syntaxjax
+from syntaxjax.inference.batches import stack
+from syntaxjax.models.networks import bind
 from syntaxjax.probes.behaviour.context import span_around
-from syntaxjax.probes.measuring.batches import stack
 from syntaxjax.probes.representations.cka import linear_cka
-from syntaxjax.runs.models import untrained_model
+from syntaxjax.runs.loading import untrained_model
 
 
 @pytest.fixture(scope="module")
@@ -140,7 +141,7 @@ def test_weight_norm_counts_a_tied_table_once(masked):
 def test_fisher_is_the_mean_squared_gradient_of_a_sentence(causal, text):
     def squared_gradient(ids):
         def loss(params):
-            network = causal.architecture.bind(params)
+            network = bind(causal.architecture, params)
             rows = stack([{"tokens": ids, "causal": True}], 1, len(ids))
             logits = network.logits(network.body(rows).final[0])
             return -jax.nn.log_softmax(logits)[np.arange(len(ids) - 1), np.array(ids[1:])].mean()

@@ -6,8 +6,9 @@ import pytest
 from support import PLANTED_HEADS, command
 
 import syntaxjax
-from syntaxjax.components.catalogue import Catalogue
-from syntaxjax.probes.measuring.generation import decode_examples
+from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.inference.generation import decode_examples
+from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.step import lookup_heads
 from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.step_accuracy import held_out_examples
@@ -34,7 +35,7 @@ def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
 
 def test_masking_zeroes_weights_without_renormalising(step, dev):
     example = dev[1][0].example
-    network, layout = step.t5.bind(step.params), Layout(1, 1, example.input_length, 48)
+    network, layout = bind_t5(step.t5, step.params), Layout(1, 1, example.input_length, 48)
 
     def weights(heads, whole_head=False):
         blocked = HeadMasker(step, [example], whole_head).blocked(example, heads)
@@ -93,7 +94,7 @@ def test_discovery_finds_a_planted_head(step, dev, monkeypatch):
 
 
 def test_a_prefix_starts_at_the_mean_and_reads_back_as_its_rules(step, dev):
-    table = np.asarray(step.t5.bind(step.params).rules())
+    table = np.asarray(bind_t5(step.t5, step.params).rules())
     mean = np.mean([table[[*each.example.prefix, 1]] for each in dev[1]], axis=0)
     start = initial_prefix(step.params, step.step_facts, 4)
     np.testing.assert_allclose(start["prefix"]["embedding"], mean, atol=1e-5)

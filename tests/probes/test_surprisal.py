@@ -8,10 +8,10 @@ import scipy.special
 from support import SENTENCES, command, log_probabilities, surprisal_after, token_surprisals, write
 
 import syntaxjax
-from syntaxjax.corpus.readers.minimal_pairs.suites import BLIMP, part_of_suite
-from syntaxjax.corpus.readers.pairs import PairFiles
+from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.eval_data.minimal_pairs.suites import BLIMP, part_of_suite
+from syntaxjax.evaluation.request import Asked, Request
 from syntaxjax.storage.records import read_records
-from syntaxjax.studies.request import Asked, Request
 
 CASES = Path(__file__).parents[1] / "cases" / "pairs"
 TEXTS = [SENTENCES[1], SENTENCES[3], "The dogs sleep."]

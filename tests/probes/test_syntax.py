@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support import write
 
 import syntaxjax
+from syntaxjax.models.networks import network_class
 from syntaxjax.probes.representations import fitting
 from syntaxjax.probes.representations.structural import score_tree, spanning_trees
 from syntaxjax.probes.representations.word_states import WordStates
@@ -35,7 +36,7 @@ def test_a_purely_positional_model_scores_at_its_floor(masked, tmp_path):
         trees.append(words)
     architecture = masked.architecture.replace(positions="relative", layers=1, heads=4)
     params = jax.device_get(
-        architecture.network_class.initial_params(architecture, jax.random.key(0))
+        network_class(architecture).initial_params(architecture, jax.random.key(0))
     )
     bias = np.full((32, 4), -1e4, np.float32)
     bias[0] = -5e3  # a head whose target is past the end attends to its own word

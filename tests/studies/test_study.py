@@ -7,7 +7,7 @@ from support import SMALL, STEP, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.runs.pretraining.validation import validate
+from syntaxjax.runs.validation import validate
 from syntaxjax.studies import job, running
 from syntaxjax.studies.design import load_design
 

@@ -11,9 +11,9 @@ import pytest
 from support import OWN_DESIGN, SMALL, logged, write
 
 import syntaxjax
-from syntaxjax.components import parcel
-from syntaxjax.components.catalogue import Catalogue, reference_of
-from syntaxjax.components.source_hash import source_hash
+from syntaxjax.config import pickling
+from syntaxjax.config.catalogue import Catalogue, reference_of
+from syntaxjax.config.source_hash import source_hash
 from syntaxjax.studies.workers import local
 from syntaxjax.studies.workers.shares import Share, divide
 
@@ -63,12 +63,12 @@ def test_a_parcel_needs_none_of_the_users_files(tmp_path):
     )
     file = write(tmp_path / "code" / "mine.py", source)
     (loss,) = Catalogue(file).own(syntaxjax.Loss)
-    packed = parcel.pack(file)
+    packed = pickling.pack(file)
     shutil.rmtree(tmp_path / "code")
     script = (
         "import sys, syntaxjax\n"
         "from syntaxjax.components import catalogue, parcel, source_hash\n"
-        "with parcel.unpacked(sys.stdin.buffer.read()):\n"
+        "with pickling.unpacked(sys.stdin.buffer.read()):\n"
         "    (loss,) = catalogue.Catalogue(sys.argv[1]).own(syntaxjax.Loss)\n"
         "    print(loss().describe(), catalogue.reference_of(loss), source_hash.source_hash(loss))"
     )

@@ -10,8 +10,8 @@ from support import BOTH_LOSSES, SENTENCES, STEP, config_for, logged
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.probes.measuring import batches
-from syntaxjax.runs.pretraining.compilation import planned
+from syntaxjax.hardware.compilation import planned
+from syntaxjax.inference import batches
 
 FAMILIES = {
     "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},

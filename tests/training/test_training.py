@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import syntaxjax
 from syntaxjax.runs.plateau import plateau_warning
-from syntaxjax.runs.pretraining.pretrain import pretrain
+from syntaxjax.runs.train import pretrain
 from syntaxjax.storage.records import read_records
 
 STEPS = 6

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, TextData, TextSource, text_sources
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.errors import UserError
+from syntaxjax.errors import UserError, abridged
 
 log = logging.getLogger(__name__)
 
@@ -56,9 +55,9 @@ class SplitInput:
         self._origins = [*training, *held_out]
         self.sources = [Source(str(origin), "train") for origin in training]
         self.sources += [Source(str(origin), "dev") for origin in held_out]
-        log.info("Training text: %s", files.abridged(list(map(str, training))))
+        log.info("Training text: %s", abridged(list(map(str, training))))
         if held_out:
-            names = files.abridged(list(map(str, held_out)))
+            names = abridged(list(map(str, held_out)))
             log.info("Held-out text, kept out of training: %s", names)
         #: For each source, its part and the hash of its literal passages.
         self.literal_hashes: list[list[str]] = []

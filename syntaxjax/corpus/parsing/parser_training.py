@@ -17,7 +17,7 @@ from syntaxjax.corpus.readers.markup import refuse_markup
 from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks, is_treebank
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT
 from syntaxjax.corpus.tags import KNOWN_TAGS
-from syntaxjax.errors import UserError, require_positive
+from syntaxjax.errors import UserError, abridged, require_positive
 from syntaxjax.storage.folders import claim, whole_or_nothing
 from syntaxjax.storage.paths import PathLike, local_path
 
@@ -70,7 +70,7 @@ def train_parser(
     if "train" not in parts:
         raise UserError("Name a treebank to train on with --data.")
     too_few = UserError(
-        f"{files.abridged(files.as_list(data))} has too few trees to train a parser on: "
+        f"{abridged(files.as_list(data))} has too few trees to train a parser on: "
         f"{len(parts['train'])}. Name a treebank of some hundreds of sentences or more."
     )
     if not dev:
@@ -121,7 +121,7 @@ def _read(paths: files.Paths, reader: PassageReader) -> list[Tree]:
             trees.append([token._replace(tag=_spacy_tag(token.tag)) for token in tokens])
             reader.counts["words_merged"] += len(sentence.words) - len(tokens)
     if not trees:
-        raise UserError(f"There are no trees in {files.abridged(files.as_list(paths))}.")
+        raise UserError(f"There are no trees in {abridged(files.as_list(paths))}.")
     return trees
 
 

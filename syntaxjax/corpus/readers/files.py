@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from syntaxjax.errors import UserError
+from syntaxjax.errors import UserError, abridged
 from syntaxjax.storage.paths import PathLike, local_path
 
 log = logging.getLogger(__name__)
@@ -92,11 +92,6 @@ def _in_folder(
     if passed_over:
         log.info("Not read in %s: %s", folder, abridged(passed_over))
     return kept
-
-
-def abridged(names: Sequence[str], most: int = 8) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from syntaxjax.corpus import markers, scripts
-from syntaxjax.corpus.readers.files import abridged
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.corpus.tags import KNOWN_TAGS
+from syntaxjax.errors import abridged
 
 #: Real treebanks have a few flat trees too: names, addresses and lists.
 _MOST_PLACEHOLDER_SHARE = 0.1

@@ -2,8 +2,8 @@
 
 from typing import ClassVar, NamedTuple
 
-from syntaxjax.components.family import Family
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM
 from syntaxjax.models.stock import (
     USUAL_KEYS,

@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from syntaxjax.components.family import Family
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM
 from syntaxjax.models.stock import (
     ConfigKeys,

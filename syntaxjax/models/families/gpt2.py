@@ -1,7 +1,7 @@
 """GPT-2 (Radford et al., 2019)."""
 
-from syntaxjax.components.family import Family
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     ConfigKeys,
     Names,

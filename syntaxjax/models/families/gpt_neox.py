@@ -1,8 +1,8 @@
 """GPT-NeoX (Black et al., 2022), the design of Pythia."""
 
-from syntaxjax.components.family import Family
-from syntaxjax.components.fields import field
+from syntaxjax.config.fields import field
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     USUAL_KEYS,
     ConfigKeys,

@@ -5,9 +5,9 @@ EuroBERT's class holds the same weights, and reads in both directions.
 
 from typing import ClassVar
 
-from syntaxjax.components.family import Family
-from syntaxjax.components.fields import field
+from syntaxjax.config.fields import field
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     USUAL_KEYS,
     ConfigKeys,

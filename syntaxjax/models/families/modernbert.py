@@ -1,8 +1,8 @@
 """ModernBERT (Warner et al., 2024), and the decoder of the same design."""
 
-from syntaxjax.components.family import Family
-from syntaxjax.components.fields import field
+from syntaxjax.config.fields import field
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM
 from syntaxjax.models.stock import (
     USUAL_KEYS,

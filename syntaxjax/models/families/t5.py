@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar
 
-from syntaxjax.components.family import Family
-from syntaxjax.components.fields import field
+from syntaxjax.config.fields import field
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     SECTION,
     ConfigKeys,

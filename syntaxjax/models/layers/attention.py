@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from syntaxjax.components.axes import ROWS
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.axes import ROWS
 from syntaxjax.models.layers.basic import (
     NARROWING,
     WIDENING,

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from syntaxjax.components.axes import FSDP, ROWS, TENSOR, Axes
 from syntaxjax.errors import require_choice
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.axes import FSDP, ROWS, TENSOR, Axes
 from syntaxjax.models.layers.operations import gelu, plain_gelu, product, rounded_product
 from syntaxjax.models.layers.sharding import split
 

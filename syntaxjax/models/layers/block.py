@@ -9,8 +9,8 @@ from typing import Any
 import jax
 from flax import nnx
 
-from syntaxjax.components.axes import ROWS
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.axes import ROWS
 from syntaxjax.models.layers.attention import Attention, Memory, Seeds, Sight
 from syntaxjax.models.layers.basic import (
     NARROWING,

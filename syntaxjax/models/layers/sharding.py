@@ -5,7 +5,7 @@ from typing import Any
 import jax
 from jax.sharding import PartitionSpec
 
-from syntaxjax.components.axes import AXES, FSDP, TENSOR
+from syntaxjax.models.axes import AXES, FSDP, TENSOR
 
 
 def split(x: jax.Array, *axes: Any) -> jax.Array:

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from syntaxjax.components.objective import BaseObjective, Materials, Setup
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.objectives.base import BaseObjective, Materials, Setup
 from syntaxjax.objectives.packed.epochs import Short
 from syntaxjax.objectives.packed.task import PackedTask
 from syntaxjax.training.task import Turn

@@ -10,19 +10,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.axes import WeightAxes
-from syntaxjax.components.component import Batch, Params
-from syntaxjax.components.loss import LossTerm, mean_over_labels
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.false_syntax import FalseLabels
 from syntaxjax.corpus.packing.rows import NO_ROW, PackedRows
 from syntaxjax.corpus.packing.words import WordLabels
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
+from syntaxjax.losses.base import LossTerm, mean_over_labels
 from syntaxjax.losses.combined import ActiveLosses, Losses
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.axes import WeightAxes
+from syntaxjax.models.batch import Batch
 from syntaxjax.models.layers.basic import take_positions
+from syntaxjax.models.networks import bind, network_class
 from syntaxjax.objectives.packed.epochs import Epochs, Short
 from syntaxjax.training.order import HELD_OUT_STREAM, NOISE_STREAM
 from syntaxjax.training.task import OwnRows, Scheduled
@@ -117,11 +118,11 @@ class PackedTask:
         return progress
 
     def initial_params(self, key: jax.Array) -> Params:
-        network = self.architecture.network_class.initial_params(self.architecture, key)
+        network = network_class(self.architecture).initial_params(self.architecture, key)
         return network | self.losses.initial_params(key)
 
     def weight_axes(self) -> WeightAxes:
-        return self.architecture.network_class.weight_axes(self.architecture)
+        return network_class(self.architecture).weight_axes(self.architecture)
 
     def loss_terms(
         self,
@@ -131,7 +132,7 @@ class PackedTask:
         key: jax.Array | None,
         scheduled: Scheduled,
     ) -> dict[str, LossTerm]:
-        network, scored = self.architecture.bind(params), batch.get("scored")
+        network, scored = bind(self.architecture, params), batch.get("scored")
         rows, length = batch["tokens"].shape
         implied = {
             "causal": jnp.full(rows, self.causal),

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from syntaxjax.components.objective import Row
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.errors import UserError
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.inference.trees import tree_rows, trees_summary
+from syntaxjax.objectives.base import Row
 from syntaxjax.probes.attention.uas import credit_of_heads, is_scored
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.results import Result, result, seeded, wilson_interval
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.probes.measuring.trees import tree_rows, trees_summary
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, result, seeded, wilson_interval
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
 

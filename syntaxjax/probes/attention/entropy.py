@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.attention import Heads
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.results import Result, result
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.models.networks import bind
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, result
+from syntaxjax.runs.loading import ModelLike, load_model
 
 
 def attention_entropy(
@@ -55,7 +55,7 @@ def _entropy_sums(architecture: Architecture, params: Params, rows: Rows) -> jax
     def observe(heads: Heads) -> jax.Array:
         return (jax.scipy.special.entr(heads.weights).sum(-1) * rows["segments"][:, None]).sum(-1)
 
-    return jnp.stack(architecture.bind(params).body(rows, observe=observe).observed, 1)
+    return jnp.stack(bind(architecture, params).body(rows, observe=observe).observed, 1)
 
 
 class AttentionEntropy(Probe):

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Probe
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.inference.trees import tree_rows
 from syntaxjax.probes.attention.uas import credit_of_heads, is_scored, tally_of
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.probes.measuring.trees import tree_rows
+from syntaxjax.probes.base import Probe
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.drawing import head_map
 from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
-from syntaxjax.runs.models import Model
+from syntaxjax.runs.loading import Model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,21 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.corpus.sentence import ROOT, Word, tree_scheme
 from syntaxjax.corpus.tags import is_punctuation
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.inference.trees import tree_rows, trees_summary
 from syntaxjax.losses.attention_penalty import word_attention
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.attention import Heads
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.results import Result, controlled
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.probes.measuring.trees import tree_rows, trees_summary
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.models.networks import bind
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, controlled
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
 
@@ -195,7 +195,7 @@ def credit_of_heads(
             credits.append(jnp.maximum(on_parent, 0) if variant == "continuous" else hit)
         return jnp.stack(credits, 1)
 
-    observed = architecture.bind(params).body(rows, observe=observe).observed
+    observed = bind(architecture, params).body(rows, observe=observe).observed
     return jnp.stack(observed, 2).transpose(0, 4, 1, 2, 3)
 
 

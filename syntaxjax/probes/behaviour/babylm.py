@@ -10,23 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special, stats
 
-from syntaxjax.components.probe import Headline, Probe
-from syntaxjax.corpus.readers.benchmarks import child_words, choices
-from syntaxjax.corpus.readers.benchmarks.choices import Choice
-from syntaxjax.corpus.readers.benchmarks.reading_times import SELF_PACED
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.behaviour.pairs import minimal_pairs
-from syntaxjax.probes.behaviour.reading_times import reading_times
-from syntaxjax.probes.dynamics.acquisition import age_of_acquisition
-from syntaxjax.probes.measuring.results import (
-    Result,
-    bootstrap_interval,
-    pearson,
-    result,
-    wilson_interval,
-)
-from syntaxjax.probes.measuring.scoring import (
+from syntaxjax.eval_data import child_words, choices
+from syntaxjax.eval_data.choices import Choice
+from syntaxjax.eval_data.reading_times import SELF_PACED
+from syntaxjax.inference.scoring import (
     count_past_training,
     encode_whole,
     scoring_of,
@@ -34,8 +23,13 @@ from syntaxjax.probes.measuring.scoring import (
     token_scores,
     warn_of_untrained_positions,
 )
-from syntaxjax.probes.measuring.text import chunks, with_progress
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.inference.text import chunks, with_progress
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.behaviour.pairs import minimal_pairs
+from syntaxjax.probes.behaviour.reading_times import reading_times
+from syntaxjax.probes.dynamics.acquisition import age_of_acquisition
+from syntaxjax.probes.results import Result, bootstrap_interval, pearson, result, wilson_interval
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike, local_path
 
 log = logging.getLogger(__name__)

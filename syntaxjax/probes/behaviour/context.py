@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from syntaxjax.components.objective import Row
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_positive
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.framing import frame
-from syntaxjax.probes.measuring.results import Result, result, seeded
-from syntaxjax.probes.measuring.scoring import question, score_at
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.framing import frame
+from syntaxjax.inference.scoring import question, score_at
+from syntaxjax.inference.text import Text
+from syntaxjax.objectives.base import Row
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.runs.loading import ModelLike, load_model
 
 
 def context_window(

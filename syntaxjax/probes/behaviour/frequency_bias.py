@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
-from syntaxjax.corpus.readers.pairs import PairData, PairFiles
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
+from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
+from syntaxjax.inference.pair_scores import PairScorer
+from syntaxjax.inference.scoring import scored_tokens, scoring_of
+from syntaxjax.inference.text import counts_source, token_counts
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
-from syntaxjax.probes.measuring.pair_scores import PairScorer
-from syntaxjax.probes.measuring.results import Result, bootstrap_interval, controlled, seeded
-from syntaxjax.probes.measuring.scoring import scored_tokens, scoring_of
-from syntaxjax.probes.measuring.text import counts_source, token_counts
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.drawing import draw_over_seeds
 from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 FILTERS = ("default", "authors")
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
-from syntaxjax.corpus.readers.pairs import PairData, PairFiles
 from syntaxjax.errors import UserError
-from syntaxjax.probes.measuring.pair_scores import PairScorer, ScoredPair
-from syntaxjax.probes.measuring.results import Result, item_writer, mean_accuracy, result
-from syntaxjax.probes.measuring.scoring import scored_tokens, scoring_of
+from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
+from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
+from syntaxjax.inference.scoring import scored_tokens, scoring_of
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.reporting.drawing import by_category
 from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Exhibit, Plot, Table, add_legend
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, item_writer, mean_accuracy, result
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
 if TYPE_CHECKING:

@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError
-from syntaxjax.probes.measuring.results import Result, result
-from syntaxjax.probes.measuring.scoring import scored_tokens, scoring_of, token_scores
-from syntaxjax.probes.measuring.text import (
+from syntaxjax.inference.scoring import scored_tokens, scoring_of, token_scores
+from syntaxjax.inference.text import (
     Text,
     chunks,
     counts_source,
@@ -18,7 +16,9 @@ from syntaxjax.probes.measuring.text import (
     knows_its_counts,
     token_counts,
 )
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, result
+from syntaxjax.runs.loading import ModelLike, load_model
 
 _SCORED_AT_ONCE = 4096
 

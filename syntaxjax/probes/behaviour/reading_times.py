@@ -6,20 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
-from syntaxjax.corpus.readers.benchmarks.reading_times import (
-    PREDICTORS,
-    SELF_PACED,
-    InContext,
-    read_reading_times,
-)
 from syntaxjax.corpus.readers.files import Paths
-from syntaxjax.corpus.readers.rows import NamedRows, is_path
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.measuring.regions import Regions, RegionScorer
-from syntaxjax.probes.measuring.results import Result, bootstrap_interval, result, seeded
-from syntaxjax.probes.measuring.text import with_progress
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.eval_data.reading_times import PREDICTORS, SELF_PACED, InContext, read_reading_times
+from syntaxjax.eval_data.rows import NamedRows, is_path
+from syntaxjax.inference.regions import Regions, RegionScorer
+from syntaxjax.inference.text import with_progress
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, bootstrap_interval, result, seeded
+from syntaxjax.runs.loading import ModelLike, load_model
 
 _SHUFFLES = 20
 

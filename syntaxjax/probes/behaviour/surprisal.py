@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.corpus.scripts import spaced_words
 from syntaxjax.errors import UserError
-from syntaxjax.probes.measuring.regions import Regions, RegionScorer
-from syntaxjax.probes.measuring.results import Result, controlled, item_writer, ratio_interval
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.inference.regions import Regions, RegionScorer
+from syntaxjax.inference.text import Text
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, controlled, item_writer, ratio_interval
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
 

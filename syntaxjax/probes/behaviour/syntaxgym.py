@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
-from syntaxjax.corpus.readers.benchmarks.suites import METRICS, Item, Suite, read_suites
 from syntaxjax.corpus.readers.files import Paths, as_list, find_files
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.measuring.regions import Regions, RegionScorer
-from syntaxjax.probes.measuring.results import Result, controlled, item_writer, mean_accuracy
-from syntaxjax.probes.measuring.text import with_progress
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.eval_data.syntaxgym import METRICS, Item, Suite, read_suites
+from syntaxjax.inference.regions import Regions, RegionScorer
+from syntaxjax.inference.text import with_progress
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, controlled, item_writer, mean_accuracy
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
-from syntaxjax.components.probe import Probe
-from syntaxjax.corpus.readers.benchmarks.child_words import MONTHS, ChildWord, read_child_words
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.measuring.regions import Regions, RegionScorer
-from syntaxjax.probes.measuring.results import Z_95, Result, pearson
-from syntaxjax.probes.measuring.text import with_progress
-from syntaxjax.runs.models import Model, ModelLike
+from syntaxjax.eval_data.child_words import MONTHS, ChildWord, read_child_words
+from syntaxjax.inference.regions import Regions, RegionScorer
+from syntaxjax.inference.text import with_progress
+from syntaxjax.probes.base import Probe
+from syntaxjax.probes.results import Z_95, Result, pearson
+from syntaxjax.runs.loading import Model, ModelLike
 from syntaxjax.runs.series import open_series
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import plain

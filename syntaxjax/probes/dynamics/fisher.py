@@ -7,16 +7,15 @@ import jax
 import numpy as np
 import optax
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.dynamics.loss_function import mean_cross_entropy
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.results import Result, controlled, seeded
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, controlled, seeded
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
 def empirical_fisher(

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Batch, Params
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.models.architecture import Architecture
-from syntaxjax.probes.measuring.batches import stack
-from syntaxjax.probes.measuring.results import seeded
-from syntaxjax.probes.measuring.scoring import log_probabilities
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.inference.batches import stack
+from syntaxjax.inference.scoring import log_probabilities
+from syntaxjax.inference.text import Text
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.batch import Batch
+from syntaxjax.probes.results import seeded
+from syntaxjax.runs.loading import ModelLike, load_model
 
 
 def loss_function(model: ModelLike) -> Callable[[Params, Batch], jax.Array]:

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from syntaxjax.components.declarations import shipped
-from syntaxjax.components.probe import Probe
+from syntaxjax.config.shipped import SHIPPED
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.measurement import headline_of
-from syntaxjax.probes.measuring.results import Result
-from syntaxjax.probes.tracking import history_of
-from syntaxjax.runs.models import ModelLike
+from syntaxjax.probes.base import Probe
+from syntaxjax.probes.results import Result, headline_of
+from syntaxjax.runs.history import history_of
+from syntaxjax.runs.loading import ModelLike
 from syntaxjax.storage.records import plain
 from syntaxjax.training.boards import series_of
 
@@ -109,7 +108,7 @@ def onsets_in(records: Sequence[Mapping[str, Any]], window: int | None = None) -
     window = _usual_window(records) if window is None else window
     require_positive(window=window)
     curves = {}
-    of_shipped = [{"probe": name} for name in shipped(Probe.sort)]
+    of_shipped = [{"probe": name} for name in SHIPPED[Probe.component_type]]
     for probe, record in {r["probe"]: r for r in [*of_shipped, *records] if "probe" in r}.items():
         if (headline := headline_of(record)) and headline["onset"]:
             curve, noise = _curve(records, probe, headline["key"], headline["trials"])

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
-from syntaxjax.probes.measuring.results import Result, controlled
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, controlled
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
 def weight_norm(model: ModelLike, *, control: bool = True) -> Result:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.probes.measuring.embeddings import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.probes.measuring.results import Result, pearson, result, seeded
-from syntaxjax.probes.measuring.text import counts_source, frequency_bins, token_counts
-from syntaxjax.runs.models import ModelLike, initial_model, load_model, untrained_model
+from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.text import counts_source, frequency_bins, token_counts
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, pearson, result, seeded
+from syntaxjax.runs.loading import ModelLike, initial_model, load_model, untrained_model
 
 _FOLDS = 5
 _RIDGE = 1e-3

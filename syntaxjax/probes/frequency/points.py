@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Probe
+from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids
+from syntaxjax.inference.text import token_counts
+from syntaxjax.probes.base import Probe
 from syntaxjax.probes.frequency.frequency_direction import held_out_predictions
 from syntaxjax.probes.frequency.undertrained import undertrained_tokens
-from syntaxjax.probes.measuring.embeddings import embedding_tables, ordinary_ids
-from syntaxjax.probes.measuring.text import token_counts
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
-from syntaxjax.runs.models import Model
+from syntaxjax.runs.loading import Model
 
 _MOST_POINTS = 5000
 

@@ -7,20 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.scoring import question
+from syntaxjax.inference.text import Text, counts_source, token_counts
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.networks import bind
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.frequency.frequency_direction import ridge_weights
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.embeddings import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.probes.measuring.results import Result, result, seeded
-from syntaxjax.probes.measuring.scoring import question
-from syntaxjax.probes.measuring.text import Text, counts_source, token_counts
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.runs.loading import ModelLike, load_model
 
 
 def frequency_steering(
@@ -92,7 +92,7 @@ def _steered(
     architecture: Architecture, params: Params, rows: Rows, additions: jax.Array, y: jax.Array
 ) -> jax.Array:
     """[B, additions, 3]: the expected y, the y of the likeliest token, and the loss."""
-    network = architecture.bind(params)
+    network = bind(architecture, params)
     features = network.features(network.hidden_at(rows, rows["at"]))
 
     def measure(addition: jax.Array) -> jax.Array:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.errors import UserError
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.embeddings import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.probes.measuring.results import Result, result
-from syntaxjax.probes.measuring.scoring import score_at
-from syntaxjax.probes.measuring.text import knows_its_counts, token_counts
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.scoring import score_at
+from syntaxjax.inference.text import knows_its_counts, token_counts
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.reporting.exhibits import ArmResults, Table
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, result
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 # The token goes between the parts, and is to be predicted after the last.
 _REPEAT_PROMPTS = (

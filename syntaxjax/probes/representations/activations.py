@@ -6,18 +6,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.components.component import Params
 from syntaxjax.corpus.readers.frames import Sentences, sentence_list
 from syntaxjax.errors import UserError
-from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.scoring import (
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.scoring import (
     count_past_training,
     encode_whole,
     warn_of_untrained_positions,
 )
-from syntaxjax.runs.models import ModelLike, load_model
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.networks import bind
+from syntaxjax.runs.loading import ModelLike, load_model
 
 
 def activations(
@@ -59,7 +59,7 @@ def activations(
 def _forward(
     architecture: Architecture, params: Params, rows: Rows, attention: bool, logits: bool
 ) -> dict[str, jax.Array]:
-    network = architecture.bind(params)
+    network = bind(architecture, params)
     outputs = network.body(rows, observe=(lambda heads: heads.weights) if attention else None)
     arrays = {"hidden_states": jnp.stack(outputs.layers, 1)}
     if attention:

@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.embeddings import embedding_tables, unit_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.embeddings import embedding_tables, unit_rows
-from syntaxjax.probes.measuring.results import Result, controlled
-from syntaxjax.probes.measuring.text import Text
+from syntaxjax.models.networks import bind
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.reporting.drawing import draw_over_seeds
 from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, controlled
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
 def anisotropy(
@@ -89,7 +89,7 @@ def _unit_sums(architecture: Architecture, params: Params, rows: Rows) -> jax.Ar
         norms = jnp.maximum(jnp.linalg.norm(x, axis=-1, keepdims=True), 1e-30)
         return jnp.where(is_text, x / norms, 0).sum(axis=1)
 
-    return jnp.stack([unit_sum(x) for x in architecture.bind(params).body(rows).layers], 1)
+    return jnp.stack([unit_sum(x) for x in bind(architecture, params).body(rows).layers], 1)
 
 
 class Anisotropy(Probe):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
-from syntaxjax.probes.measuring.results import Result, result, seeded
-from syntaxjax.probes.measuring.text import Text
+from syntaxjax.inference.text import Text
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.representations.sentence_vectors import POOLINGS, sentence_vectors
-from syntaxjax.runs.models import ModelLike, load_model, untrained_model
+from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.runs.loading import ModelLike, load_model, untrained_model
 
 
 def cka(

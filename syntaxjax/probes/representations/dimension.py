@@ -6,13 +6,13 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy.spatial import distance as distances
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.probes.measuring.results import Result, controlled
-from syntaxjax.probes.measuring.text import Text
+from syntaxjax.inference.text import Text
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.representations.sentence_vectors import POOLINGS, sentence_vectors
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, controlled
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 DISTANCES = ("euclidean", "cosine")
 

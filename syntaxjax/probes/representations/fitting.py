@@ -17,13 +17,13 @@ import jax
 import numpy as np
 import optax
 
-from syntaxjax.components.component import Params
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.measuring.text import Text, with_progress
-from syntaxjax.probes.measuring.trees import trees_summary
+from syntaxjax.inference.text import Text, with_progress
+from syntaxjax.inference.trees import trees_summary
+from syntaxjax.models.architecture import Params
 from syntaxjax.probes.representations.word_states import WordStates, numbered_states
-from syntaxjax.runs.models import Model
+from syntaxjax.runs.loading import Model
 
 WORDS_IN_A_BATCH = 256
 _EPOCHS, _FEWEST_STEPS = 8, 300

@@ -13,16 +13,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.probes.measuring.results import Result, controlled, ratio_interval, seeded
+from syntaxjax.models.architecture import Params
+from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.reporting.drawing import by_layer
 from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
 from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States
 from syntaxjax.probes.representations.word_states import WordStates
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 _RATE = 0.2
 #: The name of each kind of label in a result, and in `WordStates`.

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
 from syntaxjax.errors import UserError
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.basic import take_positions
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import Model
+from syntaxjax.models.networks import bind
+from syntaxjax.runs.loading import Model
 
 POOLINGS = ("cls", "mean")
 
@@ -46,7 +46,7 @@ def sentence_vectors(model: Model, text: Text, pooling: str, distinct: bool) -> 
 @functools.partial(jax.jit, static_argnums=(0, 3))
 def _pooled(architecture: Architecture, params: Params, rows: Rows, pooling: str) -> jax.Array:
     """[B, blocks, D]"""
-    states = jnp.stack(architecture.bind(params).body(rows).layers[1:], axis=2)
+    states = jnp.stack(bind(architecture, params).body(rows).layers[1:], axis=2)
     if pooling == "cls":
         return take_positions(states, rows["at"][:, None])[:, 0]
     return states.mean(axis=1, where=(rows["word_ids"] >= 0)[..., None, None])

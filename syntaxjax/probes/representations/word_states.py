@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse import csgraph
 
-from syntaxjax.components.component import Params
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.corpus.sentence import ROOT
 from syntaxjax.corpus.tags import is_punctuation
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.text import Text
+from syntaxjax.inference.trees import tree_rows, trees_summary
 from syntaxjax.losses.attention_penalty import word_attention, word_membership
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.attention import Heads
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.probes.measuring.trees import tree_rows, trees_summary
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.models.networks import bind
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
 class WordStates(NamedTuple):
@@ -107,7 +107,7 @@ def _by_word(
     def observe(heads: Heads) -> jax.Array:
         return word_attention(heads.weights, word_ids, words)
 
-    outputs = architecture.bind(params).body(rows, observe=observe if attention else None)
+    outputs = bind(architecture, params).body(rows, observe=observe if attention else None)
     member = word_membership(word_ids, words)
     shares = member / jnp.maximum(member.sum(axis=1, keepdims=True), 1)
     hidden = jnp.einsum("btw,bltd->blwd", shares, jnp.stack(outputs.layers, 1))

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.runs.models import Model
+from syntaxjax.runs.loading import Model
 from syntaxjax.step.examples.packing import Example, Layout
 
 #: (layer, head), both from 0.
@@ -87,5 +87,5 @@ class HeadMasker:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _chosen(architecture: Seq2SeqArchitecture, params: Params, rows: Rows) -> jax.Array:
-    network = architecture.bind(params)
+    network = bind_t5(architecture, params)
     return network.logits(network.decode(network.encode(rows).final, rows)).argmax(axis=-1)

@@ -10,21 +10,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.probe import Probe
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.generation import rule_space
+from syntaxjax.inference.text import with_progress
+from syntaxjax.models.architecture import Params
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.measuring.batches import map_rows
-from syntaxjax.probes.measuring.generation import rule_space
-from syntaxjax.probes.measuring.results import Result, result, seeded
-from syntaxjax.probes.measuring.text import with_progress
+from syntaxjax.probes.base import Probe
 from syntaxjax.probes.reporting.drawing import head_map
 from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit, Plot, Table
+from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.step.head_masking import Head, HeadMasker
 from syntaxjax.probes.step.step_accuracy import held_out_examples
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples.packing import Example
 from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
 from syntaxjax.step.rules import OPERATION_NAMES
@@ -149,7 +149,7 @@ def _most_attended(
     architecture: Seq2SeqArchitecture, params: Params, rows: Rows
 ) -> tuple[jax.Array, jax.Array]:
     """Each query's key and its weight, as [B, T, layers, H]."""
-    network = architecture.bind(params)
+    network = bind_t5(architecture, params)
     layers = network.encode(
         rows, observe=lambda h: (h.weights.argmax(-1).mT, h.weights.max(-1).mT)
     ).observed

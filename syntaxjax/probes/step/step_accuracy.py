@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.components.probe import Headline, Probe
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_choice, require_positive
-from syntaxjax.probes.measuring.generation import decode_examples, rule_space
-from syntaxjax.probes.measuring.results import Result, result, wilson_interval
-from syntaxjax.probes.measuring.text import Text
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.inference.generation import decode_examples, rule_space
+from syntaxjax.inference.text import Text
+from syntaxjax.objectives.step import Step
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, result, wilson_interval
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples.packing import Example
 from syntaxjax.step.examples.sources import SPLITS, TreeSource
 from syntaxjax.step.examples.trees import TREE_OBJECTIVES, ExampleMaker, TreeExample
-from syntaxjax.step.objective import Step
 from syntaxjax.step.rules import RuleSpace
 from syntaxjax.step.scores.metrics import edit_scores, scored_text
 

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from syntaxjax.components.probe import Probe
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.corpus.readers.rows import RowSource
-from syntaxjax.corpus.readers.source_target import SourceTargetRows, pairs_of, shown
-from syntaxjax.corpus.readers.summaries import summarise
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.measuring.generation import require_fits, rule_space
-from syntaxjax.probes.measuring.results import Result, result, seeded
+from syntaxjax.eval_data.rows import RowSource
+from syntaxjax.eval_data.source_target import SourceTargetRows, pairs_of, shown
+from syntaxjax.eval_data.summaries import summarise
+from syntaxjax.inference.generation import require_fits, rule_space
+from syntaxjax.models.encoder_decoder import bind_t5
+from syntaxjax.probes.base import Probe
+from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.lookup_heads import discover, heads_by_relation
 from syntaxjax.probes.step.step_accuracy import held_out_examples
-from syntaxjax.runs.models import Model, ModelLike, load_model
+from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples.packing import pair_example
 from syntaxjax.step.rules import Rules, RuleSpace
 from syntaxjax.step.transformations import read_rules
@@ -49,7 +50,7 @@ def read_prefix(model: ModelLike, *, rules: str | Rules | None = None) -> Result
     """
     model = _tuned(model)
     space, true = RuleSpace(model.t5.relations), set(_true_rules(model, rules).items())
-    network = model.t5.bind(model.params)
+    network = bind_t5(model.t5, model.params)
     tuned, known = (
         np.asarray(vectors, np.float64) / np.linalg.norm(vectors, axis=1, keepdims=True)
         for vectors in (network.prefix.embedding[...], network.rules())

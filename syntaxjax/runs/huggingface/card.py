@@ -7,9 +7,9 @@ from typing import Any
 
 from syntaxjax import __version__
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS
-from syntaxjax.corpus.readers.files import abridged
-from syntaxjax.runs.folder.run import Run
-from syntaxjax.runs.models import Model
+from syntaxjax.errors import abridged
+from syntaxjax.runs.loading import Model
+from syntaxjax.runs.run import Run
 
 #: By the kind of head: the Hub's tag, and the word in `AutoModelFor...LM`.
 _TASKS = {

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from syntaxjax.components.catalogue import Catalogue
-from syntaxjax.components.family import Family
-from syntaxjax.components.objective import BaseObjective
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import SECTION, Stock, StockConfig
+from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.storage import hub
 from syntaxjax.storage.records import read_json
 

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from syntaxjax.components.component import Params
 from syntaxjax.errors import UserError
+from syntaxjax.models.architecture import Params
 from syntaxjax.models.stock import SECTION, Stock
-from syntaxjax.runs.folder.run import Run
 from syntaxjax.runs.huggingface.card import model_card
 from syntaxjax.runs.huggingface.configs import config_of, objective_record, stock_of
 from syntaxjax.runs.huggingface.weights import write_weights
-from syntaxjax.runs.models import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
+from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
+from syntaxjax.runs.run import Run
 from syntaxjax.storage.folders import claim, whole_or_nothing
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import write_json, write_text

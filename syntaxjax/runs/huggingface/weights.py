@@ -9,11 +9,10 @@ import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from syntaxjax.components.component import Params
-from syntaxjax.components.family import Family
-from syntaxjax.corpus.readers import files
-from syntaxjax.errors import UserError
-from syntaxjax.models.architecture import Architecture
+from syntaxjax.errors import UserError, abridged
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.families.base import Family
+from syntaxjax.models.networks import network_class
 from syntaxjax.models.stock import Names, Tensor
 from syntaxjax.runs.huggingface.configs import stock_of
 from syntaxjax.storage import hub
@@ -68,7 +67,7 @@ def read_weights(
 
     if missing := [key for key, tensor in names.items() if tensor not in tensors]:
         raise UserError(
-            f"{name} lacks the weights {files.abridged(missing, 4)}. It must be a whole language "
+            f"{name} lacks the weights {abridged(missing, 4)}. It must be a whole language "
             "model, with its head."
         )
     deeper = stock_of(family, untied.replace(layers=architecture.layers + 1), head).names
@@ -76,7 +75,7 @@ def read_weights(
         raise UserError(
             f"{name} has weights for more than the {architecture.layers} layers of its config."
         )
-    shapes = architecture.network_class.param_shapes(architecture)
+    shapes = network_class(architecture).param_shapes(architecture)
     paths, leaves = _dotted(shapes), flatten_dict(shapes)
     for tensor, value in tensors.items():
         *rows, _ = leaves[paths[tensor.paths[0]]].shape

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syntaxjax.corpus.readers.source_target import Pair
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
+from syntaxjax.eval_data.source_target import Pair
 
 _ALIGNMENT = 8
 _PARTS_IN_USE = 3  # so about a sixth of the rows that are run are empty

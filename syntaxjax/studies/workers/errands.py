@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-from syntaxjax.components import parcel
+from syntaxjax.config import pickling
 from syntaxjax.errors import UserError
 from syntaxjax.storage.records import read_records
 from syntaxjax.studies.job import Failure, Job
@@ -32,14 +32,14 @@ class Outcome(NamedTuple):
 
 def errands_of(jobs: Sequence[Job]) -> list[tuple[Job, bytes]]:
     """The arguments of `do_errand` for each."""
-    code = parcel.pack(jobs[0].components) if jobs else b""
+    code = pickling.pack(jobs[0].components) if jobs else b""
     # A copy of the request leaves behind the pairs that it has read.
     return [(dataclasses.replace(j, request=dataclasses.replace(j.request)), code) for j in jobs]
 
 
 def do_errand(job: Job, code: bytes) -> Outcome:
     """What a worker runs."""
-    with _one_at_a_time, parcel.unpacked(code), _collected_warnings() as records:
+    with _one_at_a_time, pickling.unpacked(code), _collected_warnings() as records:
         if job.trial.study.exists():
             failure = job.attempt()
         else:  # it would train on its own disk, and the study would never see the run

@@ -1,1 +1,0 @@
-"""The four kinds of component, their config fields, and how they are found."""

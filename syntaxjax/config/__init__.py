@@ -1,0 +1,1 @@
+"""Config keys, their loading and checking, and the components that a user names."""

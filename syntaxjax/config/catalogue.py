@@ -1,0 +1,148 @@
+"""Finding components by name: the shipped ones, and those that a user names."""
+
+import contextvars
+import importlib
+import os
+import re
+import sys
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from syntaxjax.config.component import DEFINED, Component
+from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.config.source_hash import source_hash
+from syntaxjax.config.user_code import execute_file, explained, is_executed_file
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.storage.paths import PathLike, local_path
+
+Kind = TypeVar("Kind", bound=Component)
+#: A `.py` file or an import path, with `:CLASS` for one of its components; or the class itself.
+Reference = PathLike | type[Component]
+References = Reference | Sequence[Reference]
+
+
+class Received(NamedTuple):
+    """The components that a study has sent to this worker."""
+
+    classes: dict[str, list[type[Component]]]  # by the reference that a config has
+    references: dict[type[Component], str]  # what each is called where it was loaded
+
+
+received = contextvars.ContextVar[Received | None]("received", default=None)
+
+
+class Catalogue:
+    """A user's component takes the place of a shipped one of its name.
+
+    So a later release can ship any name without breaking a program that uses it already.
+    """
+
+    def __init__(self, references: References = ()) -> None:
+        self._own: dict[tuple[str, str], type[Component]] = {}
+        for reference in as_references(references):
+            for component in load_reference(reference):
+                earlier = self._own.setdefault(
+                    (component.component_type, component.name), component
+                )
+                if earlier is not component:
+                    raise UserError(
+                        f"{reference_of(earlier)} and {reference_of(component)} are both called "
+                        f"{component.name}. Rename one."
+                    )
+
+    def own(self, base: type[Kind]) -> list[type[Kind]]:
+        return [each for each in self._own.values() if issubclass(each, base)]
+
+    def names(self, base: type[Component]) -> list[str]:
+        return list(
+            dict.fromkeys([*SHIPPED[base.component_type], *(each.name for each in self.own(base))])
+        )
+
+    def all(self, base: type[Kind]) -> list[type[Kind]]:
+        return [self.find(base, name) for name in self.names(base)]
+
+    def find(self, base: type[Kind], name: str, setting: str = "") -> type[Kind]:
+        """`setting` is what the user called it, for the message if there is no such component."""
+        require_choice(setting or f"The {base.component_type}", name, self.names(base))
+        return self._own.get((base.component_type, name)) or shipped_class(
+            base.component_type, name
+        )  # type: ignore[return-value]
+
+
+def as_references(references: References) -> tuple[str, ...]:
+    """As text that means the same from any working folder."""
+    listed = [references] if isinstance(references, str | os.PathLike | type) else references
+    found = []
+    for reference in listed:
+        if isinstance(reference, type) and issubclass(reference, Component):
+            found.append(reference_of(reference))
+        elif isinstance(reference, str | os.PathLike):
+            where, name = _split(os.fspath(reference).strip())
+            where = str(local_path(where)) if where.lower().endswith(".py") else where
+            found.append(f"{where}:{name}" if name else where)
+        else:
+            raise UserError(f"components must be files, import paths or classes, not {reference}.")
+    return tuple(dict.fromkeys(filter(None, found)))
+
+
+def reference_of(component: type[Component]) -> str:
+    if (sent := received.get()) and component in sent.references:
+        return sent.references[component]
+    module = component.__module__
+    where = sys.modules[module].__file__ if is_executed_file(module) else module
+    return f"{where}:{component.__qualname__}"
+
+
+def is_shipped(component: type[Component]) -> bool:
+    return component.__module__.startswith("syntaxjax.")
+
+
+def _split(reference: str) -> tuple[str, str]:
+    where, _, name = reference.rpartition(":")
+    return (where, name) if where and not name.lower().endswith(".py") else (reference, "")
+
+
+def load_reference(reference: str) -> list[type[Component]]:
+    if (sent := received.get()) and reference in sent.classes:
+        return sent.classes[reference]
+    where, name = _split(reference)
+    if name and (defined := [each for each in DEFINED if _is_named(each, where, name)]):
+        return [_checked(defined[-1])]  # a notebook's cell may have run more than once
+    if where.lower().endswith(".py"):
+        if not Path(where).is_file():
+            raise UserError(f"{where}: no such file of components.")
+        module = execute_file(Path(where))
+    else:
+        module = _imported(where)
+    classes = [each for each in vars(module).values() if isinstance(each, type)]
+    found = [each for each in classes if each in DEFINED and not is_shipped(each)]
+    found = [each for each in found if not name or each.__name__ == name]
+    if not found:
+        raise UserError(
+            f"{where} defines no component{f' {name}' if name else ''}. A component is a subclass "
+            'of Loss, WeightedLoss, Probe, Family or Objective that sets name = "...".'
+        )
+    return [_checked(each) for each in found]
+
+
+def _is_named(component: type[Component], module: str, name: str) -> bool:
+    return (component.__module__, component.__qualname__) == (module, name)
+
+
+def _imported(name: str) -> types.ModuleType:
+    if not re.fullmatch(r"\w+(\.\w+)*", name):
+        raise UserError(f"{name} is neither a .py file nor an import path.")
+    try:
+        with explained():
+            return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{name} cannot be imported: {error}. Name its .py file.") from None
+
+
+def _checked(component: type[Component]) -> type[Component]:
+    if is_executed_file(component.__module__):
+        source_hash(component)  # now, before its code has run
+    component.check_definition()
+    return component

@@ -1,0 +1,288 @@
+"""The config keys that belong to no component."""
+
+import functools
+from typing import Any
+
+from syntaxjax.config.fields import Field, Role, Section, field
+from syntaxjax.config.shipped import SHIPPED, shipped_class
+
+
+class Top(Section):
+    name = ""
+
+    seed: int = field(
+        0,
+        "The seed of the first weights, data order, masks and dropout.",
+        at_least=0,
+        at_most=4294967295,
+    )
+    objective: str = field(
+        "",
+        "What is predicted: `mlm`, `causal`, `hybrid`, `step` or your own. By default, the "
+        "family's.",
+    )
+    components: tuple[Any, ...] = field(
+        (),
+        "Python files or import paths that define losses, probes, families or objectives of your "
+        "own. They are executed, and their keys become keys of the config.",
+        role=Role.LOCAL,
+    )
+
+
+class Data(Section):
+    name = "data"
+
+    path: str = field("", "A prepared dataset.", role=Role.LOCAL)
+    batch_size: int = field(32, "Rows in one update, over all devices.", above=0)
+    sequence_length: int = field(
+        64,
+        "Tokens in a row. Several examples are packed into one, and cannot see each other.",
+        at_least=4,
+    )
+    context: str = field(
+        "sentence",
+        "What an example is: a `sentence`, or as much of a `document` as fits.",
+        choices=("sentence", "document"),
+    )
+    short_epochs: int = field(
+        0, "In this many first epochs, no example is longer than data.short_length.", at_least=0
+    )
+    short_length: int = field(
+        128, "The longest example in the first data.short_epochs.", at_least=4
+    )
+    false_syntax: str = field(
+        "none",
+        "As a control, gives the losses false annotation: `random_trees`, `chains`, "
+        "`permuted_tags`, or `random` for random trees and permuted tags.",
+        choices=("none", "random", "random_trees", "chains", "permuted_tags"),
+        role=Role.BRANCH,
+    )
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.short_epochs else {"short_length": "data.short_epochs is 0"}
+
+
+class ModelKeys(Section):
+    name = "model"
+
+    family: str = field(
+        "roberta",
+        "Masked: `bert`, `roberta`, `distilbert`, `modernbert`. Causal: `gpt2`, `gpt_neox`, "
+        "`llama`, `qwen2`, `qwen3`. Or `t5`, or your own.",
+    )
+    pretrained: str = field(
+        "", "A run or Hugging Face model to start from. Its shape replaces the config's."
+    )
+    layers: int = field(2, "The number of blocks.", above=0)
+    width: int = field(128, "The width of the hidden states.", above=0)
+    heads: int = field(4, "Attention heads in each block.", above=0)
+    feedforward: int = field(512, "Hidden units in each feed-forward layer.", above=0)
+    max_positions: int = field(
+        512, "The longest input. Positions past the longest example stay untrained.", above=0
+    )
+    pre_norm: bool = field(True, "Whether LayerNorm comes before each sublayer, and not after.")
+    tie_embeddings: bool = field(True, "Whether one table serves for input and output.")
+    norm_epsilon: float = field(1e-5, "Added to each norm's variance.", above=0)
+    dropout: float = field(0.0, "The dropout rate on hidden states.", at_least=0, below=1)
+    attention_dropout: float | None = field(
+        None,
+        "The dropout rate on attention weights; by default model.dropout.",
+        at_least=0,
+        below=1,
+    )
+    dtype: str = field(
+        "auto",
+        "What to compute in; `auto` is float32 on a CPU, else bfloat16. Weights stay float32. "
+        "`bfloat16_products` rounds only what linear layers multiply, for CPUs with AMX.",
+        choices=("auto", "float32", "bfloat16", "bfloat16_products"),
+    )
+    remat: bool = field(
+        False, "Recompute blocks in the backward pass, to save memory.", role=Role.LOCAL
+    )
+    attention: str = field(
+        "plain",
+        "`fused` uses an accelerator's attention kernel.",
+        choices=("plain", "fused"),
+        role=Role.LOCAL,
+    )
+    vocab_multiple: int = field(
+        0,
+        "Logits are padded to this times mesh.tensor; 0 is 128 on an accelerator and 1 on a CPU.",
+        at_least=0,
+        role=Role.LOCAL,
+    )
+
+
+class MeshKeys(Section):
+    name = "mesh"
+    usual_role = Role.LOCAL
+
+    fsdp: int = field(1, "Devices that split both the rows and the weights.", above=0)
+    tensor: int = field(1, "Devices that split heads, units and the vocabulary.", above=0)
+
+
+class OptimizerKeys(Section):
+    name = "optimizer"
+
+    kind: str = field(
+        "adamw",
+        "`muon` leaves embeddings and heads to AdamW. Adafactor is set as STEP sets it.",
+        choices=("adamw", "lamb", "muon", "adafactor"),
+    )
+    learning_rate: float = field(2e-3, "The peak learning rate.", at_least=0, role=Role.BRANCH)
+    warmup_fraction: float = field(
+        0.05, "The share of the run in which the rate rises.", at_least=0, at_most=1
+    )
+    warmup_steps: int | None = field(
+        None, "Replaces optimizer.warmup_fraction.", at_least=0, is_step=True
+    )
+    decay: str = field(
+        "linear",
+        "How the rate falls. `wsd` (warm-up, stable, decay) holds the peak, then falls linearly.",
+        choices=("linear", "cosine", "constant", "wsd"),
+    )
+    cooldown_fraction: float = field(
+        0.2, "The share of the run in which `wsd` falls.", above=0, at_most=1
+    )
+    decay_steps: int | None = field(
+        None, "The step at which the rate reaches 0; by default the last.", above=0, is_step=True
+    )
+    beta1: float = field(0.9, "Adam's decay of the mean gradient.", at_least=0, below=1)
+    beta2: float = field(0.999, "Adam's decay of the squared gradient.", at_least=0, below=1)
+    epsilon: float = field(1e-8, "Added to Adam's divisor.", above=0)
+    weight_decay: float = field(
+        0.0, "The weight decay of matrices. Biases and norms have none.", at_least=0
+    )
+    clip_norm: float = field(1.0, "The largest gradient norm; 0 turns clipping off.", at_least=0)
+    momentum: float = field(0.95, "Muon's decay of the mean gradient.", at_least=0, below=1)
+    muon_factor: float = field(1.0, "Muon's rate, as a multiple of Adam's.", above=0)
+    average_decay: float = field(
+        0.0,
+        "If not 0, the model is a moving average of the weights, with this decay in each step.",
+        at_least=0,
+        below=1,
+    )
+
+    def idle_keys(self) -> dict[str, str]:
+        idle: dict[str, str] = {}
+        if self.kind == "adafactor":
+            of_adam = ("beta1", "beta2", "epsilon", "weight_decay", "clip_norm")
+            idle |= dict.fromkeys(of_adam, "optimizer.kind is adafactor")
+        if self.kind != "muon":
+            idle |= dict.fromkeys(("momentum", "muon_factor"), "optimizer.kind is not muon")
+        if self.decay != "wsd":
+            idle["cooldown_fraction"] = "optimizer.decay is not wsd"
+        return idle
+
+
+class Train(Section):
+    name = "train"
+    usual_role = Role.LOCAL
+
+    steps: int = field(5000, "The number of updates.", above=0, role=Role.RESUME)
+    words: int = field(
+        0, "A budget of words that replaces train.steps; 0 is none.", at_least=0, role=Role.RESUME
+    )
+    epochs: float = field(
+        0.0,
+        "A budget of epochs that replaces train.steps; 0 is none.",
+        at_least=0,
+        role=Role.RESUME,
+    )
+    log_every: int = field(50, "Steps between two lines of the log.", above=0)
+    accumulate: int = field(
+        1,
+        "Parts to split a batch into, to save memory. The update is the same, except that dropout "
+        "draws other masks.",
+        above=0,
+        role=Role.RESUME,
+    )
+    updates_per_call: int = field(
+        0,
+        "Updates in one dispatch, up to train.log_every. 0 is 1 on a CPU, and else up to 25.",
+        at_least=0,
+    )
+    profile: tuple[Any, ...] = field(
+        (),
+        'Two steps, such as "(100,110)". The updates between them are traced to RUN/profile.',
+        is_step=True,
+    )
+    devices: int = field(0, "How many devices to use; 0 is all.", at_least=0)
+    branch_from: str = field("", "RUN/checkpoints/STEP to go on from.", role=Role.FIXED)
+
+
+class Checkpoint(Section):
+    name = "checkpoint"
+    usual_role = Role.LOCAL
+
+    every: int = field(
+        1000, "Steps between saved weights. The first and last are always saved.", at_least=0
+    )
+    per_decade: int = field(0, "Further saves in each factor of ten steps.", at_least=0)
+    words: tuple[Any, ...] = field((), 'Saves by words seen, such as "(1000000,2000000)".')
+    keep_state: tuple[Any, ...] = field(
+        (),
+        'Steps to keep the optimiser\'s state at, for branches, such as "(300,1000)".',
+        is_step=True,
+    )
+
+
+class Eval(Section):
+    name = "eval"
+    usual_role = Role.LOCAL
+
+    every: int = field(500, "Steps between measurements of the held-out loss.", at_least=0)
+    tokens: int = field(
+        50_000, "The held-out loss is measured on this many tokens; 0 is all.", at_least=0
+    )
+
+
+class Probes(Section):
+    name = "probes"
+    usual_role = Role.LOCAL
+
+    names: str = field("", "Probes to run during training, with commas; or `all`.")
+    every: int = field(0, "Steps between probes. The first and last are always probed.", at_least=0)
+    per_decade: int = field(0, "Further probing in each factor of ten steps.", at_least=0)
+    limit: int = field(
+        200, "How many sentences, and pairs of a paradigm, to probe; 0 is all.", at_least=0
+    )
+    pairs_limit: int = field(0, "If not 0, it replaces probes.limit for pairs.", at_least=0)
+    pairs: str = field("", "The minimal pairs that probes score during training.")
+    pairs_order: str = field("", "`good_first` or `bad_first`, for pairs that do not say.")
+    pairs_columns: str = field("", "The pairs' good and bad column, with a comma, if unusual.")
+    treebank: str = field("", "The trees that probes read; by default the held-out ones.")
+    text: str = field("", "The text that probes read; by default the held-out text.")
+    counts: str = field("", "A corpus to count tokens in, in place of the training text.")
+    files: str = field("", "For probes that read their own: PROBE=PATH, with commas between.")
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.names else dict.fromkeys(self.fields(), "probes.names is empty")
+
+
+class WandbKeys(Section):
+    name = "wandb"
+    usual_role = Role.LOCAL
+
+    project: str = field("", "A Weights & Biases project to log to. It needs the extra `wandb`.")
+    entity: str = field("", "The project's team or user; by default your own.")
+    offline: bool = field(False, "Write to RUN/wandb only, for `wandb sync` to upload later.")
+
+    def idle_keys(self) -> dict[str, str]:
+        return {} if self.project else dict.fromkeys(self.fields(), "wandb.project is empty")
+
+
+SECTIONS: tuple[type[Section], ...] = (
+    *(Top, Data, ModelKeys, MeshKeys, OptimizerKeys),
+    *(Train, Checkpoint, Eval, Probes, WandbKeys),
+)
+
+
+@functools.cache
+def all_fields() -> dict[str, Field]:
+    """By key: these, and those of the shipped components."""
+    fields = [each for section in SECTIONS for each in section.fields().values()]
+    for component_type in ("family", "objective", "loss"):
+        for name in SHIPPED[component_type]:
+            fields += shipped_class(component_type, name).fields().values()
+    return {each.key: each for each in fields}

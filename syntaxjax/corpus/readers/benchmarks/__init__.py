@@ -1,1 +1,0 @@
-"""Readers of benchmarks that are not minimal pairs."""

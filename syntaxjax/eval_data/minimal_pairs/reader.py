@@ -1,0 +1,141 @@
+"""Reading minimal pairs: the published suites, and a user's own files, lists and DataFrames."""
+
+import collections
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from syntaxjax.corpus.datasets.dataset import is_dataset
+from syntaxjax.corpus.readers import files, frames, tfds
+from syntaxjax.errors import UserError, require_choice, require_positive
+from syntaxjax.eval_data import summaries, tables
+from syntaxjax.eval_data.minimal_pairs.pair import ORDERS, Pair
+from syntaxjax.eval_data.minimal_pairs.paradigms import name_groups
+from syntaxjax.eval_data.minimal_pairs.sources import PairSource, file_sources
+from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
+from syntaxjax.eval_data.minimal_pairs.survey import Survey, warn_of_doubts, without_copies
+from syntaxjax.eval_data.rows import NamedRows, is_given, is_path
+
+#: (good, bad), and optionally a paradigm and then a phenomenon.
+PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, str, str]
+#: Files, folders, globs and TFDS names; or a DataFrame, dictionaries or tuples.
+PairData: TypeAlias = files.Paths | NamedRows | Iterable[PairTuple]
+
+
+class PairFiles:
+    """The pairs in input order, or the first `limit` of each paradigm.
+
+    Those within a limit are kept. Without one, each pass reads the files again.
+
+    `order` is `good_first` or `bad_first`, for data that does not say which sentence is which.
+    `columns` names the good and the bad column, and optionally the paradigm's and the
+    phenomenon's. The attribute `read` says what was read, and `hash` identifies the pairs.
+    `partial` says so if they are only a part of BLiMP or Zorro.
+    """
+
+    def __init__(
+        self,
+        paths: PairData,
+        limit: int | None = None,
+        encoding: str = "utf-8",
+        order: str | None = None,
+        columns: Sequence[str] = (),
+    ) -> None:
+        require_positive(limit=limit)
+        if order:
+            require_choice("order", order, ORDERS)
+        named_columns = tables.column_names(columns)
+        if len(named_columns) not in (0, 2, 3, 4):
+            raise UserError(
+                "--columns takes the good sentence's column, the bad one's, and optionally the "
+                "paradigm's and the phenomenon's."
+            )
+        self.name, sources = _sources(paths, encoding, order, named_columns)
+        self.files = [source.rows.path for source in sources if source.rows.path]
+        self._limit = limit
+        surveys = [Survey(source, limit) for source in sources]
+        self._surveys = without_copies(surveys)
+        self._group_names = name_groups(self._surveys)
+
+        # A sum of hashes, so that order and file format do not matter.
+        digest, sizes = 0, collections.Counter[str]()
+        for pair in self:
+            prefixes = pair.prefixes if any(pair.prefixes) else ()
+            content = json.dumps([pair.paradigm, pair.good, pair.bad, *prefixes]).encode()
+            digest += int.from_bytes(hashlib.sha256(content).digest())
+            sizes[pair.paradigm] += 1
+        self.count, self.partial = sizes.total(), part_of_suite(sizes)
+        self.hash = f"{digest % 2**256:064x}"
+        if not self.count:
+            raise UserError(f"There are no pairs in {self.name}.")
+        self.read = self._summary(sum(survey.groups.total() for survey in surveys))
+        warn_of_doubts(self._surveys, order)
+
+    @classmethod
+    def of(
+        cls,
+        data: "PairData | PairFiles",
+        limit: int | None,
+        encoding: str,
+        order: str | None = None,
+        columns: Sequence[str] = (),
+    ) -> "PairFiles":
+        """What measures many models reads its pairs once, and passes them in place of paths."""
+        return data if isinstance(data, PairFiles) else cls(data, limit, encoding, order, columns)
+
+    def __iter__(self) -> Iterator[Pair]:
+        seen = collections.Counter[str]()
+        for survey, names in zip(self._surveys, self._group_names, strict=True):
+            for pair in survey.first_pairs if self._limit else survey.source.pairs():
+                if (pair.paradigm, pair.phenomenon) not in names:
+                    raise UserError(f"{pair.place} changed while it was read. Repeat the command.")
+                paradigm, phenomenon = names[pair.paradigm, pair.phenomenon]
+                seen[paradigm] += 1
+                if self._limit is None or seen[paradigm] <= self._limit:
+                    yield pair._replace(paradigm=paradigm, phenomenon=phenomenon)
+
+    def _summary(self, pairs_found: int) -> dict[str, Any]:
+        sources = [survey.source for survey in self._surveys]
+        groups = [group for names in self._group_names for group in names.values()]
+        distinct = sum(survey.groups.total() for survey in self._surveys)
+        counts = {
+            "pairs": self.count,
+            "paradigms": len({paradigm for paradigm, _ in groups}),
+            "phenomena": len({phenomenon for _, phenomenon in groups}),
+        }
+        if distinct > self.count:
+            counts["pairs_beyond_the_limit"] = distinct - self.count
+        if pairs_found > distinct:
+            counts["pairs_in_repeated_files"] = pairs_found - distinct
+        row = next(iter(self)).as_row()
+        first = {name.removeprefix("sentence_"): text for name, text in row.items()}
+        orders = sorted({source.order for source in sources if source.order})
+        read = summaries.summarise([source.rows for source in sources], counts, first)
+        return read | {"order": ", ".join(orders) or None}
+
+
+def _sources(
+    data: Any, encoding: str, order: str | None, columns: Sequence[str]
+) -> tuple[str, list[PairSource]]:
+    """A name for the data, and its sources."""
+    if is_path(data) or not is_given(data):
+        data = [data] if data else []
+    elif isinstance(data, Iterable) and not (
+        frames.is_data_frame(data) or isinstance(data, Mapping)
+    ):
+        data = list(data)
+    if not (isinstance(data, list) and all(map(is_path, data))):
+        source = PairSource(data, encoding, order, columns)
+        return f"the {source.rows.format}", [source]
+
+    names = files.as_list(data)
+    if not names:
+        raise UserError("There are no minimal pairs. Name them with --data.")
+    if datasets := list(filter(is_dataset, names)):
+        raise UserError(f"{datasets[0]} is a prepared dataset, not a set of minimal pairs.")
+    local = [name for name in names if not tfds.is_tfds(name)]
+    configs = [each for name in names if tfds.is_tfds(name) for each in tfds.each_config(name)]
+    sources = file_sources(local, encoding, order, columns)
+    sources += [PairSource(config, encoding, order, columns) for config in configs]
+    return " ".join(names), sources

@@ -1,0 +1,1 @@
+"""Which probes run on which data, and the one store of their results."""

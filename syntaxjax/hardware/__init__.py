@@ -1,0 +1,1 @@
+"""`syntaxjax check` and `syntaxjax compile`: whether a machine computes rightly, and what fits."""

@@ -1,0 +1,171 @@
+"""Log-probabilities of tokens and sentences, in nats."""
+
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import tokenizers
+
+from syntaxjax.corpus.readers.frames import Sentences, sentence_list
+from syntaxjax.corpus.sentence import Sentence
+from syntaxjax.corpus.tokenizers.alignment import words_for_scoring
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.framing import frame, room_for_text
+from syntaxjax.inference.text import warn_of_unspaced_sentences, with_progress
+from syntaxjax.losses.cross_entropy import cross_entropy
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.networks import bind
+from syntaxjax.objectives.base import Framed, Row
+from syntaxjax.runs.loading import Model, ModelLike, load_model
+
+log = logging.getLogger(__name__)
+
+
+def score_sentences(
+    model: ModelLike,
+    sentences: Sentences,
+    *,
+    scoring: str | None = None,
+    per_token: bool = False,
+) -> list[float]:
+    """Each sentence's log-probability, or pseudo-log-likelihood under a masked model.
+
+    Args:
+        model: A run, a checkpoint, or a Hugging Face name or folder.
+        sentences: A list, a Series or a DataFrame. One that is too long for the model is an error.
+        scoring: For masked models, `original` (the default) masks one token at a time, and
+            `within_word_l2r` also masks the later pieces of its word. T5's mask is a sentinel,
+            after which its decoder predicts the token. For causal models,
+            `causal` (the default) scores every token after a start token, and `causal_no_bos`
+            has no start token and leaves the first token unscored. A hybrid has those two, `mntp`
+            (the default), which reads each masked token from its left, and `mntp_within_word_l2r`.
+        per_token: The mean over the scored tokens, in place of their sum.
+    """
+    sentences = sentence_list(sentences)
+    model = load_model(model)
+    places = [f"Sentence {number}" for number in range(1, len(sentences) + 1)]
+    sequences = encode_whole(model, sentences, places)
+    warn_of_untrained_positions(model, count_past_training(model, sequences))
+    warn_of_unspaced_sentences(sentences, scoring_of(model, scoring))
+    scores = token_scores(model, sequences, scoring_of(model, scoring))
+    return [sentence_score(values, per_token) for values in scores]
+
+
+def scoring_of(model: Model, scoring: str | None) -> str:
+    objective = model.objective
+    scoring = scoring or objective.scorings[0]
+    require_choice(
+        f"The scoring of a model trained by {objective.name}", scoring, objective.scorings
+    )
+    return scoring
+
+
+def encode_whole(
+    model: Model, sentences: Sequence[str], places: Sequence[str], starts: Sequence[int] = ()
+) -> list[Framed]:
+    """A score of part of a sentence would pass for that of the whole, so nothing is cut.
+
+    The characters before a sentence's entry in `starts` are a prefix, which is read and not scored.
+    """
+    sequences, room = [], room_for_text(model, model.architecture.max_positions)
+    encodings, starts = model.tokenizer.encode(sentences), starts or [0] * len(sentences)
+    for place, text, start, encoding in zip(places, sentences, starts, encodings, strict=True):
+        prefix = tokens_before(text, start, encoding)
+        if prefix == len(encoding):
+            raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
+        if len(encoding) > room:
+            raise UserError(
+                f"{place}: {len(encoding)} tokens, and the model takes {room}. Shorten it."
+            )
+        words = [-1] * prefix + words_for_scoring(Sentence(text), encoding)[prefix:]
+        sequences.append(frame(model, encoding.ids, words))
+    return sequences
+
+
+def tokens_before(text: str, start: int, encoding: tokenizers.Encoding) -> int:
+    """How many lie wholly before character `start`. A space belongs to the word after it."""
+    end_of_prefix = len(text[:start].rstrip())
+    return sum(end <= end_of_prefix for _, end in encoding.offsets) if end_of_prefix else 0
+
+
+def count_past_training(model: Model, sequences: Sequence[Framed]) -> int:
+    return sum(len(sequence.tokens) > model.trained_length for sequence in sequences)
+
+
+def warn_of_untrained_positions(model: Model, sentences: int) -> None:
+    if sentences:
+        log.warning(
+            "%d sentences are longer than the %d tokens that the model was trained on. They reach "
+            "untrained positions, so their results are unreliable.",
+            *(sentences, model.trained_length),
+        )
+
+
+def sentence_score(token_scores: np.ndarray, per_token: bool) -> float:
+    """NaN if nothing was scored, as in a sentence of one token under `causal_no_bos`."""
+    if not len(token_scores):
+        return np.nan
+    return float(token_scores.mean() if per_token else token_scores.sum())
+
+
+def scored_tokens(model: Model, sequence: Framed, scoring: str) -> np.ndarray:
+    return sequence.tokens[model.objective.scored_positions(sequence, scoring)]
+
+
+def token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
+    """For each sequence, the float64 log-probabilities of its `scored_tokens`.
+
+    Equal sequences are scored once, so they tie exactly.
+    """
+    keys = [sequence.tokens.tobytes() + sequence.word_ids.tobytes() for sequence in sequences]
+    distinct = dict(zip(keys, sequences, strict=True))
+    scores = dict(zip(distinct, _score_all(model, list(distinct.values()), scoring), strict=True))
+    return [scores[key] for key in keys]
+
+
+def _score_all(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
+    scores = [np.zeros(len(scored_tokens(model, sequence, scoring))) for sequence in sequences]
+
+    def rows() -> Iterator[tuple[tuple[int, slice, Any], Row]]:
+        for index, sequence in enumerate(with_progress(sequences, "sentences")):
+            done = 0
+            for row in model.objective.questions(model.tokenizer, sequence, scoring):
+                asked = np.flatnonzero(np.asarray(row["labels"]) >= 0) if "labels" in row else [0]
+                yield (index, slice(done, done + len(asked)), asked), row
+                done += len(asked)
+            if done != len(scores[index]):
+                raise UserError(
+                    f"The objective {model.objective.name} asks {done} questions of a sentence "
+                    f"with {len(scores[index])} scored positions."
+                )
+
+    for (index, place, asked), values in map_rows(log_probabilities, model, rows(), close_fit=True):
+        scores[index][place] = values[asked]
+    return scores
+
+
+def question(model: Model, sequence: Framed, position: int) -> Row:
+    """The row for `score_at` that asks for the token at `position`."""
+    return model.objective.question(model.tokenizer, sequence, position)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def score_at(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B] log-probability of each row's `label` at its position `at`."""
+    network = bind(architecture, params)
+    hidden = network.hidden_at(rows, rows["at"])
+    return -cross_entropy(network.logits(hidden), rows["label"])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def log_probabilities(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B, T] of the rows' `labels`, with 0 where there is none; or [B, 1] of their `label`."""
+    if "labels" not in rows:
+        return score_at(architecture, params, rows)[:, None]
+    network = bind(architecture, params)
+    return -cross_entropy(network.logits(network.body(rows).final), rows["labels"])

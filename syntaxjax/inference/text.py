@@ -1,0 +1,266 @@
+"""The text that a probe reads, and its token counts."""
+
+import collections
+import hashlib
+import itertools
+import json
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
+from syntaxjax.corpus.readers.contents import hash_of_sources
+from syntaxjax.corpus.readers.offsets import split_fused_tokens
+from syntaxjax.corpus.readers.passages import (
+    PassageReader,
+    TextData,
+    TextSource,
+    is_named,
+    named_paths,
+    text_sources,
+)
+from syntaxjax.corpus.readers.reading import Passage
+from syntaxjax.corpus.scripts import is_unspaced
+from syntaxjax.corpus.sentence import Sentence
+from syntaxjax.corpus.tags import universal_tag
+from syntaxjax.corpus.tokenizers.alignment import stripped, words_for_scoring
+from syntaxjax.errors import UserError, require_positive
+from syntaxjax.inference.framing import frame, room_for_text
+from syntaxjax.objectives.base import Framed
+from syntaxjax.runs.loading import Model, ModelLike, load_model
+from syntaxjax.runs.run import find_run
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+
+_ENCODED_AT_ONCE = 1024
+
+
+class Place(NamedTuple):
+    source: str
+    number: int  # of the sentence, in the whole text
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    return iter(lambda: list(itertools.islice(iterator, size)), [])
+
+
+def with_progress(items: Iterable[Item], unit: str, total: int | None = None) -> Iterable[Item]:
+    """A bar on a terminal, once the work has taken a few seconds."""
+    return tqdm(items, total=total, unit=f" {unit}", delay=3, leave=False, disable=None)
+
+
+class Text:
+    """Files, text in memory, a dataset's held-out part or, by default, that of the model's run.
+
+    `limit` takes the first sentences of files. A dataset's are stored source by source, so
+    there it takes evenly spaced ones. Each pass streams the text again.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: TextData | None,
+        limit: int | None,
+        encoding: str = "utf-8",
+        part: str = "dev",
+        text_field: str = "text",
+    ) -> None:
+        require_positive(limit=limit)
+        self._limit, self._part, self._tokenizer = limit, part, model.tokenizer
+        self._reader = PassageReader(encoding, text_field)
+        self._sources: list[TextSource] = []
+        if data is None or not is_named(data):
+            if model.run is None:
+                raise UserError(f"{model.name} has no held-out text. Name some text with --data.")
+            self._dataset: Dataset | None = model.run.dataset()
+            self.name = str(self._dataset.path)
+        elif dataset := _dataset_named(data):
+            self._dataset, self.name = dataset, str(dataset.path)
+        else:
+            self._dataset, self._sources = None, list(text_sources(data))
+            self.name = " ".join(named_paths(data)) or str(self._sources[0])
+        self.counts: collections.Counter[str] = collections.Counter()
+        self._has_reported = False
+
+    def sentences(self) -> Iterator[tuple[Place, Sentence]]:
+        self.counts = collections.Counter()
+        self._reader = PassageReader(self._reader.encoding, self._reader.text_field)
+        stream = self._of_dataset(self._dataset) if self._dataset else self._of_sources()
+        first = with_progress(itertools.islice(stream, self._limit), "sentences", self._limit)
+        for number, (source, sentence) in enumerate(first):
+            self.counts["sentences"] += 1
+            yield Place(source, number), sentence
+        if not self.counts["sentences"]:
+            wanted = "held-out text" if self._dataset and self._part == "dev" else "text"
+            raise UserError(f"{self.name} has no {wanted}.")
+        self._report()
+
+    def sequences(self, model: Model) -> Iterator[tuple[Place, Framed]]:
+        """Each sentence, framed. One that is too long for the model comes in parts."""
+        room, tokenizer = room_for_text(model), model.tokenizer
+        for chunk in chunks(self.sentences(), _ENCODED_AT_ONCE):
+            sentences = [stripped(sentence) for _, sentence in chunk]
+            encodings = tokenizer.encode([sentence.text for sentence in sentences])
+            for (place, _), sentence, encoding in zip(chunk, sentences, encodings, strict=True):
+                ids, words = encoding.ids, words_for_scoring(sentence, encoding)
+                self.counts["tokens"] += len(ids)
+                self.counts["unknown_tokens"] += ids.count(tokenizer.unknown_id)
+                self.counts["sentences_split"] += len(ids) > room
+                for start in range(0, len(ids), room):
+                    part = slice(start, start + room)
+                    yield place, frame(model, ids[part], words[part])
+        if not self.counts["tokens"]:
+            raise UserError(f"The tokenizer finds no tokens in {self.name}.")
+
+    @property
+    def files(self) -> list[str]:
+        return [source for source in self._sources if isinstance(source, str)]
+
+    @property
+    def is_dataset(self) -> bool:
+        return self._dataset is not None
+
+    def shares_files_with(self, other: "Text") -> bool:
+        """Whether the two name a file in common, or hold the same text in memory."""
+        ours, theirs = (
+            [os.path.realpath(each) if isinstance(each, str) else each for each in text._sources]
+            for text in (self, other)
+        )
+        return any(source in theirs for source in ours)
+
+    def summary(self) -> dict[str, Any]:
+        """What the last pass read."""
+        self._report()
+        is_synthetic = self._dataset and self._dataset.manifest["synthetic"]
+        name = f"{self.name} (synthetic)" if is_synthetic else self.name
+        read = self._reader.reading.record()
+        return {"data": name, **self.counts, **+self._reader.counts, "read": read}
+
+    def _report(self) -> None:
+        if self.counts["sentences"] and not self._has_reported:
+            self._has_reported = True
+            self._reader.report(log)
+            self._reader.reading.warn_of_unknown_words(log)
+            self._tokenizer.warn_if_not_composing(self._reader.reading.first_decomposed)
+
+    def _of_sources(self) -> Iterator[tuple[str, Sentence]]:
+        for source in self._sources:
+            for sentence in self._reader.read(source):
+                yield str(source), sentence
+
+    def _of_dataset(self, dataset: Dataset) -> Iterator[tuple[str, Sentence]]:
+        part, sources = getattr(dataset, self._part), dataset.manifest["sources"]
+        self._reader.reading.add_format(f"a dataset's {self._part} part")
+        count = min(len(part), self._limit or len(part))
+        for number in range(count):
+            index = number * len(part) // count
+            source, sentence = sources[part.columns["sentence_source"][index]]["name"], part[index]
+            if "rules_version" not in dataset.manifest:  # release 0.1 stored the literal words
+                words = (word._replace(tag=universal_tag(word.tag)) for word in sentence.words)
+                sentence = split_fused_tokens(sentence._replace(words=tuple(words)))
+            self._reader.reading.add(source, Passage(sentence, sentence))
+            yield source, sentence
+
+
+def read_sentences(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    encoding: str = "utf-8",
+) -> list[str]:
+    """The sentences that the shipped probes would read, for a probe of your own.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Files or a dataset; by default the run's held-out sentences.
+        limit: How many sentences to read; by default all.
+        encoding: The encoding of the input files.
+    """
+    text = Text(load_model(model), data, limit, encoding)
+    return [stripped(sentence).text for _, sentence in text.sentences()]
+
+
+def warn_of_unspaced_sentences(sentences: Iterable[str], scoring: str) -> None:
+    """For sentences that are scored without a `Text`, as minimal pairs are."""
+    if scoring.endswith("within_word_l2r") and any(map(is_unspaced, sentences)):
+        log.warning(
+            "Some sentences have no spaces between their words. There within_word_l2r takes each "
+            "character for a word, so it scores nearly as `original` does."
+        )
+
+
+def _dataset_named(data: TextData) -> Dataset | None:
+    names = named_paths(data)
+    if runs := list(filter(find_run, names)):
+        raise UserError(f"{runs[0]} is a run, where text or a dataset should be named.")
+    if not any(map(is_dataset, names)):
+        return None
+    if len(names) > 1:
+        raise UserError("A prepared dataset cannot be mixed with other paths. Name it alone.")
+    return Dataset(names[0])
+
+
+def content_hash(data: TextData, encoding: str) -> str:
+    """Identifies the contents of files, a dataset, TFDS records or text in memory, not a path."""
+    if dataset := _dataset_named(data):
+        # The fingerprint is of the columns, which number the tags and relations.
+        keys = ("fingerprint", "tokenizer_fingerprint", "tags", "relations")
+        facts = [dataset.manifest[key] for key in keys]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    return hash_of_sources(text_sources(data), encoding)
+
+
+def knows_its_counts(model: Model) -> bool:
+    """A run that started from a pretrained model has counted only a part of what it saw."""
+    return model.run is not None and not model.run.config["model"]["pretrained"]
+
+
+def counts_source(counts: TextData | None) -> dict[str, str]:
+    if counts is None or not is_named(counts):
+        return {"counts": "the run's training text"}
+    return {"counts": " ".join(named_paths(counts)) or str(text_sources(counts)[0])}
+
+
+def token_counts(
+    model: Model, counts: TextData | None, encoding: str = "utf-8", text_field: str = "text"
+) -> np.ndarray:
+    """[V] occurrences in some text, in a dataset's training part, or in that of the run."""
+    size = model.architecture.vocab_size
+    if counts is None or not is_named(counts):
+        if model.run is None or not knows_its_counts(model):
+            raise UserError(
+                f"The text that {model.name} was first trained on is unknown. Name a corpus to "
+                "count tokens in with --counts."
+            )
+        return _padded(model.run.token_counts, size)
+    dataset = _dataset_named(counts)
+    if dataset and dataset.tokenizer.fingerprint == model.tokenizer.fingerprint:
+        return _padded(dataset.token_counts, size)
+    text = Text(model, counts, None, encoding, "train", text_field)
+    total = np.zeros(size, np.int64)
+    for chunk in chunks(text.sentences(), 8 * _ENCODED_AT_ONCE):
+        encodings = model.tokenizer.encode([sentence.text.strip() for _, sentence in chunk])
+        ids = np.fromiter(itertools.chain.from_iterable(e.ids for e in encodings), np.int64)
+        total += np.bincount(ids, minlength=size)
+    if not total.any():
+        raise UserError(f"{text.name} has no tokens to count.")
+    return total
+
+
+def _padded(counts: np.ndarray, size: int) -> np.ndarray:
+    return np.pad(counts, (0, size - len(counts)))
+
+
+def frequency_bins(counts: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """[V] each token's bin, and the bins' names: 0, 1-9, 10-99, ..."""
+    edges = 10 ** np.arange(len(str(int(counts.max()))))
+    names = ["0", *(f"{edge:,}-{10 * edge - 1:,}" for edge in edges.tolist())]
+    return np.searchsorted(edges, counts, side="right"), names

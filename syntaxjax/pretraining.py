@@ -1,0 +1,27 @@
+"""Pre-training, with the probes that the config asks for."""
+
+from ml_collections import ConfigDict
+
+from syntaxjax.config.loading import completed
+from syntaxjax.config.user_code import code_as_loaded, explained
+from syntaxjax.evaluation.selection import probes_in_training
+from syntaxjax.losses.function import ExtraLoss
+from syntaxjax.runs.loading import Model
+from syntaxjax.runs.train import pretrain
+from syntaxjax.runs.validation import validate
+from syntaxjax.storage.paths import PathLike
+
+
+def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None = None) -> Model:
+    """Trains in `workdir`, and returns the last model. Calling it again resumes.
+
+    Args:
+        config: From `load_config`. It is checked before anything compiles, and is not changed.
+        workdir: A new folder, or this run's own.
+        extra_loss: `(params, batch, outputs, step) -> {name: LossTerm}`, added to the loss
+            inside the jitted update, and logged under those names. A `WeightedLoss` can do more.
+    """
+    config = completed(config)
+    with code_as_loaded(), explained():
+        validate(config)
+        return pretrain(config, workdir, extra_loss, probes_in_training(config))

@@ -1,0 +1,110 @@
+"""A probe: a measurement of a model, with a headline figure and its control."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from syntaxjax.config.component import Component
+from syntaxjax.errors import UserError, require_choice
+from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit
+
+#: The data that a probe can need. `counts` is a corpus in which tokens are counted, and
+#: `files` are those of a format that the probe reads itself.
+DATA_KINDS = ("pairs", "treebank", "text", "counts", "files")
+UNTRAINED = "untrained"
+
+
+class Headline(NamedTuple):
+    """The one number of a probe's result that gets a curve, a row and a verdict in a report.
+
+    Args:
+        key: Its key in the result.
+        label: Its name in tables and on axes, with any unit in brackets.
+        scale: What it is multiplied by there: 100 for a percentage.
+        digits: How many decimals are shown.
+        control: The result's key of what it should be read against. `untrained` measures the
+            model's untrained weights, and an empty string means that there is no control.
+        control_label: The control's name.
+        onset: A name for the step at which its curve bends upwards, to have that marked.
+        trials: If it is a share, the result's key of the number of items that it is a share of.
+    """
+
+    key: str
+    label: str = ""
+    scale: int = 1
+    digits: int = 3
+    control: str = UNTRAINED
+    control_label: str = "Untrained"
+    onset: str = ""
+    trials: str = ""
+
+    @property
+    def control_key(self) -> str:
+        return f"{UNTRAINED}_{self.key}" if self.control == UNTRAINED else self.control
+
+
+class Probe(Component):
+    """Subclass it to measure something of your own, in `eval`, `track`, training and studies.
+
+    Attributes:
+        name: What `eval`, `track --probes` and `probes.names` call it. Its class's docstring is
+            its summary in `--help`.
+        measure: A method from a model to a dictionary of results. Its further arguments are the
+            flags of `eval NAME`. In training, `track` and studies, it is given those of `data`,
+            `limit`, `counts` and `encoding` that it takes.
+        needs: Which of `pairs`, `treebank`, `text` and `files` comes as `data`, if any; and
+            `counts`. Users name its files with `--files NAME=PATH`.
+        headline: The number that reports compare.
+        comparable: Keys of the result that must agree, besides the probe's data and settings,
+            for two results to be averaged or compared.
+        may_differ: Keys of the result in which two arms may differ, such as the scoring. A report
+            still compares them, and names the difference.
+        commands: Where it can run. `track` includes training.
+        in_every_study: Whether a study measures it unasked, on each run's last weights.
+        in_all: Whether `all` includes it, in `track` and in training.
+        has_verdict: False if its headline gets a curve, but cannot be compared between arms.
+        rank: Reports show probes of a lower rank first.
+        section: The title in a report under which its figures stand.
+        version: Raised when a change to a shipped probe changes its figures, so that stored ones
+            are measured again. A probe of your own is known by its source instead.
+        reads_weights: False if `measure` takes a run's folder, and needs no model loaded.
+    """
+
+    component_type = "probe"
+    measure: ClassVar[Callable[..., Mapping[str, Any]]]
+    needs: ClassVar[Sequence[str]] = ()
+    headline: ClassVar[Headline | None] = None
+    comparable: ClassVar[Sequence[str]] = ()
+    may_differ: ClassVar[Sequence[str]] = ()
+    commands: ClassVar[Sequence[str]] = ("eval", "track")
+    in_every_study: ClassVar[bool] = True
+    in_all: ClassVar[bool] = True
+    has_verdict: ClassVar[bool] = True
+    rank: ClassVar[int] = 100
+    section: ClassVar[str] = "Further probes"
+    version: ClassVar[int] = 1
+    reads_weights: ClassVar[bool] = True
+
+    @classmethod
+    def check_definition(cls) -> None:
+        if not hasattr(cls, "measure"):
+            raise UserError(f"The probe {cls.name} must define measure(self, model, ...).")
+        if isinstance(cls.needs, str):
+            raise UserError(f"needs of {cls.name} must be a tuple. Add brackets and a comma.")
+        for kind in cls.needs:
+            require_choice(f"What the probe {cls.name} needs", kind, DATA_KINDS)
+        if cls.fields():
+            raise UserError(f"The probe {cls.name} has a field. Make it an argument of measure().")
+
+    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+        """Whether a study should measure it on a run with these dotted config keys."""
+        return True
+
+    def study_options(self, limit: int | None) -> dict[str, Any]:
+        """Arguments of `measure` on a run's last weights. `limit` is the study's; None is all."""
+        if {"pairs", "files"} & set(self.needs) or limit is None:
+            return {"limit": limit}
+        return {"limit": 10 * limit}  # a study's limit counts the pairs of one paradigm
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterable[Exhibit]:
+        """Its own plots and tables for a report, from each arm's results by seed."""
+        return ()

@@ -1,1 +1,0 @@
-"""What the probes share: reading text, batching, scoring and results."""

@@ -1,0 +1,1 @@
+"""From the results of runs to statistics, figures, tables and a page."""

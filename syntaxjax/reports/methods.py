@@ -1,0 +1,148 @@
+"""A paragraph of methods, from what the runs recorded."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from syntaxjax.errors import abridged
+from syntaxjax.evaluation.study_folder import tuning_folder
+from syntaxjax.finetuning.seeds import FORMAT_VERSION, RESULTS
+from syntaxjax.reports.arms import Arm, Comparison, Member
+from syntaxjax.reports.run_tables import changed_settings
+from syntaxjax.storage.records import read_versioned
+
+_OPTIMISERS = {"adamw": "AdamW", "lamb": "LAMB", "muon": "Muon", "adafactor": "Adafactor"}
+_FALSE_SYNTAX = {
+    "random": "each sentence had the tree of another of its length, and tags were permuted among "
+    "word types of like frequency",
+    "random_trees": "each sentence had the tree of another of its length",
+    "chains": "each word's parent was the word before it",
+    "permuted_tags": "tags were permuted among word types of like frequency",
+}
+_SCORINGS = {
+    "original": "pseudo-log-likelihood, with one token masked at a time",
+    "mntp": "pseudo-log-likelihood, with each masked token predicted from the position before it",
+    "causal": "log-probability after a start token",
+}
+_PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "Optax"}
+
+
+def methods_paragraph(comparison: Comparison) -> str:
+    """What holds for some arms only is said with their names."""
+    arms, sentences = comparison.arms, []
+    topics = (_data, _model, _training, _objectives, _seeds, _fine_tuning, _scoring, _software)
+    for describe in topics:
+        said: dict[str, list[str]] = {}
+        for arm in arms:
+            for sentence in describe(arm):
+                said.setdefault(sentence, []).append(arm.label)
+        for sentence, labels in said.items():
+            sentences.append(
+                sentence if len(labels) == len(arms) else f"{_listed(labels)}: {sentence}"
+            )
+    if changes := [f"{arm} ({keys})" for arm, keys in changed_settings(comparison).items() if keys]:
+        sentences.append(f"The settings that differed from {arms[0].label}: {'; '.join(changes)}.")
+    if sum(len(arm.members) > 1 for arm in arms) > 1:  # one seed allows no test
+        sentences.append(
+            "Arms were compared by two-sided paired t-tests over their shared seeds, at the 5% "
+            "level, with and without Holm's correction for the comparisons on each measure."
+        )
+    return " ".join(sentences)
+
+
+def _listed(items: Iterable[object]) -> str:
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _data(arm: Arm) -> Iterator[str]:
+    dataset = arm.members[0].run.record["dataset"]
+    files = [Path(each["name"]).name for each in dataset["sources"] if each["part"] == "train"]
+    kind = "synthetic " if dataset["synthetic"] else ""
+    yield (
+        f"The training text had {dataset['train']['whitespace_words']:,} {kind}words "
+        f"({abridged(files, 5)})."
+    )
+    if parser := dataset["parser"]:
+        yield f"It was tagged and parsed by spaCy's {parser['name']} {parser['version']}."
+
+
+def _model(arm: Arm) -> Iterator[str]:
+    run = arm.members[0].run
+    shape, start = run.record["architecture"], run.values["model.pretrained"]
+    yield (
+        f"The model was a {shape['family']} of {shape['layers']} layers, width {shape['width']} "
+        f"and {shape['heads']} heads, with a vocabulary of {shape['vocab_size']:,}, trained "
+        f"{f'on from {start}' if start else 'from scratch'}."
+    )
+
+
+def _training(arm: Arm) -> Iterator[str]:
+    member = arm.members[0]
+    keys = member.run.values
+    words = [each["words_seen"] for each in member.records if "words_seen" in each]
+    seen = f" ({words[-1]:,.0f} words)" if words else ""
+    yield (
+        f"Training took {_counted(member.step, 'step')} of {keys['data.batch_size']} rows of "
+        f"{keys['data.sequence_length']} tokens{seen}, with "
+        f"{_OPTIMISERS[keys['optimizer.kind']]} at a peak learning rate of "
+        f"{keys['optimizer.learning_rate']:g} ({keys['optimizer.decay']} schedule)."
+    )
+    if changes := [f"{step:,}" for step, _ in member.run.history]:
+        yield f"Other settings held until step {changes[-1]}."
+    if not arm.is_uniform:
+        yield f"The seeds differ in their settings, and these are those of seed {member.seed}."
+
+
+def _seeds(arm: Arm) -> Iterator[str]:
+    seeds = sorted(member.seed for member in arm.members)
+    yield f"The seeds were {_listed(seeds)}." if len(seeds) > 1 else f"The seed was {seeds[0]}."
+
+
+def _objectives(arm: Arm) -> Iterator[str]:
+    run = arm.members[0].run
+    yield from (x["description"] for x in run.record["components"] if x["sort"] != "family")
+    if false := _FALSE_SYNTAX.get(run.values["data.false_syntax"]):
+        yield f"As a control, {false}; probes used the true annotation."
+
+
+def _fine_tuning(arm: Arm) -> Iterator[str]:
+    member = arm.members[0]
+    for task in member.tuned:
+        file = tuning_folder(member.run.path, member.step, task) / RESULTS
+        if not file.is_file():  # the score outlives the folder, which may have been removed
+            yield f"The settings of fine-tuning on {task} are no longer stored."
+            continue
+        recipe = read_versioned(file, FORMAT_VERSION)
+        examples = f"up to {recipe['limit']:,}" if recipe["limit"] else "all the"
+        tests = recipe.get("test_limit")
+        yield (
+            f"Fine-tuning on {task} took {_counted(recipe['epochs'], 'epoch')} of {examples} "
+            f"training examples, in batches of {recipe['batch_size']} at a learning rate of "
+            f"{recipe['learning_rate']:g}{f', and was tested on up to {tests:,}' if tests else ''}."
+        )
+
+
+def _scoring(arm: Arm) -> Iterator[str]:
+    if pairs := arm.members[0].result("pairs"):
+        yield (
+            f"Minimal-pair accuracy is the mean over {len(pairs['paradigms'])} paradigms "
+            f"({pairs['pairs']:,} pairs, from {Path(pairs['data']).name}), with ties as errors."
+        )
+        score = _SCORINGS.get(pairs["scoring"], f"summed {pairs['scoring']} scores")
+        yield f"Sentences were compared by their {score}."
+
+
+def _software(arm: Arm) -> Iterator[str]:
+    yield from dict.fromkeys(map(_software_of, arm.members))
+
+
+def _software_of(member: Member) -> str:
+    record = member.run.record
+    used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
+    dtype = record["architecture"]["dtype"]
+    numbers = "float32 with bfloat16 matrix products" if dtype == "bfloat16_products" else dtype
+    return f"We used {_listed(used)}, in {numbers}, on the device {record['device']}."

@@ -1,0 +1,184 @@
+"""A model is a model: one of our runs, one checkpoint of it, or a Hugging Face name or folder."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from syntaxjax.config.catalogue import Catalogue, References
+from syntaxjax.corpus.datasets.dataset import is_dataset
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.errors import UserError
+from syntaxjax.losses.base import LOSS_PARAMS
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
+from syntaxjax.models.families.base import Family
+from syntaxjax.models.networks import network_class
+from syntaxjax.models.stock import SECTION
+from syntaxjax.objectives.base import BaseObjective
+from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
+from syntaxjax.runs.huggingface.weights import read_weights
+from syntaxjax.runs.run import Run, find_run
+from syntaxjax.storage import hub
+from syntaxjax.storage.buckets import is_remote
+from syntaxjax.storage.paths import PathLike
+from syntaxjax.storage.records import read_json
+from syntaxjax.training import checkpoints
+from syntaxjax.training.compiled import keep_compilations
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Model:
+    """A language model ready to be probed: float32, and without dropout.
+
+    `load_model` and `train` return one.
+
+    Attributes:
+        name: Its run's folder, or its Hugging Face name.
+        step: The number of updates that it has had, if it is from a run.
+        params: The network's parameters, as nested dictionaries of arrays.
+        architecture: Its size and design.
+        loss_params: By name, the parameters of the losses that its run was trained with.
+    """
+
+    name: str
+    architecture: Architecture
+    family: Family = dataclasses.field(repr=False)
+    objective: BaseObjective = dataclasses.field(repr=False)
+    params: Params = dataclasses.field(repr=False)
+    tokenizer: Tokenizer = dataclasses.field(repr=False)
+    trained_length: int  # positions past this have embeddings that were never trained
+    step: int | None = None
+    run: Run | None = dataclasses.field(default=None, repr=False)
+    progress: Mapping[str, float] = dataclasses.field(default_factory=dict, repr=False)
+    step_facts: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    devices: tuple[Any, ...] = dataclasses.field(default=(), repr=False)  # for probes; () is all
+    unsaved_loss_params: Params | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def loss_params(self) -> Params:
+        if self.unsaved_loss_params is not None:
+            return self.unsaved_loss_params
+        if self.run is None or self.step is None:
+            return {}
+        return checkpoints.load_loss_params(self.run.path, self.step)
+
+    @property
+    def t5(self) -> Seq2SeqArchitecture:
+        """The architecture, for what only a model with a decoder can do."""
+        if not isinstance(self.architecture, Seq2SeqArchitecture):
+            raise UserError(f"This needs a T5, and {self.name} is a {self.architecture.family}.")
+        return self.architecture
+
+
+ModelLike = Model | PathLike
+
+
+def load_model(model: ModelLike, *, components: References = ()) -> Model:
+    """Opens one of our runs, one checkpoint of it, or a published model.
+
+    Args:
+        model: `RUN` for its last checkpoint, `RUN/checkpoints/STEP`, or a Hugging Face name or
+            folder. `NAME@REVISION` picks a branch. A `Model` is returned as it is.
+        components: The file of a family or objective of your own that the model needs, if this
+            program has not defined it. A loss's code is never needed.
+    """
+    if isinstance(model, Model):
+        return model
+    name = str(model)
+    if found := find_run(name, components):
+        return load_checkpoint(*found)
+    if is_dataset(name):
+        raise UserError(f"{name} is a dataset, not a model. Name a run's folder.")
+    if is_remote(name):
+        raise UserError(f"{name} is not a run, or a checkpoint of one.")
+    return _load_published(name, Catalogue(components))
+
+
+def require_model(model: ModelLike, components: References = ()) -> None:
+    """Finds a wrong name or an unknown architecture, without reading any weights."""
+    if not (isinstance(model, Model) or find_run(str(model), components)):
+        read_architecture(read_config(str(model)), Catalogue(components))
+
+
+def _load_published(name: str, catalogue: Catalogue) -> Model:
+    keep_compilations()
+    config = read_config(name)
+    family, architecture = read_architecture(config, catalogue)
+    objective, head = read_objective(config, family, catalogue)
+    architecture, params = read_weights(name, family, architecture, head)
+    tokenizer = load_tokenizer(name)
+    if tokenizer.size > architecture.vocab_size:
+        raise UserError(
+            f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
+            f"{architecture.vocab_size}. They do not belong together."
+        )
+    settings = hub.find_file(name, "tokenizer_config.json")
+    stated = settings and read_json(settings).get("model_max_length")
+    return Model(
+        *(name, architecture, family, objective, jax.device_put(params), tokenizer),
+        trained_length=int(min(stated or math.inf, architecture.max_positions)),
+        step_facts=config.values.get(SECTION, {}).get("step", {}),
+    )
+
+
+def load_checkpoint(run: Run, step: int | None = None) -> Model:
+    keep_compilations()
+    if not run.steps:
+        raise UserError(f"{run.path} has no checkpoint yet.")
+    step = run.steps[-1] if step is None else step
+    if step not in run.steps:
+        raise UserError(f"{run.path} has no checkpoint at step {step}, only at {run.steps}.")
+    shapes = network_class(run.architecture).param_shapes(run.architecture)
+    return model_of_run(run, step, *checkpoints.load_weights(run.path, step, shapes))
+
+
+def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, float]) -> Model:
+    return Model(
+        name=str(run.path),
+        architecture=run.architecture.for_inference(),
+        family=run.family,
+        objective=run.objective,
+        params={name: each for name, each in params.items() if name != LOSS_PARAMS},
+        tokenizer=load_tokenizer(run.path),
+        trained_length=run.record["trained_length"],
+        step=step,
+        run=run,
+        progress=progress,
+        step_facts=run.record.get("step", {}),
+        unsaved_loss_params=params.get(LOSS_PARAMS),
+    )
+
+
+def weights_id(model: Model) -> str:
+    """What a stored result knows its weights by."""
+    return f"{int(checkpoints.checksum(model.params)):08x}"
+
+
+def stored_weights_id(run: Run, step: int) -> str:
+    """The same for a checkpoint, without reading its weights if that can be helped."""
+    stored = checkpoints.stored_checksum(run.path, step)
+    return weights_id(load_checkpoint(run, step)) if stored is None else f"{stored:08x}"
+
+
+def initial_model(model: Model) -> Model | None:
+    """The random weights that this very model started from, if they are known."""
+    run = model.run
+    if run is None or run.config["model"]["pretrained"]:
+        return None
+    if model.step == 0:
+        return model
+    if 0 not in run.steps:
+        return None
+    return dataclasses.replace(load_checkpoint(run, 0), trained_length=model.trained_length)
+
+
+def untrained_model(model: Model) -> Model:
+    """The control of most probes: the model's own first weights, or else a fresh draw."""
+    if initial := initial_model(model):
+        return initial
+    draw = jax.jit(network_class(model.architecture).initial_params, static_argnums=0)
+    params = draw(model.architecture, jax.random.key(0))
+    return dataclasses.replace(model, name=f"{model.name}, untrained", params=params, step=None)

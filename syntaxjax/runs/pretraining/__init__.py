@@ -1,1 +1,0 @@
-"""From a config to its components, and on to the trainer."""

@@ -1,1 +1,0 @@
-"""`syntaxjax check`: whether this machine's devices compute what a CPU computes."""

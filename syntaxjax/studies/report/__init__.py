@@ -1,1 +1,0 @@
-"""A page of differences, figures and tables, from any runs."""

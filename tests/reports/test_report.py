@@ -1,0 +1,200 @@
+import csv
+import dataclasses
+import json
+import os
+import shutil
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+from support import SMALL, logged
+
+import syntaxjax
+from syntaxjax.evaluation.request import Asked
+from syntaxjax.probes.reporting.exhibits import Table
+from syntaxjax.probes.reporting.formats import in_latex
+from syntaxjax.reports import summary
+from syntaxjax.reports.arms import Arm, Comparison, collect
+from syntaxjax.reports.over_time import over_time
+
+HOSTILE = "=1+$x_{<img src=x onerror=alert(1)>"
+
+
+def compare(baseline, other, basis="same"):
+    def arm(name, values, basis):
+        members = [
+            SimpleNamespace(
+                seed=seed, reading=summary.Reading(x, basis), step=9, earlier_lengths=[]
+            )
+            for seed, x in values.items()
+        ]
+        return SimpleNamespace(name=name, members=members, is_uniform=True)
+
+    measure = summary.Measure("score", "Score (%)", lambda member: member.reading)
+    arms = [arm("baseline", baseline, "same"), arm("other", other, basis)]
+    return list(summary.differences(measure, Comparison(arms, "baseline")))[1]
+
+
+def test_the_interval_is_scipys_over_the_shared_seeds():
+    row = compare({0: 1.0, 1: 5.0, 2: 9.0, 3: 99.0}, {2: 10.5, 0: 2.0, 1: 6.2, 7: -50.0})
+    expected = stats.ttest_rel([2.0, 6.2, 10.5], [1.0, 5.0, 9.0]).confidence_interval()
+    assert (row.low, row.high) == pytest.approx(expected)
+    assert (row.paired_seeds, row.verdict) == (3, "higher")
+
+
+@pytest.mark.parametrize(
+    ("other", "basis", "verdict"),
+    [
+        ({0: 0.0, 1: 0.99}, "same", "lower"),
+        ({0: 2.0, 1: 1.5}, "same", "no evidence of a difference"),
+        ({0: 1.0, 1: 2.0}, "same", "no evidence of a difference"),
+        ({0: 50.0}, "same", "too few shared seeds to tell"),
+        ({5: 50.0, 6: 50.0}, "same", "too few shared seeds to tell"),
+        ({0: 0.0, 1: 1.0}, "other data", "not comparable"),
+        ({5: 0.0, 6: 1.0}, "other data", "not comparable"),
+    ],
+)
+def test_the_verdict_claims_no_more_than_the_seeds_show(other, basis, verdict):
+    assert compare({0: 1.0, 1: 2.0}, other, basis).verdict == verdict
+
+
+@pytest.fixture(scope="module")
+def compared(dataset, synthetic, tmp_path_factory):
+    """A finished study of two arms and two seeds."""
+    folder = tmp_path_factory.mktemp("study")
+    watched = {"probes.names": "uas,pairs", "probes.every": 2, "probes.limit": 2}
+    design = {
+        "question": "Is <b>this</b> & that text?",
+        "arms": {"plain": {}, "smooth": {"smoothing.kind": "syntactic"}},
+        "overrides": SMALL | watched | {"data.path": dataset},
+        "seeds": [0, 1],
+    }
+    assert not syntaxjax.study(design, folder, pairs=synthetic[2], limit=3)["failed"]
+    return folder
+
+
+def test_arms_of_a_seed_share_weights_and_batches(compared):
+    def start(arm, seed):
+        run = compared / arm / f"seed_{seed}"
+        weights = jax.tree.leaves(syntaxjax.load_model(run / "checkpoints" / "0").params)
+        return np.concatenate(list(map(np.ravel, weights))), logged(run, "cross_entropy")
+
+    plain, smooth, other = start("plain", 0), start("smooth", 0), start("plain", 1)
+    np.testing.assert_array_equal(plain[0], smooth[0])
+    assert plain[1][0] == pytest.approx(smooth[1][0], rel=1e-6)
+    assert plain[1][-1] != smooth[1][-1]
+    assert not np.array_equal(plain[0], other[0])
+
+
+def test_the_summary_has_what_the_probes_and_the_log_give(compared, synthetic):
+    with (compared / "report" / "tables" / "summary.csv").open() as file:
+        rows = {(row["Measure"], row["Arm"]): row for row in csv.DictReader(file)}
+    direct = {
+        "Held-out cross-entropy (nats)": lambda run: logged(run, "dev_cross_entropy")[-1],
+        "Attention UAS (%)": lambda run: 100 * syntaxjax.attention_uas(run, limit=30)["uas"],
+        "Minimal-pair accuracy (%)": lambda run: (
+            100 * syntaxjax.minimal_pairs(run, synthetic[2], limit=3)["accuracy"]
+        ),
+    }
+    for name, measure in direct.items():
+        plain, smooth = (
+            np.mean([measure(compared / arm / f"seed_{seed}") for seed in (0, 1)])
+            for arm in ("plain", "smooth")
+        )
+        assert float(rows[name, "smooth"]["Mean"]) == pytest.approx(smooth)
+        assert float(rows[name, "smooth"]["Difference"]) == pytest.approx(smooth - plain)
+
+
+def test_each_figure_is_also_a_png_and_a_pdf(compared):
+    figures = compared / "report" / "figures"
+    names = {path.stem for path in figures.iterdir()}
+    assert names >= {"loss_over_time", "uas_over_time", "pairs_over_time", "anisotropy_by_layer"}
+    assert names >= {"frequency_bias_by_group", "frequency_scatter_1", "heads_1", "arcs_1"}
+    assert (compared / "report" / "index.html").read_text().count("<img") == len(names)
+    for name in names:
+        assert (figures / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (figures / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_text_stays_text_in_tables():
+    files = Table("t", "", ["Token", "Value"], [["=A1", -1.5], ["50%_\\x{", None]]).files()
+    assert files["tables/t.csv"].decode().splitlines()[1:] == ["'=A1,-1.5", "50%_\\x{,"]
+    latex = files["tables/t.tex"].decode().splitlines()
+    assert latex[4:6] == [r"=A1 & $-$1.5 \\", r"50\%\_\textbackslash{}x\{ &  \\"]
+
+
+@pytest.fixture(scope="module")
+def loose(compared, tmp_path_factory):
+    """A report on plain runs, one of them with an awkward name."""
+    folder = tmp_path_factory.mktemp("loose")
+    named = shutil.copytree(compared / "smooth" / "seed_0", folder / HOSTILE)
+    runs = [compared / "plain" / "seed_0", named, compared / "plain" / "seed_1"]
+    return syntaxjax.report(runs, folder / "report")
+
+
+def test_runs_that_differ_in_their_seed_alone_form_an_arm(loose):
+    assert {(row["arm"], row["seeds"]) for row in loose["summary"]} == {("plain", 2), (HOSTILE, 1)}
+
+
+def test_an_onset_between_sparse_probes_is_marked_and_a_failed_run_is_named(compared, tmp_path):
+    study = shutil.copytree(compared, tmp_path / "study")
+    note = study / "smooth" / "seed_1.json"
+    note.write_text(json.dumps(json.loads(note.read_text()) | {"status": "failed", "error": "OOM"}))
+    member = collect(study, None, Asked()).arms[0].members[0]
+    curve = {n: min(0.55, max(0.2, 0.2 + (n - 400) / 1000)) for n in range(0, 2001, 100)}
+    records = [{"step": n, "probe": "uas", "uas": uas, "words": 1300} for n, uas in curve.items()]
+    member = dataclasses.replace(member, records=records)
+    plot, table = over_time([Arm("plain", [member])])
+    assert table.rows == [["plain", 0, "structure", 400, 300, 500, 200]]
+    assert "diamond" in plot.caption
+    records = [each | {"uas": 0.02 if each["step"] == 400 else 0.2} for each in records]
+    (dip,) = over_time([Arm("plain", [dataclasses.replace(member, records=records)])])
+    assert "diamond" not in dip.caption
+    assert collect(study, None, Asked()).left_out == {"failed: OOM": ["smooth 1"]}
+
+
+def test_a_folder_of_other_files_is_not_overwritten(compared, tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    with pytest.raises(syntaxjax.UserError, match="not empty"):
+        syntaxjax.report(compared, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_browser_shows_the_page_with_no_error_and_no_request(loose, compared):
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync" + " no-sandbox" * (os.geteuid() == 0)
+    for flag in (*flags.split(), "host-resolver-rules=MAP * ~NOTFOUND"):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    service = webdriver.ChromeService(shutil.which("chromedriver"))
+    pages = {compared / "report" / "index.html": "Is <b>this</b> &", loose["report"]: HOSTILE}
+    with webdriver.Chrome(options, service) as browser:
+        phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": True}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        for page, text in pages.items():
+            browser.get_log("performance")
+            browser.get(f"file://{page}")
+            events = [json.loads(e["message"])["message"] for e in browser.get_log("performance")]
+            sent = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
+            asked = {each["request"]["url"] for each in sent}
+            assert {url for url in asked if not url.startswith("data:")} == {f"file://{page}"}
+            assert browser.get_log("browser") == []
+            assert text in browser.execute_script("return document.body.innerText")
+            assert browser.execute_script("return document.documentElement.scrollWidth") <= 375
+            assert browser.execute_script("return [...document.images].every(i => i.naturalWidth)")
+
+
+def test_an_arm_that_has_learned_only_frequencies_is_marked(loose):
+    assert any(note.startswith("plain has learned little more") for note in loose["notes"])
+
+
+def test_latex_has_a_stand_in_for_each_character_that_pdflatex_lacks():
+    assert in_latex("café—Straße") == "café—Straße"
+    assert in_latex("aー") == r"a{\ifdefined\Umathchar ー\else[U+30FC]\fi}"
+    assert in_latex("ð") == r"{\ifdefined\Umathchar ð\else[U+00F0]\fi}"
