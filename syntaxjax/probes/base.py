@@ -52,7 +52,10 @@ class Probe(Component):
             flags of `eval NAME`. In training, `track` and studies, it is given those of `data`,
             `limit`, `counts` and `encoding` that it takes.
         needs: Which of `pairs`, `treebank`, `text` and `files` comes as `data`, if any; and
-            `counts`. Users name its files with `--files NAME=PATH`.
+            `counts`, if its headline depends on them. Users name its files with
+            `--files NAME=PATH`.
+        reads_training_part: True if it reads more of a run's dataset than the held-out part, as
+            to fit a classifier. Arms with other training text are then not compared on it.
         headline: The number that reports compare.
         comparable: Keys of the result that must agree, besides the probe's data and settings,
             for two results to be averaged or compared.
@@ -72,6 +75,7 @@ class Probe(Component):
     component_type = "probe"
     measure: ClassVar[Callable[..., Mapping[str, Any]]]
     needs: ClassVar[Sequence[str]] = ()
+    reads_training_part: ClassVar[bool] = False
     headline: ClassVar[Headline | None] = None
     comparable: ClassVar[Sequence[str]] = ()
     may_differ: ClassVar[Sequence[str]] = ()
@@ -107,4 +111,8 @@ class Probe(Component):
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterable[Exhibit]:
         """Its own plots and tables for a report, from each arm's results by seed."""
+        return ()
+
+    def methods_sentences(self, result: Mapping[str, Any]) -> Iterable[str]:
+        """What a report's paragraph of methods says about how this result was measured."""
         return ()

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from syntaxjax.storage.records import append_record, digest_of, plain, read_records, write_records
 
+RESULTS = "results.jsonl"
+
 
 class Inputs(NamedTuple):
     weights: str | None  # a hash; None if the weights have been removed, and any will do
