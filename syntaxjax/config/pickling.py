@@ -1,7 +1,8 @@
-"""A user's components, packed for another process or machine that may not have their files."""
+"""A user's components, pickled for another process or machine that may not have their files."""
 
 import contextlib
 import sys
+import types
 from collections.abc import Iterator
 
 import cloudpickle
@@ -19,51 +20,46 @@ from syntaxjax.config.user_code import is_library, pinned_hashes
 from syntaxjax.errors import UserError
 
 
-def pack(references: References) -> bytes:
+def pickle_components(references: References) -> bytes:
     """The classes as they are now, with all of the user's own code that they use."""
-    classes = {each: load_reference(each) for each in as_references(references)}
-    every = [component for found in classes.values() for component in found]
-    contents = Received(classes, {each: reference_of(each) for each in every})
-    hashes = {each: source_hash(each) for each in every}
-    with _by_value():
-        try:
-            return cloudpickle.dumps((contents, hashes))
-        except Exception as error:  # each kind of object refuses in its own way
-            raise UserError(
-                f"Your components cannot be sent to the workers: {error}. Open files and "
-                "connections inside a method, and not at the top of the file."
-            ) from None
-
-
-@contextlib.contextmanager
-def unpacked(parcel: bytes) -> Iterator[None]:
-    """In here, the references that were packed stand for the classes that came with them."""
-    contents, hashes = cloudpickle.loads(parcel)
-    tokens = received.set(contents), pinned_hashes.set(hashes)
-    try:
-        yield
-    finally:
-        received.reset(tokens[0])
-        pinned_hashes.reset(tokens[1])
-
-
-@contextlib.contextmanager
-def _by_value() -> Iterator[None]:
-    """Otherwise only a class's name is sent, for the other side to import."""
-    files = {
-        name: getattr(each, "__dict__", {}).get("__file__") for name, each in [*sys.modules.items()]
-    }
-    own = {name for name, file in files.items() if file and not is_library(file)}
-    own = {
-        name
-        for name in own
-        if not name.startswith("syntaxjax.") and sys.modules[name].__name__ == name
-    }
-    modules = [sys.modules[name] for name in own - cloudpickle.list_registry_pickle_by_value()]
+    classes = {reference: load_reference(reference) for reference in as_references(references)}
+    components = [component for defined in classes.values() for component in defined]
+    contents = Received(classes, {component: reference_of(component) for component in components})
+    hashes = {component: source_hash(component) for component in components}
+    # Unless its module is registered, only a class's name is sent, for the other side to import.
+    modules = _unregistered_user_modules()
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        yield
+        return cloudpickle.dumps((contents, hashes))
+    except Exception as error:  # each kind of object refuses in its own way
+        raise UserError(
+            f"Your components cannot be sent to the workers: {error}. Open files and "
+            "connections inside a method, and not at the top of the file."
+        ) from None
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+@contextlib.contextmanager
+def unpickled_components(pickled: bytes) -> Iterator[None]:
+    """In here, the references that were pickled stand for the classes that came with them."""
+    contents, hashes = cloudpickle.loads(pickled)
+    contents_token, hashes_token = received.set(contents), pinned_hashes.set(hashes)
+    try:
+        yield
+    finally:
+        received.reset(contents_token)
+        pinned_hashes.reset(hashes_token)
+
+
+def _unregistered_user_modules() -> list[types.ModuleType]:
+    registered = cloudpickle.list_registry_pickle_by_value()
+    modules = []
+    for name, module in sys.modules.copy().items():
+        file = getattr(module, "__dict__", {}).get("__file__")  # this wakes no lazy module
+        is_users = file and not is_library(file) and not name.startswith("syntaxjax.")
+        if is_users and module.__name__ == name and name not in registered:  # not under an alias
+            modules.append(module)
+    return modules

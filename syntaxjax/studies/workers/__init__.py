@@ -1,1 +1,1 @@
-"""Who does a study's runs: this process, several on this machine, or a Dask cluster."""
+"""The processes and machines that do a study's jobs."""

@@ -21,50 +21,52 @@ _KEEP_FREED_MEMORY = {
 _FIRST_TPU_PORT = 8476
 
 
-class Share(NamedTuple):
+class DeviceSlot(NamedTuple):
+    """One process's cores, and the variables that show it only its own accelerator."""
+
     cores: list[int]
     environment: dict[str, str]
 
     def start_process(self) -> loky.ProcessPoolExecutor:
         return loky.ProcessPoolExecutor(
-            1, initializer=_settle, initargs=(self.cores, os.getpid()), env=self.environment
+            1, initializer=_set_up_process, initargs=(self.cores, os.getpid()), env=self.environment
         )
 
 
-def shares_of_this_machine(count: int) -> list[Share]:
+def slots_of_this_machine(count: int) -> list[DeviceSlot]:
     # Asked in another process, since one that has looked at an accelerator holds on to it.
     with loky.ProcessPoolExecutor(1) as process:
         platform, devices = process.submit(_devices).result()
     has_affinity = hasattr(os, "sched_getaffinity")  # macOS has none
-    cores = sorted(os.sched_getaffinity(0)) if has_affinity else [*range(os.cpu_count() or 1)]
+    cores = sorted(os.sched_getaffinity(0)) if has_affinity else list(range(os.cpu_count() or 1))
     return divide(count, cores, platform, devices)
 
 
-def divide(count: int, cores: list[int], platform: str, devices: int) -> list[Share]:
-    """Each share has as many cores as the others, and one accelerator if there are any."""
+def divide(count: int, cores: list[int], platform: str, devices: int) -> list[DeviceSlot]:
+    """Each slot has as many cores as the others, and one accelerator if there are any."""
     most = len(cores) if platform == "cpu" else min(devices, len(cores))
     if count > most:
         what = "cores" if most == len(cores) else f"{platform.upper()}s"
         raise UserError(f"--parallel {count} needs {count} {what}, and there are {most}. Lower it.")
-    each = len(cores) // count
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(each))
-    return [
-        Share(cores[number * each : (number + 1) * each], threads | _only_device(platform, number))
-        for number in range(count)
-    ]
+    size = len(cores) // count
+    threads = {"OMP_NUM_THREADS": str(size), "OPENBLAS_NUM_THREADS": str(size)}
+    slots = []
+    for number in range(count):
+        variables = _KEEP_FREED_MEMORY if platform == "cpu" else _only_device(platform, number)
+        slots.append(DeviceSlot(cores[number * size : (number + 1) * size], threads | variables))
+    return slots
 
 
 def _only_device(platform: str, number: int) -> dict[str, str]:
-    if platform == "cpu":
-        return _KEEP_FREED_MEMORY
     variable = "TPU_VISIBLE_CHIPS" if platform == "tpu" else "CUDA_VISIBLE_DEVICES"
     allowed = os.environ.get(variable)  # a scheduler may have given this job only some
-    own = {variable: allowed.split(",")[number] if allowed else str(number)}
+    environment = {variable: allowed.split(",")[number] if allowed else str(number)}
     if platform == "tpu":
-        own |= dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
         port = _FIRST_TPU_PORT + number
-        own |= {"TPU_PROCESS_PORT": str(port), "TPU_PROCESS_ADDRESSES": f"localhost:{port}"}
-    return own
+        environment["TPU_CHIPS_PER_PROCESS_BOUNDS"] = environment["TPU_PROCESS_BOUNDS"] = "1,1,1"
+        environment["TPU_PROCESS_PORT"] = str(port)
+        environment["TPU_PROCESS_ADDRESSES"] = f"localhost:{port}"
+    return environment
 
 
 def _devices() -> tuple[str, int]:
@@ -75,7 +77,7 @@ def _devices() -> tuple[str, int]:
     return jax.default_backend(), len(places)
 
 
-def _settle(cores: list[int], parent: int) -> None:
+def _set_up_process(cores: list[int], parent: int) -> None:
     """Runs first in a new process, before JAX starts its threads."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
