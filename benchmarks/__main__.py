@@ -14,11 +14,12 @@ from typing import Any
 # PyTorch shares the GPU, so JAX must not take most of its memory at the start.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-from syntaxjax.cli.allocator import keep_freed_memory
+from syntaxjax.cli.main import keep_freed_memory
 
 keep_freed_memory()  # as the command does; PyTorch gets it too
 
 from benchmarks import commands, host, inference, machine, training
+from benchmarks.timing import Measurement
 from syntaxjax.storage.records import write_json
 
 log = logging.getLogger("benchmarks")
@@ -28,36 +29,34 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
     """By name. Those that the device or the flags do not allow are left out."""
     data, rounds, scale = flags.dataset, flags.rounds, 1 if machine.on_cpu() else 10
     small = functools.cache(functools.partial(inference.small_model, data, folder))
-    found: dict[str, Callable[[], Any]] = {}
+    by_name: dict[str, Callable[[], Any]] = {}
     if machine.peer_device() == "cuda":  # a second process cannot share a TPU
-        found["ten_epochs"] = lambda: host.ten_epochs(data, folder)
-    found |= {
+        by_name["ten_epochs"] = lambda: host.ten_epochs(data, folder)
+    by_name |= {
         name: functools.partial(training.measure, work, data, rounds, flags.torch_compile)
         for name, work in training.works().items()
         if work.on_cpu or not machine.on_cpu()
     }
-    found["uas"] = lambda: inference.uas(small("mlm"), data, 1000 * scale, folder, rounds)
+    by_name["uas"] = lambda: inference.uas(small("mlm"), data, 1000 * scale, folder, rounds)
     if flags.blimp:
         score = functools.partial(inference.scoring, blimp=flags.blimp, rounds=rounds)
-        found["scoring"] = lambda: score(small("mlm"), per_paradigm=2 * scale)
-        found["scoring_causal"] = lambda: score(small("causal"), per_paradigm=20 * scale)
-        found["eight_runs"] = lambda: commands.eight_runs(data, flags.blimp, folder, rounds)
+        by_name["scoring"] = lambda: score(small("mlm"), per_paradigm=2 * scale)
+        by_name["scoring_causal"] = lambda: score(small("causal"), per_paradigm=20 * scale)
+        by_name["eight_runs"] = lambda: commands.eight_runs(data, flags.blimp, folder, rounds)
     if flags.blimp and flags.bert:
-        found["scoring_bert"] = lambda: score(flags.bert, per_paradigm=scale)
+        by_name["scoring_bert"] = lambda: score(flags.bert, per_paradigm=scale)
     if flags.blimp and flags.t5:
-        found["decoding"] = lambda: inference.decoding(flags.t5, flags.blimp, 128 * scale, rounds)
-    found["laptop"] = lambda: training.laptop_recipe(data, rounds)
-    found["first_step"] = lambda: commands.first_step(data, folder, rounds)
-    found["two_at_once"] = lambda: commands.two_at_once(data, folder, rounds)
-    if flags.earlier:
-        found["large_dataset"] = lambda: commands.large_dataset(data, folder, rounds, flags.earlier)
-    found["pipeline"] = lambda: host.pipeline(data, rounds)
-    found["start_up"] = lambda: host.start_up(rounds)
-    found["prepare"] = lambda: host.preparing(data, folder, min(rounds, 2))
-    return found
+        by_name["decoding"] = lambda: inference.decoding(flags.t5, flags.blimp, 128 * scale, rounds)
+    by_name["laptop"] = lambda: training.laptop_recipe(data, rounds)
+    by_name["first_step"] = lambda: commands.first_step(data, folder, rounds)
+    by_name["two_at_once"] = lambda: commands.two_at_once(data, folder, rounds)
+    by_name["pipeline"] = lambda: host.pipeline(data, rounds)
+    by_name["start_up"] = lambda: host.start_up(rounds)
+    by_name["prepare"] = lambda: host.preparing(data, folder, min(rounds, 2))
+    return by_name
 
 
-def show(name: str, result: dict[str, Any]) -> None:
+def show(name: str, result: Measurement) -> None:
     print(
         f"\n{name}" + (f", in {result['unit']}: median (least to most)" if "unit" in result else "")
     )
@@ -77,7 +76,6 @@ def main() -> None:
     parser.add_argument("--blimp", help="BLiMP's data folder, for scoring and decoding")
     parser.add_argument("--bert", help="such as bert-base-uncased, to score with it too")
     parser.add_argument("--t5", help="such as google-t5/t5-small, to decode with")
-    parser.add_argument("--earlier", type=Path, help="a checkout of release 0.1, to start beside")
     parser.add_argument("--torch_compile", action="store_true", help="add torch.compile's rows")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these measurements alone")
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,20 +1,16 @@
 """Whole commands, each in a new process: the time to a run's first step, and studies."""
 
 import itertools
-import json
 import os
 import resource
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
-from benchmarks.timing import Contender, race, ratio
+from benchmarks.timing import Contender, Measurement, race, ratio
 
-_LARGE_WORDS = 100_000_000
 _numbers = itertools.count()
 _DESIGN = """
 def get_study():
@@ -28,81 +24,51 @@ def _new(folder: Path) -> Path:
 
 
 def _start(
-    arguments: list[str], keys: Mapping[str, Any], environment: Mapping[str, Path], cwd: Path
+    arguments: list[str], keys: Mapping[str, Path | int], cache: Path, cwd: Path
 ) -> subprocess.Popen[bytes]:
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
-    own = {name: x for name, x in os.environ.items() if not name.startswith("JAX_COMPILATION")}
+    inherited = {key: os.environ[key] for key in os.environ if "JAX_COMPILATION" not in key}
     return subprocess.Popen(
         [sys.executable, "-m", "syntaxjax", *arguments, *flags],
-        env=own | {name: str(path) for name, path in environment.items()},
+        env=inherited | {"XDG_CACHE_HOME": str(cache)},
         cwd=cwd,  # `python -m` would prefer the checkout that we are in
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
 
 
-def _seconds_to_first_step(dataset: Path, folder: Path, **environment: Path) -> float:
+def _seconds_to_first_step(dataset: Path, folder: Path, cache: Path) -> float:
     run, start = _new(folder), time.perf_counter()
     keys = {"data.path": dataset, "train.log_every": 1, "seed": next(_numbers)}
     log = run / "metrics.jsonl"
-    with _start(
-        ["train", "--config=mlm:tiny", f"--workdir={run}"], keys, environment, folder
-    ) as it:
+    with _start(["train", "--config=mlm:tiny", f"--workdir={run}"], keys, cache, folder) as process:
         while not (log.is_file() and '"loss"' in log.read_text()):
-            if it.poll() is not None:
-                raise RuntimeError(f"This failed: {it.args}")
+            if process.poll() is not None:
+                raise RuntimeError(f"This failed: {process.args}")
             time.sleep(0.02)
         seconds = time.perf_counter() - start
-        it.kill()
+        process.kill()
     return seconds
 
 
-def _in_seconds(sides: Mapping[str, Callable[[], float]], rounds: int, **options: Any) -> Any:
+def _in_seconds(
+    sides: Mapping[str, Callable[[], float]], rounds: int, warms_up: bool = True
+) -> Measurement:
     """The ratio is the first side's time over the second's."""
-    results = race({name: Contender(side) for name, side in sides.items()}, rounds, **options)
+    results = race({name: Contender(side) for name, side in sides.items()}, rounds, warms_up)
     first, second, *_ = sides
     ratios = {f"{first} / {second}": ratio(results, first, second)}
     return {"unit": "seconds", "contenders": results, "ratios": ratios}
 
 
-def first_step(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:
+def first_step(dataset: str, folder: Path, rounds: int) -> Measurement:
     """A command that has run before with another seed, against one with an empty cache."""
     data, kept = Path(dataset).absolute(), _new(folder)
     sides = {
-        "repeated": lambda: _seconds_to_first_step(data, folder, XDG_CACHE_HOME=kept),
-        "empty cache": lambda: _seconds_to_first_step(data, folder, XDG_CACHE_HOME=_new(folder)),
+        "repeated": lambda: _seconds_to_first_step(data, folder, cache=kept),
+        "empty cache": lambda: _seconds_to_first_step(data, folder, cache=_new(folder)),
     }
     return _in_seconds(sides, rounds)
-
-
-def large_dataset(dataset: str, folder: Path, rounds: int, earlier: Path) -> dict[str, Any]:
-    """How much later the first step comes with 100M words, here and in an earlier checkout."""
-    small, large = Path(dataset).absolute(), _repeated(Path(dataset), _new(folder))
-
-    def delay(**environment: Path) -> Callable[[], float]:
-        environment["JAX_COMPILATION_CACHE_DIR"] = _new(folder)
-
-        def seconds(data: Path) -> float:
-            return _seconds_to_first_step(data, folder, **environment)
-
-        return lambda: seconds(large) - seconds(small)
-
-    return _in_seconds({"ours": delay(), "earlier": delay(PYTHONPATH=earlier.absolute())}, rounds)
-
-
-def _repeated(dataset: Path, out: Path) -> Path:
-    """The dataset, with its training text over and over."""
-    shutil.copytree(dataset, out)
-    manifest = json.loads((out / "manifest.json").read_text())
-    times = -(-_LARGE_WORDS // manifest["train"]["whitespace_words"])
-    for file in (out / "train").iterdir():
-        content = file.read_bytes()
-        with file.open("ab") as longer:
-            longer.writelines([content] * (times - 1))
-        manifest["file_bytes"][f"train/{file.name}"] *= times
-    manifest["train"] = {name: count * times for name, count in manifest["train"].items()}
-    (out / "manifest.json").write_text(json.dumps(manifest))
-    return out
 
 
 def _study(dataset: str, folder: Path, steps: int, *flags: str) -> tuple[float, float]:
@@ -111,14 +77,14 @@ def _study(dataset: str, folder: Path, steps: int, *flags: str) -> tuple[float, 
     keys = {"data.path": Path(dataset).absolute(), "train.steps": steps}
     arguments = ["study", f"--design={design}", f"--out={_new(folder)}", *flags]
     before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    with _start(arguments, keys, {"XDG_CACHE_HOME": _new(folder)}, folder) as process:
+    with _start(arguments, keys, _new(folder), folder) as process:
         if process.wait():
             raise RuntimeError(f"This failed: {process.args}")
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return time.perf_counter() - start, sum(after[:2]) - sum(before[:2])
 
 
-def eight_runs(dataset: str, blimp: str, folder: Path, rounds: int) -> dict[str, Any]:
+def eight_runs(dataset: str, blimp: str, folder: Path, rounds: int) -> Measurement:
     """CPU time: two values of alpha and four seeds, of 10 steps each, against one such run."""
 
     def side(*flags: str) -> Callable[[], float]:
@@ -128,7 +94,7 @@ def eight_runs(dataset: str, blimp: str, folder: Path, rounds: int) -> dict[str,
     return _in_seconds(sides, rounds, warms_up=False)
 
 
-def two_at_once(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:
+def two_at_once(dataset: str, folder: Path, rounds: int) -> Measurement:
     """Four runs of `mlm:tiny`, of 500 steps each."""
     busy: dict[int, list[float]] = {1: [], 2: []}
 

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 import syntaxjax
-from benchmarks.timing import Contender, race, ratio, timed
+from benchmarks.timing import Contender, Measurement, race, ratio, timed
 from benchmarks.training import tokens_in
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import planned
@@ -22,7 +22,7 @@ _COMMAND = (sys.executable, "-m", "syntaxjax")
 _PREPARED_WORDS = 200_000
 
 
-def pipeline(dataset: str, rounds: int) -> dict[str, Any]:
+def pipeline(dataset: str, rounds: int) -> Measurement:
     """Batches of `mlm:small`, masked and with arcs, in one thread."""
     config = syntaxjax.load_config("mlm:small", {"data.path": dataset})
     with planned(config, jax.devices()[:1]) as (program, _):
@@ -39,13 +39,13 @@ def pipeline(dataset: str, rounds: int) -> dict[str, Any]:
     return {"unit": "tokens/s", "contenders": results, "padding": task.rows.summary()["padding"]}
 
 
-def start_up(rounds: int) -> dict[str, Any]:
+def start_up(rounds: int) -> Measurement:
     ask = timed(lambda: subprocess.run([*_COMMAND, "--help"], capture_output=True, check=True), 1)
     results = race({"--help": Contender(ask)}, rounds)
     return {"unit": "runs/s", "contenders": results, "seconds": 1 / results["--help"]["median"]}
 
 
-def ten_epochs(dataset: str, folder: Path) -> dict[str, Any]:
+def ten_epochs(dataset: str, folder: Path) -> Measurement:
     """100M words on `mlm:small` as shipped, once, from the command to its exit, with no cache."""
     run, settings = folder / "ten epochs", {"data.path": dataset, "train.words": 100_000_000}
     flags = [f"--config.{key}={value}" for key, value in settings.items()]
@@ -64,7 +64,7 @@ def ten_epochs(dataset: str, folder: Path) -> dict[str, Any]:
     return {"seconds": seconds, "tokens_per_second": rate, **facts, "dev_cross_entropy": last}
 
 
-def preparing(dataset: str, folder: Path, rounds: int) -> dict[str, Any]:
+def preparing(dataset: str, folder: Path, rounds: int) -> Measurement:
     """The dataset's own text again, unparsed, with its tokenizer and one worker."""
     names = (folder / f"prepared {number}" for number in itertools.count())
 

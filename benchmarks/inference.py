@@ -10,7 +10,7 @@ import numpy as np
 
 import syntaxjax
 from benchmarks import machine
-from benchmarks.timing import Contender, race, ratio, timed
+from benchmarks.timing import Contender, Measurement, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.readers.treebank import format_sentence, read_treebank
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
@@ -33,7 +33,7 @@ def _compare(
     items: int,
     rounds: int,
     agreement: Callable[[Any, Any], dict[str, float]],
-) -> dict[str, Any]:
+) -> Measurement:
     """The peer, a function of its batch size, races at the size that was fastest in a trial."""
     contenders = {"ours": Contender(timed(ours, items))}
     if not (device := machine.peer_device()):
@@ -52,7 +52,7 @@ def _compare(
     } | facts
 
 
-def scoring(name: str, blimp: str, per_paradigm: int, rounds: int) -> dict[str, Any]:
+def scoring(name: str, blimp: str, per_paradigm: int, rounds: int) -> Measurement:
     pairs = [tuple(pair[:2]) for pair in PairFiles(blimp, per_paradigm)]
     sentences, model = [text for pair in pairs for text in pair], syntaxjax.load_model(name)
 
@@ -73,7 +73,7 @@ def scoring(name: str, blimp: str, per_paradigm: int, rounds: int) -> dict[str, 
     )
 
 
-def uas(name: str, dataset: str, count: int, folder: Path, rounds: int) -> dict[str, Any]:
+def uas(name: str, dataset: str, count: int, folder: Path, rounds: int) -> Measurement:
     model, file = syntaxjax.load_model(name), folder / "trees.conllu"
     short = (s for s in Dataset(dataset).dev if s.has_tree and len(s.text) < 120)
     file.write_text("".join(map(format_sentence, itertools.islice(short, count))), "utf-8")
@@ -93,7 +93,7 @@ def uas(name: str, dataset: str, count: int, folder: Path, rounds: int) -> dict[
     )
 
 
-def decoding(name: str, blimp: str, count: int, rounds: int) -> dict[str, Any]:
+def decoding(name: str, blimp: str, count: int, rounds: int) -> Measurement:
     pairs = itertools.islice(PairFiles(blimp, 1 + count // 60), count)
     texts = [f"translate English to German: {pair.good}" for pair in pairs]
     model, most = syntaxjax.load_model(name), 256

@@ -5,15 +5,36 @@ import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 log = logging.getLogger("benchmarks")
+
+
+class Spread(TypedDict):
+    median: float
+    least: float
+    most: float
+
+
+class Timings(Spread):
+    """One contender's, with its facts as further keys."""
+
+    rates: list[float]  # of each round
+    first_round_seconds: NotRequired[float]
+
+
+class Measurement(TypedDict, total=False):
+    """What one benchmark returns, with any facts of its own as further keys."""
+
+    unit: str
+    contenders: dict[str, Timings]
+    ratios: dict[str, Spread]
 
 
 @dataclasses.dataclass
 class Contender:
     round: Callable[[], float]  # does a share of the work, and returns its rate or its time
-    facts: Callable[[], dict[str, Any]] = dict  # asked for after the last round
+    facts: Callable[[], dict[str, float | None]] = dict  # asked for after the last round
 
 
 def timed(work: Callable[[], Any], items: int) -> Callable[[], float]:
@@ -29,9 +50,9 @@ def timed(work: Callable[[], Any], items: int) -> Callable[[], float]:
 
 def race(
     contenders: Mapping[str, Contender], rounds: int, warms_up: bool = True
-) -> dict[str, dict[str, Any]]:
+) -> dict[str, Timings]:
     """A round that compiles and warms up comes first. It is reported apart, and is in no rate."""
-    results: dict[str, dict[str, Any]] = {name: {"rates": []} for name in contenders}
+    results: dict[str, Timings] = {name: {"rates": []} for name in contenders}
     for number in range(0 if warms_up else 1, rounds + 1):
         for name in list(contenders)[:: -1 if number % 2 else 1]:
             start = time.perf_counter()
@@ -46,11 +67,11 @@ def race(
     return results
 
 
-def spread(values: list[float]) -> dict[str, float]:
+def spread(values: list[float]) -> Spread:
     return {"median": statistics.median(values), "least": min(values), "most": max(values)}
 
 
-def ratio(results: Mapping[str, Mapping[str, Any]], ours: str, other: str) -> dict[str, float]:
+def ratio(results: Mapping[str, Timings], ours: str, other: str) -> Spread:
     """Of the two rates within each round."""
     pairs = zip(results[ours]["rates"], results[other]["rates"], strict=True)
     return spread([mine / theirs for mine, theirs in pairs])

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 import syntaxjax
 from benchmarks import machine
-from benchmarks.timing import Contender, race, ratio, timed
+from benchmarks.timing import Contender, Measurement, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import costliest_step, peak_bytes, planned
 from syntaxjax.runs.settings import updates_per_call
@@ -45,7 +45,7 @@ class Work(NamedTuple):
     on_cpu: bool = True
 
 
-def _rows(count: int, length: int) -> dict[str, Any]:
+def _rows(count: int, length: int) -> dict[str, int]:
     """An accelerator gets 32 times the rows, which at length 128 is the smoothing paper's batch."""
     rows = count if machine.on_cpu() else 32 * count
     return {"data.batch_size": rows, "data.sequence_length": length}
@@ -119,7 +119,7 @@ class _PausedRun:
 
 
 def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Contender:
-    def facts() -> dict[str, Any]:
+    def facts() -> dict[str, float | None]:
         with planned(config, jax.devices()[:1]) as (program, _):
             step = costliest_step(config, program)
             most = updates_per_call(config, program.parameters, program.mesh)
@@ -162,7 +162,7 @@ def _peer(name: str, work: Work, config: ConfigDict, run: Path, device: str) -> 
         if device == "cuda":
             torch.cuda.synchronize()
 
-    def facts() -> dict[str, Any]:
+    def facts() -> dict[str, float | None]:
         used = peer.peak_bytes(made[0], lambda: train(1), device)
         return {"peak_bytes": used + (targets.nbytes if papers else 0)}
 
@@ -185,7 +185,7 @@ def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, 
         yield found
 
 
-def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> dict[str, Any]:
+def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> Measurement:
     with _contenders(work, dataset, compiled) as contenders:
         contenders["matmul"] = machine.matmul_contender()
         if device := machine.peer_device():
@@ -209,9 +209,9 @@ def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> dict[str, 
     }
 
 
-def laptop_recipe(dataset: str, rounds: int) -> dict[str, Any]:
+def laptop_recipe(dataset: str, rounds: int) -> Measurement:
     """What the steps of a whole run of `laptop` cost, beside those of `mlm:tiny` with smoothing."""
-    runs: dict[str, dict[str, Any]] = {"laptop": {}, "mlm:tiny": {"smoothing.kind": "syntactic"}}
+    runs = {"laptop": {}, "mlm:tiny": {"smoothing.kind": "syntactic"}}
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
 
         def contender(name: str) -> Contender:

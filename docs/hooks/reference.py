@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import syntaxjax
-from syntaxjax.cli.main import build_parser
+from syntaxjax.cli.main import COMMANDS, build_parser
 from syntaxjax.config.fields import Role
 from syntaxjax.config.keys import all_fields
 
@@ -33,30 +33,35 @@ def keys() -> Iterator[str]:
     yield "Set a key with `--config.KEY=VALUE`. The defaults are those of `mlm:tiny`. The last"
     yield "column says when a key [may change](../configs.md#resuming) in a run that has started."
     fields = sorted(all_fields().items(), key=lambda item: ("." in item[0], item[0]))
-    for section, own in itertools.groupby(fields, lambda item: item[0].rpartition(".")[0]):
+    for section, in_section in itertools.groupby(fields, lambda item: item[0].rpartition(".")[0]):
         yield f"\n## {section or 'General'}\n"
         yield "| Key | Default | Meaning | May change |\n|---|---|---|---|"
-        for key, each in own:
-            default = "" if each.default in (None, "", ()) else each.default
-            meaning = f"{each.help} It must be {each.range}." if each.range else each.help
-            yield f"| `{key}` | {default} | {meaning} | {_MAY_CHANGE[Role(each.role or '')]} |"
+        for key, field in in_section:
+            default = "" if field.default in (None, "", ()) else field.default
+            meaning = f"{field.help} It must be {field.range}." if field.range else field.help
+            yield f"| `{key}` | {default} | {meaning} | {_MAY_CHANGE[Role(field.role or '')]} |"
 
 
 def commands() -> Iterator[str]:
     yield "# Commands\n\nEach command prints the same with `--help`."
-    for parser in _commands_of(build_parser()):
+    for parser in _parsers():
         if any(action.dest == "config" for action in parser._actions):
             parser.epilog = "Set any of the config keys with --config.KEY=VALUE."
         yield f"\n## {parser.prog.removeprefix('syntaxjax ')}\n\n```text\n{parser.format_help()}```"
 
 
-def _commands_of(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
-    groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
-    if not groups:
-        yield parser
-    for group in groups:
-        for command in group.choices.values():
-            yield from _commands_of(command)
+def _parsers() -> Iterator[argparse.ArgumentParser]:
+    """One for each command, and in place of `eval`'s one for each probe."""
+    for name in COMMANDS:
+        parser = _subparsers(build_parser([name]))[name]
+        yield from _subparsers(parser).values() or [parser]
+
+
+def _subparsers(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            return action.choices
+    return {}
 
 
 def api() -> Iterator[str]:
@@ -74,8 +79,8 @@ def api() -> Iterator[str]:
 
 def _described(name: str, public: Any) -> Iterator[str]:
     if inspect.isfunction(public):
-        signature = inspect.signature(public)
-        bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+        parameters = inspect.signature(public).parameters.values()
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in parameters]
         yield f"`{name}{inspect.Signature(bare)}`\n"
     yield _SECTIONS.sub(_as_list, inspect.getdoc(public) or "")
 

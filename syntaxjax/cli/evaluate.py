@@ -1,54 +1,162 @@
-"""`syntaxjax eval PROBE`. A probe's flags are the arguments of its `measure`."""
+"""The commands for trained models: `eval`, `compare`, `track`, `report`, `generate`, `export`."""
 
-import ast
 import functools
 import inspect
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import syntaxjax
-from syntaxjax.cli.flags import COMPONENTS, Commands, add_command
-from syntaxjax.cli.signatures import add_arguments_of
-from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.cli.flags import (
+    COMPONENTS,
+    MODELS,
+    PROBE_FILES,
+    Flag,
+    Form,
+    Parser,
+    add_flags,
+    set_command,
+)
+from syntaxjax.cli.signatures import USUAL_HELP, flags_of
+from syntaxjax.cli.tables import Json, Printable, render_comparison, render_report
+from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.errors import UserError
-from syntaxjax.probes.base import Probe
+from syntaxjax.storage.paths import local_path
 
 
-def add_to(commands: Commands, components: Sequence[str] = ()) -> None:
-    """`components` are the user's files, which are executed to find their probes."""
-    summary = "Measure a model with one probe."
-    parser = commands.add_parser("eval", help=summary, description=summary)
+def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
+    """Measure a model with one probe."""
     parser.epilog = "For a probe of your own, add --components FILE."
-    probes = parser.add_subparsers(metavar="PROBE", required=True)
-    declared = {}
-    for own in Catalogue(components).all(Probe):
-        about = (own.__doc__ or "").strip().partition("\n")[0]
-        declared[own.name] = about, _definition(own), own.commands
-    for name, (about, measure, uses) in declared.items():
-        if "eval" in uses:
-            command = add_command(
-                probes, name, about.replace("%", "%%"), functools.partial(run, name)
-            )
-            add_arguments_of(measure, command)
-            command.add_argument("--components", **COMPONENTS)
+    subparsers = parser.add_subparsers(metavar="PROBE", required=True)
+    for probe in _probes_to_offer(arguments):
+        summary = (probe.__doc__ or "").strip().partition("\n")[0]
+        subparser = subparsers.add_parser(
+            probe.name, help=summary.replace("%", "%%"), description=summary
+        )
+        first, *options = flags_of(probe().measure).values()  # the first may have any name
+        model = Flag("model", first.help or USUAL_HELP["model"], required=True)
+        set_command(subparser, functools.partial(_evaluate, probe), [model, *options, COMPONENTS])
 
 
-def _definition(probe: type[Probe]) -> ast.FunctionDef:
-    node = ast.parse(textwrap.dedent(inspect.getsource(probe.measure))).body[0]
-    if not isinstance(node, ast.FunctionDef):
-        raise UserError(f"Write measure() of the probe {probe.name} with def.")
-    return node
+def _probes_to_offer(arguments: Sequence[str]) -> list[type["syntaxjax.Probe"]]:
+    """The probe that the arguments name, so that no other is imported; or else all of them."""
+    from syntaxjax.config.catalogue import Catalogue
+
+    # A user's files must run before their probes' flags are known.
+    early = Parser(add_help=False)
+    add_flags(early, [COMPONENTS])
+    catalogue = Catalogue(getattr(early.parse_known_args(arguments)[0], "components", ()))
+    if arguments and arguments[0] in catalogue.names(syntaxjax.Probe):
+        named = catalogue.find(syntaxjax.Probe, arguments[0])
+        if "eval" in named.commands:
+            return [named]
+    return [probe for probe in catalogue.all(syntaxjax.Probe) if "eval" in probe.commands]
 
 
-def run(name: str, /, model: str, components: Sequence[str] = (), **options: Any) -> dict[str, Any]:
+def _evaluate(
+    probe_class: type["syntaxjax.Probe"],
+    /,
+    model: str,
+    components: Sequence[str] = (),
+    **options: Any,
+) -> Printable:
     from syntaxjax.evaluation.measurement import run_probe
 
-    probe = Catalogue(components).find(Probe, name)()
+    probe = probe_class()
+    # An argument that may be None, as `data` and `limit` may in a study, needs no default.
+    parameters = inspect.signature(probe.measure).parameters
+    for name in list(flags_of(probe.measure))[1:]:
+        if parameters[name].default is inspect.Parameter.empty:
+            options.setdefault(name, None)
     if not probe.reads_weights:
         return dict(probe.measure(model, **options))
-    # An argument that the probe's code always gets in a study may have no default of its own.
-    for argument in inspect.signature(probe.measure).parameters.values():
-        if argument.name in ("data", "limit", "counts") and argument.default is argument.empty:
-            options.setdefault(argument.name, None)
-    return run_probe(probe, syntaxjax.load_model(model, components=components), options, True)
+    loaded = syntaxjax.load_model(model, components=components)
+    return run_probe(probe, loaded, options, control=True)
+
+
+def compare(parser: Parser) -> None:
+    """Compare runs or published models on the same items, with paired intervals."""
+    flags = flags_of(syntaxjax.compare) | {"files": PROBE_FILES, "components": COMPONENTS}
+    flags["models"].form = MODELS
+    set_command(parser, syntaxjax.compare, flags.values(), render_comparison)
+
+
+def track(parser: Parser) -> None:
+    """Run probes over a series of checkpoints, skipping what is already measured."""
+    flags = flags_of(syntaxjax.track) | {"files": PROBE_FILES, "components": COMPONENTS}
+    flags["limit"].help = flags["limit"].help.replace("None", "0")  # a flag cannot be None
+    set_command(parser, _track, flags.values())
+
+
+def _track(model: str, **options: Any) -> Printable:
+    from syntaxjax.evaluation.track import results_folder
+    from syntaxjax.runs.series import open_series
+    from syntaxjax.storage.results import RESULTS
+
+    if options.get("limit") == 0:
+        options["limit"] = None
+    rows: dict[int, dict[str, Json]] = {}
+    marks = {}
+    for record in syntaxjax.track(model, **options):
+        row = rows.setdefault(record["step"], {"step": record["step"]})
+        if "partial" in record:
+            marks["partial"] = record["partial"]
+        if "headline" in record:
+            row[record["probe"]] = record[record["headline"]["key"]]
+    series = open_series(model, options.get("revisions", ()))
+    folder = results_folder(series, options.get("out"))
+    figures = {} if series.run else {"figures": str(folder / "figures"), "step_counts": series.unit}
+    return {
+        "results": str(folder / RESULTS),
+        **figures,
+        **marks,
+        "headlines": list(rows.values()),
+    }
+
+
+def report(parser: Parser) -> None:
+    """Compare runs on one HTML page, with figures and tables for a paper."""
+    flags = flags_of(syntaxjax.report) | {"files": PROBE_FILES, "components": COMPONENTS}
+    flags["references"].form = MODELS
+    flags["labels"].form = Form(action="extend", nargs="+", metavar="ARM=TEXT")
+    set_command(parser, _report, flags.values(), render_report)
+
+
+def _report(labels: Sequence[str] = (), **options: Any) -> Printable:
+    by_arm = {}
+    for label in labels:
+        arm, equals, text = label.partition("=")
+        if not equals:
+            raise UserError(f"--labels takes ARM=TEXT, not {label!r}. Quote a label with spaces.")
+        by_arm[arm] = text
+    return syntaxjax.report(labels=by_arm or None, **options)
+
+
+def generate(parser: Parser) -> None:
+    """Decode with a T5: one line for each input."""
+    flags = flags_of(syntaxjax.generate)
+    del flags["texts"]
+    flags["encoding"] = Flag("encoding", "The encoding of --data. Default: utf-8.")
+    set_command(parser, _generate, flags.values(), lambda result: "\n".join(result["outputs"]))
+    text = Flag("text", "Inputs, each in quotes.", Form(action="extend", nargs="+"))
+    data = Flag("data", "A file with one input on each line.", Form(metavar="FILE"))
+    add_flags(parser.add_mutually_exclusive_group(required=True), [text, data])
+
+
+def _generate(
+    text: Sequence[str] = (), data: str = "", encoding: str = "utf-8", **options: Any
+) -> Printable:
+    texts = text or [line for _, line in read_lines(local_path(data), encoding)]
+    return {"outputs": syntaxjax.generate(texts=texts, **options)}
+
+
+def export(parser: Parser) -> None:
+    """Write a model as a folder that Hugging Face transformers loads."""
+    flags = flags_of(syntaxjax.export)
+    flags["head"].name = "as"
+    flags["head"].form = Form(choices=("masked", "causal"))
+    set_command(parser, _export, [*flags.values(), COMPONENTS])
+
+
+def _export(model: str, components: Sequence[str] = (), **options: Any) -> Printable:
+    folders = syntaxjax.export(syntaxjax.load_model(model, components=components), **options)
+    return {"exported": [{"folder": str(folder)} for folder in folders]}

@@ -1,72 +1,111 @@
 """Flags from a function's arguments, with their help from its docstring's `Args:` section."""
 
 import argparse
-import ast
+import inspect
 import re
-from typing import Any
+import typing
+from collections.abc import Callable, Sequence
 
-from syntaxjax.cli.flags import COUNT, MODEL_HELP, PATHS, SWITCH, listed
+from docstring_parser import ParseError, google
 
-_OF_A_STUDY = {
+from syntaxjax.cli.flags import INTEGER, PATHS, SWITCH, Flag, Form
+from syntaxjax.storage.paths import PathLike
+
+#: The help of a probe's usual arguments, if its docstring gives none.
+USUAL_HELP = {
+    "model": "A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.",
     "data": "Files or a dataset. Text and trees default to the run's held-out sentences.",
     "limit": "How many items to use; by default all.",
     "counts": "A corpus to count tokens in; by default the run's training text.",
 }
-_MANY_PATHS = ("Paths", "TextData", "PairData")
+#: The types of the arguments that a study gives a probe, if they have no annotation.
+_USUAL_TYPES = {"data": "Paths | None", "limit": "int | None", "counts": "Paths | None"}
+_METAVARS = {
+    "model": "MODEL",
+    "out": "DIR",
+    "workdir": "DIR",
+    "tasks": "DIR",
+    "design": "NAME[:SCALE]",
+    "shard": "I/N",
+    "scheduler": "ADDRESS",
+}
+
+
+def flags_of(function: Callable[..., object]) -> dict[str, Flag]:
+    """By argument, in the signature's order, for a command to adjust."""
+    documented = documented_arguments(inspect.getdoc(function) or "")
+    flags = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        text = documented.get(name) or USUAL_HELP.get(name, "")
+        may_be_none = bool(_type_names(parameter) & {"None", "NoneType", "Optional"})
+        flags[name] = Flag(
+            name,
+            help=_with_default(text, parameter.default),
+            form=_form(parameter),
+            required=parameter.default is parameter.empty and not may_be_none,
+        )
+    return flags
 
 
 def documented_arguments(docstring: str) -> dict[str, str]:
-    if docstring.startswith("Args:"):  # with no summary above it, its entries lose their indent
+    if re.match(r"Args:\n\S", docstring):  # with no summary above it, its entries lose their indent
         docstring = docstring.replace("\n", "\n    ")
-    section = re.search(r"^Args:\n((?:    .*\n?)*)", docstring, re.MULTILINE)
-    entries = re.findall(
-        r"^    (\w+): (.*(?:\n {8}.*)*)", section[1] if section else "", re.MULTILINE
-    )
-    return {name: " ".join(text.split()) for name, text in entries}
+    try:
+        entries = google.parse("\n" + docstring).params
+    except ParseError:  # a user's probe runs, however its docstring is written
+        return {}
+    return {entry.arg_name: " ".join((entry.description or "").split()) for entry in entries}
 
 
-def add_arguments_of(function: ast.FunctionDef, parser: argparse.ArgumentParser) -> None:
-    """The first argument is the model."""
-    helps, arguments = documented_arguments(ast.get_docstring(function) or ""), function.args
-    without_default: list[Any] = [None] * (len(arguments.args) - len(arguments.defaults))
-    pairs = zip(
-        [*arguments.args, *arguments.kwonlyargs],
-        [*without_default, *arguments.defaults, *arguments.kw_defaults],
-        strict=True,
-    )
-    (model, _), *rest = [pair for pair in pairs if pair[0].arg != "self"]
-    parser.add_argument("--model", required=True, help=helps.get(model.arg, MODEL_HELP))
-    for argument, default in rest:
-        name, shown = argument.arg, "" if default is None else ast.unparse(default)
-        annotation = ast.unparse(argument.annotation) if argument.annotation else ""
-        text = helps.get(name) or _OF_A_STUDY.get(name, "")
-        if shown not in ("", "None", "False", "()") and "default" not in text:
-            text = f"{text} Default: {shown.strip(chr(39))}.".strip()
-        may_be_none = "None" in annotation or (not annotation and name in _OF_A_STUDY)
-        parser.add_argument(
-            f"--{name}",
-            help=text.replace("%", "%%"),
-            required=default is None and not may_be_none,
-            **_kind(name, annotation or _implied(name, default), shown),
-        )
+def _with_default(text: str, default: object) -> str:
+    if isinstance(default, tuple | list):
+        default = ",".join(map(str, default))
+    is_unset = any(default is unset for unset in (inspect.Parameter.empty, None, False))
+    if is_unset or not str(default) or "default" in text:
+        return text
+    return f"{text} Default: {default}.".strip()
 
 
-def _implied(name: str, default: ast.expr | None) -> str:
-    """The type of an argument that has no annotation."""
-    if name in _OF_A_STUDY:
-        return "int" if name == "limit" else "Paths"
-    value = ast.literal_eval(default) if isinstance(default, ast.Constant | ast.UnaryOp) else ""
-    return type(value).__name__
+def _type_names(parameter: inspect.Parameter) -> set[str]:
+    """Such as {"Sequence", "int", "None"}.
+
+    Names, since an annotation may be a string whose types only a type checker has imported.
+    """
+    annotation = parameter.annotation
+    if annotation is parameter.empty:
+        annotation = _USUAL_TYPES.get(parameter.name)
+    if annotation is None:
+        return {type(parameter.default).__name__} & {"bool", "int", "float"}
+    return set(re.findall(r"\w+", inspect.formatannotation(annotation)))
 
 
-def _kind(name: str, annotation: str, default: str) -> dict[str, Any]:
-    words = re.findall(r"\w+", annotation)
-    item = int if "int" in words else float if "float" in words else str
-    if any(word in _MANY_PATHS for word in words) or (name == "data" and "Any" in words):
+def _form(parameter: inspect.Parameter) -> Form:
+    name, types = parameter.name, _type_names(parameter)
+    if (
+        Sequence[PathLike] in typing.get_args(parameter.annotation)
+        or types & {"Paths", "TextData", "PairData"}
+        or (name == "data" and "Any" in types and "PathLike" not in types)
+    ):
         return PATHS
-    if "bool" in words:
-        has_negative = default == "True" or name == "control"
-        return {"action": argparse.BooleanOptionalAction} if has_negative else SWITCH
-    if {"Sequence", "list", "tuple"} & set(words):
-        return listed(item, {int: "N", float: "X", str: "NAME"}[item])
-    return {int: COUNT, float: {"type": float, "metavar": "X"}, str: {}}[item]
+    if "PathLike" in types:
+        return Form(metavar=_METAVARS.get(name, "PATH"))
+    if "bool" in types:
+        is_off_by_default = parameter.default is False and name != "control"
+        return SWITCH if is_off_by_default else Form(action=argparse.BooleanOptionalAction)
+    is_list = bool(types & {"Sequence", "list", "tuple"})
+    if "int" in types:
+        form = INTEGER
+    elif "float" in types:
+        form = Form(type=float, metavar="X")
+    else:
+        form = Form(type=str, metavar="NAME" if is_list else _METAVARS.get(name, name.upper()))
+    return _listed(form) if is_list else form
+
+
+def _listed(item: Form) -> Form:
+    def comma_separated(text: str) -> list[object]:
+        return [item["type"](part) for part in text.split(",")]
+
+    return Form(type=comma_separated, metavar=f"{item['metavar']},{item['metavar']},...")

@@ -9,8 +9,8 @@ import pytest
 from support import SMALL, command, write
 
 import syntaxjax
-from syntaxjax.cli.main import main
-from syntaxjax.cli.tables import render
+from syntaxjax.cli.main import COMMANDS, main
+from syntaxjax.cli.tables import render, render_comparison, render_report
 from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.training.program import _CPU_OPTIONS
 
@@ -31,9 +31,100 @@ def test_a_probes_flags_are_the_arguments_of_a_public_function(name, capsys):
     assert flags == {*inspect.signature(function).parameters, "json", "components"}
 
 
-def test_help_does_not_load_jax():
-    code = "import sys, syntaxjax.cli.main as m; m.build_parser(); sys.exit('jax' in sys.modules)"
-    assert python("-c", code).returncode == 0
+def modules_after(*arguments):
+    """Those that a new process has imported when the command has ended well."""
+    code = (
+        "import atexit, sys, syntaxjax.cli.main as m\n"
+        "atexit.register(lambda: print('\\n', *sys.modules))\n"
+        "sys.exit(m.main())"
+    )
+    done = python("-c", code, *arguments)
+    assert done.returncode == 0, done.stderr
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_does_not_load_jax(flag):
+    assert "jax" not in modules_after(flag)
+
+
+def test_prepare_does_not_load_jax(synthetic, tmp_path):
+    flags = "--input", synthetic[1], "--out", tmp_path, "--vocab_size=400", "--workers=1"
+    assert "jax" not in modules_after("prepare", *flags)
+
+
+def test_eval_imports_only_the_probe_that_is_named():
+    imported = modules_after("eval", "weight_norm", "--help")
+    assert shipped_class("probe", "weight_norm").__module__ in imported
+    assert shipped_class("probe", "syntaxgym").__module__ not in imported
+
+
+def test_making_the_flags_leaves_the_devices_alone():
+    """`train` joins the other hosts, and `compile` chooses the CPU, after their flags are read."""
+    code = (
+        "import jax, syntaxjax.cli.main as m\n"
+        "for name in m.COMMANDS: m.build_parser([name])\n"
+        "jax.config.update('jax_num_cpu_devices', 3)  # an error once a backend has started"
+    )
+    done = python("-c", code)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(name, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    assert " ".join(COMMANDS[name].__doc__.split()) in " ".join(capsys.readouterr().out.split())
+
+
+ECHO = """{header}
+import syntaxjax
+
+class Echo(syntaxjax.Probe):
+    name = "echo"
+    reads_weights = False
+
+    def measure(self, folder, {arguments}):
+        {docstring}
+        return dict(data=data, limit=limit, layer=layer, rates=rates, run=run)
+"""
+POSTPONED = """from __future__ import annotations
+from typing import TYPE_CHECKING, Any
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+print("A file may print.")
+"""
+
+
+@pytest.mark.parametrize(
+    ("header", "arguments", "docstring", "rates"),
+    [
+        ("", "data, limit, layer=-1, rates=1.0, run=True", "", 0.5),
+        ("", "data, limit, layer=-1, rates='', run=True", '"""Args:\n    no colon"""', "0.5"),
+        (
+            POSTPONED,
+            "data: Any, limit: int | None, layer: int | None = None, "
+            "rates: Sequence[float] | None = None, run: bool = True, **more: Unknown",
+            "",
+            [0.5],
+        ),
+    ],
+    ids=["bare", "malformed docstring", "postponed annotations"],
+)
+def test_a_users_probe_gets_typed_flags(tmp_path, capsys, header, arguments, docstring, rates):
+    source = ECHO.format(header=header, arguments=arguments, docstring=docstring)
+    flags = ["--components", write(tmp_path / "echo.py", source), "--model", tmp_path]
+    flags += ["--data", "a", "b", "--layer=2", "--rates=0.5", "--no-run"]
+    result = command(capsys, "eval", "echo", *flags)
+    assert result == {"data": ["a", "b"], "limit": None, "layer": 2, "rates": rates, "run": False}
+
+
+def test_a_users_docstring_is_the_help_of_the_flags(tmp_path, capsys):
+    docstring = '"""Args:\n            layer: 5% of\n                them.\n        """'
+    source = ECHO.format(header="", arguments="layer=-1", docstring=docstring)
+    with pytest.raises(SystemExit):
+        main(["eval", "echo", "--help", "--components", str(write(tmp_path / "echo.py", source))])
+    assert "--layer N 5% of them. Default: -1." in " ".join(capsys.readouterr().out.split())
 
 
 def test_prepare_train_eval_and_export(synthetic, tmp_path, capsys):
@@ -72,6 +163,10 @@ def test_prepare_train_eval_and_export(synthetic, tmp_path, capsys):
         ("track --model {tmp}", "not a run"),
         ("finetune --model {run} --data {tmp} --task sst3 --out {tmp}/out", "sst2"),
         ("demo --out {tmp}", "not empty"),
+        ("report --runs {run} --out {tmp}/out --labels plain", "ARM=TEXT"),
+        ("generate --model {run}", "--text --data"),
+        ("eval heads --model {run}", "--components FILE"),
+        ("tarin", "train"),
     ],
 )
 def test_a_mistake_is_one_line_and_a_failure(masked, tmp_path, capsys, arguments, message):
@@ -91,6 +186,47 @@ def test_tables_show_undefined_values_and_no_control_characters():
         "groups",
         "             share  pairs",
         "  a\\x1b[2J  0.5000  1,200",
+    ]
+
+
+def test_tables_keep_a_users_text_as_text():
+    shown = render({"words": [{"word": "1e5", "count": 1}, {"word": " 007", "count": None}]})
+    assert shown.splitlines() == [
+        "words",
+        "  word      count",
+        "  1e5           1",
+        "   007  undefined",
+    ]
+
+
+def test_a_comparison_marks_the_row_that_is_not_comparable():
+    headline = {"key": "uas", "control": "floor", "comparable": [], "may_differ": []}
+    first = {"probe": "uas", "model": "a", "uas": 0.5, "headline": headline, "not_comparable": ""}
+    second = first | {"model": "b", "not_comparable": "words: 2, against 3"}
+    assert render_comparison({"probes": [first, second]}).splitlines() == [
+        "uas",
+        "  model     uas  verdict",
+        "  a      0.5000",
+        "  b      0.5000  not comparable (words: 2, against 3)",
+    ]
+
+
+def test_a_report_has_a_table_for_each_measure_with_the_columns_that_it_fills():
+    baseline = {"measure": "UAS", "arm": "a", "seeds": 2, "mean": 1.0, "verdict": "baseline"}
+    baseline |= dict.fromkeys(("difference", "low", "high", "p", "caveat"))
+    other = baseline | {"arm": "b", "difference": 0.5, "verdict": "unclear"}
+    result = {"report": "a.html", "notes": [], "summary": [baseline, other], "controls": [baseline]}
+    assert render_report(result).splitlines() == [
+        "UAS",
+        "  arm  seeds    mean  difference  verdict",
+        "  a        2  1.0000              baseline",
+        "  b        2  1.0000      0.5000  unclear",
+        "",
+        "UAS, against false syntax",
+        "  arm  seeds    mean  verdict",
+        "  a        2  1.0000  baseline",
+        "",
+        "Report:  a.html",
     ]
 
 
