@@ -8,10 +8,10 @@ import dataclasses
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
-from syntaxjax.probes.reporting import formats
+from syntaxjax.probes.reporting.formats import Table, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -77,7 +77,7 @@ def marker(arm: ArmResults) -> str:
 
 def label(text: str) -> str:
     """Short enough for a figure. Its caption or table has the whole text."""
-    text, half = formats.printable(text), _LONGEST_LABEL // 2
+    text, half = printable(text), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
 
 
@@ -149,19 +149,6 @@ class Plot:
                 figure.savefig(file, format=kind, dpi=170)
                 made[f"figures/{self.name}.{kind}"] = file.getvalue()
         return made
-
-
-@dataclasses.dataclass(frozen=True)
-class Table:
-    name: str
-    caption: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[Any]]
-
-    def files(self) -> dict[str, bytes]:
-        rows = [self.columns, *self.rows]
-        texts = {"csv": formats.as_csv(rows), "tex": formats.as_latex(rows)}
-        return {f"tables/{self.name}.{kind}": text.encode() for kind, text in texts.items()}
 
 
 Exhibit = Plot | Table

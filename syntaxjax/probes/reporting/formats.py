@@ -1,10 +1,12 @@
-"""Rows of values as CSV, LaTeX and Markdown, in which a user's text stays text."""
+"""Tables as CSV, LaTeX and Markdown, in which a user's text stays text."""
 
-import csv
-import io
+import dataclasses
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+from tabulate import tabulate
+
+Cell = str | float | None
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -31,13 +33,13 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
-def cell(value: Any) -> str:
+def cell(value: Cell) -> str:
     if isinstance(value, float):
         return f"{value:.4g}" if abs(value) < 1e4 else f"{value:.0f}"
     return "" if value is None else printable(value)
 
 
-def in_latex(value: Any) -> str:
+def in_latex(value: Cell) -> str:
     escaped = cell(value).translate(str.maketrans(_LATEX))
     return re.sub(r"^-(?=\d)", "$-$", _BEYOND_PDFLATEX.sub(_itself_or_its_code, escaped))
 
@@ -47,25 +49,56 @@ def _itself_or_its_code(character: re.Match[str]) -> str:
     return rf"{{\ifdefined\Umathchar {character[0]}\else[U+{ord(character[0]):04X}]\fi}}"
 
 
-def in_markdown(value: Any) -> str:
+def in_markdown(value: Cell) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell(value))
 
 
-def as_csv(rows: Iterable[Sequence[Any]]) -> str:
-    def as_text(value: Any) -> Any:
-        """A spreadsheet would run text that starts like a formula."""
-        is_risky = isinstance(value, str) and re.match(r"\s*[=+\-@]", value)
-        return f"'{value}" if is_risky else value
-
-    with io.StringIO() as file:
-        csv.writer(file).writerows(map(as_text, row) for row in rows)
-        return file.getvalue()
+def _in_csv(value: Cell) -> str | float:
+    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value):
+        return f"'{value}"  # a spreadsheet would run text that starts like a formula
+    return "" if value is None else value
 
 
-def as_latex(rows: Sequence[Sequence[Any]]) -> str:
-    """A `tabular` that needs no package. The first row is the header."""
-    header, *body = (" & ".join(map(in_latex, row)) + r" \\" for row in rows)
-    columns = zip(*rows, strict=True)
-    sides = "".join("l" if any(isinstance(x, str) for x in c[1:]) else "r" for c in columns)
-    head = [rf"\begin{{tabular}}{{{sides}}}", r"\hline", header, r"\hline"]
-    return "\n".join([*head, *body, r"\hline", r"\end{tabular}", ""])
+def as_csv(rows: Iterable[Sequence[Cell]]) -> str:
+    """The first row is the header. Numbers keep all their digits."""
+    import pandas
+
+    table = pandas.DataFrame([map(_in_csv, row) for row in rows], dtype=object)
+    return table.to_csv(header=False, index=False, na_rep="nan", lineterminator="\r\n")
+
+
+def as_booktabs(rows: Sequence[Sequence[str]], alignment: str) -> str:
+    """A `tabular` of cells that are LaTeX already. `alignment` is such as `lrr`."""
+    import pandas
+
+    table = pandas.DataFrame(rows[1:], columns=rows[0], dtype=object)
+    return table.to_latex(index=False, escape=False, column_format=alignment)
+
+
+def as_markdown(rows: Sequence[Sequence[Cell]]) -> str:
+    """The first row is the header. The first column has labels, and the others figures."""
+    header, *body = ([in_markdown(value) for value in row] for row in rows)
+    alignment = ["left"] + ["right"] * (len(header) - 1)
+    padded = tabulate(body, header, "pipe", disable_numparse=True, colalign=alignment)
+    return re.sub(" +", " ", padded)  # long headers would make every line long
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """A table of a report, which is also saved as CSV, and as LaTeX that needs no package."""
+
+    name: str
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+    def files(self) -> dict[str, bytes]:
+        rows = [self.columns, *self.rows]
+        alignment = "".join(
+            "l" if any(isinstance(row[column], str) for row in self.rows) else "r"
+            for column in range(len(self.columns))
+        )
+        latex = as_booktabs([[in_latex(value) for value in row] for row in rows], alignment)
+        latex = re.sub(r"\\(top|mid|bottom)rule", r"\\hline", latex)
+        texts = {"csv": as_csv(rows), "tex": latex}
+        return {f"tables/{self.name}.{kind}": text.encode() for kind, text in texts.items()}
