@@ -1,18 +1,26 @@
-"""Reading labelled sentences and sentence pairs: GLUE, SuperGLUE and a user's own rows."""
+"""Labelled sentences and sentence pairs, for classification and regression."""
 
-import dataclasses
 import logging
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from syntaxjax.corpus.readers import tfds
 from syntaxjax.errors import UserError, abridged, require_choice
-from syntaxjax.eval_data import labelled_rows, summaries, tables, task_folders
-from syntaxjax.eval_data.labelled_rows import Aliases, LabelledRow, Texts
+from syntaxjax.eval_data import superglue, task_folders
 from syntaxjax.eval_data.rows import NamedRows, RowSource, is_path
+from syntaxjax.eval_data.summaries import ReadSummary, summarise
+from syntaxjax.eval_data.tables import (
+    TABLE_EXTENSIONS,
+    Row,
+    column_names,
+    first_present,
+    group_key,
+    is_empty,
+)
 from syntaxjax.storage.paths import PathLike, local_path
 
 log = logging.getLogger(__name__)
@@ -22,50 +30,10 @@ Label: TypeAlias = str | float | bool
 LabelledRows: TypeAlias = (
     PathLike | NamedRows | Iterable[tuple[str, Label]] | Iterable[tuple[str, str, Label]]
 )
+#: For each of the one or two columns of text, the names that it may have.
+TextColumns: TypeAlias = tuple[tuple[str, ...], ...]
 
-_MOST_CLASSES = 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """What a task's columns may be called, its classes (none for regression) and its metrics."""
-
-    texts: Texts
-    classes: tuple[str, ...]
-    metrics: tuple[str, ...] = ("accuracy",)
-    label: Aliases = ("label",)
-    dev_splits: tuple[str, ...] = ("dev",)
-
-
-_ONE, _TWO = (("sentence",),), (("sentence1", "premise"), ("sentence2", "hypothesis"))
-GLUE = {
-    "cola": Layout(_ONE, ("unacceptable", "acceptable"), ("matthews",)),
-    "sst2": Layout(_ONE, ("negative", "positive")),
-    "mrpc": Layout(
-        (("#1_string", "sentence1"), ("#2_string", "sentence2")),
-        ("not_equivalent", "equivalent"),
-        ("f1", "accuracy"),
-        ("quality", "label"),
-    ),
-    "stsb": Layout(_TWO, (), ("pearson", "spearman"), ("score", "label")),
-    "qqp": Layout(
-        (("question1",), ("question2",)),
-        ("not_duplicate", "duplicate"),
-        ("f1", "accuracy"),
-        ("is_duplicate", "label"),
-    ),
-    "mnli": Layout(
-        _TWO,
-        ("entailment", "neutral", "contradiction"),
-        label=("gold_label", "label"),
-        dev_splits=("dev_matched", "dev_mismatched"),
-    ),
-    "qnli": Layout((("question",), ("sentence",)), ("entailment", "not_entailment")),
-    "rte": Layout(_TWO, ("entailment", "not_entailment")),
-    "wnli": Layout(_TWO, ("not_entailment", "entailment")),
-}
-_COLA_HEADER = ("source", "label", "mark", "sentence")
-_OWN_TEXTS: Sequence[Texts] = (
+_USUAL_TEXTS: Sequence[TextColumns] = (
     (("sentence1", "sentence_1", "text1", "text_a", "premise", "question1", "question"),
      ("sentence2", "sentence_2", "text2", "text_b", "hypothesis", "question2", "sentence")),
     (("text", "sentence", "text1", "text_1"),
@@ -75,9 +43,16 @@ _OWN_TEXTS: Sequence[Texts] = (
     (("text", "sentence"),),
     (("question",), ("passage",)),
 )  # fmt: skip
-_OWN_LABEL = ("label", "class", "score", "target")
+_USUAL_LABELS = ("label", "class", "score", "target")
 # A task that has one of these columns can seldom be solved without it.
 _OTHER_INPUTS = ("word", "context", "answer", "aspect", "choice1", "choice2", "title")
+_MOST_CLASSES = 1000
+
+
+class LabelledRow(NamedTuple):
+    place: str
+    texts: tuple[str, ...]
+    label: str
 
 
 class Example(NamedTuple):
@@ -90,7 +65,222 @@ class LabelledData(NamedTuple):
     metrics: tuple[str, ...]
     train: list[Example]
     dev: dict[str, list[Example]]
-    read: Mapping[str, Any] = {}  # the format, columns, counts and first item
+    read: ReadSummary
+
+
+def read_own(
+    train: LabelledRows,
+    dev: LabelledRows,
+    columns: Sequence[str] = (),
+    regression: bool = False,
+    encoding: str = "utf-8",
+) -> LabelledData:
+    """`columns` names one or two text columns and then the label; by default, the usual names."""
+    named = column_names(columns)
+    if len(named) not in (0, 2, 3):
+        raise UserError("--columns takes one or two text columns, and then the label's.")
+    texts = [tuple((name,) for name in named[:-1])] if named else _USUAL_TEXTS
+    labels = named[-1:] or _USUAL_LABELS
+    train_source = RowSource(train, encoding, "the training data")
+    dev_source = RowSource(dev, encoding, "the dev data")
+    train_rows = read_labelled_rows(train_source, texts, labels)
+    dev_rows = read_labelled_rows(dev_source, texts, labels)
+    if len({len(row.texts) for row in train_rows + dev_rows}) > 1:
+        raise UserError(
+            f"{train_source.name} and {dev_source.name} mix single sentences with pairs. "
+            "Use --columns."
+        )
+    classes = () if regression else _classes(train_source.name, train_rows)
+    metrics = ("pearson", "spearman") if regression else ("accuracy", "macro_f1")
+    splits = {"train": as_examples(train_rows, classes), "dev": as_examples(dev_rows, classes)}
+    data = labelled_data([train_source, dev_source], splits, classes, metrics)
+
+    if half_empty := [row.place for row in train_rows + dev_rows if not all(row.texts)]:
+        log.warning("%s: one of the two texts is empty.", abridged(half_empty, 2))
+    known = {name for option in texts for names in option for name in names}
+    known |= {*_USUAL_LABELS, *_OTHER_INPUTS}
+    rivals = [name for name in data.read["columns_unused"] if name in known]
+    if rivals and not named:
+        log.warning(
+            "%s: unused columns that may hold a text or the label: %s. The columns used are %s; "
+            "to choose, add --columns.",
+            train_source.name,
+            ", ".join(rivals),
+            ", ".join(data.read["columns_used"]),
+        )
+    return data
+
+
+def read_labelled_rows(
+    source: RowSource, options: Sequence[TextColumns], labels: Sequence[str]
+) -> list[LabelledRow]:
+    """Takes the first of the `options` whose columns are all present, and the first of `labels`."""
+    if source.path and not source.path.is_file():
+        raise UserError(f"{source.name} is not a file. For a GLUE folder, add --task.")
+
+    def text_columns(present: Collection[str]) -> list[str]:
+        candidates = ([first_present(names, present) for names in option] for option in options)
+        return next(filter(all, candidates), [])
+
+    def is_header(present: Collection[str]) -> bool:
+        return bool(text_columns(present) and first_present(labels, present))
+
+    # The first option of each length is enough for a message, and for naming a tuple's cells.
+    by_length = {len(texts): [names[0] for names in (*texts, labels)] for texts in options[::-1]}
+    usual = sorted(by_length.values(), key=len)
+    needs = "the columns " + "; or ".join(", ".join(names) for names in usual)
+    if len(options) == 1:
+        rows = source.rows(is_header, needs, usual)
+    else:  # the user has named neither a task nor columns
+        needs += " (--columns names others)"
+        rows = source.rows(is_header, needs, usual, reshape=superglue.flat_rows)
+
+    labelled = []
+    for row in rows:
+        columns, label_column = text_columns(row.cells), first_present(labels, row.cells)
+        source.use(*columns, label_column)
+        texts = tuple(_text(row, column) for column in columns)
+        # One side may be empty, as it is in a few of QQP's pairs.
+        if not any(texts):
+            raise UserError(f"{row.place}: no text. Add it, or remove the row.")
+        labelled.append(LabelledRow(row.place, texts, _label(row, label_column)))
+    if not labelled:
+        raise UserError(f"{source.name} has no rows.")
+    return labelled
+
+
+def _text(row: Row, column: str) -> str:
+    """A list of tokens is joined with spaces."""
+    value = row.cells[column]
+    if isinstance(value, list) and all(isinstance(token, str) for token in value):
+        return " ".join(map(str, value)).strip()
+    return "" if is_empty(value) else row.text(column)
+
+
+def _label(row: Row, column: str) -> str:
+    """`Yes ` is `yes`, and `1.0` is `1`."""
+    value = row.cells[column]
+    if is_empty(value):
+        raise UserError(f"{row.place}: no label. Add it, or remove the row.")
+    if isinstance(value, list | dict):
+        raise UserError(
+            f"{row.place}: {column} holds {value!r:.60}, but a row has one label. Name its "
+            "column with --columns."
+        )
+    if not (name := row.name(column)):
+        raise UserError(
+            f"{row.place}: the label {value!r} stands for a missing value. Label the row or "
+            "remove it; if this is a class, give it another name."
+        )
+    return re.sub(r"^(-?\d+)(\.0*|,00?)$", r"\1", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _classes(source: str, rows: Sequence[LabelledRow]) -> tuple[str, ...]:
+    classes = tuple(sorted({row.label for row in rows}))
+    fractional = any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in classes)
+    if fractional or len(classes) > _MOST_CLASSES:
+        raise UserError(f"The labels of {source} look like scores. Add --regression, if they are.")
+    if len(classes) == 1:
+        raise UserError(f"Every row of {source} has the label {classes[0]!r}.")
+    # SNLI marks a row without a gold label with "-", and Hugging Face's copy of it with -1.
+    unlabelled = "-1" if classes == ("-1", "0", "1", "2") else "-"
+    if unlabelled in classes and "+" not in classes:
+        advice = "If it means no label, remove those rows."
+        log.warning("%s: %r is read as a class. %s", source, unlabelled, advice)
+    first_spelling: dict[str, str] = {}
+    for name in classes:
+        if (other := first_spelling.setdefault(group_key(name), name)) != name:
+            advice = "If they are one, spell them alike."
+            log.warning("%s: %r and %r are read as two classes. %s", source, other, name, advice)
+    return classes
+
+
+def as_examples(
+    rows: Iterable[LabelledRow], classes: Sequence[str], allow_indices: bool = False
+) -> list[Example]:
+    """Without `classes`, labels are numbers. `allow_indices` accepts a class's index as a label."""
+    indices = {name: index for index, name in enumerate(classes)}
+    if allow_indices:
+        indices |= {str(index): index for index in range(len(classes))}
+    examples = []
+    for place, texts, name in rows:
+        if not classes and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", name):
+            raise UserError(f"{place}: the comma in {name} is ambiguous. Use a decimal point only.")
+        try:
+            label = indices[name] if classes else float(name.replace(",", "."))
+        except (KeyError, ValueError):
+            label = math.nan
+        if not math.isfinite(label):
+            expected = f"one of {abridged(classes)}" if classes else "a number"
+            raise UserError(f"{place}: the label {name!r} is not {expected}.")
+        examples.append(Example(texts, label))
+    return examples
+
+
+def labelled_data(
+    sources: Sequence[RowSource],
+    splits: Mapping[str, list[Example]],
+    classes: tuple[str, ...],
+    metrics: tuple[str, ...],
+) -> LabelledData:
+    """Puts `train` and the other splits together with a summary, and logs that."""
+    counts = {f"{split}_rows": len(examples) for split, examples in splits.items()}
+    if classes:
+        counts["classes"] = len(classes)
+    texts_by_row = [example.texts for examples in splits.values() for example in examples]
+    if half_empty := sum(not all(texts) for texts in texts_by_row):
+        counts["rows_with_an_empty_text"] = half_empty
+    if unbroken := sum("\N{NO-BREAK SPACE}" in "".join(texts) for texts in texts_by_row):
+        counts["rows_with_a_no_break_space"] = unbroken
+        effect = "It is kept, and some tokenizers do not take it for a space."
+        log.warning("%d rows have a no-break space. %s", unbroken, effect)
+    texts, label = splits["train"][0]
+    first: dict[str, str | float] = dict(zip(("text", "second_text"), texts, strict=False))
+    first["label"] = classes[int(label)] if classes else label
+    read = summarise(sources, counts, first)
+    read["classes"] = list(classes)
+    dev = {split: examples for split, examples in splits.items() if split != "train"}
+    return LabelledData(classes, metrics, splits["train"], dev, read)
+
+
+class GlueTask(NamedTuple):
+    """What a task's columns may be called, its classes (none for regression) and its metrics."""
+
+    texts: TextColumns
+    classes: tuple[str, ...]
+    metrics: tuple[str, ...] = ("accuracy",)
+    labels: tuple[str, ...] = ("label",)
+    dev_splits: tuple[str, ...] = ("dev",)
+
+
+_ONE_TEXT = (("sentence",),)
+_TWO_TEXTS = (("sentence1", "premise"), ("sentence2", "hypothesis"))
+GLUE = {
+    "cola": GlueTask(_ONE_TEXT, ("unacceptable", "acceptable"), metrics=("matthews",)),
+    "sst2": GlueTask(_ONE_TEXT, ("negative", "positive")),
+    "mrpc": GlueTask(
+        texts=(("#1_string", "sentence1"), ("#2_string", "sentence2")),
+        classes=("not_equivalent", "equivalent"),
+        metrics=("f1", "accuracy"),
+        labels=("quality", "label"),
+    ),
+    "stsb": GlueTask(_TWO_TEXTS, (), metrics=("pearson", "spearman"), labels=("score", "label")),
+    "qqp": GlueTask(
+        texts=(("question1",), ("question2",)),
+        classes=("not_duplicate", "duplicate"),
+        metrics=("f1", "accuracy"),
+        labels=("is_duplicate", "label"),
+    ),
+    "mnli": GlueTask(
+        texts=_TWO_TEXTS,
+        classes=("entailment", "neutral", "contradiction"),
+        labels=("gold_label", "label"),
+        dev_splits=("dev_matched", "dev_mismatched"),
+    ),
+    "qnli": GlueTask((("question",), ("sentence",)), ("entailment", "not_entailment")),
+    "rte": GlueTask(_TWO_TEXTS, ("entailment", "not_entailment")),
+    "wnli": GlueTask(_TWO_TEXTS, ("not_entailment", "entailment")),
+}
 
 
 def glue_name(spelling: str) -> str:
@@ -103,116 +293,27 @@ def read_glue(task: str, data: PathLike, encoding: str = "utf-8") -> LabelledDat
     require_choice("task", task, GLUE)
     if not is_path(data):
         raise UserError("--task reads GLUE's folder. For rows in memory, drop it and give --dev.")
-    layout, sources, examples = GLUE[task], [], {}
-    for split in (*layout.dev_splits, "train"):
-        source = RowSource(_glue_split(task, data, split), encoding)
-        if task == "cola" and source.path and source.is_plain_text and _is_headless(source):
-            records = source.noted(tables.read_headless_tsv(source.path, _COLA_HEADER, encoding))
-            rows = labelled_rows.from_records(source, records, [layout.texts], layout.label)
-        else:
-            rows = labelled_rows.read(source, [layout.texts], layout.label)
-        examples[split] = _examples(source.name, rows, layout.classes, numbered=True)
-        sources.append(source)
-    train = examples.pop("train")
-    found = LabelledData(layout.classes, layout.metrics, train, examples)
-    return _with_summary(found, [sources[-1], *sources[:-1]])
+    texts, classes, metrics, labels, dev_splits = GLUE[task]
+    names = ("train", *dev_splits)
+    sources = [RowSource(_split_path(task, data, split), encoding) for split in names]
+    splits = {}
+    for split, source in zip(names, sources, strict=True):
+        if task == "cola" and source.is_plain_text:
+            first_line = next((line for line in source.lines() if line.strip()), "")
+            if re.match(r"[^\t]*\t[01]\t", first_line):
+                source.assumed_header = ("source", "label", "mark", "sentence")
+        rows = read_labelled_rows(source, [texts], labels)
+        splits[split] = as_examples(rows, classes, allow_indices=True)
+    return labelled_data(sources, splits, classes, metrics)
 
 
-def read_own(
-    train: LabelledRows,
-    dev: LabelledRows,
-    columns: Sequence[str] = (),
-    regression: bool = False,
-    encoding: str = "utf-8",
-) -> LabelledData:
-    """`columns` names one or two text columns and then the label; by default, the usual names."""
-    texts: Sequence[Texts] = _OWN_TEXTS
-    label: Aliases = _OWN_LABEL
-    if named := tables.column_names(columns):
-        if len(named) not in (2, 3):
-            raise UserError("--columns takes one or two text columns, and then the label's.")
-        texts, label = [tuple((name,) for name in named[:-1])], (named[-1],)
-    sources = [
-        RowSource(train, encoding, "the training data"),
-        RowSource(dev, encoding, "the dev data"),
-    ]
-    train_name, dev_name = (source.name for source in sources)
-    train_rows, dev_rows = (labelled_rows.read(source, texts, label) for source in sources)
-    if len({len(row.texts) for row in train_rows + dev_rows}) > 1:
-        raise UserError(
-            f"{train_name} and {dev_name} mix single sentences with pairs. Use --columns."
-        )
-    classes = () if regression else _classes(train_name, train_rows)
-    found = LabelledData(
-        classes,
-        ("pearson", "spearman") if regression else ("accuracy", "macro_f1"),
-        _examples(train_name, train_rows, classes, numbered=False),
-        {"dev": _examples(dev_name, dev_rows, classes, numbered=False)},
-    )
-    found = _with_summary(found, sources)
-    if half_empty := [row.place for row in train_rows + dev_rows if not all(row.texts)]:
-        log.warning("%s: one of the two texts is empty.", abridged(half_empty, 2))
-    known = {name for option in texts for aliases in option for name in aliases}
-    known |= {*_OWN_LABEL, *_OTHER_INPUTS}
-    rivals = [name for name in found.read["columns_unused"] if name in known]
-    if rivals and not named:
-        log.warning(
-            "%s: unused columns that may hold a text or the label: %s. The columns used are %s; "
-            "to choose, add --columns.",
-            train_name,
-            ", ".join(rivals),
-            ", ".join(found.read["columns_used"]),
-        )
-    return found
-
-
-def _classes(source: str, rows: Iterable[LabelledRow]) -> tuple[str, ...]:
-    classes = tuple(sorted({row.label for row in rows}))
-    fractional = any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in classes)
-    if fractional or len(classes) > _MOST_CLASSES:
-        raise UserError(f"The labels of {source} look like scores. Add --regression, if they are.")
-    if len(classes) == 1:
-        raise UserError(f"Every row of {source} has the label {classes[0]!r}.")
-    # SNLI marks a row without a gold label with "-", and Hugging Face's copy of it with -1.
-    unlabelled = "-1" if classes == ("-1", "0", "1", "2") else "-"
-    if unlabelled in classes and "+" not in classes:
-        log.warning(
-            "%s: %r is read as a class. If it means no label, remove those rows.",
-            source,
-            unlabelled,
-        )
-    return classes
-
-
-def _with_summary(data: LabelledData, sources: Sequence[RowSource]) -> LabelledData:
-    splits = {"train": data.train, **data.dev}
-    counts = {f"{split}_rows": len(rows) for split, rows in splits.items()}
-    if data.classes:
-        counts["classes"] = len(data.classes)
-    if half_empty := sum(not all(row.texts) for rows in splits.values() for row in rows):
-        counts["rows_with_an_empty_text"] = half_empty
-    texts_by_row = ("".join(row.texts) for rows in splits.values() for row in rows)
-    if unbroken := sum("\N{NO-BREAK SPACE}" in text for text in texts_by_row):
-        counts["rows_with_a_no_break_space"] = unbroken
-        log.warning(
-            "%d rows have a no-break space. It is kept, and some tokenizers do not take it for a "
-            "space.",
-            unbroken,
-        )
-    texts, label = data.train[0]
-    first: dict[str, Any] = dict(zip(("text", "second_text"), texts, strict=False))
-    first["label"] = data.classes[int(label)] if data.classes else label
-    read = summaries.summarise(sources, counts, first)
-    return data._replace(read=read | {"classes": list(data.classes)})
-
-
-def _glue_split(task: str, data: PathLike, split: str) -> PathLike:
+def _split_path(task: str, data: PathLike, split: str) -> PathLike:
     hub_split = split.replace("dev", "validation")
     if tfds.is_tfds(data):
         return f"{str(data).partition('/')[0]}/{task}@{hub_split}"
     folder = _task_folder(task, local_path(data))
-    if found := task_folders.split_files(folder, tables.TABLE_EXTENSIONS, split, hub_split):
-        return found[0]
+    if paths := task_folders.split_files(folder, TABLE_EXTENSIONS, split, hub_split):
+        return paths[0]
     raise UserError(f"{folder} has no {split}.tsv.")
 
 
@@ -225,35 +326,3 @@ def _task_folder(task: str, folder: Path) -> Path:
     if not inside and not any(folder.glob("[Tt][Rr][Aa][Ii][Nn][.-]*")):
         raise UserError(f"{folder} has no folder for {task}, and no train.tsv.")
     return inside[0] if inside else folder
-
-
-def _is_headless(source: RowSource) -> bool:
-    lines = tables.top_lines(Path(source.name), source.encoding)
-    first = next((line for line in lines if line.strip()), "")
-    return re.match(r"[^\t]*\t[01]\t", first) is not None
-
-
-def _examples(
-    source: str,
-    rows: Iterable[LabelledRow],
-    classes: Sequence[str],
-    numbered: bool,
-) -> list[Example]:
-    """`numbered` accepts a class's index in place of its name."""
-    indices = {name: index for index, name in enumerate(classes)}
-    indices |= {str(index): index for index in range(len(classes)) if numbered}
-    examples = []
-    for place, sentences, name in rows:
-        if not classes and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", name):
-            raise UserError(f"{place}: the comma in {name} is ambiguous. Use a decimal point only.")
-        try:
-            label = indices[name] if classes else float(name.replace(",", "."))
-        except (KeyError, ValueError):
-            label = math.nan
-        if not math.isfinite(label):
-            expected = f"one of {abridged(classes)}" if classes else "a number"
-            raise UserError(f"{place}: the label {name!r} is not {expected}.")
-        examples.append(Example(sentences, label))
-    if not examples:
-        raise UserError(f"{source} has no rows.")
-    return examples

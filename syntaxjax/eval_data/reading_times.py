@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data import summaries, tables
 from syntaxjax.eval_data.rows import RowData, RowSource
+from syntaxjax.eval_data.summaries import ReadSummary, summarise
+from syntaxjax.eval_data.tables import Row, column_names
 
 EYE_TRACKING = ("rtfirstfix", "rtfirstpass", "rtgopast", "rtrightbound")
 SELF_PACED = "self_paced_reading_time"
@@ -24,20 +25,16 @@ class ReadingTimes(NamedTuple):
     previous: list[InContext | None]
     numbers: dict[str, np.ndarray]  # by column; NaN where a cell is missing
     times: list[str]  # the columns of reading times
-    read: dict[str, Any]
+    read: ReadSummary
 
 
 def read_reading_times(
     data: RowData, times: Sequence[str], limit: int | None, encoding: str
 ) -> ReadingTimes:
     """`times` names the columns of reading times; by default those of the usual ones that exist."""
-    source, times = RowSource(data, encoding, "the reading times"), tables.column_names(times)
-    needed = ["item", "word", *PREDICTORS, *times]
-    every = source.records(
-        lambda present: set(needed) <= set(present), f"the columns {', '.join(needed)}"
-    )
-    records = list(itertools.islice(every, limit))
-    if not records:
+    source, times = RowSource(data, encoding, "the reading times"), column_names(times)
+    rows = list(itertools.islice(source.rows_with("item", "word", *PREDICTORS, *times), limit))
+    if not rows:
         raise UserError(f"{source.name} has no rows.")
     usual = (*EYE_TRACKING, SELF_PACED)
     if not (times := times or [name for name in usual if name in source.columns]):
@@ -48,18 +45,17 @@ def read_reading_times(
             raise UserError(f"{source.name} needs {absent[0]}, for the spillover of {SELF_PACED}.")
         source.use(*_OF_PREVIOUS)
         numeric.append("prev_length")
-        for record in records:
-            has_previous = tables.name_cell(record, "prev_item")
-            previous.append(_in_context(record, "prev_item", "prev_word") if has_previous else None)
+        previous = [
+            _in_context(row, "prev_item", "prev_word") if row.name("prev_item") else None
+            for row in rows
+        ]
     source.use("item", "word", *numeric)
-    words = [_in_context(record, "item", "word") for record in records]
-    numbers = {name: np.array([tables.number_cell(r, name) for r in records]) for name in numeric}
-    first = dict(zip(("context", "word"), words[0], strict=True))
-    read = summaries.summarise([source], {"words": len(words)}, first)
+    words = [_in_context(row, "item", "word") for row in rows]
+    numbers = {name: np.array([row.number(name) for row in rows]) for name in numeric}
+    read = summarise([source], {"words": len(words)}, {"context": words[0][0], "word": words[0][1]})
     return ReadingTimes(words, previous, numbers, times, read)
 
 
-def _in_context(record: tables.Record, context: str, word: str) -> InContext:
+def _in_context(row: Row, context: str, word: str) -> InContext:
     """A sentence's first word has no context, which R writes as NA."""
-    is_first = not tables.name_cell(record, context)
-    return "" if is_first else tables.text_cell(record, context), tables.text_cell(record, word)
+    return row.name(context), row.text(word)

@@ -1,31 +1,29 @@
 """Rows with named columns, wherever they are: in a file, in TFDS or in memory."""
 
-import functools
+import itertools
 import os
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 from syntaxjax.corpus.readers import files, frames, tfds
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data import tables
+from syntaxjax.eval_data import csv_files
+from syntaxjax.eval_data.tables import FORMATS, Cell, Row, column_name, is_empty
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import plain
 
 if TYPE_CHECKING:
     import pandas
 
-Cells = dict[str, Any]
-#: Rows that name their columns.
+#: A user's rows that name their columns. The columns that we do not read may hold anything.
 NamedRows: TypeAlias = Union["pandas.DataFrame", Iterable[Mapping[str, Any]]]
 #: One path, or rows in memory.
-RowData: TypeAlias = PathLike | NamedRows | Iterable[Sequence[Any]]
+RowData: TypeAlias = PathLike | NamedRows | Iterable[Sequence[Cell]]
+#: Says whether a reader can work with these columns.
+HeaderTest: TypeAlias = Callable[[Collection[str]], bool]
 
-_FORMATS = {
-    **dict.fromkeys(tables.JSON_EXTENSIONS, "JSON Lines"),
-    frames.PARQUET_EXTENSION: "Parquet",
-    ".csv": "CSV",
-    ".tsv": "TSV",
-}
+_LINES_SEARCHED_FOR_A_HEADER = 20
 
 
 def is_path(data: object) -> TypeGuard[PathLike]:
@@ -40,7 +38,7 @@ def is_given(data: object) -> bool:
 class RowSource:
     """One table. It remembers its format and columns, so that a reader can say what it read.
 
-    `name` is what messages call rows in memory.
+    `name` is what messages call rows in memory. JSON Lines and Parquet files are streamed.
     """
 
     def __init__(self, data: RowData, encoding: str = "utf-8", name: str = "the data") -> None:
@@ -48,116 +46,148 @@ class RowSource:
         # Dictionaries serve as sets that keep their order.
         self.columns: dict[str, None] = {}
         self.columns_used: dict[str, None] = {}
-        self._rows: list[Any] | None = None
+        #: A reader sets this for a TSV that has no header line.
+        self.assumed_header: Sequence[str] = ()
+        #: The first place where an accent is a character of its own.
+        self.separate_accent = ""
+        self._in_memory: list[Any] = []
         if isinstance(data, str) and tfds.is_tfds(data):
             self.name, self.format = data, "TFDS"
         elif is_path(data):
             self.path = local_path(data)
             self.name = str(self.path)
-            self.format = _FORMATS.get(files.extension(self.path), "text table")
+            self.format = FORMATS.get(files.extension(self.path), "text table")
         elif frames.is_data_frame(data):
-            self.format, self._rows = "DataFrame", _frame_rows(data)
+            self.format, self._in_memory = "DataFrame", list(_frame_rows(data))
         elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
-            self.format, self._rows = "list", list(data)
+            self.format, self._in_memory = "list", list(data)
         else:
             raise UserError(
                 f"Expected a path, a DataFrame or a list of rows for {name}, but got a "
                 f"{type(data).__name__}. For a dictionary of columns, use pandas.DataFrame."
             )
+        #: Whether it is a file of lines, in which a header has to be found.
+        self.is_plain_text = bool(self.path) and self.format not in ("JSON Lines", "Parquet")
+        #: Whether it has rows whose cells are known by their positions only.
+        self.has_tuples = not all(
+            isinstance(row, Mapping) or hasattr(row, "_asdict") for row in self._in_memory
+        )
 
-    @property
-    def is_plain_text(self) -> bool:
-        """Whether it is a file of lines, in which a header has to be found."""
-        named = (*tables.JSON_EXTENSIONS, frames.PARQUET_EXTENSION)
-        return self.path is not None and files.extension(self.path) not in named
-
-    @property
-    def has_tuples(self) -> bool:
-        """Whether it has rows whose cells are known by their places only."""
-        named = (isinstance(row, Mapping) or hasattr(row, "_asdict") for row in self._rows or ())
-        return not all(named)
-
-    def use(self, *columns: str | None) -> None:
+    def use(self, *columns: str) -> None:
         self.columns_used |= {name: None for name in columns if name}
 
-    def records(
+    def lines(self) -> Iterator[str]:
+        """The lines of a plain text file."""
+        assert self.path is not None
+        for number, line in files.read_lines(self.path, self.encoding):
+            self._note_accents(line, f"{self.name}, line {number}")
+            yield line
+
+    def top_lines(self) -> list[str]:
+        return list(itertools.islice(self.lines(), _LINES_SEARCHED_FOR_A_HEADER))
+
+    def find_header(self, is_header: HeaderTest) -> csv_files.Header | None:
+        """The first line that `is_header` accepts. A title may stand above it."""
+        for header in csv_files.possible_headers(self.top_lines()):
+            names = [column_name(name) for name in header.names]
+            if is_header(names):
+                return header._replace(names=names)
+        return None
+
+    def rows_with(self, *columns: str) -> Iterator[Row]:
+        """The rows of a table that must have all these columns."""
+        return self.rows(set(columns).issubset, f"the columns {', '.join(columns)}")
+
+    def rows(
         self,
-        is_header: Callable[[Collection[str]], bool],
+        is_header: HeaderTest,
         needs: str,
         tuple_columns: Sequence[Sequence[str]] = (),
-        reshape: Callable[[Cells], Iterable[Cells]] = lambda cells: [cells],
-    ) -> Iterator[tables.Record]:
+        reshape: Callable[[dict[str, Cell]], Iterable[dict[str, Cell]]] = lambda cells: [cells],
+    ) -> Iterator[Row]:
         """The rows that are not empty. `is_header` accepts their columns, and `needs` says which.
 
         `tuple_columns` names the cells of tuples, for each length that they may have. `reshape`
         turns a row into those that the reader sees.
         """
-        if self.path and self.is_plain_text:
 
-            def accepts(header: Collection[str]) -> bool:
-                return all(map(is_header, reshape(dict.fromkeys(header, ""))))
+        def is_header_once_reshaped(names: Collection[str]) -> bool:
+            return all(map(is_header, reshape(dict.fromkeys(names, ""))))
 
-            table = tables.read_table(self.path, accepts, needs, self.encoding)
-            yield from self.noted((place, flat) for place, row in table for flat in reshape(row))
-            return
-        accepted: tuple[str, ...] | None = None
-        for place, row in self._placed_rows(tuple_columns):
-            if all(map(tables.is_empty, row.values())):
+        if self.is_plain_text:
+            written_rows = self._rows_below_header(is_header_once_reshaped, needs)
+        else:
+            written_rows = self._rows_with_keys(tuple_columns)
+        accepted = None
+        for place, written in written_rows:
+            if all(map(is_empty, written.values())):
                 continue
-            names = _column_names(tuple(row))
-            if len(set(names)) < len(names):
-                repeated = max(names, key=names.count)
-                raise UserError(f"{place}: two columns are named {repeated}. Rename one.")
-            for cells in reshape(dict(zip(names, row.values(), strict=True))):
+            for cells in reshape(written):
                 if tuple(cells) != accepted:
                     if not is_header(cells):
                         raise UserError(f"{place}: needs {needs}; has {', '.join(cells)}.")
                     accepted = tuple(cells)
                     self.columns |= dict.fromkeys(cells)
-                yield place, cells
+                yield Row(place, cells)
 
-    def noted(self, records: Iterable[tables.Record]) -> Iterator[tables.Record]:
-        """Passes on records that all have the same columns, and remembers those."""
-        for number, record in enumerate(records):
-            if number == 0:
-                self.columns |= dict.fromkeys(record[1])
-            yield record
+    def _rows_below_header(self, is_header: HeaderTest, needs: str) -> Iterator[Row]:
+        lines, assumed = list(self.lines()), self.assumed_header
+        header = csv_files.Header(assumed) if assumed else self.find_header(is_header)
+        if header is None:
+            start = next((line for line in lines if line.strip()), "")[:80]
+            raise UserError(
+                f"{self.name} has no header line with {needs}. It starts with {start!r}."
+            )
+        names = list(header.names)
+        _require_distinct([name for name in names if name], f"{self.name}, line {header.line}")
+        for place, cells in csv_files.read_cells(self.name, lines, header):
+            # Files that were joined with cat keep their headers and their byte-order marks.
+            first = column_name(cells[0].lstrip("\ufeff"))
+            if first == names[0] and [column_name(cell) for cell in cells[1:]] == names[1:]:
+                raise UserError(f"{place} repeats the header. Remove it.")
+            yield Row(place, dict(zip(names, cells, strict=True)))
 
-    def _placed_rows(
-        self, tuple_columns: Sequence[Sequence[str]]
-    ) -> Iterator[tuple[str, Mapping[str, Any]]]:
-        if self._rows is not None:
-            for number, row in enumerate(self._rows, 1):
-                place = f"{self.name}, row {number}"
-                yield place, _named(place, row, tuple_columns)
-        elif self.path is None:
+    def _rows_with_keys(self, tuple_columns: Sequence[Sequence[str]]) -> Iterator[Row]:
+        numbered: Iterable[tuple[int, Any]]
+        if self.format == "TFDS":
             # TFDS shuffles. In BLiMP's own order, a limit takes the pairs that it takes from files.
-            numbered = enumerate(tfds.read_records(self.name), 1)
-            for number, row in sorted(numbered, key=lambda item: item[1].get("pair_id", 0)):
-                yield f"{self.name}, example {number}", row
-        elif files.extension(self.path) == frames.PARQUET_EXTENSION:
-            for number, row in enumerate(frames.parquet_rows(self.path), 1):
-                yield f"{self.name}, row {number}", row
+            shuffled = enumerate(tfds.read_records(self.name), 1)
+            unit, numbered = "example", sorted(shuffled, key=lambda row: row[1].get("pair_id", 0))
+        elif self.path is None:
+            unit, numbered = "row", enumerate(self._in_memory, 1)
+        elif self.format == "Parquet":
+            unit, numbered = "row", enumerate(frames.parquet_rows(self.path), 1)
         else:
-            for number, row in files.read_json_lines(self.path, self.encoding):
-                yield f"{self.name}, line {number}", row
+            unit, numbered = "line", files.read_json_lines(self.path, self.encoding)
+        for number, row in numbered:
+            place = f"{self.name}, {unit} {number}"
+            cells = _as_dictionary(row, place, tuple_columns) if self._in_memory else row
+            names = [column_name(str(key)) for key in cells]
+            _require_distinct(names, place)
+            self._note_accents("\t".join(c for c in cells.values() if isinstance(c, str)), place)
+            yield Row(place, dict(zip(names, cells.values(), strict=True)))
+
+    def _note_accents(self, text: str, place: str) -> None:
+        if len(unicodedata.normalize("NFC", text)) < len(text):
+            self.separate_accent = self.separate_accent or place
 
 
-@functools.lru_cache(maxsize=64)
-def _column_names(keys: tuple[object, ...]) -> tuple[str, ...]:
-    return tuple(tables.column_name(str(key)) for key in keys)
+def _require_distinct(names: list[str], place: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = max(names, key=names.count)
+        raise UserError(f"{place}: two columns are named {repeated}. Rename one.")
 
 
-def _frame_rows(frame: Any) -> list[Cells]:
+def _frame_rows(frame: "pandas.DataFrame") -> Iterator[dict[str, Cell]]:
     """A named index is a column too, as it is once the DataFrame is saved."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return list(frames.data_frame_rows(frame.reset_index(levels) if levels else frame))
+    return frames.data_frame_rows(frame.reset_index(levels) if levels else frame)
 
 
-def _named(place: str, row: Any, tuple_columns: Sequence[Sequence[str]]) -> Mapping[str, Any]:
+def _as_dictionary(row: Any, place: str, tuple_columns: Sequence[Sequence[str]]) -> dict[str, Cell]:
     # A named tuple's fields are its columns.
     row = plain(row._asdict() if hasattr(row, "_asdict") else row)
-    if isinstance(row, Mapping):
+    if isinstance(row, dict):
         return row
     for names in tuple_columns:
         if isinstance(row, list) and len(row) == len(names):

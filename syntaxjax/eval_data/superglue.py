@@ -1,40 +1,34 @@
 """SuperGLUE's MultiRC and WSC, whose inputs are spread over more than two fields."""
 
-from collections.abc import Iterator
+from typing import Any
 
-from syntaxjax.eval_data.rows import Cells
-from syntaxjax.eval_data.tables import is_empty
+from syntaxjax.eval_data.tables import Cell, is_empty
 
 
-def flat_rows(row: Cells) -> Iterator[Cells]:
+def flat_rows(row: dict[str, Cell]) -> list[dict[str, Cell]]:
     """Flat rows with a second text: `question_and_answer` for MultiRC, and `spans` for WSC.
 
     Other rows stay as they are, and so do broken ones, which then lack the columns needed.
     """
+    passage: Any = row.get("passage")
     try:
-        answers = list(_multirc_answers(row))
+        answers = [
+            row
+            | {"passage": passage["text"], "question": question["question"]}
+            | {"answer": answer["text"], "label": answer["label"]}
+            for question in passage["questions"]
+            for answer in question["answers"]
+        ]
     except (KeyError, TypeError):
-        answers = [row]
+        answers = [dict(row)]
+    # Hugging Face and TFDS give both tasks flat already.
     for flat in answers:
-        yield _with_second_text(flat)
-
-
-def _multirc_answers(row: Cells) -> Iterator[Cells]:
-    for question in row["passage"]["questions"]:
-        for answer in question["answers"]:
-            cells = {"passage": row["passage"]["text"], "question": question["question"]}
-            yield row | cells | {"answer": answer["text"], "label": answer["label"]}
-
-
-def _with_second_text(row: Cells) -> Cells:
-    """Hugging Face and TFDS give both tasks flat, so those are handled too."""
-    if "question" in row and "answer" in row and ("passage" in row or "paragraph" in row):
-        row = dict(row)
-        parts = row.pop("question"), row.pop("answer")
-        row["question_and_answer"] = " ".join(str(part) for part in parts if not is_empty(part))
-    if isinstance(row.get("target"), dict) and "span1_text" in row["target"]:
-        row = {name: value for name, value in row.items() if name != "target"} | row["target"]
-    if "span1_text" in row and "span2_text" in row:
-        row = dict(row)
-        row["spans"] = f'Does "{row.pop("span2_text")}" refer to "{row.pop("span1_text")}"?'
-    return row
+        if "question" in flat and "answer" in flat and ("passage" in flat or "paragraph" in flat):
+            parts = [flat.pop("question"), flat.pop("answer")]
+            flat["question_and_answer"] = " ".join(str(x) for x in parts if not is_empty(x))
+        if isinstance(target := flat.get("target"), dict) and "span1_text" in target:
+            del flat["target"]
+            flat |= target
+        if "span1_text" in flat and "span2_text" in flat:
+            flat["spans"] = f'Does "{flat.pop("span2_text")}" refer to "{flat.pop("span1_text")}"?'
+    return answers

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from syntaxjax.eval_data.syntaxgym_formulas import Formula
 log = logging.getLogger(__name__)
 
 #: What a suite's `metric` makes of the surprisals of a region's tokens.
-METRICS: dict[str, Callable[[np.ndarray], Any]] = {
+METRICS: dict[str, Callable[[np.ndarray], float]] = {
     "sum": np.sum,
     "mean": np.mean,
     "median": np.median,
@@ -34,7 +34,7 @@ class Condition(NamedTuple):
 
 
 class Item(NamedTuple):
-    number: Any
+    number: int
     conditions: dict[str, Condition]
 
 
@@ -65,9 +65,12 @@ def _read_suite(path: Path, encoding: str) -> Suite:
             name=str(meta.get("name") or files.stem(path)),
             metric=meta.get("metric", "sum"),
             predictions=[
-                Formula(_formula_text(each), str(path)) for each in content["predictions"]
+                Formula(_formula_text(entry), str(path)) for entry in content["predictions"]
             ],
-            items=[_item(each, n, path) for n, each in enumerate(content["items"], 1)],
+            items=[
+                _item(item["conditions"], item.get("item_number", n), path)
+                for n, item in enumerate(content["items"], 1)
+            ],
         )
     except UserError:
         raise
@@ -78,7 +81,7 @@ def _read_suite(path: Path, encoding: str) -> Suite:
     if not (suite.items and suite.predictions):
         raise UserError(f"{path} needs both items and predictions.")
     for item in suite.items:
-        for name, region in (cell for each in suite.predictions for cell in each.reads):
+        for name, region in (cell for formula in suite.predictions for cell in formula.reads):
             condition = item.conditions.get(name)
             if not condition or (region is not None and region not in condition.numbers):
                 lacking = f"region {region} of {name}" if condition else f"the condition {name}"
@@ -88,7 +91,7 @@ def _read_suite(path: Path, encoding: str) -> Suite:
     return suite
 
 
-def _formula_text(prediction: str | Mapping[str, Any]) -> str:
+def _formula_text(prediction: str | dict[str, str]) -> str:
     """The first suites named a relation between two conditions, and had no formula."""
     if isinstance(prediction, str):
         return prediction
@@ -101,11 +104,12 @@ def _formula_text(prediction: str | Mapping[str, Any]) -> str:
     return f"{left} {_RELATIONS[prediction['relation']]} {right}"
 
 
-def _item(content: Mapping[str, Any], default_number: int, path: Path) -> Item:
-    number, conditions = content.get("item_number", default_number), dict[str, Condition]()
-    for condition in content["conditions"]:
+def _item(entries: list[Any], number: int, path: Path) -> Item:
+    """`entries` are the item's conditions, as they are in the file."""
+    conditions: dict[str, Condition] = {}
+    for condition in entries:
         name, text, spans = condition["condition_name"], "", {}
-        regions = {int(each["region_number"]): each["content"] for each in condition["regions"]}
+        regions = {int(part["region_number"]): part["content"] for part in condition["regions"]}
         for region in sorted(regions):
             if words := " ".join((regions[region] or "").split()):
                 text += words if not text or words[0] in ",.;:!?" else f" {words}"

@@ -69,10 +69,10 @@ class Formula:
         signs, operands, kind = _LEVELS[level]
         first, rest = self._expression(level + 1, depth), list[tuple[str, _Term]]()
         while sign := self._take(signs):
-            rest.append((sign, self._expression(level + 1, depth)))
-            left = kind if len(rest) > 1 else first.kind
-            if not left is rest[-1][1].kind is operands:
+            left_kind, right = kind if rest else first.kind, self._expression(level + 1, depth)
+            if left_kind is not operands or right.kind is not operands:
                 raise self._fault(f"has the wrong kind of value beside {sign}")
+            rest.append((sign, right))
 
         def value(lookup: Lookup) -> Any:
             so_far = first.value(lookup)

@@ -16,23 +16,23 @@ def split_files(folder: Path, extensions: Collection[str], *patterns: str) -> li
     tables = [path for path in sorted(folder.iterdir()) if files.extension(path) in extensions]
     for pattern in patterns:
         stem = re.compile(f"({pattern}){_ONLY_SHARD}", re.IGNORECASE)
-        if found := [path for path in tables if stem.fullmatch(files.stem(path))]:
+        if paths := [path for path in tables if stem.fullmatch(files.stem(path))]:
             # Parquet beside text is a converted copy.
-            text = [path for path in found if files.extension(path) != frames.PARQUET_EXTENSION]
-            return text or found
+            text = [path for path in paths if files.extension(path) != frames.PARQUET_EXTENSION]
+            return text or paths
     return []
 
 
 def split_file(folder: Path, extensions: Collection[str], *patterns: str) -> Path:
     if not folder.is_dir():
         raise UserError(f"{folder} is not a task's folder. With a single file, add --test.")
-    found = split_files(folder, extensions, *patterns)
-    if len(found) > 1:
-        raise UserError(f"{folder} has both {found[0].name} and {found[1].name}. Name a file.")
-    if not found:
+    paths = split_files(folder, extensions, *patterns)
+    if len(paths) > 1:
+        raise UserError(f"{folder} has both {paths[0].name} and {paths[1].name}. Name a file.")
+    if not paths:
         split = patterns[-1].partition("|")[0]
         raise UserError(f"{folder} has no {split} file ({', '.join(extensions)}).")
-    return found[0]
+    return paths[0]
 
 
 def held_out_file(folder: Path, extensions: Collection[str]) -> Path:
@@ -40,13 +40,13 @@ def held_out_file(folder: Path, extensions: Collection[str]) -> Path:
     train = split_file(folder, extensions, "train")
     if files.extension(train) != ".json" and not split_files(folder, [".json"], "gen|test"):
         # COGS keeps notes on its generalisation set beside it, in JSON.
-        extensions = [each for each in extensions if each != ".json"]
+        extensions = [name for name in extensions if name != ".json"]
     return split_file(folder, extensions, "gen", r"(.*_)?gen(_.*)?", "test")
 
 
 def sub_folder(path: Path, wanted: str, known: Collection[str], task: str) -> Path:
     """`wanted` inside `path`, or else `path`, unless that belongs to others of the `known`."""
-    inside = {each.name.lower(): each for each in path.glob("*")}
+    inside = {child.name.lower(): child for child in path.glob("*")}
     path = inside.get(wanted, path)
     if path.name.lower() != wanted and {path.name.lower(), *inside} & set(known):
         raise UserError(f"{task} needs the folder {wanted.upper()}, and {path} is not it.")

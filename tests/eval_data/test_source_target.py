@@ -2,11 +2,16 @@ import pytest
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.eval_data.source_target import read_chunks, read_pairs
+from syntaxjax.eval_data.rows import RowSource
+from syntaxjax.eval_data.source_target import pairs_of, read_chunks
 from syntaxjax.finetuning.sequence_tasks import TaskFiles, draw
 from syntaxjax.step.scores.logical_forms import canonical_cogs
 
 PAIRS = [('He said "no"', "NA"), ("12", "a, b")]
+
+
+def read_pairs(path, columns=()):
+    return pairs_of(RowSource(path), columns)
 
 
 @pytest.mark.parametrize(
@@ -33,6 +38,7 @@ def test_files_as_users_save_them(tmp_path, name, text):
     [
         ("a.tsv", "a\tb\nc\n", "line 2: no text in target"),
         ("a.tsv", "a\tb\tc\td\n", "line 1: 4 cells"),
+        ("a.tsv", "a;b\nc;d\n", "has no tabs"),
         ("a.csv", "a,b\n", "no header line with the columns source and target"),
         ("a.csv", "source,target\n", "no rows"),
     ],

@@ -58,6 +58,24 @@ def test_na_and_numbers_stay_text_and_an_id_column_is_no_paradigm(tmp_path):
     assert [pair[:3] for pair in PairFiles(file)] == [("NA", "null", "p"), ("007", "1e3", "p")]
 
 
+def test_empty_cells_after_the_last_column_are_ignored(tmp_path):
+    file = write(tmp_path / "p.csv", "good,bad\na,b,\nc,d,, ,,\n,,,,,,,,")
+    assert sentences(file) == [("a", "b"), ("c", "d")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.csv", "good,bad\nJose\u0301 is.,b"),
+        ("p.txt", "\nJose\u0301 is.@@@b"),
+        ("p.jsonl", '\n{"good": "Jose\\u0301 is.", "bad": "b"}'),
+    ],
+)
+def test_an_accent_apart_from_its_letter_is_kept_with_a_warning(tmp_path, caplog, name, content):
+    assert sentences(write(tmp_path / name, content)) == [("Jose\u0301 is.", "b")]
+    assert f"{name}, line 2: an accent is stored apart" in caplog.text
+
+
 def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):
     file = write(tmp_path / "p.tsv", 'good\tbad\n"Open\ta\nclose"\tb\n')
     assert sentences(file) == [('"Open', "a"), ('close"', "b")]
@@ -69,6 +87,10 @@ def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):
         ("p.csv", "one,two\na,b", "sentence_good"),
         ("p.csv", "good,bad\na,b\nWell, a,b", "line 3.*3 cells"),
         ("p.csv", 'good,bad\n"a,b\nc,d', "line 2"),
+        ("p.csv", "good,bad\n1,a,b\n2,c,d", "line 2: 3 cells under 2"),
+        ("p.csv", 'Title\n\ngood,bad\n"a\n\nb",c\n\nd,e,,,,,f', "line 8: 7 cells under 2"),
+        ("p.csv", 'good,bad\n"a\nb",c\n"Go," he said.,d', "line 4: .*double quotes"),
+        ("p.csv", 'good,bad\na,b\n"c,d\ne,f\n"g",h', "line 3: .*double quotes"),
         ("p.csv", "good,bad\na,", "line 2: no text in bad"),
         ("p.csv", "good,bad,good\na,b,c", "two columns"),
         ("p.csv", "good,bad\n", "no pairs"),

@@ -9,13 +9,18 @@ from typing import Any, TypeAlias
 from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.readers import files, frames, tfds
 from syntaxjax.errors import UserError, require_choice, require_positive
-from syntaxjax.eval_data import summaries, tables
+from syntaxjax.eval_data.minimal_pairs.file_statistics import (
+    FileStatistics,
+    name_groups,
+    warn_of_doubts,
+    without_copies,
+)
 from syntaxjax.eval_data.minimal_pairs.pair import ORDERS, Pair
-from syntaxjax.eval_data.minimal_pairs.paradigms import name_groups
 from syntaxjax.eval_data.minimal_pairs.sources import PairSource, file_sources
 from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
-from syntaxjax.eval_data.minimal_pairs.survey import Survey, warn_of_doubts, without_copies
 from syntaxjax.eval_data.rows import NamedRows, is_given, is_path
+from syntaxjax.eval_data.summaries import ReadSummary, summarise
+from syntaxjax.eval_data.tables import column_names
 
 #: (good, bad), and optionally a paradigm and then a phenomenon.
 PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, str, str]
@@ -45,7 +50,7 @@ class PairFiles:
         require_positive(limit=limit)
         if order:
             require_choice("order", order, ORDERS)
-        named_columns = tables.column_names(columns)
+        named_columns = column_names(columns)
         if len(named_columns) not in (0, 2, 3, 4):
             raise UserError(
                 "--columns takes the good sentence's column, the bad one's, and optionally the "
@@ -54,9 +59,9 @@ class PairFiles:
         self.name, sources = _sources(paths, encoding, order, named_columns)
         self.files = [source.rows.path for source in sources if source.rows.path]
         self._limit = limit
-        surveys = [Survey(source, limit) for source in sources]
-        self._surveys = without_copies(surveys)
-        self._group_names = name_groups(self._surveys)
+        statistics = [FileStatistics(source, limit) for source in sources]
+        self._statistics = without_copies(statistics)
+        self._group_names = name_groups(self._statistics)
 
         # A sum of hashes, so that order and file format do not matter.
         digest, sizes = 0, collections.Counter[str]()
@@ -69,8 +74,8 @@ class PairFiles:
         self.hash = f"{digest % 2**256:064x}"
         if not self.count:
             raise UserError(f"There are no pairs in {self.name}.")
-        self.read = self._summary(sum(survey.groups.total() for survey in surveys))
-        warn_of_doubts(self._surveys, order)
+        self.read = self._summary(sum(file.groups.total() for file in statistics))
+        warn_of_doubts(self._statistics, order, self.read["columns_unused"])
 
     @classmethod
     def of(
@@ -86,8 +91,8 @@ class PairFiles:
 
     def __iter__(self) -> Iterator[Pair]:
         seen = collections.Counter[str]()
-        for survey, names in zip(self._surveys, self._group_names, strict=True):
-            for pair in survey.first_pairs if self._limit else survey.source.pairs():
+        for file, names in zip(self._statistics, self._group_names, strict=True):
+            for pair in file.first_pairs if self._limit else file.source.pairs():
                 if (pair.paradigm, pair.phenomenon) not in names:
                     raise UserError(f"{pair.place} changed while it was read. Repeat the command.")
                 paradigm, phenomenon = names[pair.paradigm, pair.phenomenon]
@@ -95,10 +100,10 @@ class PairFiles:
                 if self._limit is None or seen[paradigm] <= self._limit:
                     yield pair._replace(paradigm=paradigm, phenomenon=phenomenon)
 
-    def _summary(self, pairs_found: int) -> dict[str, Any]:
-        sources = [survey.source for survey in self._surveys]
+    def _summary(self, pairs_found: int) -> ReadSummary:
+        sources = [file.source for file in self._statistics]
         groups = [group for names in self._group_names for group in names.values()]
-        distinct = sum(survey.groups.total() for survey in self._surveys)
+        distinct = sum(file.groups.total() for file in self._statistics)
         counts = {
             "pairs": self.count,
             "paradigms": len({paradigm for paradigm, _ in groups}),
@@ -111,8 +116,9 @@ class PairFiles:
         row = next(iter(self)).as_row()
         first = {name.removeprefix("sentence_"): text for name, text in row.items()}
         orders = sorted({source.order for source in sources if source.order})
-        read = summaries.summarise([source.rows for source in sources], counts, first)
-        return read | {"order": ", ".join(orders) or None}
+        read = summarise([source.rows for source in sources], counts, first)
+        read["order"] = ", ".join(orders) or None
+        return read
 
 
 def _sources(
@@ -135,7 +141,7 @@ def _sources(
     if datasets := list(filter(is_dataset, names)):
         raise UserError(f"{datasets[0]} is a prepared dataset, not a set of minimal pairs.")
     local = [name for name in names if not tfds.is_tfds(name)]
-    configs = [each for name in names if tfds.is_tfds(name) for each in tfds.each_config(name)]
+    configs = [config for name in filter(tfds.is_tfds, names) for config in tfds.each_config(name)]
     sources = file_sources(local, encoding, order, columns)
     sources += [PairSource(config, encoding, order, columns) for config in configs]
     return " ".join(names), sources

@@ -11,7 +11,8 @@ from support import write
 
 from syntaxjax import UserError
 from syntaxjax.eval_data.labelled import Example, read_glue, read_own
-from syntaxjax.eval_data.source_target import read_pairs
+from syntaxjax.eval_data.rows import RowSource
+from syntaxjax.eval_data.source_target import pairs_of
 from syntaxjax.finetuning.sequence_tasks import TaskFiles
 
 CASES = Path(__file__).parents[1] / "cases" / "labelled"
@@ -19,6 +20,10 @@ CASES = Path(__file__).parents[1] / "cases" / "labelled"
 
 def own(data, **options):
     return read_own(data, data, **options)
+
+
+def read_pairs(path, columns=()):
+    return pairs_of(RowSource(path), columns)
 
 
 def warnings_in(caplog):
@@ -184,6 +189,11 @@ def test_source_target_rows_from_memory_and_parquet(tmp_path):
 
 def test_a_label_in_two_unicode_forms_is_one_class():
     assert own([("a", "n\u00e9"), ("b", "ne\u0301"), ("c", "x")]).classes == ("n\u00e9", "x")
+
+
+def test_labels_that_differ_in_a_full_stop_are_named(caplog):
+    assert own([("a", "good"), ("b", "Good."), ("c", "bad")]).classes == ("bad", "good", "good.")
+    assert "'good' and 'good.' are read as two classes" in warnings_in(caplog)[0]
 
 
 def test_an_empty_second_text_is_counted(caplog):

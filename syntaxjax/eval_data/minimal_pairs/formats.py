@@ -1,0 +1,241 @@
+"""The formats of minimal pairs.
+
+A pair is one row in BLiMP, in the suites modelled on it and in a user's own tables. Zorro, SLING,
+CLAMS and CLiMP have formats of their own.
+"""
+
+import functools
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from syntaxjax.corpus.scripts import is_unspaced
+from syntaxjax.errors import UserError
+from syntaxjax.eval_data.minimal_pairs.pair import BAD_FIRST, GOOD_FIRST, Pair
+from syntaxjax.eval_data.rows import RowSource
+from syntaxjax.eval_data.tables import column_name, first_present
+
+_NEEDS = "the columns sentence_good and sentence_bad (or good and bad; --columns names others)"
+_GOOD = ("sentence_good", "good_sentence", "good", "grammatical", "acceptable")
+_BAD = ("sentence_bad", "bad_sentence", "bad", "ungrammatical", "unacceptable")
+_PARADIGM = ("paradigm", "uid")
+_PHENOMENON = ("linguistics_term", "phenomenon")
+_MULTIBLIMP = ("sen", "wrong_sen")
+# All three are needed: in error correction, the source sentence is the bad one.
+_RUBLIMP = ("source_sentence", "target_sentence", "pid")
+_MARVIN_LINZEN = ("grammatical", "ungrammatical", "test_case")
+_EWOK = ("target1", "target2", "context1", "context1")  # as BabyLM's pipeline scores it
+#: The good and the bad continuation, and the prefix of each.
+_CONTINUATIONS = (
+    _EWOK,
+    ("property_phrase", "property_phrase", "prefix_acceptable", "prefix_unacceptable"),  # COMPS
+    ("continuation_good", "continuation_bad", "prefix_good", "prefix_bad"),
+    ("continuation_good", "continuation_bad", "prefix", "prefix"),
+    ("continuation", "continuation", "prefix_good", "prefix_bad"),
+)
+
+SLING_SEPARATOR = "@@@"
+_CLAMS_LINE = re.compile(r'"?(true|false)"? *([\t,;|])(.*)', re.IGNORECASE)
+#: The one file of CLiMP that has neither a header nor judgements.
+CLIMP_BA = "ba_construction_1000"
+_CLIMP_COLUMNS = ("0", "1", "2", "3")
+# What may stand between two sentences on one line.
+_BETWEEN_SENTENCES = re.compile(r"\||@@|##|[=-]>| / |[.?!\u3002]\"?[,;]")
+
+
+class _Columns(NamedTuple):
+    good: str
+    bad: str
+    paradigm: str = ""
+    phenomenon: str = ""
+    good_prefix: str = ""
+    bad_prefix: str = ""
+
+
+class _JudgedSentence(NamedTuple):
+    sentence: str
+    is_good: bool
+    place: str
+    paradigm: str = ""
+    phenomenon: str = ""
+
+
+@functools.lru_cache(maxsize=64)
+def _choose_columns(present: tuple[str, ...], named: tuple[str, ...]) -> _Columns | None:
+    good, bad = first_present(_GOOD, present), first_present(_BAD, present)
+    paradigm, phenomenon = first_present(_PARADIGM, present), first_present(_PHENOMENON, present)
+    if named:
+        options = [named]
+    elif good and bad:
+        options = [(good, bad)] if paradigm or phenomenon else [_MARVIN_LINZEN, (good, bad)]
+    else:
+        options = [_MULTIBLIMP, _RUBLIMP, *_CONTINUATIONS]
+    names = next((names for names in options if set(names) <= set(present)), None)
+    if names is None:
+        return None
+    if names in _CONTINUATIONS and not named:
+        if names == _EWOK:
+            paradigm = paradigm or first_present(["domain"], present)
+        return _Columns(names[0], names[1], paradigm, phenomenon, names[2], names[3])
+    paradigm = names[2] if len(names) > 2 else paradigm
+    phenomenon = names[3] if len(names) > 3 else phenomenon
+    return _Columns(names[0], names[1], paradigm, phenomenon)
+
+
+def is_header(present: Collection[str], named: Sequence[str] = ()) -> bool:
+    return _choose_columns(tuple(present), tuple(named)) is not None
+
+
+def read_table(source: RowSource, named: Sequence[str], order: str | None) -> Iterator[Pair]:
+    """One pair in each row. `named` is `--columns`. `order` matters to tuples only."""
+    sentences = ("bad", "good") if order == BAD_FIRST else ("good", "bad")
+    tuple_columns = [sentences, (*sentences, "paradigm"), (*sentences, "paradigm", "phenomenon")]
+    needs = f"the columns {', '.join(named)}" if named else _NEEDS
+    for row in source.rows(lambda present: is_header(present, named), needs, tuple_columns):
+        columns = _choose_columns(tuple(row.cells), tuple(named))
+        assert columns is not None
+        source.use(*columns)
+        good, bad = row.text(columns.good), row.text(columns.bad)
+        paradigm = row.name(columns.paradigm) if columns.paradigm else ""
+        phenomenon = row.name(columns.phenomenon) if columns.phenomenon else ""
+        if columns[:3] == _MARVIN_LINZEN:
+            # As in simple_agrmt--sing_MS_MV--0: the construction, its number and an index.
+            paradigm = paradigm.partition("--")[0]
+        good_prefix = bad_prefix = ""
+        if columns.good_prefix:
+            good_prefix, bad_prefix = row.text(columns.good_prefix), row.text(columns.bad_prefix)
+            good, bad = _joined(good_prefix, good), _joined(bad_prefix, bad)
+        yield Pair(good, bad, paradigm, phenomenon, row.place, (len(good_prefix), len(bad_prefix)))
+
+
+def _joined(prefix: str, continuation: str) -> str:
+    """With a space, unless the script has none or the continuation starts with punctuation."""
+    touches = is_unspaced(prefix + continuation) or continuation[0] in ",.;:!?"
+    return prefix + continuation if touches else f"{prefix} {continuation}"
+
+
+def _filled_lines(source: RowSource) -> Iterator[tuple[str, str]]:
+    """(place, line), without the lines that are empty or that are a spreadsheet's empty row."""
+    for number, line in enumerate(source.lines(), 1):
+        # Files that were joined with cat keep their byte-order marks.
+        text = line.lstrip("\ufeff").strip()
+        if text.strip(",;\t"):
+            yield f"{source.name}, line {number}", text
+
+
+def _ordered(first: str, second: str, order: str, place: str) -> Pair:
+    good, bad = (first, second) if order == GOOD_FIRST else (second, first)
+    return Pair(good, bad, "", "", place)
+
+
+def _two_by_two(name: str, lines: list[tuple[str, str]], order: str) -> Iterator[Pair]:
+    if len(lines) % 2:
+        raise UserError(
+            f"{name} has an odd number of sentences, {len(lines)}. It should hold one sentence "
+            "of each pair on one line, and its partner on the next."
+        )
+    for (place, first), (_, second) in zip(lines[::2], lines[1::2], strict=True):
+        yield _ordered(first, second, order, place)
+
+
+def read_alternating(source: RowSource, order: str) -> Iterator[Pair]:
+    """One sentence on each line and two lines to a pair, as in Zorro."""
+    lines = list(_filled_lines(source))
+    suspects = [place for place, line in lines if "\t" in line or SLING_SEPARATOR in line]
+    if all(_BETWEEN_SENTENCES.search(line) for _, line in lines):
+        suspects = [place for place, _ in lines]
+    if suspects:
+        raise UserError(
+            f"{suspects[0]} looks like a table's row, not one sentence. Give the file a header "
+            f"with {_NEEDS}."
+        )
+    return _two_by_two(source.name, lines, order)
+
+
+def read_sling(source: RowSource, order: str) -> Iterator[Pair]:
+    for place, line in _filled_lines(source):
+        sentences = [part.strip() for part in line.split(SLING_SEPARATOR)]
+        if len(sentences) != 2 or not all(sentences):
+            raise UserError(
+                f"{place}: expected two sentences with {SLING_SEPARATOR} between them, as in "
+                "SLING. Mend the line, or remove it."
+            )
+        if not is_header([column_name(part) for part in sentences]):
+            yield _ordered(sentences[0], sentences[1], order, place)
+
+
+def is_clams(lines: Sequence[str]) -> bool:
+    """Both judgements must occur, since a sentence too may begin with "True,"."""
+    matches = (_CLAMS_LINE.fullmatch(line) for line in lines)
+    return {match[1].lower() for match in matches if match} == {"true", "false"}
+
+
+def read_clams(source: RowSource) -> Iterator[Pair]:
+    return _pair_up(_clams_sentence(place, line) for place, line in _filled_lines(source))
+
+
+def _clams_sentence(place: str, line: str) -> _JudgedSentence:
+    match = _CLAMS_LINE.fullmatch(line)
+    if match and (sentence := _only_cell(match[3], separator=match[2])):
+        return _JudgedSentence(sentence, is_good=match[1].lower() == "true", place=place)
+    raise UserError(
+        f"{place}: expected True or False, a tab and one sentence, as in CLAMS. Mend the line, "
+        "or remove it."
+    )
+
+
+def _only_cell(text: str, separator: str) -> str:
+    """Empty if there are several cells. Quotes are text, unless they enclose the whole cell."""
+    text = text.strip(f" {separator}")
+    if re.fullmatch(r'"([^"]|"")*"', text):
+        return text[1:-1].replace('""', '"').strip()
+    return "" if separator in text else text
+
+
+def is_climp_header(present: Collection[str]) -> bool:
+    """CLiMP's columns are numbered, after an index without a name."""
+    names = [name for name in present if name not in ("", "unnamed:_0")]
+    return tuple(names) == _CLIMP_COLUMNS
+
+
+def read_climp(source: RowSource) -> Iterator[Pair]:
+    """Each row has a phenomenon, a paradigm, a sentence, and 1 if that is good or else 0."""
+    sentences = []
+    for row in source.rows(is_climp_header, "CLiMP's columns 0, 1, 2 and 3"):
+        phenomenon, paradigm, text, mark = map(row.text, _CLIMP_COLUMNS)
+        if not re.fullmatch(r"[01]([.,]0+)?", mark):
+            raise UserError(f"{row.place}: CLiMP's last column holds 1 or 0, not {mark!r}.")
+        sentences.append(_JudgedSentence(text, mark[0] == "1", row.place, paradigm, phenomenon))
+    source.use(*_CLIMP_COLUMNS)
+    pairs = list(_pair_up(sentences))
+    if len({pair.paradigm for pair in pairs}) > 1:
+        return iter(pairs)
+    # Each published file is a paradigm, whether or not another file has the same name for it.
+    return (pair._replace(paradigm="") for pair in pairs)
+
+
+def read_climp_ba(source: RowSource) -> Iterator[Pair]:
+    lines = [(place, line.split(",")[-1]) for place, line in _filled_lines(source)]
+    return _two_by_two(source.name, lines, GOOD_FIRST)
+
+
+def _pair_up(rows: Iterable[_JudgedSentence]) -> Iterator[Pair]:
+    """Pairs each bad sentence with the good one above it, as CLAMS's authors do."""
+    good, has_partner = None, True
+    for row in rows:
+        if row.is_good and not has_partner:
+            break
+        if row.is_good:
+            good, has_partner = row, False
+        elif good is None:
+            raise UserError(
+                f"{row.place}: a bad sentence comes before any good one. Put each good "
+                "sentence above its bad partners."
+            )
+        else:
+            has_partner = True
+            yield Pair(good.sentence, row.sentence, good.paradigm, good.phenomenon, good.place)
+    if good is not None and not has_partner:
+        raise UserError(
+            f"{good.place}: no bad sentence follows this good one. Add it, or remove the line."
+        )
