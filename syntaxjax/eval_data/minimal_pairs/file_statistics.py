@@ -63,8 +63,8 @@ class FileStatistics:
             if 0 < count < len(self.contents):
                 raise UserError(
                     f"{source.rows.name}: the {column} is blank in {count} of "
-                    f"{len(self.contents)} pairs, starting with {', '.join(places)}. Merged "
-                    "cells are saved as blank ones. Fill in every row."
+                    f"{len(self.contents)} pairs, starting with {', '.join(places)}. This usually "
+                    "means that the spreadsheet had merged cells. Fill in every row."
                 )
 
 

@@ -86,7 +86,7 @@ class PairFiles:
         order: str | None = None,
         columns: Sequence[str] = (),
     ) -> "PairFiles":
-        """What measures many models reads its pairs once, and passes them in place of paths."""
+        """Reads `data`, unless a caller that measures many models has read it already."""
         return data if isinstance(data, PairFiles) else cls(data, limit, encoding, order, columns)
 
     def __iter__(self) -> Iterator[Pair]:
