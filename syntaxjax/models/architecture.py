@@ -153,5 +153,5 @@ class Architecture:
 
     def as_record(self) -> dict[str, Any]:
         """All but the network's class, which is code."""
-        names = [each.name for each in dataclasses.fields(self) if each.name != "network"]
+        names = [field.name for field in dataclasses.fields(self) if field.name != "network"]
         return {name: getattr(self, name) for name in names}

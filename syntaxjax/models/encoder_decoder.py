@@ -13,14 +13,12 @@ import jax.numpy as jnp
 from flax import nnx
 
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.attention import Memory, Sight
+from syntaxjax.models.layers.attention import AttentionMask, KeysValues, PositionBias
 from syntaxjax.models.layers.basic import TokenTable, norm_layer, small_table, take_positions
-from syntaxjax.models.layers.block import Block
 from syntaxjax.models.layers.dropout import dropout
-from syntaxjax.models.layers.fused_attention import visibility
-from syntaxjax.models.layers.positions import PositionBias
-from syntaxjax.models.layers.transformer import Outputs, Rows, Transformer, run_block, stack_seeds
-from syntaxjax.models.networks import LanguageModel, WeightPath, bind
+from syntaxjax.models.layers.fused_attention import segment_mask
+from syntaxjax.models.layers.transformer import Block, Outputs, Rows, Transformer, stack_seeds
+from syntaxjax.models.networks import LanguageModel, bind
 
 _DROPOUT_SITES = 6  # two in each of a decoder block's three sublayers
 
@@ -47,13 +45,10 @@ class Encoder(Transformer):
         # The order of these draws decides a seed's first weights.
         self.architecture = architecture
         self.tokens = TokenTable(architecture, rngs, std=1)
-        self.position_bias = PositionBias(architecture, False, rngs)
+        self.position_bias = PositionBias(architecture, rngs)
         self.final_norm = norm_layer(architecture, rngs)
         self.blocks = nnx.List([Block(architecture, rngs, n) for n in range(architecture.layers)])
-
-    @property
-    def dropout_sites(self) -> int:
-        return _DROPOUT_SITES
+        self.dropout_sites = _DROPOUT_SITES
 
     def embed(self, rows: Rows) -> jax.Array:
         x = self.tokens(rows["tokens"])
@@ -61,8 +56,8 @@ class Encoder(Transformer):
             return x
         return jnp.where(rows["prefix"][..., None] >= 0, rows["prefix_table"][rows["prefix"]], x)
 
-    def sight(self, rows: Rows) -> Sight:
-        return super().sight({**rows, "causal": False})
+    def attention_mask(self, rows: Rows) -> AttentionMask:
+        return super().attention_mask({**rows, "causal": False})
 
     def finish(self, x: jax.Array, seed: jax.Array | None) -> jax.Array:
         return dropout(self.final_norm(x), self.architecture.dropout, seed)
@@ -71,40 +66,42 @@ class Encoder(Transformer):
 class Decoder(nnx.Module):
     def __init__(self, architecture: Seq2SeqArchitecture, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
-        self.position_bias = PositionBias(architecture, True, rngs)
+        self.position_bias = PositionBias(architecture, rngs, causal=True)
         self.final_norm = norm_layer(architecture, rngs)
-        self.blocks = nnx.List(
-            [Block(architecture, rngs, n, cross=True) for n in range(architecture.decoder_layers)]
-        )
+        numbers = range(architecture.decoder_layers)
+        self.blocks = nnx.List([Block(architecture, rngs, n, in_decoder=True) for n in numbers])
 
-    def memories(self, encoded_BTD: jax.Array) -> list[Memory]:
-        return [block.cross_attention.memory(encoded_BTD) for block in self.blocks]
+    def source_keys_values(self, encoded_BTD: jax.Array) -> list[KeysValues]:
+        """What each block's cross-attention reads of the encoder's output."""
+        return [block.cross_attention.keys_values(encoded_BTD) for block in self.blocks]
 
     def __call__(
         self,
         x_BMD: jax.Array,
-        sight: Sight,
-        memories: list[Memory],
-        source_sight: Sight,
+        mask: AttentionMask,
+        source: list[KeysValues],
+        source_mask: AttentionMask,
         dropout_key: jax.Array | None = None,
-        remember: Callable[[int, Memory], Memory] | None = None,
+        update_cache: Callable[[int, KeysValues], KeysValues] | None = None,
     ) -> jax.Array:
-        """`remember` turns a layer's new keys and values into all that it attends to."""
+        """`update_cache` turns a block's number and new keys and values into all that it sees."""
         architecture = self.architecture
-        seeds = stack_seeds(dropout_key, architecture.decoder_layers, _DROPOUT_SITES)
-        input_seed, output_seed = (None, None) if dropout_key is None else seeds[-1, :2]
+        input_seed, seeds, output_seed = stack_seeds(dropout_key, len(self.blocks), _DROPOUT_SITES)
         x = dropout(x_BMD, architecture.dropout, input_seed)
         for index, block in enumerate(self.blocks):
-            x, _ = run_block(
-                *(block, x, architecture.remat, seeds[index], sight),
-                source=(memories[index], source_sight),
-                memory=functools.partial(remember, index) if remember else None,
+            run = functools.partial(
+                block,
+                mask=mask,
+                seeds=seeds[index],
+                update_cache=functools.partial(update_cache, index) if update_cache else None,
+                source=(source[index], source_mask),
             )
+            x, _ = jax.checkpoint(run)(x) if architecture.remat else run(x)
         return dropout(self.final_norm(x), architecture.dropout, output_seed)
 
 
 class RuleTables(nnx.Module):
-    """Relation 0 is that of the filler slots."""
+    """The prefix vectors of STEP's rules. Relation 0 is that of the filler slots."""
 
     def __init__(self, architecture: Seq2SeqArchitecture, rngs: nnx.Rngs) -> None:
         self.relations = small_table(len(architecture.relations) + 1, architecture.width, rngs, 1)
@@ -125,17 +122,12 @@ class EncoderDecoder(LanguageModel):
         self.architecture, width = architecture, architecture.width
         self.body, self.decoder = Encoder(architecture, rngs), Decoder(architecture, rngs)
         if not architecture.tie_embeddings:
-            self.output = TokenTable(
-                architecture, rngs, 1 if architecture.scale_output else width**-0.5
-            )
+            std = 1 if architecture.scale_output else width**-0.5
+            self.output = TokenTable(architecture, rngs, std)
         if architecture.relations:
             self.rules = RuleTables(architecture, rngs)
         if architecture.tuned_prefix:
             self.prefix = small_table(architecture.tuned_prefix, width, rngs, 1)
-
-    @classmethod
-    def stored_path(cls, path: WeightPath) -> WeightPath:
-        return path  # a decoder's block has two attentions, so weights are stored by sublayer
 
     def features(self, hidden: jax.Array) -> jax.Array:
         architecture = self.architecture
@@ -154,12 +146,13 @@ class EncoderDecoder(LanguageModel):
     ) -> jax.Array:
         """[B, M, D] for `target_tokens`. A target sees the source with its segment number."""
         targets = rows["target_segments"]
+        bias = self.decoder.position_bias(targets.shape[1])
         return self.decoder(
             self.body.tokens(rows["target_tokens"]),
-            Sight(visibility(targets, causal=True), self.decoder.position_bias(targets.shape[1])),
-            self.decoder.memories(encoded),
-            Sight(targets[:, :, None] == rows["segments"][:, None, :]),
-            dropout_key,
+            mask=AttentionMask(segment_mask(targets, causal=True), bias),
+            source=self.decoder.source_keys_values(encoded),
+            source_mask=AttentionMask(targets[:, :, None] == rows["segments"][:, None, :]),
+            dropout_key=dropout_key,
         )
 
     def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:

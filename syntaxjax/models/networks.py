@@ -9,34 +9,10 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.axes import FSDP, ROWS, TENSOR, WeightAxes
-from syntaxjax.models.layers.basic import (
-    INITIAL_STD,
-    Linear,
-    TokenTable,
-    activate,
-    matrix_product,
-    norm_layer,
-)
-from syntaxjax.models.layers.sharding import split
+from syntaxjax.models.axes import FSDP, ROWS, TENSOR, WeightAxes, sharding_constraint
+from syntaxjax.models.cpu_kernels import matmul_transposed
+from syntaxjax.models.layers.basic import INITIAL_STD, Linear, TokenTable, activate, norm_layer
 from syntaxjax.models.layers.transformer import Rows, Transformer
-
-#: A block's weights are stored side by side, under these names, and not by sublayer.
-_STORED_NAMES = {
-    ("attention", "query"): "query",
-    ("attention", "key"): "key",
-    ("attention", "value"): "value",
-    ("attention", "out"): "attention_out",
-    ("attention", "norm"): "attention_norm",
-    ("attention", "query_norm"): "query_norm",
-    ("attention", "key_norm"): "key_norm",
-    ("feedforward", "activated"): "feedforward_in",
-    ("feedforward", "gated"): "feedforward_gate",
-    ("feedforward", "out"): "feedforward_out",
-    ("feedforward", "norm"): "feedforward_norm",
-}
-
-WeightPath = tuple[Any, ...]
 
 
 class Network(nnx.Module):
@@ -51,18 +27,9 @@ class Network(nnx.Module):
         return Transformer(architecture, rngs)
 
     @classmethod
-    def stored_path(cls, path: WeightPath) -> WeightPath:
-        """Where the parameters keep the weight that the modules have at `path`."""
-        if path[:2] == ("body", "blocks") and path[3:5] in _STORED_NAMES:
-            return (*path[:3], _STORED_NAMES[path[3:5]], *path[5:])
-        return path
-
-    @classmethod
     def initial_params(cls, architecture: Architecture, key: jax.Array, *more: Any) -> Params:
         """`more` are any further arguments of the class, here and below."""
-        state = nnx.state(cls(architecture, nnx.Rngs(key), *more))
-        weights = flatten_dict(nnx.to_pure_dict(state))
-        return unflatten_dict({cls.stored_path(path): each for path, each in weights.items()})
+        return nnx.to_pure_dict(nnx.state(cls(architecture, nnx.Rngs(key), *more)))
 
     @classmethod
     def param_shapes(cls, architecture: Architecture, *more: Any) -> Params:
@@ -70,15 +37,16 @@ class Network(nnx.Module):
 
     @classmethod
     def bind(cls, architecture: Architecture, params: Params, *more: Any) -> Self:
+        """The network with these parameters, of which it ignores any that are not its own."""
         graph, paths = _outline(cls, architecture, *more)
         weights = flatten_dict(params)
-        return nnx.merge(graph, unflatten_dict({p: weights[cls.stored_path(p)] for p in paths}))
+        return nnx.merge(graph, unflatten_dict({path: weights[path] for path in paths}))
 
     @classmethod
     def weight_axes(cls, architecture: Architecture, *more: Any) -> WeightAxes:
         network = nnx.eval_shape(lambda: cls(architecture, nnx.Rngs(0), *more))
         return {
-            tuple(map(str, cls.stored_path((*path, name)))): axes
+            tuple(map(str, (*path, name))): axes
             for path, layer in nnx.iter_modules(network)
             if isinstance(layer, Linear | TokenTable)
             for name, axes in layer.weight_axes().items()
@@ -121,15 +89,12 @@ class LanguageModel(Network):
         architecture = self.architecture
         table = self.body.tokens if architecture.tie_embeddings else self.output
         dtype, padding = architecture.array_dtype, architecture.vocab_padding
-        flat = split(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS)
-        rows = split(jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0))), TENSOR)
-        if product := matrix_product(architecture):
-            logits = product(flat, jax.lax.optimization_barrier(rows.T))
-        else:
-            logits = jnp.einsum("nd,vd->nv", flat, rows, preferred_element_type=jnp.float32)
+        flat = sharding_constraint(features.reshape(-1, features.shape[-1]).astype(dtype), ROWS)
+        padded = jnp.pad(table.embedding[...].astype(dtype), ((0, padding), (0, 0)))
+        logits = matmul_transposed(flat, sharding_constraint(padded, TENSOR), architecture)
         if padding:
             logits = jnp.where(jnp.arange(logits.shape[1]) < architecture.vocab_size, logits, -1e30)
-        return split(logits, ROWS, TENSOR).reshape(*features.shape[:-1], -1)
+        return sharding_constraint(logits, ROWS, TENSOR).reshape(*features.shape[:-1], -1)
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         return self.project(self.features(hidden))

@@ -1,7 +1,7 @@
 """How a family describes the stock transformers class that holds it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from syntaxjax.errors import UserError
@@ -12,8 +12,6 @@ from syntaxjax.models.layers.basic import ACTIVATIONS
 SECTION = "syntaxjax"
 #: By `Architecture`'s field: the key in config.json, and its default or None if it must be there.
 ConfigKeys = Mapping[str, tuple[str, Any]]
-
-
 #: The keys that most of transformers' configs share.
 USUAL_KEYS: ConfigKeys = {
     "vocab_size": ("vocab_size", None),
@@ -40,6 +38,7 @@ class Tensor(NamedTuple):
 
 #: By the tensor's name in the checkpoint.
 Names = dict[str, Tensor]
+_TABLES = ("tokens", "positions", "token_types", "position_bias", "output")
 
 
 class Stock(NamedTuple):
@@ -76,14 +75,14 @@ class StockConfig:
 
     def read(self, keys: ConfigKeys) -> dict[str, Any]:
         """By `Architecture`'s field."""
-        found = {name: self.values.get(key, default) for name, (key, default) in keys.items()}
-        if missing := [keys[name][0] for name, value in found.items() if value is None]:
+        fields = {name: self.values.get(key, default) for name, (key, default) in keys.items()}
+        if missing := [keys[name][0] for name, value in fields.items() if value is None]:
             raise UserError(f"The config.json of {self.name} has no {missing[0]}.")
-        if (activation := found.get("activation", "gelu")) not in ACTIVATIONS:
+        if (activation := fields.get("activation", "gelu")) not in ACTIVATIONS:
             raise UserError(
                 f"{self.name} uses the activation {activation!r}, which is not supported."
             )
-        return found
+        return fields
 
     def require(self, **options: Any) -> None:
         """Refuses an option that changes the computation, unless it has the value built here."""
@@ -93,18 +92,67 @@ class StockConfig:
                     f"{self.name} sets {option} to {self.values[option]!r}, which is not supported."
                 )
 
-    def rotary(self, layer_type: str = "") -> Mapping[str, Any]:
+    def rotary(self, layer_type: str = "") -> "StockConfig":
         """The settings of rotary positions as transformers 5 saves them; empty for version 4."""
         self.require(rope_scaling=None)
         settings = self.values.get("rope_parameters", {})
-        settings = settings.get(layer_type, {}) if layer_type else settings
-        StockConfig(self.name, settings).require(rope_type="default", type="default")
-        return settings
+        rotary = StockConfig(self.name, settings.get(layer_type, {}) if layer_type else settings)
+        rotary.require(rope_type="default", type="default")
+        return rotary
 
 
-def stock_values(architecture: Architecture, keys: ConfigKeys) -> dict[str, Any]:
+def stock_values(architecture: Architecture, keys: ConfigKeys) -> dict[str, str | float]:
     """The reverse of `StockConfig.read`."""
     return {key: getattr(architecture, name) for name, (key, _) in keys.items()}
+
+
+def tensor_names(
+    architecture: Architecture,
+    layers: Mapping[str, str | Sequence[str]],
+    *,
+    blocks: str = "body.blocks",
+    transposed: bool = True,
+    groups: int = 1,
+) -> Names:
+    """The tensors of some layers, with the biases that the architecture gives them.
+
+    Args:
+        architecture: Layers that it lacks are left out.
+        layers: By a layer's name in the checkpoint, its path in our parameters, or those of the
+            linear layers that the checkpoint joins. A name with `{}`, for the block's number, is
+            that of a layer in every block, and ours is then its path in the block.
+        blocks: The path of those blocks.
+        transposed: As in `Tensor`, for linear layers.
+        groups: As in `Tensor`, for joined layers.
+    """
+    is_present = {
+        "output": not architecture.tie_embeddings,
+        "body.embedding_norm": architecture.embedding_norm,
+        "body.final_norm": architecture.pre_norm,
+        f"{blocks}.0.attention_norm": architecture.first_norm,
+    }
+    names: Names = {}
+    for pattern, ours in layers.items():
+        parts = [ours] if isinstance(ours, str) else ours
+        in_blocks = "{}" in pattern
+        for number in range(architecture.layers if in_blocks else 1):
+            theirs = pattern.format(number)
+            paths = [f"{blocks}.{number}.{part}" if in_blocks else part for part in parts]
+            if not is_present.get(paths[0], True):
+                continue
+            if paths[0].endswith(_TABLES):
+                names |= table_names(theirs, paths[0])
+            elif paths[0].endswith("norm"):
+                bias = architecture.norm == "layer" and architecture.norm_bias
+                names |= norm_names(theirs, paths[0], bias)
+            else:
+                is_qkv = parts[0] in ("query", "key", "value")
+                bias = architecture.bias or (is_qkv and architecture.qkv_bias)
+                joins = groups if len(paths) > 1 else 1
+                names |= linear_names(
+                    theirs, *paths, transposed=transposed, bias=bias, groups=joins
+                )
+    return names
 
 
 def table_names(theirs: str, ours: str) -> Names:

@@ -10,8 +10,8 @@ from support import AWKWARD_TEXT, STEP, config_for, reference
 
 import syntaxjax
 from syntaxjax.inference.generation import decode_examples
-from syntaxjax.models.encoder_decoder import bind_t5
-from syntaxjax.models.layers.positions import position_buckets
+from syntaxjax.models.encoder_decoder import EncoderDecoder, bind_t5
+from syntaxjax.models.layers.attention import position_buckets
 from syntaxjax.step.examples.packing import Example, Layout
 from syntaxjax.step.examples.sources import FixedSource
 from syntaxjax.step.task import Seq2SeqTask
@@ -110,19 +110,36 @@ def test_an_export_has_the_same_ids_loss_and_gradients(dataset, tmp_path, gated)
         np.testing.assert_allclose(ours.detach(), theirs.grad, atol=2e-5, rtol=1e-4, err_msg=key)
 
 
-@pytest.mark.parametrize(("beams", "penalty"), [(1, 1.0), (3, 1.0), (4, 0.0), (2, 2.0)])
-def test_decoding_gives_transformers_outputs(step, tmp_path, beams, penalty, monkeypatch):
+def assert_decodes_as_transformers(model, network, inputs, most_tokens, beams, penalty=1.0):
     import torch
 
-    monkeypatch.setattr("syntaxjax.models.decoding._FIRST_ROOM", 4)  # so that the cache grows
+    examples = [Example(ids, ()) for ids in inputs]
+    outputs = decode_examples(model, examples, most_tokens, beams, penalty)
+    options = {"num_beams": beams, "length_penalty": penalty} if beams > 1 else {}
+    for ids, output in zip(inputs, outputs, strict=True):
+        theirs = network.generate(torch.tensor([ids]), max_new_tokens=most_tokens, **options)[0, 1:]
+        assert output.ids + [model.t5.end_id] * (not output.cut) == theirs.tolist()
+    return outputs
+
+
+@pytest.mark.parametrize(("beams", "penalty"), [(1, 1.0), (3, 1.0), (4, 0.0), (2, 2.0)])
+def test_decoding_gives_transformers_outputs(step, tmp_path, beams, penalty):
     network, _ = in_pytorch(step, tmp_path / "model")
     sentences = [sentence.text for sentence in step.run.dataset().dev][:12]
     inputs = [[*each.ids, step.t5.end_id] for each in step.tokenizer.encode(sentences)]
-    outputs = decode_examples(step, [Example(ids, ()) for ids in inputs], 14, beams, penalty)
-    options = {"num_beams": beams, "length_penalty": penalty} if beams > 1 else {}
-    for ids, output in zip(inputs, outputs, strict=True):
-        theirs = network.generate(torch.tensor([ids]), max_new_tokens=14, **options)[0, 1:]
-        assert output.ids + [step.t5.end_id] * (not output.cut) == theirs.tolist()
+    assert_decodes_as_transformers(step, network, inputs, 14, beams, penalty)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_long_output_keeps_its_key_value_cache(step, tmp_path, beams):
+    """The cache starts short, and grows. Random weights write long and varied text."""
+    untied = step.t5.replace(tie_embeddings=False, scale_output=False)
+    params = jax.jit(lambda key: EncoderDecoder.initial_params(untied, key))(jax.random.key(0))
+    model = dataclasses.replace(step, architecture=untied, params=params, run=None)
+    network, _ = in_pytorch(model, tmp_path / "model")
+    inputs = [[*range(start, start + 6), untied.end_id] for start in (300, 320, 340)]
+    outputs = assert_decodes_as_transformers(model, network, inputs, 80, beams)
+    assert any(len(set(output.ids[60:])) > 3 for output in outputs)
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -7,25 +7,33 @@ from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM
 from syntaxjax.models.stock import (
     USUAL_KEYS,
-    ConfigKeys,
-    Names,
     Stock,
     StockConfig,
     Tensor,
-    linear_names,
-    norm_names,
     prefixed,
     stock_values,
-    table_names,
+    tensor_names,
 )
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     **USUAL_KEYS,
     "max_positions": ("max_position_embeddings", 512),
     "activation": ("hidden_act", "gelu"),
     "norm_epsilon": ("layer_norm_eps", 1e-12),
     "token_types": ("type_vocab_size", 2),
     "tie_embeddings": ("tie_word_embeddings", True),
+}
+_BODY = {
+    "embeddings.word_embeddings": "body.tokens",
+    "embeddings.position_embeddings": "body.positions",
+    "embeddings.token_type_embeddings": "body.token_types",
+    "embeddings.LayerNorm": "body.embedding_norm",
+    "encoder.layer.{}.attention.self.query": "query",
+    "encoder.layer.{}.attention.self.key": "key",
+    "encoder.layer.{}.attention.self.value": "value",
+    "encoder.layer.{}.attention.output.dense": "attention_out",
+    "encoder.layer.{}.intermediate.dense": "feedforward_in",
+    "encoder.layer.{}.output.dense": "feedforward_out",
 }
 
 
@@ -52,6 +60,9 @@ class Bert(Family):
     pre_norm_variant: ClassVar[Variant] = Variant(
         "megatron-bert", "MegatronBert", "bert.", "attention.ln", "ln", "encoder.ln"
     )
+    head_prefix: ClassVar[str] = "cls.predictions."
+    head_layers: ClassVar = {"transform.dense": "head_dense", "transform.LayerNorm": "head_norm"}
+    classifier_layers: ClassVar = {"bert.pooler.dense": "pooler", "classifier": "scores"}
 
     def architecture(self, shape: Architecture) -> Architecture:
         return shape.replace(network=MaskedLM, token_types=2, embedding_norm=not shape.pre_norm)
@@ -69,13 +80,17 @@ class Bert(Family):
 
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
         variant = self.pre_norm_variant if architecture.pre_norm else self.post_norm_variant
-        if head == "masked":
-            suffix, head_names = "ForMaskedLM", self.head_names(architecture)
-        elif head == "causal":
-            suffix = "LMHeadModel" if variant.model_type == "bert" else "ForCausalLM"
-            head_names = self.head_names(architecture)
+        if head in ("masked", "causal"):
+            causal_suffix = "LMHeadModel" if variant.model_type == "bert" else "ForCausalLM"
+            suffix = causal_suffix if head == "causal" else "ForMaskedLM"
+            names = tensor_names(architecture, self.head_layers | {"decoder": "output"})
+            # The bias has two names, and an untied model reads the decoder's.
+            biases = ["bias"] if architecture.tie_embeddings else ["decoder.bias", "bias"]
+            names |= dict.fromkeys(biases, Tensor(("output_bias",)))
+            names = prefixed(self.head_prefix, names)
         elif head == "classifier":
-            suffix, head_names = "ForSequenceClassification", self.classifier_names()
+            suffix = "ForSequenceClassification"
+            names = tensor_names(architecture, self.classifier_layers)
         else:
             return None
         config = stock_values(architecture, _KEYS) | {
@@ -87,42 +102,10 @@ class Bert(Family):
         }
         if head == "causal":
             config["is_decoder"] = True
-        names = prefixed(variant.weight_prefix, _body_names(architecture, variant)) | head_names
+        norms = {
+            "encoder.layer.{}." + variant.attention_norm: "attention_norm",
+            "encoder.layer.{}." + variant.feedforward_norm: "feedforward_norm",
+            variant.final_norm: "body.final_norm",
+        }
+        names = prefixed(variant.weight_prefix, tensor_names(architecture, _BODY | norms)) | names
         return Stock(variant.class_prefix + suffix, config, names, variant.weight_prefix)
-
-    def head_names(self, architecture: Architecture) -> Names:
-        names = linear_names("cls.predictions.transform.dense", "head_dense")
-        names |= norm_names("cls.predictions.transform.LayerNorm", "head_norm")
-        return names | output_names("cls.predictions", architecture)
-
-    def classifier_names(self) -> Names:
-        return linear_names("bert.pooler.dense", "pooler") | linear_names("classifier", "scores")
-
-
-def output_names(head: str, architecture: Architecture) -> Names:
-    """The bias has two names, and an untied model reads the decoder's."""
-    bias = Tensor(("output_bias",))
-    if architecture.tie_embeddings:
-        return {f"{head}.bias": bias}
-    names = table_names(f"{head}.decoder", "output")
-    return names | {f"{head}.decoder.bias": bias, f"{head}.bias": bias}
-
-
-def _body_names(architecture: Architecture, variant: Variant) -> Names:
-    names = table_names("embeddings.word_embeddings", "body.tokens")
-    names |= table_names("embeddings.position_embeddings", "body.positions")
-    names |= table_names("embeddings.token_type_embeddings", "body.token_types")
-    if architecture.embedding_norm:
-        names |= norm_names("embeddings.LayerNorm", "body.embedding_norm")
-    if architecture.pre_norm:
-        names |= norm_names(variant.final_norm, "body.final_norm")
-    for layer in range(architecture.layers):
-        theirs, ours = f"encoder.layer.{layer}", f"body.blocks.{layer}"
-        for projection in ("query", "key", "value"):
-            names |= linear_names(f"{theirs}.attention.self.{projection}", f"{ours}.{projection}")
-        names |= linear_names(f"{theirs}.attention.output.dense", f"{ours}.attention_out")
-        names |= linear_names(f"{theirs}.intermediate.dense", f"{ours}.feedforward_in")
-        names |= linear_names(f"{theirs}.output.dense", f"{ours}.feedforward_out")
-        names |= norm_names(f"{theirs}.{variant.attention_norm}", f"{ours}.attention_norm")
-        names |= norm_names(f"{theirs}.{variant.feedforward_norm}", f"{ours}.feedforward_norm")
-    return names

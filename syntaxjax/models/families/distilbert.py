@@ -6,20 +6,9 @@ from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM
-from syntaxjax.models.stock import (
-    ConfigKeys,
-    Names,
-    Stock,
-    StockConfig,
-    Tensor,
-    linear_names,
-    norm_names,
-    prefixed,
-    stock_values,
-    table_names,
-)
+from syntaxjax.models.stock import Stock, StockConfig, Tensor, stock_values, tensor_names
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     "vocab_size": ("vocab_size", None),
     "layers": ("n_layers", None),
     "width": ("dim", None),
@@ -30,15 +19,25 @@ _KEYS: ConfigKeys = {
     "tie_embeddings": ("tie_word_embeddings", True),
     "padding_id": ("pad_token_id", 0),
 }
-_PREFIX = "distilbert."
-_PROJECTIONS = {
-    "attention.q_lin": "query",
-    "attention.k_lin": "key",
-    "attention.v_lin": "value",
-    "attention.out_lin": "attention_out",
-    "ffn.lin1": "feedforward_in",
-    "ffn.lin2": "feedforward_out",
+_BODY = {
+    "distilbert.embeddings.word_embeddings": "body.tokens",
+    "distilbert.embeddings.position_embeddings": "body.positions",
+    "distilbert.embeddings.LayerNorm": "body.embedding_norm",
+    "distilbert.transformer.layer.{}.attention.q_lin": "query",
+    "distilbert.transformer.layer.{}.attention.k_lin": "key",
+    "distilbert.transformer.layer.{}.attention.v_lin": "value",
+    "distilbert.transformer.layer.{}.attention.out_lin": "attention_out",
+    "distilbert.transformer.layer.{}.sa_layer_norm": "attention_norm",
+    "distilbert.transformer.layer.{}.ffn.lin1": "feedforward_in",
+    "distilbert.transformer.layer.{}.ffn.lin2": "feedforward_out",
+    "distilbert.transformer.layer.{}.output_layer_norm": "feedforward_norm",
 }
+_HEAD = {
+    "vocab_transform": "head_dense",
+    "vocab_layer_norm": "head_norm",
+    "vocab_projector": "output",
+}
+_CLASSIFIER = {"pre_classifier": "pooler", "classifier": "scores"}
 _EPSILON = 1e-12  # its class has no other
 
 
@@ -70,14 +69,11 @@ class DistilBert(Family):
 
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
         if head == "masked":
-            suffix, names = "ForMaskedLM", linear_names("vocab_transform", "head_dense")
-            names |= norm_names("vocab_layer_norm", "head_norm")
+            suffix, names = "ForMaskedLM", tensor_names(architecture, _HEAD | _BODY)
             names["vocab_projector.bias"] = Tensor(("output_bias",))
-            if not architecture.tie_embeddings:
-                names |= table_names("vocab_projector", "output")
         elif head == "classifier":
-            suffix, names = "ForSequenceClassification", linear_names("pre_classifier", "pooler")
-            names |= linear_names("classifier", "scores")
+            suffix = "ForSequenceClassification"
+            names = tensor_names(architecture, _CLASSIFIER | _BODY)
         else:
             return None
         config = stock_values(architecture, _KEYS) | {
@@ -85,18 +81,4 @@ class DistilBert(Family):
             "dropout": architecture.dropout,
             "attention_dropout": architecture.attention_dropout,
         }
-        names |= prefixed(_PREFIX, _body_names(architecture))
-        return Stock("DistilBert" + suffix, config, names, _PREFIX)
-
-
-def _body_names(architecture: Architecture) -> Names:
-    names = table_names("embeddings.word_embeddings", "body.tokens")
-    names |= table_names("embeddings.position_embeddings", "body.positions")
-    names |= norm_names("embeddings.LayerNorm", "body.embedding_norm")
-    for layer in range(architecture.layers):
-        theirs, ours = f"transformer.layer.{layer}", f"body.blocks.{layer}"
-        for name, part in _PROJECTIONS.items():
-            names |= linear_names(f"{theirs}.{name}", f"{ours}.{part}")
-        names |= norm_names(f"{theirs}.sa_layer_norm", f"{ours}.attention_norm")
-        names |= norm_names(f"{theirs}.output_layer_norm", f"{ours}.feedforward_norm")
-    return names
+        return Stock("DistilBert" + suffix, config, names, prefix="distilbert.")

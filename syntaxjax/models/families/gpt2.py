@@ -2,20 +2,9 @@
 
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
-from syntaxjax.models.stock import (
-    ConfigKeys,
-    Names,
-    Stock,
-    StockConfig,
-    causal_head,
-    linear_names,
-    norm_names,
-    prefixed,
-    stock_values,
-    table_names,
-)
+from syntaxjax.models.stock import Stock, StockConfig, causal_head, stock_values, tensor_names
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     "vocab_size": ("vocab_size", None),
     "layers": ("n_layer", None),
     "width": ("n_embd", None),
@@ -26,12 +15,16 @@ _KEYS: ConfigKeys = {
     "norm_epsilon": ("layer_norm_epsilon", 1e-5),
     "tie_embeddings": ("tie_word_embeddings", True),
 }
-_PREFIX = "transformer."
-_PROJECTIONS = {
-    "attn.c_attn": ("query", "key", "value"),
-    "attn.c_proj": ("attention_out",),
-    "mlp.c_fc": ("feedforward_in",),
-    "mlp.c_proj": ("feedforward_out",),
+_BODY = {
+    "transformer.wte": "body.tokens",
+    "transformer.wpe": "body.positions",
+    "transformer.h.{}.ln_1": "attention_norm",
+    "transformer.h.{}.attn.c_attn": ("query", "key", "value"),
+    "transformer.h.{}.attn.c_proj": "attention_out",
+    "transformer.h.{}.ln_2": "feedforward_norm",
+    "transformer.h.{}.mlp.c_fc": "feedforward_in",
+    "transformer.h.{}.mlp.c_proj": "feedforward_out",
+    "transformer.ln_f": "body.final_norm",
 }
 
 
@@ -54,28 +47,15 @@ class Gpt2(Family):
         return self.architecture(Architecture(self.name, pre_norm=True, **values)).replace(**values)
 
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
-        found = causal_head(architecture, head, "lm_head")
-        if found is None:
+        if not (stock_head := causal_head(architecture, head, "lm_head")):
             return None
-        class_name = "GPT2" + found[0].replace("ForCausalLM", "LMHeadModel")
-        names = prefixed(_PREFIX, _body_names(architecture)) | found[1]
+        suffix, head_names = stock_head
+        class_name = "GPT2" + suffix.replace("ForCausalLM", "LMHeadModel")
+        names = tensor_names(architecture, _BODY, transposed=False) | head_names
         config = stock_values(architecture, _KEYS) | {
             "model_type": "gpt2",
             "resid_pdrop": architecture.dropout,
             "embd_pdrop": architecture.dropout,
             "attn_pdrop": architecture.attention_dropout,
         }
-        return Stock(class_name, config, names, _PREFIX)
-
-
-def _body_names(architecture: Architecture) -> Names:
-    names = table_names("wte", "body.tokens") | table_names("wpe", "body.positions")
-    names |= norm_names("ln_f", "body.final_norm")
-    for layer in range(architecture.layers):
-        theirs, ours = f"h.{layer}", f"body.blocks.{layer}"
-        for name, parts in _PROJECTIONS.items():
-            paths = [f"{ours}.{part}" for part in parts]
-            names |= linear_names(f"{theirs}.{name}", *paths, transposed=False)
-        names |= norm_names(f"{theirs}.ln_1", f"{ours}.attention_norm")
-        names |= norm_names(f"{theirs}.ln_2", f"{ours}.feedforward_norm")
-    return names
+        return Stock(class_name, config, names, prefix="transformer.")

@@ -5,19 +5,14 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     USUAL_KEYS,
-    ConfigKeys,
-    Names,
     Stock,
     StockConfig,
     causal_head,
-    linear_names,
-    norm_names,
-    prefixed,
     stock_values,
-    table_names,
+    tensor_names,
 )
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     **USUAL_KEYS,
     "max_positions": ("max_position_embeddings", 2048),
     "activation": ("hidden_act", "gelu"),
@@ -29,7 +24,16 @@ _KEYS: ConfigKeys = {
     "rotary_base": ("rotary_emb_base", 10_000),
     "rotary_share": ("rotary_pct", 0.25),
 }
-_PREFIX = "gpt_neox."
+_BODY = {
+    "gpt_neox.embed_in": "body.tokens",
+    "gpt_neox.layers.{}.input_layernorm": "attention_norm",
+    "gpt_neox.layers.{}.attention.query_key_value": ("query", "key", "value"),
+    "gpt_neox.layers.{}.attention.dense": "attention_out",
+    "gpt_neox.layers.{}.post_attention_layernorm": "feedforward_norm",
+    "gpt_neox.layers.{}.mlp.dense_h_to_4h": "feedforward_in",
+    "gpt_neox.layers.{}.mlp.dense_4h_to_h": "feedforward_out",
+    "gpt_neox.final_layer_norm": "body.final_norm",
+}
 
 
 class GptNeox(Family):
@@ -56,38 +60,19 @@ class GptNeox(Family):
 
     def from_stock(self, config: StockConfig) -> Architecture:
         config.require(attention_bias=True, is_causal=True)
-        values, rotary = config.read(_KEYS), config.rotary()
+        values, rotary = config.read(_KEYS), config.rotary().values
         values["rotary_base"] = float(rotary.get("rope_theta", values["rotary_base"]))
         values["rotary_share"] = rotary.get("partial_rotary_factor", values["rotary_share"])
         return Architecture(self.name, pre_norm=True, positions="rotary", **values)
 
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:
-        found = causal_head(architecture, head, "embed_out")
-        if found is None:
+        if not (stock_head := causal_head(architecture, head, "embed_out")):
             return None
-        suffix, head_names = found
+        suffix, head_names = stock_head
         config = stock_values(architecture, _KEYS) | {
             "model_type": "gpt_neox",
             "hidden_dropout": architecture.dropout,
             "attention_dropout": architecture.attention_dropout,
         }
-        names = prefixed(_PREFIX, _body_names(architecture)) | head_names
-        return Stock("GPTNeoX" + suffix, config, names, _PREFIX)
-
-
-def _body_names(architecture: Architecture) -> Names:
-    names = table_names("embed_in", "body.tokens") | norm_names(
-        "final_layer_norm", "body.final_norm"
-    )
-    for layer in range(architecture.layers):
-        theirs, ours = f"layers.{layer}", f"body.blocks.{layer}"
-        fused = [f"{ours}.{part}" for part in ("query", "key", "value")]
-        names |= linear_names(
-            f"{theirs}.attention.query_key_value", *fused, groups=architecture.heads
-        )
-        names |= linear_names(f"{theirs}.attention.dense", f"{ours}.attention_out")
-        names |= linear_names(f"{theirs}.mlp.dense_h_to_4h", f"{ours}.feedforward_in")
-        names |= linear_names(f"{theirs}.mlp.dense_4h_to_h", f"{ours}.feedforward_out")
-        names |= norm_names(f"{theirs}.input_layernorm", f"{ours}.attention_norm")
-        names |= norm_names(f"{theirs}.post_attention_layernorm", f"{ours}.feedforward_norm")
-    return names
+        names = tensor_names(architecture, _BODY, groups=architecture.heads) | head_names
+        return Stock("GPTNeoX" + suffix, config, names, prefix="gpt_neox.")

@@ -10,26 +10,37 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     USUAL_KEYS,
-    ConfigKeys,
-    Names,
     Stock,
     StockConfig,
     causal_head,
-    linear_names,
-    norm_names,
-    prefixed,
     stock_values,
-    table_names,
+    tensor_names,
 )
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     **USUAL_KEYS,
     "max_positions": ("max_position_embeddings", 2048),
     "activation": ("hidden_act", "silu"),
     "norm_epsilon": ("rms_norm_eps", 1e-6),
     "tie_embeddings": ("tie_word_embeddings", False),
 }
-_PREFIX = "model."
+_BODY = {
+    "model.embed_tokens": "body.tokens",
+    "model.layers.{}.input_layernorm": "attention_norm",
+    "model.layers.{}.self_attn.q_proj": "query",
+    "model.layers.{}.self_attn.k_proj": "key",
+    "model.layers.{}.self_attn.v_proj": "value",
+    "model.layers.{}.self_attn.o_proj": "attention_out",
+    "model.layers.{}.post_attention_layernorm": "feedforward_norm",
+    "model.layers.{}.mlp.gate_proj": "feedforward_in",
+    "model.layers.{}.mlp.up_proj": "feedforward_gate",
+    "model.layers.{}.mlp.down_proj": "feedforward_out",
+    "model.norm": "body.final_norm",
+}
+_QK_NORMS = {
+    "model.layers.{}.self_attn.q_norm": "query_norm",
+    "model.layers.{}.self_attn.k_norm": "key_norm",
+}
 _MASKED_TYPE = "eurobert"
 
 
@@ -78,8 +89,8 @@ class Llama(Family):
         }
         values, rotary = config.read({**_KEYS, **sizes}), config.rotary()
         config.require(layer_types=["full_attention"] * values["layers"])
-        StockConfig(config.name, rotary).require(partial_rotary_factor=1)
-        base = rotary.get("rope_theta", config.values.get("rope_theta", 10_000))
+        rotary.require(partial_rotary_factor=1)
+        base = rotary.values.get("rope_theta", config.values.get("rope_theta", 10_000))
         shape = Architecture(self.name, pre_norm=True, **values)
         return self.architecture(shape).replace(**values, rotary_base=float(base))
 
@@ -90,17 +101,15 @@ class Llama(Family):
         if head == "masked" and _MASKED_TYPE in self.model_types:
             causal = self.to_stock(architecture, "causal")
             assert causal
-            config = causal.config | {"model_type": _MASKED_TYPE}
             return causal._replace(
                 class_name="EuroBertForMaskedLM",
-                config=config,
+                config=causal.config | {"model_type": _MASKED_TYPE},
                 token_keys={"mask_token_id": "mask"},
                 is_new=True,
             )
-        found = causal_head(architecture, head, "lm_head")
-        if found is None:
+        if not (stock_head := causal_head(architecture, head, "lm_head")):
             return None
-        suffix, head_names = found
+        suffix, head_names = stock_head
         config = stock_values(architecture, _KEYS) | {
             "model_type": self.model_types[0],
             "num_key_value_heads": architecture.key_value_heads or architecture.heads,
@@ -108,8 +117,9 @@ class Llama(Family):
             "rope_theta": architecture.rotary_base,  # which transformers 4 and 5 both read
             "attention_dropout": architecture.attention_dropout,
         }
-        names = prefixed(_PREFIX, _body_names(architecture)) | head_names
-        return Stock(self.class_prefix + suffix, config, names, _PREFIX)
+        layers = _BODY | _QK_NORMS if architecture.qk_norm else _BODY
+        names = tensor_names(architecture, layers) | head_names
+        return Stock(self.class_prefix + suffix, config, names, prefix="model.")
 
 
 class Qwen2(Llama):
@@ -143,26 +153,3 @@ class Qwen3(Llama):
 
     def architecture(self, shape: Architecture) -> Architecture:
         return super().architecture(shape).replace(qk_norm=True)
-
-
-def _body_names(architecture: Architecture) -> Names:
-    names = table_names("embed_tokens", "body.tokens")
-    names |= norm_names("norm", "body.final_norm", bias=False)
-    norms = {"input_layernorm": "attention_norm", "post_attention_layernorm": "feedforward_norm"}
-    if architecture.qk_norm:
-        norms |= {"self_attn.q_norm": "query_norm", "self_attn.k_norm": "key_norm"}
-    inputs = {"self_attn.q_proj": "query", "self_attn.k_proj": "key", "self_attn.v_proj": "value"}
-    others = {
-        "self_attn.o_proj": "attention_out",
-        "mlp.gate_proj": "feedforward_in",
-        "mlp.up_proj": "feedforward_gate",
-        "mlp.down_proj": "feedforward_out",
-    }
-    for layer in range(architecture.layers):
-        theirs, ours = f"layers.{layer}", f"body.blocks.{layer}"
-        for name, part in norms.items():
-            names |= norm_names(f"{theirs}.{name}", f"{ours}.{part}", bias=False)
-        for name, part in (inputs | others).items():
-            bias = architecture.qkv_bias and name in inputs
-            names |= linear_names(f"{theirs}.{name}", f"{ours}.{part}", bias=bias)
-    return names

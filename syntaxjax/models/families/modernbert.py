@@ -6,19 +6,15 @@ from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM
 from syntaxjax.models.stock import (
     USUAL_KEYS,
-    ConfigKeys,
-    Names,
     Stock,
     StockConfig,
     Tensor,
     linear_names,
-    norm_names,
-    prefixed,
     stock_values,
-    table_names,
+    tensor_names,
 )
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     **USUAL_KEYS,
     "max_positions": ("max_position_embeddings", 8192),
     "activation": ("hidden_activation", "gelu"),
@@ -31,7 +27,22 @@ _KEYS: ConfigKeys = {
     "rotary_base": ("global_rope_theta", 160_000.0),
     "local_rotary_base": ("local_rope_theta", 10_000.0),
 }
-_PREFIX = "model."
+_BODY = {
+    "model.embeddings.tok_embeddings": "body.tokens",
+    "model.embeddings.norm": "body.embedding_norm",
+    "model.layers.{}.attn_norm": "attention_norm",
+    "model.layers.{}.attn.Wo": "attention_out",
+    "model.layers.{}.mlp_norm": "feedforward_norm",
+    "model.layers.{}.mlp.Wi": ("feedforward_in", "feedforward_gate"),
+    "model.layers.{}.mlp.Wo": "feedforward_out",
+    "model.final_norm": "body.final_norm",
+}
+_JOINED_QKV = {"model.layers.{}.attn.Wqkv": ("query", "key", "value")}
+_DECODER_QKV = {
+    "model.layers.{}.attn.q_proj": "query",
+    "model.layers.{}.attn.k_proj": "key",
+    "model.layers.{}.attn.v_proj": "value",
+}
 _DECODER = "modernbert-decoder"
 _GLOBAL, _LOCAL = "full_attention", "sliding_attention"
 
@@ -76,18 +87,16 @@ class ModernBert(Family):
         config.require(classifier_bias=False, decoder_bias=True, is_causal=is_decoder)
         values = config.read(_KEYS)
         for name, layer_type in (("rotary_base", _GLOBAL), ("local_rotary_base", _LOCAL)):
-            values[name] = float(config.rotary(layer_type).get("rope_theta", values[name]))
+            values[name] = float(config.rotary(layer_type).values.get("rope_theta", values[name]))
         values["local_window"] = config.values.get("local_attention", 128) // 2
         if is_decoder:  # its window counts the token itself
             values["local_window"] -= 1
         if types := config.values.get("layer_types"):
             values["global_every"] = [*types[1:], _GLOBAL].index(_GLOBAL) + 1
-        built = self.architecture(Architecture(self.name, pre_norm=True, **values)).replace(
-            **values
-        )
-        config.require(
-            layer_types=[_LOCAL if built.is_local(n) else _GLOBAL for n in range(built.layers)]
-        )
+        shape = Architecture(self.name, pre_norm=True, **values)
+        built = self.architecture(shape).replace(**values)
+        layer_types = [_LOCAL if built.is_local(n) else _GLOBAL for n in range(built.layers)]
+        config.require(layer_types=layer_types)
         return built
 
     def objective_of(self, config: StockConfig) -> str:
@@ -97,18 +106,17 @@ class ModernBert(Family):
         is_decoder = head == "causal"
         if head in ("masked", "causal"):
             suffix = "DecoderForCausalLM" if is_decoder else "ForMaskedLM"
-            dense, norm = "head_dense", "head_norm"
-            names = {"decoder.bias": Tensor(("output_bias",))}
-            if not architecture.tie_embeddings:
-                names |= table_names("decoder", "output")
+            theirs = "lm_head" if is_decoder else "head"
+            layers = {f"{theirs}.dense": "head_dense", f"{theirs}.norm": "head_norm"}
+            names = tensor_names(architecture, layers | {"decoder": "output"})
+            names["decoder.bias"] = Tensor(("output_bias",))
         elif head == "classifier":
-            suffix, dense, norm = "ForSequenceClassification", "pooler", "pooler_norm"
-            names = linear_names("classifier", "scores")
+            suffix = "ForSequenceClassification"
+            names = tensor_names(architecture, {"head.dense": "pooler", "head.norm": "pooler_norm"})
+            names |= linear_names("classifier", "scores")
         else:
             return None
-        their_head = "lm_head" if is_decoder else "head"
-        names |= linear_names(f"{their_head}.dense", dense, bias=False)
-        names |= norm_names(f"{their_head}.norm", norm, bias=False)
+        names |= tensor_names(architecture, _BODY | (_DECODER_QKV if is_decoder else _JOINED_QKV))
         window = architecture.local_window + 1 if is_decoder else architecture.local_window
         config = stock_values(architecture, _KEYS) | {
             "model_type": _DECODER if is_decoder else "modernbert",
@@ -117,32 +125,6 @@ class ModernBert(Family):
             "attention_dropout": architecture.attention_dropout,
             "classifier_pooling": "cls",
         }
-        names |= prefixed(_PREFIX, _body_names(architecture, is_decoder))
-        return Stock(
-            *("ModernBert" + suffix, config, names, _PREFIX),
-            token_keys={"cls_token_id": "start", "sep_token_id": "end"},
-            is_new=is_decoder,
-        )
-
-
-def _body_names(architecture: Architecture, is_decoder: bool) -> Names:
-    names = table_names("embeddings.tok_embeddings", "body.tokens")
-    names |= norm_names("embeddings.norm", "body.embedding_norm", bias=False)
-    names |= norm_names("final_norm", "body.final_norm", bias=False)
-    inputs = ("query", "key", "value")
-    projections: dict[str, tuple[str, ...]] = {"attn.Wqkv": inputs}
-    if is_decoder:
-        projections = {f"attn.{part[0]}_proj": (part,) for part in inputs}
-    projections |= {
-        "attn.Wo": ("attention_out",),
-        "mlp.Wi": ("feedforward_in", "feedforward_gate"),
-        "mlp.Wo": ("feedforward_out",),
-    }
-    for layer in range(architecture.layers):
-        theirs, ours = f"layers.{layer}", f"body.blocks.{layer}"
-        for name, parts in projections.items():
-            names |= linear_names(f"{theirs}.{name}", *(f"{ours}.{p}" for p in parts), bias=False)
-        if layer:
-            names |= norm_names(f"{theirs}.attn_norm", f"{ours}.attention_norm", bias=False)
-        names |= norm_names(f"{theirs}.mlp_norm", f"{ours}.feedforward_norm", bias=False)
-    return names
+        roles = {"cls_token_id": "start", "sep_token_id": "end"}
+        class_name = "ModernBert" + suffix
+        return Stock(class_name, config, names, "model.", token_keys=roles, is_new=is_decoder)

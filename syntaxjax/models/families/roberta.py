@@ -1,9 +1,10 @@
 """RoBERTa (Liu et al., 2019) and XLM-R."""
 
+from typing import ClassVar
+
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.families.bert import Bert, Variant, output_names
+from syntaxjax.models.families.bert import Bert, Variant
 from syntaxjax.models.networks import MaskedLM
-from syntaxjax.models.stock import Names, linear_names, norm_names
 
 
 class RobertaLM(MaskedLM):
@@ -23,10 +24,13 @@ class Roberta(Bert):
         "roberta-prelayernorm",
         "RobertaPreLayerNorm",
         "roberta_prelayernorm.",
-        "attention.LayerNorm",
-        "intermediate.LayerNorm",
-        "LayerNorm",
+        attention_norm="attention.LayerNorm",
+        feedforward_norm="intermediate.LayerNorm",
+        final_norm="LayerNorm",
     )
+    head_prefix = "lm_head."
+    head_layers: ClassVar = {"dense": "head_dense", "layer_norm": "head_norm"}
+    classifier_layers: ClassVar = {"classifier.dense": "pooler", "classifier.out_proj": "scores"}
 
     def architecture(self, shape: Architecture) -> Architecture:
         return shape.replace(
@@ -35,12 +39,3 @@ class Roberta(Bert):
             embedding_norm=True,
             position_offset=shape.padding_id + 1,
         )
-
-    def head_names(self, architecture: Architecture) -> Names:
-        names = linear_names("lm_head.dense", "head_dense")
-        names |= norm_names("lm_head.layer_norm", "head_norm")
-        return names | output_names("lm_head", architecture)
-
-    def classifier_names(self) -> Names:
-        pooler = linear_names("classifier.dense", "pooler")
-        return pooler | linear_names("classifier.out_proj", "scores")

@@ -9,21 +9,19 @@ from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     SECTION,
-    ConfigKeys,
     Names,
     Stock,
     StockConfig,
-    linear_names,
-    norm_names,
     stock_values,
     table_names,
+    tensor_names,
 )
 
 #: Of our section in an exported config.json.
 FORMAT_VERSION = 1
 _PREFIX_FILE = "prefix.safetensors"
 
-_KEYS: ConfigKeys = {
+_KEYS = {
     "vocab_size": ("vocab_size", None),
     "layers": ("num_layers", None),
     "width": ("d_model", None),
@@ -123,36 +121,36 @@ class T5(Family):
                 "tuned_prefix": architecture.tuned_prefix,
             },
         }
-        prefix = _prefix_names(architecture)
+        names, prefix = _names(architecture), _prefix_names(architecture)
         side_files = {_PREFIX_FILE: prefix} if prefix else {}
-        return Stock("T5ForConditionalGeneration", config, _names(architecture), "", side_files)
+        return Stock("T5ForConditionalGeneration", config, names, side_files=side_files)
 
 
 def _names(architecture: Seq2SeqArchitecture) -> Names:
-    attention = {"q": "query", "k": "key", "v": "value", "o": "out"}
-    inputs = {"wi_0": "activated", "wi_1": "gated"} if architecture.gated else {"wi": "activated"}
-    own = ("SelfAttention", "attention", attention)
-    cross = ("EncDecAttention", "cross_attention", attention)
-    feedforward = ("DenseReluDense", "feedforward", inputs | {"wo": "out"})
-    stacks = [
-        ("encoder", "body", architecture.layers, [own, feedforward]),
-        ("decoder", "decoder", architecture.decoder_layers, [own, cross, feedforward]),
-    ]
-    names = table_names("shared", "body.tokens")
-    if not architecture.tie_embeddings:
-        names |= table_names("lm_head", "output")
-    for stack, our_stack, layers, sublayers in stacks:
-        bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
-        names |= table_names(bias, f"{our_stack}.position_bias")
-        names |= norm_names(f"{stack}.final_layer_norm", f"{our_stack}.final_norm", bias=False)
-        for layer in range(layers):
-            for number, (kind, our_kind, projections) in enumerate(sublayers):
-                theirs = f"{stack}.block.{layer}.layer.{number}"
-                ours = f"{our_stack}.blocks.{layer}.{our_kind}"
-                names |= norm_names(f"{theirs}.layer_norm", f"{ours}.norm", bias=False)
-                for short, long in projections.items():
-                    names |= linear_names(f"{theirs}.{kind}.{short}", f"{ours}.{long}", bias=False)
-    return names
+    decoder = architecture.replace(layers=architecture.decoder_layers)
+    names = tensor_names(architecture, {"shared": "body.tokens", "lm_head": "output"})
+    return names | _stack_names(architecture, "encoder") | _stack_names(decoder, "decoder")
+
+
+def _stack_names(architecture: Architecture, stack: str) -> Names:
+    attention = {"q": "query", "k": "key", "v": "value", "o": "attention_out"}
+    block = {f"0.SelfAttention.{theirs}": ours for theirs, ours in attention.items()}
+    block["0.layer_norm"] = "attention_norm"
+    if stack == "decoder":
+        for theirs, ours in attention.items():
+            block[f"1.EncDecAttention.{theirs}"] = f"cross_attention.{ours}"
+        block["1.layer_norm"] = "cross_attention_norm"
+    mlp, our_stack = (2, "decoder") if stack == "decoder" else (1, "body")
+    block[f"{mlp}.DenseReluDense.{'wi_0' if architecture.gated else 'wi'}"] = "feedforward_in"
+    if architecture.gated:
+        block[f"{mlp}.DenseReluDense.wi_1"] = "feedforward_gate"
+    block[f"{mlp}.DenseReluDense.wo"] = "feedforward_out"
+    block[f"{mlp}.layer_norm"] = "feedforward_norm"
+    layers = {f"{stack}.block.{{}}.layer.{theirs}": ours for theirs, ours in block.items()}
+    position_bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
+    layers[position_bias] = f"{our_stack}.position_bias"
+    layers[f"{stack}.final_layer_norm"] = f"{our_stack}.final_norm"
+    return tensor_names(architecture, layers, blocks=f"{our_stack}.blocks")
 
 
 def _prefix_names(architecture: Seq2SeqArchitecture) -> Names:

@@ -10,17 +10,13 @@ import jax.numpy as jnp
 from flax import nnx
 
 from syntaxjax.errors import require_choice
+from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.axes import FSDP, ROWS, TENSOR, Axes
-from syntaxjax.models.layers.operations import gelu, plain_gelu, product, rounded_product
-from syntaxjax.models.layers.sharding import split
+from syntaxjax.models.axes import NARROWING, ROWS, TENSOR, Axes, sharding_constraint
 
 INITIAL_STD = 0.02
-#: The axes of a weight from the model's width to heads or feed-forward units, and back.
-WIDENING, NARROWING = (FSDP, TENSOR), (TENSOR, FSDP)
-
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
-    "gelu": plain_gelu,
+    "gelu": cpu_kernels.plain_gelu,
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
     "gelu_pytorch_tanh": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
@@ -31,31 +27,13 @@ ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
 
 def activate(x: jax.Array, name: str, architecture: Architecture) -> jax.Array:
     require_choice("activation", name, ACTIVATIONS)
-    return gelu(x) if name == "gelu" and architecture.custom_gradients else ACTIVATIONS[name](x)
-
-
-def stored(x: jax.Array, architecture: Architecture) -> jax.Array:
-    """`x`, which the compiler must write to memory, as it must its gradient.
-
-    The residual stream's gradient is a sum over all later layers. XLA's CPU compiler would work
-    out that whole sum again wherever it is used. Accelerators, in bfloat16, are left alone.
-    """
-    return jax.lax.optimization_barrier(x) if architecture.array_dtype == "float32" else x
-
-
-def matrix_product(
-    architecture: Architecture,
-) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
-    """A product with gradients of its own, or None where the automatic ones serve.
-
-    Accelerators train in bfloat16, and need no help with transposes.
-    """
-    by_dtype = {"float32": product, "bfloat16_products": rounded_product}
-    return by_dtype.get(architecture.dtype) if architecture.custom_gradients else None
+    if name == "gelu" and architecture.custom_gradients:
+        return cpu_kernels.gelu(x)
+    return ACTIVATIONS[name](x)
 
 
 class Linear(nnx.Linear):
-    """Multiplies as one 2-D matrix, for which XLA's CPU gradients are about 1.4 times as fast."""
+    """x @ kernel + bias. `axes` are the mesh axes that split the kernel."""
 
     def __init__(
         self,
@@ -83,11 +61,11 @@ class Linear(nnx.Linear):
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
         flat = inputs.reshape(-1, inputs.shape[-1]).astype(self.dtype)
         kernel = self.kernel[...].astype(self.dtype)
-        outputs = (matrix_product(self.architecture) or jnp.matmul)(flat, kernel)
+        outputs = cpu_kernels.matmul(flat, kernel, self.architecture)
         if self.bias is not None:
             outputs += self.bias[...].astype(self.dtype)
         outputs = outputs.reshape(*inputs.shape[:-1], -1)
-        return split(outputs, ROWS, *[jax.P.UNCONSTRAINED] * (outputs.ndim - 1))
+        return sharding_constraint(outputs, ROWS, *[jax.P.UNCONSTRAINED] * (outputs.ndim - 1))
 
 
 class TokenTable(nnx.Embed):
@@ -101,11 +79,12 @@ class TokenTable(nnx.Embed):
         return {"embedding": NARROWING}
 
     def __call__(self, inputs: jax.Array, out_sharding: Any = None) -> jax.Array:
-        return split(jnp.take(split(self.embedding[...], TENSOR), inputs, axis=0), ROWS)
+        table = sharding_constraint(self.embedding[...], TENSOR)
+        return sharding_constraint(jnp.take(table, inputs, axis=0), ROWS)
 
 
 def small_table(rows: int, width: int, rngs: nnx.Rngs, std: float = INITIAL_STD) -> nnx.Embed:
-    """One that every device keeps whole."""
+    """A table of embeddings that every device keeps whole."""
     return nnx.Embed(rows, width, embedding_init=nnx.initializers.normal(std), rngs=rngs)
 
 

@@ -21,22 +21,24 @@ def obstacle(architecture: Architecture, length: int, device: Any, platform: str
     """Why no kernel can compute exactly this model's attention, if none can."""
     head_width, on_gpu = architecture.head_size, platform == "gpu"
     multiple = 2 if on_gpu else _SPLASH_BLOCKS[-1]
-    is_old = float(getattr(device, "compute_capability", 0) or 0) < 8
     reasons = {
         "it needs a GPU or a TPU": platform not in KERNELS,
         "relative positions add a learned bias to the scores": architecture.positions == "relative",
         "the scores are not divided by sqrt(d)": not architecture.scale_scores,
         "model.attention_dropout is not 0": architecture.attention_dropout > 0,
         f"data.sequence_length is not a multiple of {multiple}": length % multiple,
-        "cuDNN needs an NVIDIA GPU from Ampere on": on_gpu
-        and (is_old or "NVIDIA" not in device.device_kind),
+        "cuDNN needs an NVIDIA GPU from Ampere on": on_gpu and not _is_ampere_or_later(device),
         "cuDNN needs bfloat16": on_gpu and architecture.dtype != "bfloat16",
         "cuDNN needs a head width of 8, 16, ... 128": on_gpu and head_width not in range(8, 129, 8),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def visibility(segments_BT: jax.Array, causal: bool | jax.Array) -> jax.Array:
+def _is_ampere_or_later(gpu: Any) -> bool:
+    return float(getattr(gpu, "compute_capability", 0) or 0) >= 8 and "NVIDIA" in gpu.device_kind
+
+
+def segment_mask(segments_BT: jax.Array, causal: bool | jax.Array) -> jax.Array:
     """[B, T, T], true where a query may attend to a key. `causal` is for all rows, or is [B]."""
     visible = segments_BT[:, :, None] == segments_BT[:, None, :]
     if causal is False:
@@ -69,7 +71,7 @@ def fused_attention(
 def _cudnn(
     causal: bool, queries: jax.Array, keys: jax.Array, values: jax.Array, segments: jax.Array
 ) -> jax.Array:
-    mask = visibility(segments, causal=False)[:, None]
+    mask = segment_mask(segments, causal=False)[:, None]
     return jax.nn.dot_product_attention(
         queries, keys, values, mask=mask, is_causal=causal, implementation="cudnn"
     )
@@ -87,11 +89,19 @@ def _splash(
 
     _, length, heads, width = queries.shape
     mask = (splash.CausalMask if causal else splash.FullMask)((length, length))
-    forward = "block_q", "block_kv", "block_kv_compute"
-    backward = "block_q_dkv", "block_kv_dkv", "block_kv_dkv_compute", "block_q_dq", "block_kv_dq"
-    sizes: dict[str, Any] = dict.fromkeys((*forward, *backward), splash_block(length))
+    block = splash_block(length)
+    sizes = splash.BlockSizes(
+        block_q=block,
+        block_kv=block,
+        block_kv_compute=block,
+        block_q_dkv=block,
+        block_kv_dkv=block,
+        block_kv_dkv_compute=block,
+        block_q_dq=block,
+        block_kv_dq=block,
+    )
     kernel = splash.make_splash_mha_single_device(
-        splash.MultiHeadMask([mask] * heads), block_sizes=splash.BlockSizes(**sizes)
+        splash.MultiHeadMask([mask] * heads), block_sizes=sizes
     )
     by_head = (x.swapaxes(1, 2) for x in (queries * width**-0.5, keys, values))
     return jax.vmap(kernel)(*by_head, splash.SegmentIds(segments, segments)).swapaxes(1, 2)

@@ -1,42 +1,160 @@
-"""Embeddings and a stack of blocks, over rows of packed sequences.
+"""The one transformer block, for every family, and a stack of blocks over rows of packed sequences.
 
 Shape letters: B rows, T tokens, M chosen positions, D width.
 """
 
-from collections.abc import Mapping
+import functools
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
 
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.attention import Observer, Sight
-from syntaxjax.models.layers.basic import INITIAL_STD, TokenTable, norm_layer, small_table
-from syntaxjax.models.layers.block import Block
+from syntaxjax.models.axes import NARROWING, ROWS, WIDENING, sharding_constraint
+from syntaxjax.models.cpu_kernels import residual_barrier
+from syntaxjax.models.layers.attention import (
+    Attention,
+    AttentionMask,
+    KeysValues,
+    Observer,
+    PositionBias,
+)
+from syntaxjax.models.layers.basic import (
+    INITIAL_STD,
+    Linear,
+    TokenTable,
+    activate,
+    initial_std,
+    norm_layer,
+    small_table,
+    take_positions,
+)
 from syntaxjax.models.layers.dropout import dropout, dropout_seeds
-from syntaxjax.models.layers.fused_attention import visibility
-from syntaxjax.models.layers.positions import PositionBias
+from syntaxjax.models.layers.fused_attention import segment_mask
 
 #: `Transformer.__call__` says which arrays these are.
 Rows = Mapping[str, Any]
+
+
+class Block(Attention):
+    """Self-attention, then a decoder's attention to its source, then an MLP.
+
+    It inherits its self-attention, so that its weights lie side by side: `blocks.0.query`.
+    """
+
+    def __init__(
+        self, architecture: Architecture, rngs: nnx.Rngs, number: int, in_decoder: bool = False
+    ) -> None:
+        # The order of these layers decides a seed's first weights.
+        super().__init__(architecture, rngs, architecture.is_local(number))
+        has_norm = number > 0 or architecture.first_norm
+        self.attention_norm = norm_layer(architecture, rngs) if has_norm else _identity
+        if in_decoder:
+            self.cross_attention = Attention(architecture, rngs)
+            self.cross_attention_norm = norm_layer(architecture, rngs)
+        width, units = architecture.width, architecture.feedforward
+        std = initial_std(architecture, width)
+        self.feedforward_in = Linear(width, units, architecture, rngs, WIDENING, std)
+        if architecture.gated:
+            self.feedforward_gate = Linear(width, units, architecture, rngs, WIDENING, std)
+        out_std = initial_std(architecture, units, is_output=True)
+        self.feedforward_out = Linear(units, width, architecture, rngs, NARROWING, out_std)
+        self.feedforward_norm = norm_layer(architecture, rngs)
+
+    def __call__(
+        self,
+        x_BTD: jax.Array,
+        mask: AttentionMask,
+        seeds: jax.Array | None,
+        *,
+        at: jax.Array | None = None,
+        observe: Observer | None = None,
+        blocked: jax.Array | None = None,
+        update_cache: Callable[[KeysValues], KeysValues] | None = None,
+        source: tuple[KeysValues, AttentionMask] | None = None,
+    ) -> tuple[jax.Array, Any]:
+        """The block's output, and what `observe` returned.
+
+        Args:
+            x_BTD: The residual stream.
+            mask: What each position sees of its own row.
+            seeds: [sites, 2]. Each dropout takes the next. None turns dropout off.
+            at: [B, M] the positions to return; by default all.
+            observe: Gets the self-attention's heads for every query, whatever `at` is.
+            blocked: [B, H, T] keys whose weights are zeroed after the softmax.
+            update_cache: Adds keys and values to a key-value cache, and returns all that it holds.
+            source: The encoder's keys and values, and which of them each position sees. With k
+                times as many rows as the source, each k neighbouring rows share one of its rows.
+        """
+        architecture, pre_norm = self.architecture, self.architecture.pre_norm
+        seed = itertools.repeat(None) if seeds is None else iter(seeds)
+        if self.is_local:
+            mask = mask.within(architecture.local_window)
+
+        y = self.attention_norm(x_BTD) if pre_norm else x_BTD
+        keys_values = self.keys_values(y, mask.positions)
+        if update_cache:
+            keys_values = update_cache(keys_values)
+        y, observed = self.attend(
+            y, keys_values, mask, next(seed), at=at, observe=observe, blocked=blocked
+        )
+        x = self.residual(take_positions(x_BTD, at), y, next(seed), self.attention_norm)
+
+        if source:
+            keys_values, mask = source
+            x = x.reshape(len(mask.visible), -1, architecture.width)
+            y = self.cross_attention_norm(x) if pre_norm else x
+            y, _ = self.cross_attention.attend(y, keys_values, mask, next(seed))
+            x = self.residual(x, y, next(seed), self.cross_attention_norm).reshape(x_BTD.shape)
+
+        y = take_positions(x_BTD, at) if architecture.parallel_residual else x
+        y = self.feedforward_norm(y) if pre_norm else y
+        y = self.mlp(y, next(seed) if architecture.feedforward_dropout else None)
+        return self.residual(x, y, next(seed), self.feedforward_norm), observed
+
+    def mlp(self, x: jax.Array, seed: jax.Array | None) -> jax.Array:
+        """out(activation(W x)), or out(activation(W x) * V x) if it is gated."""
+        architecture = self.architecture
+
+        @jax.checkpoint  # the gradient keeps only the inputs, which are the block's widest arrays
+        def activation(hidden: jax.Array, gate: jax.Array | None) -> jax.Array:
+            hidden = activate(hidden, architecture.activation, architecture)
+            return hidden if gate is None else hidden * gate
+
+        hidden = self.feedforward_in(x)
+        hidden = activation(hidden, self.feedforward_gate(x) if architecture.gated else None)
+        return self.feedforward_out(dropout(hidden, architecture.dropout, seed))
+
+    def residual(
+        self, x: jax.Array, y: jax.Array, seed: jax.Array | None, norm: Callable[..., jax.Array]
+    ) -> jax.Array:
+        """x + dropout(y). A post-norm model applies `norm` to the sum."""
+        architecture = self.architecture
+        x = residual_barrier(x + dropout(y, architecture.dropout, seed), architecture)
+        return sharding_constraint(x if architecture.pre_norm else norm(x), ROWS)
+
+
+def _identity(x: jax.Array) -> jax.Array:
+    return x
+
+
+def stack_seeds(
+    key: jax.Array | None, layers: int, sites: int
+) -> tuple[jax.Array | None, list[jax.Array | None], jax.Array | None]:
+    """Dropout seeds for a stack's input, for the sites in each block, and for its output."""
+    if key is None:
+        return None, [None] * layers, None
+    seeds = dropout_seeds(key, layers + 1, sites)
+    input_seed, output_seed = seeds[-1, :2]
+    return input_seed, [seeds[index] for index in range(layers)], output_seed
 
 
 class Outputs(NamedTuple):
     final: jax.Array  # [B, M, D]: what a head reads, after the final norm if there is one
     layers: list[jax.Array]  # the embeddings, then each block: [B, T, D], the last [B, M, D]
     observed: list[Any]  # what the observer returned in each block
-
-
-def stack_seeds(key: jax.Array | None, layers: int, sites: int) -> Any:
-    """[layers + 1, sites, 2] dropout seeds. The last entry is for the stack's input and output."""
-    return [None] * (layers + 1) if key is None else dropout_seeds(key, layers + 1, sites)
-
-
-def run_block(block: Block, x: jax.Array, remat: bool, *more: Any, **options: Any) -> Any:
-    def run(x: jax.Array) -> Any:
-        return block(x, *more, **options)
-
-    return jax.checkpoint(run)(x) if remat else run(x)
 
 
 class Transformer(nnx.Module):
@@ -47,7 +165,7 @@ class Transformer(nnx.Module):
             rows = architecture.max_positions + architecture.position_offset
             self.positions = small_table(rows, width, rngs)
         elif architecture.positions == "relative":
-            self.position_bias = PositionBias(architecture, False, rngs)
+            self.position_bias = PositionBias(architecture, rngs)
         self.blocks = nnx.List([Block(architecture, rngs, n) for n in range(architecture.layers)])
         if architecture.token_types:
             self.token_types = small_table(architecture.token_types, width, rngs)
@@ -55,11 +173,7 @@ class Transformer(nnx.Module):
             self.embedding_norm = norm_layer(architecture, rngs)
         if architecture.pre_norm:
             self.final_norm = norm_layer(architecture, rngs)
-
-    @property
-    def dropout_sites(self) -> int:
-        """In one block."""
-        return 4 if self.architecture.feedforward_dropout else 3
+        self.dropout_sites = 4 if architecture.feedforward_dropout else 3  # in one block
 
     def __call__(
         self,
@@ -81,18 +195,22 @@ class Transformer(nnx.Module):
             observe: One for all blocks, or some by their block's number.
         """
         architecture = self.architecture
-        seeds = stack_seeds(dropout_key, architecture.layers, self.dropout_sites)
-        input_seed, output_seed = (None, None) if dropout_key is None else seeds[-1, :2]
+        input_seed, seeds, output_seed = stack_seeds(
+            dropout_key, architecture.layers, self.dropout_sites
+        )
         x = dropout(self.embed(rows), architecture.dropout, input_seed)
-        sight = self.sight(rows)
+        mask = self.attention_mask(rows)
         layers, observed = [x], []
         for index, block in enumerate(self.blocks):
-            x, seen = run_block(
-                *(block, x, architecture.remat, seeds[index], sight),
+            run = functools.partial(
+                block,
+                mask=mask,
+                seeds=seeds[index],
                 at=at if index == architecture.layers - 1 else None,
                 observe=observe.get(index) if isinstance(observe, Mapping) else observe,
                 blocked=rows["blocked"][:, :, index].mT if "blocked" in rows else None,
             )
+            x, seen = jax.checkpoint(run)(x) if architecture.remat else run(x)
             layers.append(x)
             observed.append(seen)
         return Outputs(self.finish(x, output_seed), layers, observed)
@@ -108,18 +226,18 @@ class Transformer(nnx.Module):
             x += self.token_types.embedding[0]
         return self.embedding_norm(x) if architecture.embedding_norm else x
 
-    def sight(self, rows: Rows) -> Sight:
+    def attention_mask(self, rows: Rows) -> AttentionMask:
         kind, segments = self.architecture.positions, rows["segments"]
-        visible = visibility(segments, rows["causal"])
+        visible = segment_mask(segments, rows["causal"])
         if "branches" in rows:
             of_keys = rows["branches"][:, None, :]
             visible &= (of_keys == 0) | (of_keys == rows["branches"][:, :, None])
-        return Sight(
+        return AttentionMask(
             visible,
-            self.position_bias(segments.shape[1]) if kind == "relative" else None,
-            rows["positions"] if kind == "rotary" else None,
-            segments,
-            rows["causal"],
+            bias=self.position_bias(segments.shape[1]) if kind == "relative" else None,
+            positions=rows["positions"] if kind == "rotary" else None,
+            segments=segments,
+            causal=rows["causal"],
         )
 
     def finish(self, x: jax.Array, seed: jax.Array | None) -> jax.Array:

@@ -3,16 +3,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from syntaxjax.models.layers import operations
+from syntaxjax.models import cpu_kernels
 
 
 @pytest.mark.parametrize(
     ("ours", "reference", "shapes"),
     [
-        (operations.product, jnp.matmul, [(5, 3), (3, 7)]),
-        (operations.product, jnp.matmul, [(5, 7), (7, 3)]),
-        (operations.gelu, lambda x: jax.nn.gelu(x, approximate=False), [(40, 9)]),
-        (operations.softmax, jax.nn.softmax, [(2, 4, 9)]),
+        (cpu_kernels.float32_matmul, jnp.matmul, [(5, 3), (3, 7)]),
+        (cpu_kernels.float32_matmul, jnp.matmul, [(5, 7), (7, 3)]),
+        (cpu_kernels.gelu, lambda x: jax.nn.gelu(x, approximate=False), [(40, 9)]),
+        (cpu_kernels.softmax, jax.nn.softmax, [(2, 4, 9)]),
     ],
     ids=["widening", "narrowing", "gelu", "softmax"],
 )
@@ -26,10 +26,10 @@ def test_values_and_gradients_are_those_of_automatic_differentiation(ours, refer
 
 
 @pytest.mark.parametrize("shapes", [[(5, 3), (3, 7)], [(5, 7), (7, 3)]])
-def test_a_rounded_product_and_its_gradients_are_exact_for_the_rounded_operands(shapes):
+def test_a_bfloat16_matmul_and_its_gradients_are_exact_for_the_rounded_operands(shapes):
     generator = np.random.default_rng(0)
     x, weights = (generator.standard_normal(shape, np.float32) for shape in shapes)
-    value, pull = jax.vjp(operations.rounded_product, x, weights)
+    value, pull = jax.vjp(cpu_kernels.bfloat16_matmul, x, weights)
     change = generator.standard_normal(value.shape, np.float32)
     got = (value, *pull(change))
     x, weights, change = (each.astype(jnp.bfloat16).astype(float) for each in (x, weights, change))
