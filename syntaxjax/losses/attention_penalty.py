@@ -20,7 +20,7 @@ from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
 from syntaxjax.losses.words import Words
 from syntaxjax.models.architecture import Params
 
-KINDS = ("max", "uniform")
+_KINDS = ("max", "uniform")
 _DIRECTIONS = {
     "both": slice(0, 2),
     "dependent_to_parent": slice(0, 1),
@@ -37,12 +37,10 @@ class AttentionPenalty(WeightedLoss):
     kind: str = field(
         "max",
         "An arc's penalty is its `max` over layers and heads; `uniform` sums them.",
-        choices=("max", "uniform"),
+        choices=_KINDS,
     )
     direction: str = field(
-        "both",
-        "Which way attention must run to count.",
-        choices=("both", "dependent_to_parent", "parent_to_dependent"),
+        "both", "Which way attention must run to count.", choices=tuple(_DIRECTIONS)
     )
     normalize: str = field(
         "example",
@@ -103,11 +101,8 @@ def attention_penalty(
     >>> attention_penalty(zeros, zeros, [[0, 1]], [[2, 0]], [[True, True]]).tolist()
     [1.0]
     """
-    word_ids, parents, visible = (
-        jnp.asarray(word_ids),
-        jnp.asarray(parents),
-        jnp.asarray(mask, bool),
-    )
+    word_ids, parents = jnp.asarray(word_ids), jnp.asarray(parents)
+    visible = jnp.asarray(mask, bool)
     visible = visible[:, None, :] if visible.ndim == 2 else visible
 
     @jax.checkpoint
@@ -159,7 +154,7 @@ def arc_attention(
 
 def penalty_of_arcs(arcs_LBH2W: jax.Array, kind: str, direction: str) -> jax.Array:
     """[B]: each arc and direction reduced over layers and heads, then all of them summed."""
-    require_choice("kind", kind, KINDS)
+    require_choice("kind", kind, _KINDS)
     require_choice("direction", direction, _DIRECTIONS)
     reduce = jnp.max if kind == "max" else jnp.sum
     return reduce(arcs_LBH2W, axis=(0, 2))[:, _DIRECTIONS[direction]].sum(axis=(1, 2))

@@ -103,7 +103,8 @@ class LossInputs:
         step: The number of finished updates.
         key: A random key of this loss's own, new in each step.
         network_params: The parameters of the network.
-        outputs: All that the network returned, for losses that read every layer.
+        outputs: All that the network returned, for losses that read every layer. Its last layer
+            has every position only with `Reads(final=True)`.
     """
 
     batch: Batch
@@ -208,7 +209,7 @@ class WeightedLoss(Loss):
 
     def check(self, config: Any) -> None:
         schedules = [self.release_step, self.release_fraction, self.changes or None]
-        if sum(each is not None for each in schedules) > 1:
+        if sum(schedule is not None for schedule in schedules) > 1:
             raise UserError(f"Set one of {self.name}.release_step, .release_fraction and .changes.")
         if not _are_changes(self.changes):
             raise UserError(

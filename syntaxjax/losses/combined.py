@@ -3,11 +3,12 @@
 import functools
 import zlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.losses.base import (
@@ -25,15 +26,16 @@ from syntaxjax.models.batch import Batch
 from syntaxjax.models.layers.attention import Heads, Observer
 from syntaxjax.models.layers.transformer import Outputs
 
-#: What else a line of the log holds.
+#: What else a line of the log holds, so that no term may have these names.
 _LOGGED = (
-    *("step", "loss", "learning_rate", "gradient_norm", "probe", "series", "epochs"),
-    *("tokens_seen", "words_seen", "tokens_per_second", "dev_cross_entropy", "dev_targets"),
-    "length_limit",
-)
+    "step", "loss", "learning_rate", "gradient_norm", "probe", "series", "epochs", "tokens_seen",
+    "words_seen", "tokens_per_second", "dev_cross_entropy", "dev_targets", "length_limit",
+)  # fmt: skip
 
 
 class Losses:
+    """All of a run's losses, with what each of them reads."""
+
     def __init__(self, losses: Sequence[Loss] = (), context: LossContext | None = None) -> None:
         self.by_name = {loss.name: loss for loss in losses}
         self.reads: dict[str, Reads] = {}
@@ -41,7 +43,7 @@ class Losses:
             assert context
             loss.context = context
             self.reads[loss.name] = loss.reads()
-            _check(loss, self.reads[loss.name])
+            _check_reads(loss, self.reads[loss.name])
 
     @property
     def annotation(self) -> set[str]:
@@ -49,24 +51,38 @@ class Losses:
         return {name for reads in self.reads.values() for name in reads.words}
 
     def schedule(self, steps: int, step: int) -> dict[str, Mapping[str, float]]:
-        found = {name: loss.schedule(step, steps) for name, loss in self.by_name.items()}
-        return {name: values for name, values in found.items() if values is not None}
+        """The scheduled numbers of the losses that are on at this step."""
+        scheduled = {name: loss.schedule(step, steps) for name, loss in self.by_name.items()}
+        return {name: values for name, values in scheduled.items() if values is not None}
 
     def initial_params(self, key: jax.Array) -> Params:
-        """To be joined with the network's. Its weights are the same with any losses or none."""
-        own = {}
+        """To be joined with the network's, whose weights are the same with any losses or none."""
+        by_loss = {}
         for name, loss in self.by_name.items():
-            params = loss.initial_params(_own_stream(key, name))
+            params = loss.initial_params(_key_of_loss(key, name))
             if jax.tree.leaves(params):
-                own[name] = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), params)
-        return {LOSS_PARAMS: own} if own else {}
+                by_loss[name] = jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), params)
+        return {LOSS_PARAMS: by_loss} if by_loss else {}
+
+
+class _Observed(NamedTuple):
+    """What one loss keeps of one block's heads. Each is None unless the loss reads it."""
+
+    attention: Any
+    queries: jax.Array | None
+    keys: jax.Array | None
 
 
 class ActiveLosses:
-    """The losses that are on at one step, as they follow one batch through the network."""
+    """The losses that are on at one step, as they follow one batch through the network.
 
-    def __init__(self, losses: Losses, batch: Batch, scheduled: Mapping[str, Any]) -> None:
-        self._batch, self._scheduled = batch, scheduled
+    Give `observers()` to the network and its logits to `of_logits`, then call `with_terms`.
+    """
+
+    def __init__(
+        self, losses: Losses, batch: Batch, scheduled: Mapping[str, Mapping[str, ArrayLike]]
+    ) -> None:
+        self._batch, self._scheduled = batch, jax.tree.map(jnp.asarray, scheduled)
         self._on = [(losses.by_name[name], losses.reads[name]) for name in scheduled]
 
     @property
@@ -86,19 +102,19 @@ class ActiveLosses:
         }
         return {block: functools.partial(self._observe, block) for block in blocks}
 
-    def _observe(self, block: int, heads: Heads) -> dict[str, dict[str, Any]]:
-        kept: dict[str, dict[str, Any]] = {}
+    def _observe(self, block: int, heads: Heads) -> dict[str, _Observed]:
+        by_loss = {}
         for loss, reads in self._on:
-            numbers = {block, block - loss.context.architecture.layers}
+            numbers = {block, block - loss.context.architecture.layers}  # from either end
             chosen = slice(None) if reads.heads is None else np.array(reads.heads)
-            own = kept[loss.name] = {}
+            attention = queries = keys = None
             if numbers & set(reads.attention):
                 words = Words(self._batch, reads.words)
-                own["attention"] = loss.reduce_attention(heads.weights[:, chosen], words)
+                attention = loss.reduce_attention(heads.weights[:, chosen], words)
             if numbers & set(reads.queries_and_keys):
-                own["queries"] = heads.queries[:, :, chosen]
-                own["keys"] = heads.keys[:, :, chosen]
-        return kept
+                queries, keys = heads.queries[:, :, chosen], heads.keys[:, :, chosen]
+            by_loss[loss.name] = _Observed(attention, queries, keys)
+        return by_loss
 
     def of_logits(self, logits: jax.Array, labels: jax.Array) -> dict[str, jax.Array]:
         """By loss, what it keeps of them."""
@@ -118,59 +134,66 @@ class ActiveLosses:
         key: jax.Array | None,
     ) -> dict[str, LossTerm]:
         """The objective's own `terms`, and those of the losses."""
-        terms, key = dict(terms), jax.random.key(0) if key is None else key
+        terms = dict(terms)
+        key = jax.random.key(0) if key is None else key
+        network_params = {name: part for name, part in params.items() if name != LOSS_PARAMS}
         for loss, reads in self._on:
             name, scheduled = loss.name, self._scheduled[loss.name]
+            attention = {n: outputs.observed[n][name].attention for n in reads.attention}
+            heads = {n: outputs.observed[n][name] for n in reads.queries_and_keys}
             seen = LossInputs(
                 batch=self._batch,
                 words=Words(self._batch, reads.words),
-                hidden=_Asked("hidden", {n: outputs.layers[n] for n in reads.hidden}),
-                attention=_observed(outputs, name, "attention", reads.attention),
-                queries=_observed(outputs, name, "queries", reads.queries_and_keys),
-                keys=_observed(outputs, name, "keys", reads.queries_and_keys),
+                hidden=_ByLayer("hidden", {n: outputs.layers[n] for n in reads.hidden}),
+                attention=_ByLayer("attention", attention),
+                queries=_ByLayer("queries", {n: heads[n].queries for n in heads}),
+                keys=_ByLayer("keys", {n: heads[n].keys for n in heads}),
                 logits=of_logits.get(name),
                 final=outputs.final if reads.final else None,
                 scheduled=scheduled,
                 step=step,
-                key=_own_stream(key, name),
-                network_params={k: v for k, v in params.items() if k != LOSS_PARAMS},
+                key=_key_of_loss(key, name),
+                network_params=network_params,
                 outputs=outputs,
             )
-            for replaced in loss.replaces:
-                if replaced not in terms or terms[replaced].weight is None:
-                    raise UserError(f"{name} replaces {replaced}, which is not being trained on.")
-                terms[replaced] = terms[replaced]._replace(weight=None)
-            given = loss.terms(params.get(LOSS_PARAMS, {}).get(name, {}), seen)
-            for label, term in (given if isinstance(given, Mapping) else {name: given}).items():
-                _check_term(name, label, term, terms)
-                if term.weight is not None and "weight" in scheduled:
-                    term = term._replace(weight=term.weight * scheduled["weight"])
-                terms[label] = term
+            _add_terms(terms, loss, params.get(LOSS_PARAMS, {}).get(name, {}), seen)
         return terms
 
 
-class _Asked(dict[int, Any]):
-    """Layers by number, with a message for one that `reads` did not name."""
+def _add_terms(terms: dict[str, LossTerm], loss: Loss, params: Params, seen: LossInputs) -> None:
+    """Adds the loss's terms, at its scheduled weight. Those that it replaces are only logged."""
+    for label in loss.replaces:
+        if label not in terms or terms[label].weight is None:
+            raise UserError(f"{loss.name} replaces {label}, which is not being trained on.")
+        terms[label] = terms[label]._replace(weight=None)
+    returned = loss.terms(params, seen)
+    by_label = returned if isinstance(returned, Mapping) else {loss.name: returned}
+    for label, term in by_label.items():
+        _check_term(loss.name, label, term, terms)
+        if term.weight is not None and "weight" in seen.scheduled:
+            term = term._replace(weight=term.weight * seen.scheduled["weight"])
+        terms[label] = term
 
-    def __init__(self, what: str, layers: Mapping[int, Any]) -> None:
+
+class _ByLayer(dict[int, jax.Array]):
+    """Arrays by their layer's number, with a message for one that `reads` did not name."""
+
+    def __init__(self, what: str, layers: Mapping[int, jax.Array]) -> None:
         super().__init__(layers)
         self._what = what
 
-    def __missing__(self, layer: int) -> Any:
+    def __missing__(self, layer: int) -> jax.Array:
         raise UserError(
             f"A loss reads {self._what}[{layer}], but its reads() asks for {list(self) or 'none'}."
         )
 
 
-def _observed(outputs: Outputs, loss: str, what: str, blocks: Sequence[int]) -> _Asked:
-    return _Asked(what, {block: outputs.observed[block][loss][what] for block in blocks})
-
-
-def _own_stream(key: jax.Array, name: str) -> jax.Array:
+def _key_of_loss(key: jax.Array, name: str) -> jax.Array:
+    """A random stream that no other loss, and no layer, draws from."""
     return jax.random.fold_in(jax.random.fold_in(key, 2**31), zlib.crc32(name.encode()))
 
 
-def _check(loss: Loss, reads: Reads) -> None:
+def _check_reads(loss: Loss, reads: Reads) -> None:
     architecture = loss.context.architecture
     counts = {
         "hidden": architecture.layers + 1,
@@ -198,5 +221,5 @@ def _check_term(loss: str, label: str, term: Any, earlier: Collection[str]) -> N
         )
     if label in (*earlier, *_LOGGED):
         raise UserError(f"The loss term {label!r} already exists. Give yours another name.")
-    if any(jnp.ndim(each) for each in term if each is not None):
+    if any(jnp.ndim(number) for number in term if number is not None):
         raise UserError(f"The loss term {label!r} must hold single numbers. Sum over the batch.")

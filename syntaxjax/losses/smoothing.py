@@ -40,11 +40,7 @@ class Smoothing(Loss):
     temperature: float = field(
         0.025, "A lower one gives alpha to the most similar tokens only.", above=0
     )
-    pacing: str = field(
-        "constant",
-        "How alpha moves during the run.",
-        choices=("constant", "linear", "quad", "root", "exp", "log", "step"),
-    )
+    pacing: str = field("constant", "How alpha moves during the run.", choices=(*_CURVES, "step"))
     final_alpha: float = field(0.0, "Where pacing takes alpha.", at_least=0, at_most=1)
     start_fraction: float = field(
         0.0, "The share of the run after which alpha starts to move.", at_least=0, at_most=1
@@ -74,7 +70,7 @@ class Smoothing(Loss):
     def schedule(self, step: int, steps: int) -> dict[str, float]:
         """alpha + (final - alpha) f(u), where u rises from 0 to 1 between the two fractions."""
         # Rounded, or 0.7 * 100 - 0.4 * 100 would floor to 29.
-        start, end = (round(each * steps, 6) for each in (self.start_fraction, self.end_fraction))
+        start, end = round(self.start_fraction * steps, 6), round(self.end_fraction * steps, 6)
         if self.pacing == "step":
             moved = float(step >= end)
         else:
@@ -93,9 +89,8 @@ class Smoothing(Loss):
     ) -> jax.Array:
         alpha, counts = scheduled["alpha"], self.context.pos_counts
         if self.kind == "uniform":
-            return uniform_cross_entropy(
-                logits, labels, alpha, self.context.architecture.vocab_size
-            )
+            vocab_size = self.context.architecture.vocab_size
+            return uniform_cross_entropy(logits, labels, alpha, vocab_size)
         counts = np.pad(counts, ((0, logits.shape[-1] - len(counts)), (0, 0)))
         return smoothed_cross_entropy(logits, labels, counts, alpha, self.temperature)
 

@@ -97,7 +97,7 @@ def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:
     from_before = _rows_at(o_BTT, tree.start - 1) * (tree.start > tree.sentence)[:, :, None]
     to_next = jnp.pad(jnp.diagonal(o_BTT, 1, axis1=1, axis2=2), ((0, 0), (0, 1)))[:, None, :]
     to_last = _rows_at(o_BTT.mT, tree.end - 1)
-    scores = jnp.roll(from_before + to_next + to_last, 1, axis=2)  # now by the token k + 1
+    scores = jnp.roll(from_before + to_next + to_last, 1, axis=2)  # indexed by the token k + 1
 
     in_sentence = tree.is_split[:, None, :] & (tree.sentence[:, None] == tree.sentence[:, :, None])
     is_candidate = in_sentence & (at > tree.start[:, :, None]) & (at < tree.end[:, :, None])

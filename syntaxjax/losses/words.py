@@ -70,8 +70,8 @@ class Words:
         """[B, T, T] the number of arcs between two words of one tree."""
         self._require("distances")
         ancestors = self._ancestors()
-        shared, own = ancestors @ ancestors.mT, ancestors.sum(axis=2)
-        distances = own[:, :, None] + own[:, None, :] - 2 * shared
+        shared, counts = ancestors @ ancestors.mT, ancestors.sum(axis=2)
+        distances = counts[:, :, None] + counts[:, None, :] - 2 * shared
         return jnp.where(shared > 0, distances, -1).astype(jnp.int32)
 
     def mean(self, x_BTD: jax.Array) -> jax.Array:
