@@ -1,6 +1,6 @@
 """A Hugging Face model's config.json, and the family that reads it."""
 
-from typing import Any
+from pathlib import Path
 
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
@@ -10,7 +10,7 @@ from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import SECTION, Stock, StockConfig
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.storage import hub
-from syntaxjax.storage.records import read_json
+from syntaxjax.storage.records import read_json, write_json
 
 
 def read_config(name: str) -> StockConfig:
@@ -22,7 +22,7 @@ def read_config(name: str) -> StockConfig:
 
 
 def read_architecture(config: StockConfig, catalogue: Catalogue) -> tuple[Family, Architecture]:
-    readers = {each: family for family in catalogue.all(Family) for each in family.model_types}
+    readers = {kind: family for family in catalogue.all(Family) for kind in family.model_types}
     model_type = config.values.get("model_type")
     if model_type not in readers:
         raise UserError(
@@ -42,15 +42,16 @@ def read_objective(
     """The model's objective, and the kind of class that holds its weights."""
     of_class = catalogue.find(BaseObjective, family.objective_of(config))()
     if recorded := config.values.get(SECTION, {}).get("objective"):
-        own = catalogue.find(BaseObjective, recorded["name"]).from_config(recorded["config"])
-        return own, of_class.stock_head
+        objective = catalogue.find(BaseObjective, recorded["name"]).from_config(recorded["config"])
+        return objective, of_class.stock_head
     return of_class, of_class.stock_head
 
 
-def objective_record(objective: BaseObjective) -> dict[str, Any]:
-    """For the config.json of a model that its class would misread."""
-    values = {each.key: getattr(objective, name) for name, each in objective.fields().items()}
-    return {"objective": {"name": objective.name, "config": values}}
+def with_objective(stock: Stock, objective: BaseObjective) -> Stock:
+    """Records the objective in the config.json of a model that its class would misread."""
+    values = {field.key: getattr(objective, name) for name, field in objective.fields().items()}
+    ours = {"objective": {"name": objective.name, "config": values}}
+    return stock._replace(config=stock.config | {SECTION: ours})
 
 
 def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
@@ -63,8 +64,9 @@ def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
     return stock
 
 
-def config_of(stock: Stock, tokenizer: Tokenizer) -> dict[str, Any]:
+def write_config(folder: Path, stock: Stock, tokenizer: Tokenizer) -> None:
     roles = {"bos_token_id": "start", "eos_token_id": "end", "pad_token_id": "pad"}
     roles |= stock.token_keys
     ids = {key: tokenizer.special(r) if tokenizer.has(r) else None for key, r in roles.items()}
-    return {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}
+    config = {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}
+    write_json(folder / "config.json", config)

@@ -2,15 +2,15 @@
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.stock import SECTION, Stock
 from syntaxjax.runs.huggingface.card import model_card
-from syntaxjax.runs.huggingface.configs import config_of, objective_record, stock_of
+from syntaxjax.runs.huggingface.configs import stock_of, with_objective, write_config
 from syntaxjax.runs.huggingface.weights import write_weights
 from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
 from syntaxjax.runs.run import Run
@@ -31,6 +31,8 @@ _SHIFTED = (
 
 
 class _Chosen(NamedTuple):
+    """The class to write, with all that its user must know."""
+
     head: str
     stock: Stock
     warnings: list[str]
@@ -57,42 +59,41 @@ def export(
         head: For a hybrid model, the kind of class to write: `masked` (the default) or `causal`.
     """
     folder = local_path(out)
-    if not (all_checkpoints or by_words):
-        claim(folder)
-        model = load_model(model)
-        return [_export_language_model(model, _stock_for(model, head), folder)]
-    claim(folder, _SERIES_RECORD)
+    is_series = all_checkpoints or by_words
+    claim(folder, _SERIES_RECORD if is_series else "")
     model = load_model(model)
+    if not is_series:
+        _export_language_model(model, _choose_class(model, head), folder)
+        return [folder]
     if (run := model.run) is None:
         raise UserError(f"{model.name} is not a run, so it has no series of checkpoints.")
-    chosen = _stock_for(model, head)
+    chosen = _choose_class(model, head)
     steps = {f"step_{step}": step for step in run.steps} if all_checkpoints else {}
     past_the_end: list[str] = []
     if by_words:
         by_name, past_the_end = _by_words(run)
         steps |= by_name | {"main": run.steps[-1] if model.step is None else model.step}
         _warn_of_short_inputs(model)
-    weights = {name: stored_weights_id(run, step) for name, step in steps.items()}
-    record = {"format_version": FORMAT_VERSION, "weights": weights, "head": chosen.head}
-    stored = claim(folder, _SERIES_RECORD, record)
-    if stored.get("head", chosen.head) != chosen.head:
-        raise UserError(f"{folder} holds an export --as {stored['head']}. Name a new folder.")
-    earlier = stored["weights"]
-    done = [name for name in earlier if (folder / name).is_dir()]
-    own = {*weights.values(), *(stored_weights_id(run, step) for step in run.steps if done)}
-    if other := [
-        name
-        for name in done
-        if weights.get(name, earlier[name]) != earlier[name] or earlier[name] not in own
-    ]:
-        raise UserError(f"{folder / other[0]} holds other weights. Name a new folder.")
-    write_json(folder / _SERIES_RECORD, record | {"weights": earlier | weights})
-    for name, step in steps.items():
-        if name not in done:
-            _export_language_model(
-                load_checkpoint(run, step), chosen, folder / name, name in past_the_end
-            )
+    for name in _start_series(folder, run, steps, chosen.head):
+        checkpoint = load_checkpoint(run, steps[name])
+        _export_language_model(checkpoint, chosen, folder / name, name in past_the_end)
     return [folder / name for name in steps]
+
+
+def _start_series(folder: Path, run: Run, steps: dict[str, int], head: str) -> list[str]:
+    """Records the weights that each name stands for, and returns the names still to be written."""
+    weights = {name: stored_weights_id(run, step) for name, step in steps.items()}
+    record = {"format_version": FORMAT_VERSION, "weights": weights, "head": head}
+    stored = claim(folder, _SERIES_RECORD, record)
+    if stored.get("head", head) != head:
+        raise UserError(f"{folder} holds an export --as {stored['head']}. Name a new folder.")
+    written = {name: id_ for name, id_ in stored["weights"].items() if (folder / name).is_dir()}
+    of_run = {stored_weights_id(run, step) for step in run.steps} if written else set()
+    for name, written_id in written.items():
+        if written_id not in of_run or written_id != weights.get(name, written_id):
+            raise UserError(f"{folder / name} holds other weights. Name a new folder.")
+    write_json(folder / _SERIES_RECORD, record | {"weights": stored["weights"] | weights})
+    return [name for name in steps if name not in written]
 
 
 def _by_words(run: Run) -> tuple[dict[str, int], list[str]]:
@@ -105,10 +106,8 @@ def _by_words(run: Run) -> tuple[dict[str, int], list[str]]:
     named = {f"chck_{words / 1e6:.12g}M": words for words in sorted({*asked, *marks})}
     steps = {name: last if words > seen else marks.get(words) for name, words in named.items()}
     if past_the_end := [name for name, words in named.items() if words > seen]:
-        log.warning(
-            "The run saw %s words, so its last weights go to %s. The model cards say so.",
-            *(f"{seen:,.0f}", ", ".join(past_the_end)),
-        )
+        message = "The run saw %s words, so its last weights go to %s. The model cards say so."
+        log.warning(message, f"{seen:,.0f}", ", ".join(past_the_end))
     if absent := [name for name, step in steps.items() if step not in run.steps]:
         log.warning("%s has not saved %s.", run.path, ", ".join(absent))
     return {name: step for name, step in steps.items() if step in run.steps}, past_the_end
@@ -127,8 +126,7 @@ def _warn_of_short_inputs(model: Model) -> None:
     )
 
 
-def _stock_for(model: Model, head: str | None) -> _Chosen:
-    """The class to write, with all that its user must know, which is also logged."""
+def _choose_class(model: Model, head: str | None) -> _Chosen:
     objective = model.objective
     head = head or objective.stock_head
     if head not in objective.stock_heads:
@@ -138,16 +136,18 @@ def _stock_for(model: Model, head: str | None) -> _Chosen:
         )
     # The run's own architecture has its dropout rates.
     architecture = model.run.architecture if model.run else model.architecture
-    classes = {each: model.family.to_stock(architecture, each) for each in objective.stock_heads}
-    if not classes[head] and (other := next(filter(classes.get, classes), None)):
+    classes = {kind: model.family.to_stock(architecture, kind) for kind in objective.stock_heads}
+    possible = {kind: stock for kind, stock in classes.items() if stock}
+    if possible and head not in possible:
+        other = next(iter(possible))
         raise UserError(f"transformers has no {head} {model.family.name}. Export it --as {other}.")
     stock = stock_of(model.family, architecture, head)
     warnings = [stock.warning] if stock.warning else []
     if head == "masked" and objective.predicts_next:
         warnings.append(_SHIFTED)
-        stock = stock._replace(config=stock.config | {SECTION: objective_record(objective)})
+        stock = with_objective(stock, objective)
     if stock.is_new:
-        older = [each for each, found in classes.items() if found and not found.is_new]
+        older = [kind for kind in possible if not possible[kind].is_new]
         warnings.append(
             f"{stock.class_name} needs transformers 5. BabyLM's pipeline pins 4.51.3, which has "
             "no such class" + (f"; for it, export with `--as {older[0]}`." if older else ".")
@@ -159,23 +159,23 @@ def _stock_for(model: Model, head: str | None) -> _Chosen:
 
 def _export_language_model(
     model: Model, chosen: _Chosen, folder: Path, is_past_the_end: bool = False
-) -> Path:
-    config = config_of(chosen.stock, model.tokenizer)
-    if SECTION in config and model.objective.writes_text:
-        config[SECTION] = config[SECTION] | {"step": model.step_facts}
-    notes = chosen.warnings
+) -> None:
+    stock, notes = chosen.stock, chosen.warnings
+    ours = dict(stock.config.get(SECTION, {}))
+    if ours and model.objective.writes_text:
+        ours["step"] = model.step_facts
     if is_past_the_end:
-        seen = round(model.progress["words_seen"])
-        config[SECTION] = config.get(SECTION, {}) | {"words_seen": seen}  # for `track`
+        seen = ours["words_seen"] = round(model.progress["words_seen"])  # for `track`
         note = (
             f"This folder is called `{folder.name}` because BabyLM's pipeline loads that name. The "
             f"run ended after {seen:,} words, and these are its last weights."
         )
         notes = [note, *notes]
+    if ours:
+        stock = stock._replace(config=stock.config | {SECTION: ours})
     with whole_or_nothing(folder) as unfinished:
-        _write(model, model.params, chosen.stock, config, unfinished)
+        _write(model, model.params, stock, unfinished)
         write_text(unfinished / "README.md", model_card(model, chosen.head, notes))
-    return folder
 
 
 def export_classifier(
@@ -183,19 +183,14 @@ def export_classifier(
 ) -> None:
     """For `AutoModelForSequenceClassification`. No classes means regression."""
     labels = dict(enumerate(classes or ["score"]))
-    config = config_of(stock, base.tokenizer)
-    config |= {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
+    keys = {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
     if stock.warning:
         log.warning("%s", stock.warning)
     with whole_or_nothing(folder) as unfinished:
-        _write(base, params, stock, config, unfinished)
+        _write(base, params, stock._replace(config=stock.config | keys), unfinished)
 
 
-def _write(
-    model: Model, params: Params, stock: Stock, config: Mapping[str, Any], folder: Path
-) -> None:
+def _write(model: Model, params: Params, stock: Stock, folder: Path) -> None:
     model.tokenizer.save(folder, not model.objective.ends_text, model.trained_length)
-    write_json(folder / "config.json", config)
-    write_weights(folder, params, stock.names)
-    for file, names in stock.side_files.items():
-        write_weights(folder, params, names, file)
+    write_config(folder, stock, model.tokenizer)
+    write_weights(folder, params, stock)

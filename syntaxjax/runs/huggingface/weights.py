@@ -2,18 +2,16 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import network_class
-from syntaxjax.models.stock import Names, Tensor
+from syntaxjax.models.stock import Stock, Tensor
 from syntaxjax.runs.huggingface.configs import stock_of
 from syntaxjax.storage import hub
 from syntaxjax.storage.records import read_json
@@ -22,22 +20,11 @@ _FILE = "model.safetensors"
 _INPUT, _OUTPUT = Tensor(("body.tokens.embedding",)), Tensor(("output.embedding",))
 
 
-def _dotted(params: Params) -> dict[str, tuple[str | int, ...]]:
-    return {".".join(map(str, path)): path for path in flatten_dict(params)}
-
-
-def to_tensors(params: Params, names: Names) -> dict[str, np.ndarray]:
-    leaves, paths = flatten_dict(params), _dotted(params)
-    tensors: dict[str, Any] = {}
-    for name, tensor in names.items():
-        parts = [np.split(np.asarray(leaves[paths[p]]), tensor.groups, -1) for p in tensor.paths]
-        joined = np.concatenate([part for group in zip(*parts, strict=True) for part in group], -1)
-        tensors[name] = np.ascontiguousarray(joined.T if tensor.transposed else joined)
-    return tensors
-
-
-def write_weights(folder: Path, params: Params, names: Names, file: str = _FILE) -> None:
-    safetensors.numpy.save_file(to_tensors(params, names), folder / file, {"format": "pt"})
+def write_weights(folder: Path, params: Params, stock: Stock) -> None:
+    weights = {_dotted(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(params)}
+    for file, names in {_FILE: stock.names, **stock.side_files}.items():
+        tensors = {name: _join(tensor, weights) for name, tensor in names.items()}
+        safetensors.numpy.save_file(tensors, folder / file, {"format": "pt"})
 
 
 def read_weights(
@@ -54,11 +41,11 @@ def read_weights(
     for file, more in stock.side_files.items():
         stored |= _read_file(name, file)
         names |= more
-    found: dict[Tensor, str] = {}  # the first of each tensor's names that the checkpoint has
+    keys: dict[Tensor, str] = {}  # the first of each tensor's names that the checkpoint has
     for key, tensor in names.items():
         if key.removeprefix(stock.prefix) in stored:
-            found.setdefault(tensor, key)
-    tensors = {tensor: stored[key.removeprefix(stock.prefix)] for tensor, key in found.items()}
+            keys.setdefault(tensor, key)
+    tensors = {tensor: stored[key.removeprefix(stock.prefix)] for tensor, key in keys.items()}
     if _OUTPUT in tensors and not np.array_equal(tensors[_OUTPUT], tensors.get(_INPUT, ())):
         architecture = untied
     if architecture.tie_embeddings:
@@ -75,23 +62,44 @@ def read_weights(
         raise UserError(
             f"{name} has weights for more than the {architecture.layers} layers of its config."
         )
-    shapes = network_class(architecture).param_shapes(architecture)
-    paths, leaves = _dotted(shapes), flatten_dict(shapes)
+
+    template = network_class(architecture).param_shapes(architecture)
+    shapes = {_dotted(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(template)}
+    weights: dict[str, np.ndarray] = {}
     for tensor, value in tensors.items():
-        *rows, _ = leaves[paths[tensor.paths[0]]].shape
-        ends = np.cumsum([leaves[paths[path]].shape[-1] for path in tensor.paths]).tolist()
-        wanted = (*rows, ends[-1])[:: -1 if tensor.transposed else 1]
-        if value.shape != wanted:
-            raise UserError(
-                f"{found[tensor]} in {name} has shape {value.shape}, but its config implies "
-                f"{wanted}."
-            )
-        value = np.asarray(value.T if tensor.transposed else value, np.float32)
-        by_group = value.reshape(*rows, tensor.groups, -1)
-        parts = np.split(by_group, [end // tensor.groups for end in ends[:-1]], axis=-1)
-        parts = [part.reshape(*rows, -1) for part in parts]
-        leaves |= {paths[path]: part for path, part in zip(tensor.paths, parts, strict=True)}
-    return architecture, jax.tree.map(np.ascontiguousarray, unflatten_dict(leaves))
+        weights |= _split(tensor, value, shapes, f"{keys[tensor]} in {name}")
+    if unnamed := sorted(shapes.keys() - weights.keys()):
+        raise UserError(f"The to_stock of {family.name} names no tensor for {unnamed[0]}.")
+    return architecture, jax.tree.map_with_path(lambda path, _: weights[_dotted(path)], template)
+
+
+def _dotted(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def _join(tensor: Tensor, weights: dict[str, np.ndarray]) -> np.ndarray:
+    """The tensor's weights side by side, group by group."""
+    parts = [weights[path] for path in tensor.paths]
+    rows = parts[0].shape[:-1]
+    by_group = np.concatenate([part.reshape(*rows, tensor.groups, -1) for part in parts], axis=-1)
+    joined = by_group.reshape(*rows, -1)
+    return np.ascontiguousarray(joined.T if tensor.transposed else joined)
+
+
+def _split(
+    tensor: Tensor, value: np.ndarray, shapes: dict[str, tuple[int, ...]], label: str
+) -> dict[str, np.ndarray]:
+    """The reverse of `_join`, in float32."""
+    rows = shapes[tensor.paths[0]][:-1]
+    ends = np.cumsum([shapes[path][-1] for path in tensor.paths])
+    shape = (*rows, int(ends[-1]))
+    wanted = shape[::-1] if tensor.transposed else shape
+    if value.shape != wanted:
+        raise UserError(f"{label} has shape {value.shape}, but its config implies {wanted}.")
+    joined = np.asarray(value.T if tensor.transposed else value, np.float32)
+    parts = np.split(joined.reshape(*rows, tensor.groups, -1), ends[:-1] // tensor.groups, axis=-1)
+    by_path = zip(tensor.paths, parts, strict=True)
+    return {path: np.ascontiguousarray(part.reshape(shapes[path])) for path, part in by_path}
 
 
 def _current_name(key: str) -> str:
@@ -108,10 +116,7 @@ def _read_all(name: str) -> dict[str, np.ndarray]:
                 "transformers and call save_pretrained."
             )
         shards = sorted(set(read_json(index)["weight_map"].values()))
-    tensors: dict[str, Any] = {}
-    for shard in shards:
-        tensors |= _read_file(name, shard)
-    return tensors
+    return {key: value for shard in shards for key, value in _read_file(name, shard).items()}
 
 
 def _read_file(name: str, filename: str) -> dict[str, np.ndarray]:
