@@ -2,8 +2,24 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 from syntaxjax.errors import UserError
+from syntaxjax.storage.records import read_json
+
+
+def name_and_revision(name: str) -> tuple[str, str | None]:
+    """`NAME@REVISION` picks a branch, unless it is a folder's name."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return str(folder), None
+    repository, _, revision = name.partition("@")
+    return repository, revision or None
+
+
+def read_optional_json(name: str, filename: str) -> dict[str, Any]:
+    """Empty if the model has no such file."""
+    file = find_file(name, filename)
+    return read_json(file) if file else {}
 
 
 def find_file(name: str, filename: str) -> Path | None:
@@ -16,14 +32,12 @@ def find_file(name: str, filename: str) -> Path | None:
 
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
-    repository, _, revision = name.partition("@")
+    repository, revision = name_and_revision(name)
     try:
-        return Path(hf_hub_download(repository, filename, revision=revision or None))
+        return Path(hf_hub_download(repository, filename, revision=revision))
     except errors.LocalEntryNotFoundError:
-        cached = functools.partial(try_to_load_from_cache, repository, revision=revision or None)
-        if cached(
-            filename
-        ):  # not as a file, or it would have been found, but as known to be absent
+        cached = functools.partial(try_to_load_from_cache, repository, revision=revision)
+        if cached(filename):  # the cache knows it to be absent: a file would have been found
             return None
         if isinstance(cached("config.json"), str):
             raise UserError(

@@ -3,7 +3,7 @@ from support import STEP, command, config_for, write
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.parsing.splitting import written_tokens
+from syntaxjax.corpus.parsing.parser_training import written_tokens
 from syntaxjax.corpus.readers.treebank import read_treebank
 
 FRENCH = """1 Vient venir VERB _ _ 0 root _ _

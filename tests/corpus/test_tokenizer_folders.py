@@ -58,6 +58,15 @@ def test_a_vocabulary_saved_on_windows_has_the_same_ids(tmp_path):
             },
             "needs the code of BertJapaneseTokenizer",
         ),
+        (
+            {
+                "vocab.json": '{"a": 0}',
+                "merges.txt": "",
+                "tokenizer_config.json": '{"tokenizer_class": "BertTokenizer"}',
+            },
+            "lacks the files",
+        ),
+        ({"config.json": '{"model_type": "gpt2"}'}, "has no tokenizer"),
     ],
 )
 def test_a_folder_that_would_give_other_ids_is_refused(tmp_path, files, message):

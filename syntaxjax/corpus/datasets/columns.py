@@ -31,8 +31,8 @@ COLUMNS = {
     "sentence_starts_document": "u1",
     "strings": "u1",
 }
-#: Columns that index a list of labels, and that list's name in the manifest.
-LABELLED_COLUMNS = {"word_tag": "tags", "word_relation": "relations"}
+#: These index the manifest's lists of labels.
+_LABELLED_COLUMNS = ("word_tag", "word_relation")
 UNTAGGED = -1
 MAX_SENTENCE_TOKENS = 2**15 - 1
 
@@ -66,12 +66,14 @@ def encode_sentences(
             )
         words = sentence.words
         spans = word_spans(sentence, unspaced)
-        owners = words_of_pieces(encoding.offsets, spans)
+        word_of_token = words_of_pieces(encoding.offsets, spans)
         first_piece: dict[int, int] = {}
         values["token_id"] += encoding.ids
-        values["token_piece"] += [i - first_piece.setdefault(w, i) for i, w in enumerate(owners)]
+        values["token_piece"] += [
+            i - first_piece.setdefault(w, i) for i, w in enumerate(word_of_token)
+        ]
 
-        parents = [0] * len(owners)
+        parents = [0] * len(word_of_token)
         for index, word in enumerate(words):
             if word.head > ROOT and index in first_piece and word.head - 1 in first_piece:
                 parents[first_piece[index]] = first_piece[word.head - 1] - first_piece[index]
@@ -80,14 +82,16 @@ def encode_sentences(
                 counts["arcs_without_pieces"] += 1
         values["token_parent"] += parents
         tags = [pos_column(word.tag) if word.tag else UNTAGGED for word in words]
-        values["token_pos"] += [tags[w] for w in owners] if words else [UNTAGGED] * len(owners)
+        values["token_pos"] += (
+            [tags[w] for w in word_of_token] if words else [UNTAGGED] * len(word_of_token)
+        )
 
         for field in ("start", "end", "tag", "head", "relation"):
             values[f"word_{field}"] += [getattr(word, field) for word in words]
         strings = [sentence.text, [word.form for word in words], [word.lemma for word in words]]
         packed = json.dumps(strings, ensure_ascii=False, separators=(",", ":")).encode()
         values["strings"].append(packed)
-        values["sentence_tokens"].append(len(owners))
+        values["sentence_tokens"].append(len(word_of_token))
         values["sentence_words"].append(len(words))
         values["sentence_bytes"].append(len(packed))
         values["sentence_source"].append(source)
@@ -97,14 +101,13 @@ def encode_sentences(
         counts["sentences_with_trees"] += sentence.has_tree
         counts["words"] += len(spans)
         counts["words_without_pieces"] += len(spans) - len(first_piece)
-        counts["tokens"] += len(owners)
+        counts["tokens"] += len(word_of_token)
 
     strings_column = np.frombuffer(b"".join(values.pop("strings")), np.uint8)
     columns = {
-        name: np.array(column, str if name in LABELLED_COLUMNS else COLUMNS[name])
+        name: np.array(column, str if name in _LABELLED_COLUMNS else COLUMNS[name])
         for name, column in values.items()
     }
     counts["tagged_tokens"] = int(np.sum(columns["token_pos"] != UNTAGGED))
-    if tokenizer.has("unknown"):
-        counts["unknown_tokens"] = int(np.sum(columns["token_id"] == tokenizer.special("unknown")))
+    counts["unknown_tokens"] = int(np.sum(columns["token_id"] == tokenizer.unknown_id))
     return Chunk(columns | {"strings": strings_column}, counts)

@@ -6,29 +6,23 @@ import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
 
 from syntaxjax.corpus.datasets.columns import COLUMNS
+from syntaxjax.corpus.datasets.manifest import MANIFEST, PARTS, PROGRESS, SHARD, Manifest, PartName
 from syntaxjax.corpus.markers import without_speaker
+from syntaxjax.corpus.readers.offsets import split_fused_tokens
 from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word
+from syntaxjax.corpus.tags import universal_tag
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.storage.buckets import cache_folder, copy_folder, is_remote
+from syntaxjax.storage.migrations.datasets import has_first_rules, read_record
 from syntaxjax.storage.paths import PathLike, location
-from syntaxjax.storage.records import read_versioned
 
 log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 1
-#: Of how input becomes words and tokens. Release 0.1 stored no such number.
-RULES_VERSION = 2
-MANIFEST = "manifest.json"
-PROGRESS = "progress.json"
-SHARD = "shard.json"
-PARTS = ("train", "dev")
 
 
 def is_dataset(path: PathLike) -> bool:
@@ -38,13 +32,12 @@ def is_dataset(path: PathLike) -> bool:
 class Part:
     """The training or the held-out sentences, as memory-mapped columns."""
 
-    def __init__(self, folder: Path, manifest: dict[str, Any]) -> None:
-        self.counts: dict[str, int] = manifest[folder.name]
-        self._tags, self._relations = manifest["tags"], manifest["relations"]
+    def __init__(self, folder: Path, part: PartName, manifest: Manifest) -> None:
+        self.counts, self._manifest = manifest[part], manifest
         self.columns: dict[str, np.ndarray] = {}
         for name, dtype in COLUMNS.items():
-            file = folder / f"{name}.bin"
-            size = manifest["file_bytes"][f"{folder.name}/{file.name}"]
+            file = folder / part / f"{name}.bin"
+            size = manifest["file_bytes"][f"{part}/{file.name}"]
             if not file.is_file() or file.stat().st_size != size:
                 raise UserError(f"{file} is missing or cut short. Copy or prepare it again.")
             mapped = np.memmap(file, dtype, mode="r") if size else np.empty(0, dtype)
@@ -76,6 +69,7 @@ class Part:
         return whole
 
     def __getitem__(self, index: int) -> Sentence:
+        """The sentence as it is stored, which is what the token columns were made from."""
         words, strings = (
             slice(*bounds[index : index + 2]) for bounds in self._word_and_byte_bounds
         )
@@ -84,13 +78,21 @@ class Part:
             self.columns[f"word_{field}"][words].tolist()
             for field in ("start", "end", "tag", "head", "relation")
         )
-        tags = [self._tags[tag] for tag in tags]
-        relations = [self._relations[relation] for relation in relations]
+        tags = [self._manifest["tags"][tag] for tag in tags]
+        relations = [self._manifest["relations"][relation] for relation in relations]
         return Sentence(
             text,
             tuple(map(Word, forms, starts, ends, lemmas, tags, heads, relations)),
             bool(self.columns["sentence_starts_document"][index]),
         )
+
+    def corrected(self, index: int) -> Sentence:
+        """The sentence with UD's tags and with fused tokens split, even in an old dataset."""
+        sentence = self[index]
+        if not has_first_rules(self._manifest):
+            return sentence
+        words = tuple(word._replace(tag=universal_tag(word.tag)) for word in sentence.words)
+        return split_fused_tokens(sentence._replace(words=words))
 
     def __iter__(self) -> Iterator[Sentence]:
         return map(self.__getitem__, range(len(self)))
@@ -110,9 +112,9 @@ class Dataset:
                 f"{path} is not a prepared dataset. Make one with: "
                 "syntaxjax prepare --input TEXT --out DATASET"
             )
-        self.manifest = read_versioned(self.path / MANIFEST, FORMAT_VERSION)
+        self.manifest: Manifest = read_record(self.path / MANIFEST)
         self._local = _cached(self.path) if is_remote(self.path) else self.path
-        self.train, self.dev = (Part(self._local / part, self.manifest) for part in PARTS)
+        self.train, self.dev = (Part(self._local, part, self.manifest) for part in PARTS)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:

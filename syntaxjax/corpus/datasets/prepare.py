@@ -1,34 +1,39 @@
 """From text files to a dataset on disk."""
 
-import dataclasses
 import functools
+import hashlib
 import itertools
+import json
 import logging
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import joblib
 from tqdm.auto import tqdm
 
-from syntaxjax.corpus import synthetic
 from syntaxjax.corpus.datasets.columns import Chunk, encode_sentences, word_spans
-from syntaxjax.corpus.datasets.dataset import RULES_VERSION
-from syntaxjax.corpus.datasets.publishing import write_dataset
-from syntaxjax.corpus.datasets.recipe import settle_recipe
+from syntaxjax.corpus.datasets.manifest import (
+    PROGRESS,
+    SHARD,
+    Description,
+    Manifest,
+    PartName,
+    ShardRecord,
+)
 from syntaxjax.corpus.datasets.shards import Shards, ShardWriter, parse_shard
-from syntaxjax.corpus.datasets.split import Passages, SplitInput
-from syntaxjax.corpus.datasets.writer import DatasetWriter
+from syntaxjax.corpus.datasets.split import PassageBatch, SplitInput
+from syntaxjax.corpus.datasets.writer import DatasetWriter, write_dataset
 from syntaxjax.corpus.parsing import annotation
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, TextData
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.corpus.tokenizers import sentencepiece_model
-from syntaxjax.corpus.tokenizers.byte_level import train_byte_level
+from syntaxjax.corpus.tokenizers import training
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.buckets import copy_folder, staged
 from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.migrations.datasets import RULES_VERSION, refuse_unfinished
 from syntaxjax.storage.paths import PathLike, location
 
 log = logging.getLogger(__name__)
@@ -56,27 +61,31 @@ def prepare(
     skip_bad: bool = False,
     shard: str | None = None,
     byte_level: bool = False,
-) -> dict[str, Any]:
-    """Writes a dataset to `out` and returns its manifest. Calling it again resumes.
+) -> Manifest | ShardRecord:
+    """Writes a dataset to `out`. Repeating the command resumes it.
 
     Args:
         inputs: Files, folders or globs of plain text, JSON Lines, Parquet or CoNLL-U, or
-            `tfds:NAME`. Or the text itself: a list of sentences or of dictionaries, a pandas
-            Series or a DataFrame. A list of strings is taken for paths unless one of them reads
-            as a sentence.
+            `tfds:NAME`. In Python, also the text itself: a list of sentences or of dictionaries,
+            a pandas Series or a DataFrame. A list of strings is taken for paths unless one of
+            them reads as a sentence.
         out: A new folder, or a `gs://` path.
         dev: Held-out text, in any of those forms. Without it, 2% of `inputs` is held out.
         vocab_size: Pieces of the BPE vocabulary to train; 8,192 by default.
         tokenizer: An existing one instead: a Hugging Face name or folder, a SentencePiece
             model file, a dataset or a run.
         lowercase: Whether the trained tokenizer folds case. The parser sees the original text.
-        parser: The spaCy pipeline for raw text. Without it, raw text stays unparsed.
+        parser: The name or folder of the spaCy pipeline for raw text. Without it, raw text stays
+            unparsed.
         workers: Processes; by default one per core.
         encoding: Of the input files.
         text_field: The field of records, or the column of a table, that holds the text.
         skip_bad: Whether to skip and count malformed CoNLL-U sentences.
-        shard: `I/N` does share I of N, from 0, for `merge_shards`, and returns that shard's record.
+        shard: `I/N` does share I of N, from 0, for `syntaxjax merge` or `merge_shards` to join.
         byte_level: Whether to train byte-level BPE, as GPT-2 has, in place of SentencePiece.
+
+    Returns:
+        The dataset's manifest or, with `shard`, that shard's record.
     """
     if tokenizer is not None and (vocab_size is not None or lowercase or byte_level):
         raise UserError(
@@ -84,28 +93,37 @@ def prepare(
             "--tokenizer."
         )
     vocab_size = DEFAULT_VOCAB_SIZE if vocab_size is None else vocab_size
-    if vocab_size < sentencepiece_model.MIN_VOCAB_SIZE:
+    if vocab_size < training.MIN_VOCAB_SIZE:
         raise UserError(
-            f"--vocab_size must be at least {sentencepiece_model.MIN_VOCAB_SIZE}: 261 pieces are "
+            f"--vocab_size must be at least {training.MIN_VOCAB_SIZE}: 261 pieces are "
             "bytes and special tokens."
         )
     require_positive(workers=workers)
     folder, share = location(out), None if shard is None else parse_shard(shard)
-    given = None if tokenizer is None else load_tokenizer(str(tokenizer))
+    refuse_unfinished(folder / (SHARD if share else PROGRESS))
+    given = None if tokenizer is None else _given_tokenizer(str(tokenizer), folder)
     parser = None if parser is None else str(parser)
     pipeline = annotation.describe_pipeline(parser) if parser else None
     text = SplitInput(inputs, dev, PassageReader(encoding, text_field, skip_bad))
     _warn_of_misread_text(text, given, parser)
-    to_train = (vocab_size, lowercase, "bytes") if byte_level else (vocab_size, lowercase)
-    recipe = settle_recipe(folder, text, given or to_train, pipeline, share)
+    vocabulary = given or _NewVocabulary(vocab_size, lowercase, byte_level)
+    recipe = _recipe(text, vocabulary, pipeline)
 
-    def fill(writer: DatasetWriter | ShardWriter, where: Path) -> dict[str, Any]:
+    def fill(writer: DatasetWriter | ShardWriter, where: Path) -> Description:
         if not writer.chunks:
             with staged(where) as local:
-                chosen = given or _train_tokenizer(text, vocab_size, lowercase, byte_level, parser)
-                chosen.save(local / "tokenizer")
-        _encode_all(text, writer, str(where), recipe, parser, workers, share or (0, 1))
-        return _describe(text, pipeline, _stored_tokenizer(str(where), recipe), encoding)
+                _tokenizer_for(text, vocabulary, parser).save(local / "tokenizer")
+        encoder = _Encoder(str(where), recipe, parser)
+        _encode_all(text, encoder, writer, workers=workers, share=share or (0, 1))
+        return Description(
+            synthetic=any(source["synthetic"] for source in text.sources),
+            parser=pipeline,
+            tokenizer_fingerprint=_stored_tokenizer(encoder).fingerprint,
+            sources=text.sources,
+            repairs=text.repairs,
+            read=text.reading.record(),
+            rules_version=RULES_VERSION,
+        )
 
     if share is None:
         return write_dataset(folder, recipe, fill)
@@ -114,7 +132,7 @@ def prepare(
         return writer.finish(fill(writer, folder))
 
 
-def merge_shards(shards: files.Paths, out: PathLike) -> dict[str, Any]:
+def merge_shards(shards: files.Paths, out: PathLike) -> Manifest:
     """Joins all shards of `prepare(shard=...)` into the dataset that one call would have made.
 
     Args:
@@ -124,16 +142,52 @@ def merge_shards(shards: files.Paths, out: PathLike) -> dict[str, Any]:
     Returns:
         The dataset's manifest.
     """
-    found = Shards([location(name) for name in files.as_list(shards)])
+    joined = Shards([location(name) for name in files.as_list(shards)])
 
-    def fill(writer: DatasetWriter, where: Path) -> dict[str, Any]:
-        copy_folder(found.first / "tokenizer", where / "tokenizer")
-        chunks = found.chunks(writer.chunks)
-        for part, chunk in tqdm(chunks, "Merging", found.total, initial=writer.chunks, delay=1):
+    def fill(writer: DatasetWriter, where: Path) -> Description:
+        copy_folder(joined.first / "tokenizer", where / "tokenizer")
+        chunks = joined.chunks(writer.chunks)
+        for part, chunk in tqdm(chunks, "Merging", joined.total, initial=writer.chunks, delay=1):
             writer.append(part, chunk)
-        return found.description
+        return joined.description
 
-    return write_dataset(location(out), found.recipe, fill)
+    return write_dataset(location(out), joined.recipe, fill)
+
+
+class _NewVocabulary(NamedTuple):
+    size: int
+    lowercase: bool
+    byte_level: bool
+
+
+def _given_tokenizer(name: str, folder: Path) -> Tokenizer:
+    """The folder's own copy if it has one, since transformers may write the same rules anew."""
+    given = load_tokenizer(name)
+    if not (folder / "tokenizer" / "tokenizer_config.json").is_file():
+        return given
+    stored = load_tokenizer(folder)
+    return stored if stored.encodes_like(given) else given
+
+
+def _recipe(
+    text: SplitInput,
+    vocabulary: Tokenizer | _NewVocabulary,
+    pipeline: annotation.ParserRecord | None,
+) -> str:
+    """A hash of the input and the options. Datasets store it, so its form must not change."""
+    if isinstance(vocabulary, Tokenizer):
+        pieces: object = vocabulary.fingerprint
+    elif vocabulary.byte_level:
+        pieces = [vocabulary.size, vocabulary.lowercase, "bytes"]
+    else:
+        pieces = [vocabulary.size, vocabulary.lowercase]
+    sources = [[source["part"], source["sha256"]] for source in text.sources]
+    # These rules change the input after it is read, so its hashes do not show them.
+    rules = ["unspaced"] if any(source["unspaced"] for source in text.sources) else []
+    if pipeline:
+        parser_rules = ("lines_with_markers", "decomposed_raw_passages")
+        rules += [name for name in parser_rules if text.reading.counts[name]]
+    return hashlib.sha256(json.dumps([pieces, pipeline, *sources, *rules]).encode()).hexdigest()
 
 
 def _warn_of_misread_text(text: SplitInput, given: Tokenizer | None, parser: str | None) -> None:
@@ -152,59 +206,64 @@ def _with_word_boundaries(passage: Sentence, parser: str | None) -> str:
         spans = annotation.split_words(parser, passage.text)
     cuts = [0, *(end for _, end in spans), len(passage.text)]
     parts = (passage.text[start:end] for start, end in itertools.pairwise(cuts))
-    return sentencepiece_model.WORD_BOUNDARY.join(parts)
+    return training.WORD_BOUNDARY.join(parts)
 
 
-def _train_tokenizer(
-    text: SplitInput, vocab_size: int, lowercase: bool, byte_level: bool, parser: str | None
+def _tokenizer_for(
+    text: SplitInput, vocabulary: Tokenizer | _NewVocabulary, parser: str | None
 ) -> Tokenizer:
-    log.info("Training a vocabulary of %d pieces.", vocab_size)
+    if isinstance(vocabulary, Tokenizer):
+        return vocabulary
+    size = vocabulary.size
+    log.info("Training a vocabulary of %d pieces.", size)
     sample = (
         _with_word_boundaries(passage, parser) if unspaced else passage.text
         for passage, unspaced in text.training_sample(_VOCABULARY_SAMPLE_CHARACTERS)
     )
-    if byte_level:
-        tokenizer = Tokenizer(*train_byte_level(sample, vocab_size, lowercase))
-    else:
-        model = sentencepiece_model.train_bpe(sample, vocab_size, lowercase)
-        tokenizer = Tokenizer(*sentencepiece_model.convert_trained(model, lowercase))
-    if tokenizer.size < vocab_size:
-        log.warning("The text yields %d pieces, not the %d asked for.", tokenizer.size, vocab_size)
+    train = training.train_byte_level if vocabulary.byte_level else training.train_sentencepiece
+    tokenizer = train(sample, size, vocabulary.lowercase)
+    if tokenizer.size < size:
+        log.warning("The text yields %d pieces, not the %d asked for.", tokenizer.size, size)
     return tokenizer
 
 
+class _Encoder(NamedTuple):
+    """What a worker needs to turn passages into columns."""
+
+    folder: str  # which has the tokenizer
+    recipe: str  # workers outlive a call, so this tells two datasets in one folder apart
+    parser: str | None
+
+
 @functools.lru_cache(maxsize=1)
-def _stored_tokenizer(folder: str, recipe: str) -> Tokenizer:
-    """Loaded once a worker. Workers outlive a call, so `recipe` is part of the cache's key."""
-    return load_tokenizer(folder)
+def _stored_tokenizer(encoder: _Encoder) -> Tokenizer:
+    return load_tokenizer(encoder.folder)
 
 
-def _encode(work: Passages, folder: str, recipe: str, parser: str | None) -> tuple[str, int, Chunk]:
-    annotated = [[passage] for passage in work.passages]
-    if parser:
-        annotated = annotation.annotate(parser, work.passages)
+def _encode(batch: PassageBatch, encoder: _Encoder) -> tuple[PartName, int, Chunk]:
+    annotated = [[passage] for passage in batch.passages]
+    if encoder.parser:
+        annotated = annotation.annotate(encoder.parser, batch.passages)
     sentences = list(itertools.chain.from_iterable(annotated))
-    tokenizer = _stored_tokenizer(folder, recipe)
-    chunk = encode_sentences(sentences, tokenizer, work.source, work.unspaced)
+    chunk = encode_sentences(sentences, _stored_tokenizer(encoder), batch.source, batch.unspaced)
     # What word budgets count. Where white space sets no words apart, the words themselves do.
-    for passage, its_sentences in zip(work.passages, annotated, strict=True):
-        if work.unspaced and is_unspaced(passage.text):
+    for passage, its_sentences in zip(batch.passages, annotated, strict=True):
+        if batch.unspaced and is_unspaced(passage.text):
             words = sum(len(word_spans(sentence, unspaced=True)) for sentence in its_sentences)
         else:
             words = len(passage.text.split())
         chunk.counts["whitespace_words"] += words
-    return work.part, work.characters, chunk
+    return batch.part, batch.characters, chunk
 
 
 def _encode_all(
     text: SplitInput,
+    encoder: _Encoder,
     writer: DatasetWriter | ShardWriter,
-    folder: str,
-    recipe: str,
-    parser: str | None,
     workers: int | None,
     share: tuple[int, int],
 ) -> None:
+    parser = encoder.parser
     chunks = itertools.islice(text.chunks(), share[0], None, share[1])
     characters = max(1, text.characters // share[1])
     done = sum(chunk.characters for chunk in itertools.islice(chunks, writer.chunks))
@@ -224,26 +283,8 @@ def _encode_all(
             delay=1,
         ) as progress,
     ):
-        jobs = (joblib.delayed(_encode)(chunk, folder, recipe, parser) for chunk in chunks)
+        jobs = (joblib.delayed(_encode)(chunk, encoder) for chunk in chunks)
         results = joblib.Parallel(workers, return_as="generator", batch_size=1)(jobs)
         for part, size, chunk in results:
             writer.append(part, chunk)
             progress.update(size)
-
-
-def _describe(
-    text: SplitInput, pipeline: dict[str, Any] | None, tokenizer: Tokenizer, encoding: str
-) -> dict[str, Any]:
-    sources = [
-        dataclasses.asdict(source) | {"synthetic": synthetic.is_synthetic(source.name, encoding)}
-        for source in text.sources
-    ]
-    return {
-        "synthetic": any(source["synthetic"] for source in sources),
-        "parser": pipeline,
-        "tokenizer_fingerprint": tokenizer.fingerprint,
-        "sources": sources,
-        "repairs": text.repairs,
-        "read": text.reading.record(),
-        "rules_version": RULES_VERSION,
-    }

@@ -10,17 +10,15 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from syntaxjax.corpus.datasets.columns import COLUMNS, Chunk
-from syntaxjax.corpus.datasets.dataset import RULES_VERSION, SHARD
+from syntaxjax.corpus.datasets.manifest import SHARD, Description, PartName, ShardRecord
 from syntaxjax.errors import UserError
 from syntaxjax.storage.folders import claim
-from syntaxjax.storage.records import read_versioned, write_bytes, write_json
-
-FORMAT_VERSION = 1
+from syntaxjax.storage.migrations.datasets import FORMAT_VERSION, RULES_VERSION, read_record
+from syntaxjax.storage.records import write_bytes, write_json
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -39,60 +37,62 @@ class ShardWriter:
 
     def __init__(self, folder: Path, recipe: str, index: int, count: int) -> None:
         self._folder, self._index, self._count = folder, index, count
-        self._record = {"format_version": FORMAT_VERSION, "recipe": recipe, "shard": [index, count]}
-        self._record["rules_version"] = RULES_VERSION
+        self._record = ShardRecord(
+            format_version=FORMAT_VERSION,
+            recipe=recipe,
+            shard=[index, count],
+            rules_version=RULES_VERSION,
+        )
         conflict = "holds another shard. Name a new folder."
         claim(folder, SHARD, self._record, same=["recipe", "shard"], conflict=conflict)
         (folder / "chunks").mkdir(exist_ok=True)
         self.chunks = len(list(folder.glob("chunks/*.npz")))
 
-    def append(self, part: str, chunk: Chunk) -> None:
+    def append(self, part: PartName, chunk: Chunk) -> None:
         content = io.BytesIO()
-        arrays: dict[str, Any] = chunk.columns | {
-            "facts": np.array(json.dumps([part, chunk.counts]))
-        }
-        np.savez_compressed(content, **arrays)
+        facts = np.array(json.dumps([part, chunk.counts]))
+        np.savez_compressed(content, facts=facts, **chunk.columns)  # type: ignore[arg-type]
         number = self._index + self.chunks * self._count
         write_bytes(_chunk_file(self._folder, number), content.getvalue())
         self.chunks += 1
 
-    def finish(self, description: dict[str, Any]) -> dict[str, Any]:
-        record = self._record | {"chunks": self.chunks, "description": description}
-        write_json(self._folder / SHARD, record)
-        return record
+    def finish(self, description: Description) -> ShardRecord:
+        self._record.update({"chunks": self.chunks, "description": description})
+        write_json(self._folder / SHARD, self._record)
+        return self._record
 
 
 class Shards:
     """All shards of one dataset, each finished."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
-        found: dict[int, tuple[Path, dict[str, Any]]] = {}
+        shards: dict[int, tuple[Path, ShardRecord]] = {}
         for folder in folders:
             if not (folder / SHARD).is_file():
                 raise UserError(f"{folder} is not a shard. `syntaxjax prepare --shard` makes them.")
-            record = read_versioned(folder / SHARD, FORMAT_VERSION)
+            record: ShardRecord = read_record(folder / SHARD)
             if "description" not in record:
                 raise UserError(f"{folder} is unfinished. Repeat its `syntaxjax prepare` command.")
             index, count = record["shard"]
-            if index in found:
-                raise UserError(f"{found[index][0]} and {folder} are both shard {index}.")
-            found[index] = folder, record
-        if not found:
+            if index in shards:
+                raise UserError(f"{shards[index][0]} and {folder} are both shard {index}.")
+            shards[index] = folder, record
+        if not shards:
             raise UserError("Name the shards to merge.")
-        self.first, first = found[min(found)]
-        for folder, record in found.values():
+        self.first, first = shards[min(shards)]
+        for folder, record in shards.values():
             if _origin(record) != _origin(first):
                 raise UserError(
                     f"{self.first} and {folder} differ in their input, options, number of shards "
                     "or tokenizer. Prepare them with one command, and one version of each package."
                 )
-        if missing := [str(index) for index in range(count) if index not in found]:
+        if missing := [str(index) for index in range(count) if index not in shards]:
             raise UserError(f"Of {count} shards, these are missing: {', '.join(missing)}.")
-        self._folders = [found[index][0] for index in range(count)]
+        self._folders = [shards[index][0] for index in range(count)]
         self.recipe, self.description = first["recipe"], first["description"]
-        self.total = sum(record["chunks"] for _, record in found.values())
+        self.total = sum(record["chunks"] for _, record in shards.values())
 
-    def chunks(self, start: int) -> Iterator[tuple[str, Chunk]]:
+    def chunks(self, start: int) -> Iterator[tuple[PartName, Chunk]]:
         for number in range(start, self.total):
             file = _chunk_file(self._folders[number % len(self._folders)], number)
             try:
@@ -106,5 +106,5 @@ class Shards:
             yield part, Chunk(columns, collections.Counter(counts))
 
 
-def _origin(record: dict[str, Any]) -> tuple[str, int, str]:
+def _origin(record: ShardRecord) -> tuple[str, int, str]:
     return record["recipe"], record["shard"][1], record["description"]["tokenizer_fingerprint"]

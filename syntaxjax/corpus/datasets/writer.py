@@ -1,43 +1,38 @@
-"""Writing a dataset chunk by chunk, so that an interruption costs one chunk."""
+"""Writing a dataset, to a disk or a bucket. An interruption costs one chunk."""
 
-import collections
+import copy
 import hashlib
+import logging
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from syntaxjax.corpus.datasets.columns import COLUMNS, LABELLED_COLUMNS, UNTAGGED, Chunk
-from syntaxjax.corpus.datasets.dataset import (
-    FORMAT_VERSION,
+from syntaxjax.corpus.datasets.columns import COLUMNS, UNTAGGED, Chunk
+from syntaxjax.corpus.datasets.dataset import unigram_entropy
+from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PARTS,
     PROGRESS,
-    RULES_VERSION,
-    unigram_entropy,
+    Description,
+    Manifest,
+    PartCounts,
+    PartName,
+    Progress,
 )
-from syntaxjax.corpus.sentence import POS_COLUMNS
+from syntaxjax.corpus.sentence import POS_COLUMNS, tree_scheme
+from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 from syntaxjax.errors import UserError
+from syntaxjax.storage.buckets import cache_folder, copy_folder, is_remote, remove_folder
 from syntaxjax.storage.folders import claim
+from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.migrations import datasets as stored
 from syntaxjax.storage.records import write_json
 
-OTHER_RECIPE = (
-    "holds an unfinished dataset from other input or options. Repeat that command, or name a new "
-    "folder."
-)
-_COUNTS = (
-    "sentences",
-    "sentences_with_trees",
-    "words",
-    "whitespace_words",
-    "words_without_pieces",
-    "tokens",
-    "tagged_tokens",
-    "unknown_tokens",
-    "arcs",
-    "arcs_without_pieces",
-)
+log = logging.getLogger(__name__)
+
 _TOKENS_PER_BLOCK = 1 << 22
 
 
@@ -47,18 +42,7 @@ class DatasetWriter:
     def __init__(self, folder: Path, recipe: str) -> None:
         """`recipe` identifies the input and the options; only the same one can go on."""
         self._folder = folder
-        start = {
-            "format_version": FORMAT_VERSION,
-            "rules_version": RULES_VERSION,
-            "recipe": recipe,
-            "chunks": 0,
-            "file_bytes": {f"{part}/{name}.bin": 0 for part in PARTS for name in COLUMNS},
-            "fingerprint": "",
-            "source_relations": {},
-            **{labels: [""] for labels in LABELLED_COLUMNS.values()},
-            **{part: dict.fromkeys(_COUNTS, 0) for part in PARTS},
-        }
-        self._progress = claim(folder, PROGRESS, start, same=["recipe"], conflict=OTHER_RECIPE)
+        self._progress = _claim(folder, recipe)
         for name, size in self._progress["file_bytes"].items():
             file = folder / name
             file.parent.mkdir(exist_ok=True)
@@ -71,50 +55,57 @@ class DatasetWriter:
     def chunks(self) -> int:
         return self._progress["chunks"]
 
-    @property
-    def source_relations(self) -> dict[int, list[str]]:
-        """The relations seen in each source that has trees."""
-        return {int(key): value for key, value in self._progress["source_relations"].items()}
-
-    def append(self, part: str, chunk: Chunk) -> None:
+    def append(self, part: PartName, chunk: Chunk) -> None:
         progress = self._progress
         if chunk.counts["sentences_with_trees"]:
             source = str(chunk.columns["sentence_source"][0])
-            seen = progress["source_relations"].get(source, [])
-            seen = {*seen, *np.unique(chunk.columns["word_relation"]).tolist()}
+            seen = set(progress["source_relations"].get(source, []))
+            seen.update(np.unique(chunk.columns["word_relation"]).tolist())
             progress["source_relations"][source] = sorted(seen)
+        labels = {"word_tag": progress["tags"], "word_relation": progress["relations"]}
         digest = hashlib.sha256((progress["fingerprint"] + part).encode())
         for name, dtype in COLUMNS.items():
             column = chunk.columns[name]
-            if name in LABELLED_COLUMNS:
-                column = _label_ids(column, progress[LABELLED_COLUMNS[name]])
+            if name in labels:
+                column = _label_ids(column, labels[name])
             content = column.astype(dtype).tobytes()
             with (self._folder / part / f"{name}.bin").open("ab") as file:
                 file.write(content)
             progress["file_bytes"][f"{part}/{name}.bin"] += len(content)
             digest.update(content)
-        totals = collections.Counter(progress[part]) + chunk.counts
-        progress[part] = {name: totals[name] for name in _COUNTS}
+        totals = cast(dict[str, int], progress[part])
+        for name in totals:
+            totals[name] += chunk.counts[name]
         progress["fingerprint"] = digest.hexdigest()
         progress["chunks"] += 1
         write_json(self._folder / PROGRESS, progress)
 
-    def finish(self, vocab_size: int, description: dict[str, Any]) -> dict[str, Any]:
+    def finish(self, vocab_size: int, description: Description) -> Manifest:
         """Writes the counts and, last, the manifest that makes the folder a dataset."""
         counts = self._count_tokens(vocab_size)
         token_counts = counts.sum(axis=1)
         np.save(self._folder / "token_counts.npy", token_counts)
         np.save(self._folder / "pos_counts.npy", counts[:, 1:])
         progress = self._progress
-        kept = (*PARTS, *LABELLED_COLUMNS.values(), "recipe", "fingerprint", "file_bytes")
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            **{name: progress["train"][name] for name in ("sentences", "words", "tokens")},
+        description = _with_schemes(description, progress["source_relations"])
+        schemes = {source["tree_scheme"] for source in description["sources"]}
+        manifest: Manifest = {
+            "format_version": stored.FORMAT_VERSION,
+            "sentences": progress["train"]["sentences"],
+            "words": progress["train"]["words"],
+            "tokens": progress["train"]["tokens"],
             "vocab_size": vocab_size,
             "unigram_entropy": unigram_entropy(token_counts),
             **description,
+            "tree_schemes": sorted(filter(None, schemes)),
             "pos_columns": list(POS_COLUMNS),
-            **{name: progress[name] for name in kept},
+            "train": progress["train"],
+            "dev": progress["dev"],
+            "tags": progress["tags"],
+            "relations": progress["relations"],
+            "recipe": progress["recipe"],
+            "fingerprint": progress["fingerprint"],
+            "file_bytes": progress["file_bytes"],
         }
         write_json(self._folder / MANIFEST, manifest)
         (self._folder / PROGRESS).unlink()
@@ -140,3 +131,102 @@ def _label_ids(column: np.ndarray, labels: list[str]) -> np.ndarray:
     distinct, inverse = np.unique(column, return_inverse=True)
     labels += [label for label in distinct.tolist() if label not in labels]
     return np.array([labels.index(label) for label in distinct.tolist()], np.int64)[inverse]
+
+
+def _claim(folder: Path, recipe: str) -> Progress:
+    """The progress so far, which is none in a new folder."""
+    no_counts = cast(PartCounts, dict.fromkeys(PartCounts.__annotations__, 0))
+    start = Progress(
+        format_version=stored.FORMAT_VERSION,
+        rules_version=stored.RULES_VERSION,
+        recipe=recipe,
+        chunks=0,
+        file_bytes={f"{part}/{name}.bin": 0 for part in PARTS for name in COLUMNS},
+        fingerprint="",
+        source_relations={},
+        tags=[""],
+        relations=[""],
+        train=no_counts,
+        dev=no_counts.copy(),
+    )
+    conflict = (
+        "holds an unfinished dataset from other input or options. Repeat that command, or name a "
+        "new folder."
+    )
+    return cast(Progress, claim(folder, PROGRESS, start, same=["recipe"], conflict=conflict))
+
+
+#: Writes the tokenizer and the missing chunks in a local folder, and describes their sources.
+Fill = Callable[[DatasetWriter, Path], Description]
+
+
+def write_dataset(folder: Path, recipe: str, fill: Fill) -> Manifest:
+    """The manifest of the dataset that `recipe` identifies, which is made unless it is there."""
+    if (folder / MANIFEST).is_file():
+        return _finished(folder, recipe)
+    with exclusive(folder):
+        if is_remote(folder):
+            return _upload(folder, recipe, fill)
+        writer = DatasetWriter(folder, recipe)
+        description = fill(writer, folder)
+        manifest = writer.finish(load_tokenizer(folder).size, description)
+    _report(manifest)
+    return manifest
+
+
+def _finished(folder: Path, recipe: str) -> Manifest:
+    manifest: Manifest = stored.read_record(folder / MANIFEST)
+    if manifest["recipe"] == recipe:
+        log.info("%s is already prepared.", folder)
+        return manifest
+    if stored.has_first_rules(manifest):
+        raise UserError(
+            f"{folder} already holds another dataset, or this one as release 0.1 read it, by "
+            "other rules. Use it as it is, or name a new folder."
+        )
+    raise UserError(f"{folder} already holds another dataset. Name a new folder.")
+
+
+def _upload(folder: Path, recipe: str, fill: Fill) -> Manifest:
+    """Columns are appended to, so they are made on this machine's disk, where they also resume."""
+    _claim(folder, recipe)
+    local = cache_folder("preparing") / recipe[:24]
+    manifest = write_dataset(local, recipe, fill)
+    copy_folder(local, folder, last=MANIFEST)
+    (folder / PROGRESS).unlink()
+    remove_folder(local)
+    return manifest
+
+
+def _with_schemes(description: Description, seen: dict[str, list[str]]) -> Description:
+    """Adds each source's kind of tree, which is known once all its relations are `seen`."""
+    description = copy.deepcopy(description)
+    parser = description["parser"]
+    parser_relations = parser.pop("relations") if parser else []
+    for index, source in enumerate(description["sources"]):
+        relations = seen.get(str(index))
+        if relations and parser and source["raw_passages"]:
+            relations = parser_relations  # a short text may use none that tell
+        source["tree_scheme"] = tree_scheme(relations) if relations else None
+    return description
+
+
+def _report(manifest: Manifest) -> None:
+    train = manifest["train"]
+    if len(manifest["tree_schemes"]) > 1:
+        log.warning(
+            "The trees mix the schemes %s, which choose different heads: ClearNLP hangs a noun "
+            "on its preposition, UD the reverse. The attention penalty and UAS will see both.",
+            " and ".join(manifest["tree_schemes"]),
+        )
+    if not manifest["parser"] and any(source["raw_passages"] for source in manifest["sources"]):
+        log.info("Raw text was left unparsed. The syntactic losses need --parser en_core_web_sm.")
+    if train["arcs_without_pieces"]:
+        log.info(
+            "%d of %d arcs are left out of the attention penalty: one of their words is not "
+            "written, or shares its only piece with a neighbour.",
+            train["arcs_without_pieces"],
+            train["arcs"] + train["arcs_without_pieces"],
+        )
+    if train["unknown_tokens"]:
+        log.warning("%d tokens are the tokenizer's unknown token.", train["unknown_tokens"])

@@ -4,7 +4,7 @@ import functools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple, NotRequired, TypedDict
 
 from syntaxjax.corpus.markers import marker_length
 from syntaxjax.corpus.parsing import segmenter
@@ -15,9 +15,16 @@ from syntaxjax.errors import UserError
 log = logging.getLogger(__name__)
 
 #: In the metadata of a pipeline that we trained.
-TRAINING_WORDS = "training_words"
+TRAINING_WORDS: Final = "training_words"
 _PASSAGES_PER_BATCH = 32
 _MOST_CHARACTERS_PER_WORD = 5  # on average, in a script without spaces
+
+
+class ParserRecord(TypedDict):
+    name: str
+    version: str
+    relations: NotRequired[list[str]]  # a finished dataset does not keep them
+    training_words: NotRequired[int]
 
 
 @functools.lru_cache(maxsize=1)
@@ -51,14 +58,16 @@ def split_with(pipeline: Any, learned: segmenter.Segmenter) -> None:
     pipeline.tokenizer = make_document
 
 
-def describe_pipeline(name: str) -> dict[str, Any]:
+def describe_pipeline(name: str) -> ParserRecord:
     pipeline = load_pipeline(name)
-    return {
+    record: ParserRecord = {
         "name": f"{pipeline.lang}_{pipeline.meta['name']}",
         "version": pipeline.meta["version"],
         "relations": sorted(pipeline.pipe_labels.get("parser", [])),
-        **{key: pipeline.meta[key] for key in pipeline.meta.keys() & {TRAINING_WORDS}},
     }
+    if TRAINING_WORDS in pipeline.meta:
+        record[TRAINING_WORDS] = pipeline.meta[TRAINING_WORDS]
+    return record
 
 
 def split_words(name: str, text: str) -> list[Span]:
@@ -87,19 +96,19 @@ def annotate(name: str, passages: Sequence[Sentence]) -> list[list[Sentence]]:
     pipeline = load_pipeline(name)
     annotated = [[passage] for passage in passages]
     raw = {
-        index: language
+        index: line
         for index, passage in enumerate(passages)
-        if not passage.words and (language := _language_of(passage.text)).text
+        if not passage.words and (line := _parser_input(passage.text)).text
     }
     with pipeline.memory_zone():  # or spaCy keeps every word form that it has met
-        texts = (language.text for language in raw.values())
+        texts = (line.text for line in raw.values())
         documents = list(pipeline.pipe(texts, batch_size=_PASSAGES_PER_BATCH))
-        for (index, language), document in zip(raw.items(), documents, strict=True):
-            annotated[index] = list(_sentences(document, passages[index], language))
+        for (index, line), document in zip(raw.items(), documents, strict=True):
+            annotated[index] = list(_sentences(document, passages[index], line))
     return annotated
 
 
-class _Language(NamedTuple):
+class _ParserInput(NamedTuple):
     """What the parser sees of a line: no marker, and composed characters."""
 
     text: str
@@ -107,23 +116,23 @@ class _Language(NamedTuple):
     marker: str
 
 
-def _language_of(line: str) -> _Language:
+def _parser_input(line: str) -> _ParserInput:
     marker = line[: marker_length(line)]
     rest = line[len(marker) :].lstrip()
     text, offsets = composed(rest)
-    return _Language(text, [len(line) - len(rest) + offset for offset in offsets], marker)
+    return _ParserInput(text, [len(line) - len(rest) + offset for offset in offsets], marker)
 
 
-def _sentences(document: Any, passage: Sentence, language: _Language) -> Iterator[Sentence]:
+def _sentences(document: Any, passage: Sentence, line: _ParserInput) -> Iterator[Sentence]:
     parsed = document.has_annotation("DEP")
     begin = 0  # a sentence keeps the space before it, which byte-level tokenizers see
     for span in document.sents if document.has_annotation("SENT_START") else [document[:]]:
         words = []
-        if language.marker and begin == 0:  # a word with no tag and no head owns its pieces
-            words.append(Word(language.marker, 0, len(language.marker)))
+        if line.marker and begin == 0:  # a word with no tag and no head owns its pieces
+            words.append(Word(line.marker, 0, len(line.marker)))
         first_position = len(words) + 1
         for token in span:
-            start, end = language.offsets[token.idx], language.offsets[token.idx + len(token)]
+            start, end = line.offsets[token.idx], line.offsets[token.idx + len(token)]
             head = ROOT if token.head.i == token.i else token.head.i - span.start + first_position
             words.append(
                 Word(
@@ -136,6 +145,6 @@ def _sentences(document: Any, passage: Sentence, language: _Language) -> Iterato
                     relation="root" if token.dep_ == "ROOT" else token.dep_,
                 )
             )
-        end = language.offsets[span.end_char]
+        end = line.offsets[span.end_char]
         yield Sentence(passage.text[begin:end], tuple(words), passage.starts_document and not begin)
         begin = end

@@ -5,17 +5,16 @@ import itertools
 import logging
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from syntaxjax.corpus.parsing import splitting
+from syntaxjax.corpus import scripts
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS, split_with
-from syntaxjax.corpus.parsing.splitting import Tree, written_tokens
+from syntaxjax.corpus.parsing.segmenter import Segmenter, train_segmenter
 from syntaxjax.corpus.readers import files
-from syntaxjax.corpus.readers.markup import refuse_markup
 from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks, is_treebank
-from syntaxjax.corpus.sentence import NO_HEAD, ROOT
+from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.corpus.tags import KNOWN_TAGS
 from syntaxjax.errors import UserError, abridged, require_positive
 from syntaxjax.storage.folders import claim, whole_or_nothing
@@ -28,6 +27,12 @@ _DEV_SHARE = 0.05
 _UPDATES_BETWEEN_SCORES = 400
 #: spaCy's errors for a component that has seen no label often enough to learn it.
 _TOO_LITTLE_DATA = ("[E143]", "[E1031]")
+#: spaCy's English and French rules reach 0.97 on UD's treebanks.
+_LEAST_WORD_F1 = 0.9
+_SAMPLED_SENTENCES = 2000
+_ANY_LANGUAGE = "xx"
+
+Tree = Sequence[Word]
 
 
 def train_parser(
@@ -62,7 +67,7 @@ def train_parser(
     require_positive(epochs=epochs)
     folder = local_path(out)
     claim(folder)
-    blank = splitting.blank_pipeline(language)
+    blank = _blank_pipeline(language)
     reader = PassageReader(encoding, skip_bad=skip_bad)
     named = {"train": data, "dev": dev, "test": test}
     parts = {part: _read(paths, reader) for part, paths in named.items() if paths}
@@ -78,11 +83,18 @@ def train_parser(
         parts["train"], parts["dev"] = parts["train"][:cut], parts["train"][cut:]
     if len(parts["train"]) < _SENTENCES_PER_DOCUMENT:
         raise too_few
-    segmenter = splitting.segmenter_if_needed(blank, parts["train"], seed)
+    segmenter = _segmenter_if_needed(blank, parts["train"], seed)
 
     with whole_or_nothing(folder) as chosen, tempfile.TemporaryDirectory() as scratch:
         try:
-            pipeline = _fit(blank.vocab, parts, epochs, seed, Path(scratch), bool(segmenter))
+            pipeline = _fit(
+                blank.vocab,
+                parts,
+                Path(scratch),
+                epochs=epochs,
+                seed=seed,
+                gold_words=bool(segmenter),
+            )
         except ValueError as error:
             if any(code in str(error) for code in _TOO_LITTLE_DATA):
                 raise too_few from None
@@ -96,7 +108,7 @@ def train_parser(
             segmenter.save(chosen)
             split_with(pipeline, segmenter)
         scores = {part: _score(pipeline, parts[part]) for part in parts if part != "train"}
-    if scores["dev"]["word_f1"] < splitting.LEAST_WORD_F1:
+    if scores["dev"]["word_f1"] < _LEAST_WORD_F1:
         log.warning(
             "On held-out text the parser finds the treebank's words with an F1 of only %.2f, so "
             "its trees on raw text will be worse than its scores. Train on more sentences.",
@@ -111,7 +123,7 @@ def _read(paths: files.Paths, reader: PassageReader) -> list[Tree]:
     trees: list[Tree] = []
     for path in find_treebanks(paths):
         if not is_treebank(path):
-            refuse_markup(path, reader.encoding, expected="CoNLL-U")
+            files.refuse_markup(path, reader.encoding, expected="CoNLL-U")
             raise UserError(f"{path} is not CoNLL-U. A treebank's name ends in .conllu.")
         for sentence in reader.read(str(path)):
             if any(word.head == NO_HEAD or not word.relation for word in sentence.words):
@@ -155,9 +167,10 @@ def _document(vocabulary: Any, tree: Tree, annotated: bool) -> Any:
 def _fit(
     vocabulary: Any,
     parts: dict[str, list[Tree]],
+    scratch: Path,
+    *,
     epochs: int,
     seed: int,
-    scratch: Path,
     gold_words: bool,
 ) -> Any:
     import spacy
@@ -193,7 +206,7 @@ def _fit(
     return spacy.load(scratch / "model-best")
 
 
-def _score(pipeline: Any, trees: Sequence[Tree]) -> dict[str, Any]:
+def _score(pipeline: Any, trees: Sequence[Tree]) -> dict[str, float]:
     right: collections.Counter[str] = collections.Counter()
     known: collections.Counter[str] = collections.Counter()
     documents = pipeline.pipe(_document(pipeline.vocab, tree, annotated=False) for tree in trees)
@@ -210,4 +223,78 @@ def _score(pipeline: Any, trees: Sequence[Tree]) -> dict[str, Any]:
             known.update(outcomes.keys())
             right.update(name for name, correct in outcomes.items() if correct)
     scores = {name: right[name] / known[name] for name in known}
-    return {"words": known["uas"], **scores, "word_f1": splitting.word_f1(pipeline.make_doc, trees)}
+    return {"words": known["uas"], **scores, "word_f1": _word_f1(pipeline.make_doc, trees)}
+
+
+def written_tokens(sentence: Sentence) -> list[Word]:
+    """The tree over tokens that raw text has: French "du" is one, annotated as its highest word."""
+    words = sentence.words
+
+    def depth(word: Word) -> int:
+        steps = 0
+        while word.head != ROOT:
+            word, steps = words[word.head - 1], steps + 1
+        return steps
+
+    written_so_far = itertools.accumulate(int(word.start < word.end) for word in words)
+    token_of = [ROOT, *(max(1, count) for count in written_so_far)]
+    groups = collections.defaultdict(list)
+    for position, word in enumerate(words, 1):
+        groups[token_of[position]].append(word)
+    tokens = []
+    for group in groups.values():
+        start, end = next((word.start, word.end) for word in group if word.start < word.end)
+        top = min(group, key=depth) if len(group) > 1 else group[0]
+        form = scripts.composed(sentence.text[start:end])[0]
+        tokens.append(top._replace(form=form, start=start, end=end, head=token_of[top.head]))
+    return tokens
+
+
+def _blank_pipeline(language: str) -> Any:
+    import spacy
+
+    try:
+        spacy.util.get_lang_class(language.lower())
+    except ImportError:
+        raise UserError(f"spaCy has no --language {language!r}; xx fits any.") from None
+    try:
+        return spacy.blank(language.lower())
+    except ImportError:  # its rules for Japanese, Korean, Thai and Vietnamese need other packages
+        return spacy.blank(_ANY_LANGUAGE)
+
+
+def _segmenter_if_needed(blank: Any, trees: Sequence[Tree], seed: int) -> Segmenter | None:
+    """None if the rules of the blank pipeline find the treebank's words."""
+    sample = trees[:: max(1, len(trees) // _SAMPLED_SENTENCES)]
+    agreement = _word_f1(blank.make_doc, sample)
+    if agreement >= _LEAST_WORD_F1:
+        return None
+    log.info(
+        "spaCy's rules (%s) find the treebank's words with an F1 of %.2f, so splitting text into "
+        "words is learned from the treebank.",
+        blank.lang,
+        agreement,
+    )
+    return train_segmenter([_as_raw_text(tree) for tree in trees], seed)
+
+
+def _word_f1(make_document: Callable[[str], Any], trees: Sequence[Tree]) -> float:
+    right = total = 0
+    for text, words in map(_as_raw_text, trees):
+        tokens = {(token.idx, token.idx + len(token)) for token in make_document(text)}
+        right += len(tokens.intersection(words))
+        total += len(tokens) + len(words)
+    return 2 * right / total
+
+
+def _as_raw_text(tree: Tree) -> tuple[str, list[scripts.Span]]:
+    """The text and its words. Chinese has no spaces, even if its treebank does not say so."""
+    is_unspaced = scripts.is_unspaced("".join(word.form for word in tree))
+    text, spans = "", []
+    for index, word in enumerate(tree):
+        if index and tree[index - 1].end < word.start:
+            is_in_script = scripts.UNSPACED_CHARACTER.search(text[-1] + word.form[0])
+            text += "" if is_unspaced and is_in_script else " "
+        spans.append((len(text), len(text) + len(word.form)))
+        text += word.form
+    return text, spans

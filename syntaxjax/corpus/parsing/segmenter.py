@@ -7,6 +7,7 @@ word ends there.
 
 import collections
 import dataclasses
+import itertools
 import random
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -94,7 +95,7 @@ def _gaps(text: str) -> Iterator[_Gap]:
     characters = [text[start:end].lower() for start, end in spans]
     written = [index for index, (start, _) in enumerate(spans) if not text[start].isspace()]
     padded = [" ", " ", " ", *characters, " ", " ", " "]
-    for left, right in zip(written, written[1:], strict=False):  # noqa: RUF007
+    for left, right in itertools.pairwise(written):
         before, after = spans[left][1], spans[right][0]
         space = " " if before < after else ""
         kinds = f"{_kind(characters[left][0])}|{space}|{_kind(characters[right][0])}"

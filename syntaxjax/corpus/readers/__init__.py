@@ -1,1 +1,1 @@
-"""Readers of users' files: text, treebanks, minimal pairs and labelled rows."""
+"""Readers of users' files: text and treebanks, on disk, in memory or in TFDS."""

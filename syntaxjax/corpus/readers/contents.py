@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax.corpus.readers import files, frames, tfds
-from syntaxjax.corpus.readers.memory import InMemory
 from syntaxjax.corpus.readers.passages import TextSource
 from syntaxjax.errors import UserError
 from syntaxjax.storage.records import plain
@@ -24,7 +23,7 @@ def hash_of_sources(sources: Iterable[TextSource], encoding: str) -> str:
 
 
 def _items(source: TextSource, encoding: str) -> Iterable[Any]:
-    if isinstance(source, InMemory):
+    if isinstance(source, frames.InMemory):
         return source.items
     if tfds.is_tfds(source):
         return (dict(sorted(record.items())) for record in tfds.read_records(source))

@@ -1,4 +1,4 @@
-"""Finding input files and reading their lines."""
+"""Finding input files, reading their lines, and refusing markup."""
 
 import codecs
 import glob
@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.storage.paths import PathLike, local_path
@@ -57,7 +57,7 @@ def find_files(
     A folder gives its files that have one of `extensions`, and the rest are reported. One that
     has none of those gives its files that have one of `or_else`.
     """
-    found: dict[Path, Path] = {}
+    unique: dict[Path, Path] = {}
     for name in as_list(paths):
         path = local_path(name)
         matches = [path]
@@ -68,8 +68,8 @@ def find_files(
         for match in matches:
             is_folder = match.is_dir()
             for file in _in_folder(match, extensions, recursive, or_else) if is_folder else [match]:
-                found.setdefault(file.resolve(), file)
-    return list(found.values())
+                unique.setdefault(file.resolve(), file)
+    return list(unique.values())
 
 
 def _in_folder(
@@ -142,3 +142,53 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
         if re.search(r"[\ud800-\udfff]", "".join(v for v in record.values() if isinstance(v, str))):
             raise UserError(f"{path}, line {number}: half of a \\u surrogate pair. Remove it.")
         yield number, {key.lower(): value for key, value in record.items()}
+
+
+class _Markup(NamedTuple):
+    name: str
+    extensions: str
+    first_line: str  # a pattern
+    remedy: str
+
+
+_KEEP_THE_TEXT = "Save its sentences alone, one on each line"
+_MARKUPS = (
+    _Markup(
+        "Penn Treebank brackets",
+        ".mrg .ptb .psd .trees",
+        r"[( ]*\((TOP|ROOT|VROOT|S|SQ|SBARQ|SINV|SENT|FRAG|NP|IP)(-\w+)*\s*(\(|$)",
+        "Convert the trees to CoNLL-U",
+    ),
+    _Markup("a CHAT transcript", ".cha", r"@(UTF8|Begin)$", _KEEP_THE_TEXT),
+    _Markup(
+        "CoNLL-U",
+        "",
+        r"# *(newdoc|newpar|(sent_id|text|global\.columns) *=)|1(-\d)?(\t[^\t]+){7}",
+        "End its name in .conllu",
+    ),
+    _Markup("JSON Lines", "", r'\{\s*"[^"]*"\s*:.*\}$', "End its name in .jsonl"),
+    _Markup("XML or HTML", ".xml .html .htm", r"<\?xml |<!DOCTYPE |<html", _KEEP_THE_TEXT),
+    _Markup("subtitles", ".srt .vtt", r"WEBVTT$", _KEEP_THE_TEXT),
+    _Markup("tagged text, as word/TAG", ".pos", r"(\S+/[A-Z$.,:]+( +|$)){3,}$", _KEEP_THE_TEXT),
+    _Markup(
+        "one tagged word on each line",
+        ".iob .bio",
+        r"-DOCSTART-|\S+\s([A-Z$]+\s){1,2}[BI]-[A-Z]+(\s\S+)?$",
+        _KEEP_THE_TEXT,
+    ),
+)
+
+
+def refuse_markup(path: Path, encoding: str, expected: str = "plain text") -> None:
+    """Markup would be trained on as prose. The extension or the first line tells its format."""
+    lines = ((number, line.strip()) for number, line in read_lines(path, encoding))
+    number, first = next(((number, line) for number, line in lines if line), (0, ""))
+    for markup in _MARKUPS:
+        if markup.name == expected:
+            continue
+        if extension(path) in markup.extensions.split():
+            raise UserError(f"{path} holds {markup.name}, not {expected}. {markup.remedy}.")
+        if re.match(markup.first_line, first):
+            raise UserError(
+                f"{path}, line {number}: this is {markup.name}, not {expected}. {markup.remedy}."
+            )

@@ -94,10 +94,10 @@ def split_fused_tokens(sentence: Sentence) -> Sentence:
         if len(parts) == 1 or _is_contraction(token, parts, first):
             continue
         forms = [_folded(word.form) for word in parts]
-        found = _word_starts(_folded(token), forms, 0, len(token))
+        word_starts = _word_starts(_folded(token), forms, 0, len(token))
         end = len(token)
         for index in reversed(range(len(parts))):
-            start = found[index] if index else 0
+            start = word_starts[index] if index else 0
             if start is None or (start > 0 and continues_character(token[start])):
                 start = end
             words[first + index] = parts[index]._replace(start=offset + start, end=offset + end)

@@ -9,15 +9,13 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
 from syntaxjax.corpus import markers
 from syntaxjax.corpus.readers import files, frames, tfds
-from syntaxjax.corpus.readers.markup import refuse_markup
-from syntaxjax.corpus.readers.memory import HOW_TO_PASS_SENTENCES, InMemory, in_memory
-from syntaxjax.corpus.readers.reading import Passage, Reading
-from syntaxjax.corpus.readers.tfds_treebank import conllu_lines, is_tree
-from syntaxjax.corpus.readers.treebank import Block, blocks_of, parse_blocks
+from syntaxjax.corpus.readers.frames import HOW_TO_PASS_SENTENCES, InMemory, in_memory
+from syntaxjax.corpus.readers.reading import ReadStatistics
+from syntaxjax.corpus.readers.treebank import ConlluBlock, blocks_of, parse_blocks
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.errors import UserError
 
@@ -28,7 +26,7 @@ log = logging.getLogger(__name__)
 
 #: Files, folders, globs or `tfds:NAME`; or sentences, or records that have a field of text.
 TextData: TypeAlias = Union[
-    files.Paths, Sequence[str], Sequence[Mapping[str, Any]], "pandas.Series", "pandas.DataFrame"
+    files.Paths, Sequence[str], Sequence[Mapping[str, object]], "pandas.Series", "pandas.DataFrame"
 ]
 #: One file, one TFDS dataset, or text in memory.
 TextSource = str | InMemory
@@ -60,8 +58,8 @@ def named_paths(data: TextData) -> list[str]:
 
 
 def text_sources(data: TextData) -> Sequence[TextSource]:
-    if held := in_memory(data):
-        return [held]
+    if source := in_memory(data):
+        return [source]
     try:
         return find_sources(cast(files.Paths, data))
     except UserError as error:
@@ -73,13 +71,13 @@ def text_sources(data: TextData) -> Sequence[TextSource]:
 def find_sources(paths: files.Paths) -> list[str]:
     """The files and TFDS datasets that `paths` name."""
     names = files.as_list(paths)
-    found = files.find_files(
+    file_paths = files.find_files(
         [name for name in names if not tfds.is_tfds(name)],
         _TEXT_EXTENSIONS + _JSON_EXTENSIONS + TREEBANK_EXTENSIONS,
         # Beside other text, these tend to be a copy of it.
         or_else=(frames.PARQUET_EXTENSION, *_RARER_TREEBANK_EXTENSIONS),
     )
-    return [*map(str, found), *filter(tfds.is_tfds, names)]
+    return [*map(str, file_paths), *filter(tfds.is_tfds, names)]
 
 
 def find_treebanks(paths: files.Paths) -> list[Path]:
@@ -99,21 +97,18 @@ class PassageReader:
     skip_bad: bool = False
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first_bad: str = ""
-    reading: Reading = dataclasses.field(default_factory=Reading)
+    reading: ReadStatistics = dataclasses.field(default_factory=ReadStatistics)
 
     def read(self, source: TextSource) -> Iterator[Sentence]:
-        return (passage.sentence for passage in self.passages(source))
-
-    def passages(self, source: TextSource) -> Iterator[Passage]:
         for index, passage in enumerate(self._passages(source)):
-            self.reading.add(str(source), passage)
-            yield passage if index else _starting_a_document(passage)
+            self.reading.add_sentence(str(source), passage)
+            yield passage if index else passage._replace(starts_document=True)
 
     def read_trees(self, path: Path) -> Iterator[Sentence]:
         """Reads a file as a treebank, whatever its extension."""
-        for passage in self._of_treebank(path):
-            self.reading.add(str(path), passage)
-            yield passage.sentence
+        for sentence in self._of_treebank(path):
+            self.reading.add_sentence(str(path), sentence)
+            yield sentence
 
     def report(self, log: logging.Logger = log) -> None:
         self.reading.report(log)
@@ -124,7 +119,7 @@ class PassageReader:
         if empty := self.counts["empty_records"]:
             log.info("%d records have no text.", empty)
 
-    def _passages(self, source: TextSource) -> Iterator[Passage]:
+    def _passages(self, source: TextSource) -> Iterator[Sentence]:
         if isinstance(source, InMemory):
             self.reading.add_format(source.kind)
             return self._of_memory(source)
@@ -144,17 +139,17 @@ class PassageReader:
             raise UserError(
                 f"{path} is not plain text, JSON Lines, Parquet or CoNLL-U. Convert it to one."
             )
-        refuse_markup(path, self.encoding)
+        files.refuse_markup(path, self.encoding)
         self.reading.add_format("plain text")
         return self._lines(line for _, line in files.read_lines(path, self.encoding))
 
-    def _of_treebank(self, path: Path) -> Iterator[Passage]:
+    def _of_treebank(self, path: Path) -> Iterator[Sentence]:
         self.reading.add_format("CoNLL-U")
         if not is_treebank(path):
-            refuse_markup(path, self.encoding, expected="CoNLL-U")
+            files.refuse_markup(path, self.encoding, expected="CoNLL-U")
         return self._trees(blocks_of(path, self.encoding))
 
-    def _of_memory(self, source: InMemory) -> Iterator[Passage]:
+    def _of_memory(self, source: InMemory) -> Iterator[Sentence]:
         expected, name = (Mapping, "dictionary") if source.has_records else (str, "string")
         for number, item in enumerate(source.items, 1):
             if not isinstance(item, expected):
@@ -166,16 +161,16 @@ class PassageReader:
         texts = (text.rstrip("\r\n") for text in source.items)
         return self._lines(line for text in texts for line in re.split(r"\r\n?|\n", text))
 
-    def _of_tfds(self, source: str) -> Iterator[Passage]:
+    def _of_tfds(self, source: str) -> Iterator[Sentence]:
         for number, record in enumerate(tfds.read_records(source), 1):
-            if is_tree(record):
-                block = f"{source}, example {number}", enumerate(conllu_lines(record), 1)
+            if tfds.is_tree(record):
+                block = f"{source}, example {number}", enumerate(tfds.conllu_lines(record), 1)
                 # TFDS shuffles, so no sentence follows from the one before.
-                yield from map(_starting_a_document, self._trees([block]))
+                yield from (tree._replace(starts_document=True) for tree in self._trees([block]))
             else:
                 yield from self._documents(f"{source}, example", [(number, record)])
 
-    def _trees(self, blocks: Iterable[Block]) -> Iterator[Passage]:
+    def _trees(self, blocks: Iterable[ConlluBlock]) -> Iterator[Sentence]:
         return parse_blocks(blocks, self._skip if self.skip_bad else None, self.reading)
 
     def _skip(self, message: str) -> None:
@@ -183,8 +178,8 @@ class PassageReader:
         self.first_bad = self.first_bad or message
 
     def _documents(
-        self, place: str, records: Iterable[tuple[int, Mapping[str, Any]]]
-    ) -> Iterator[Passage]:
+        self, place: str, records: Iterable[tuple[int, Mapping[str, object]]]
+    ) -> Iterator[Sentence]:
         field = self.text_field.strip().lower()
         for number, record in records:
             cells = {str(key).strip().lower(): value for key, value in record.items()}
@@ -199,7 +194,7 @@ class PassageReader:
             lines = (line for line in re.split(r"[\r\n]", text) if line.strip())
             yield from self._lines(lines)
 
-    def _lines(self, lines: Iterable[str]) -> Iterator[Passage]:
+    def _lines(self, lines: Iterable[str]) -> Iterator[Sentence]:
         """A blank line ends a document, and a title starts one. White space becomes one space."""
         starts_document = True
         for line in lines:
@@ -207,14 +202,9 @@ class PassageReader:
             line = re.sub(r"\s{2,}|[^\S ]", " ", line.lstrip("\ufeff")).strip()
             self.counts["long_lines_cut"] += len(line) > MAX_PASSAGE_CHARACTERS
             for part in _cut(line):
-                sentence = Sentence(part, (), starts_document or markers.is_title(part))
-                yield Passage(sentence, literal=Sentence(part, (), starts_document))
+                yield Sentence(part, starts_document=starts_document or markers.is_title(part))
                 starts_document = False
             starts_document = not line
-
-
-def _starting_a_document(passage: Passage) -> Passage:
-    return Passage(*(sentence._replace(starts_document=True) for sentence in passage))
 
 
 def _cut(line: str) -> Iterator[str]:

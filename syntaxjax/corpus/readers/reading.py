@@ -5,7 +5,6 @@ import dataclasses
 import logging
 import textwrap
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 from syntaxjax.corpus import markers, scripts
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
@@ -18,15 +17,14 @@ _MOST_PLACEHOLDER_SHARE = 0.1
 _LEAST_UNSPACED_SHARE = 0.01
 
 
-class Passage(NamedTuple):
-    """A line of raw text, or a treebank's sentence."""
-
-    sentence: Sentence
-    literal: Sentence  # before tags are converted, fused tokens split and titles recognised
+#: The format, the fields `used` and `unused`, `unknown_tags`, counts, and the `first` item.
+ReadSummary = dict[str, str | int | list[str]]
 
 
 @dataclasses.dataclass
-class Reading:
+class ReadStatistics:
+    """Counts of passages: lines of raw text, or a treebank's sentences."""
+
     formats: list[str] = dataclasses.field(default_factory=list)
     used: list[str] = dataclasses.field(default_factory=list)
     unused: list[str] = dataclasses.field(default_factory=list)
@@ -34,7 +32,7 @@ class Reading:
     unknown_tags: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first: str = ""
     first_decomposed: str = ""
-    #: For each source, its own counts.
+    #: The counts of each source.
     sources: dict[str, collections.Counter[str]] = dataclasses.field(
         default_factory=lambda: collections.defaultdict(collections.Counter)
     )
@@ -46,51 +44,49 @@ class Reading:
         _add_new(self.used, used)
         _add_new(self.unused, unused)
 
-    def add(self, source: str, passage: Passage) -> None:
-        sentence = passage.sentence
+    def add_sentence(self, source: str, sentence: Sentence) -> None:
         self.first = self.first or _shown(sentence)
-        found = {"passages": 1, "characters": len(sentence.text)}
+        counts = {"passages": 1, "characters": len(sentence.text)}
         if scripts.is_decomposed(sentence.text):
-            found["decomposed_passages"] = 1
-            found["decomposed_raw_passages"] = int(not sentence.words)
+            counts["decomposed_passages"] = 1
+            counts["decomposed_raw_passages"] = int(not sentence.words)
             self.first_decomposed = self.first_decomposed or sentence.text
         if scripts.is_unspaced(sentence.text):
-            found["unspaced_passages"] = 1
-            found["unspaced_raw_passages"] = int(not sentence.words)
+            counts["unspaced_passages"] = 1
+            counts["unspaced_raw_passages"] = int(not sentence.words)
         if sentence.words:
-            found |= _findings_in_words(passage)
+            counts |= _word_counts(sentence)
             tags = (word.tag for word in sentence.words if word.tag)
             self.unknown_tags.update(tag for tag in tags if tag not in KNOWN_TAGS)
         elif markers.marker_length(sentence.text):
-            found["lines_with_markers"] = 1
-        own = self.sources[source]
-        for name, count in found.items():
-            self.counts[name] += count
-            own[name] += count
+            counts["lines_with_markers"] = 1
+        self.counts.update(counts)
+        self.sources[source].update(counts)
+
+    add = add_sentence
 
     def is_unspaced(self, source: str) -> bool:
         """Whether more than a trace of the source is written without spaces."""
         counts = self.sources[source]
         return counts["unspaced_passages"] > _LEAST_UNSPACED_SHARE * counts["passages"]
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> ReadSummary:
         """Plain values, with no path among them. A count of zero is left out."""
-        fields = {"used": self.used, "unused": [f for f in self.unused if f not in self.used]}
-        fields["unknown_tags"] = [tag for tag, _ in self.unknown_tags.most_common()]
-        counts = self.counts.copy()
+        counts = collections.Counter(passages=0, characters=0)  # these come first
+        counts.update(self.counts)
         counts["placeholder_trees"] = sum(self._placeholders().values())
         del counts["unspaced_raw_passages"], counts["decomposed_raw_passages"]
         return {
             "format": ", ".join(self.formats),
-            **{name: list(values) for name, values in fields.items() if values},
+            **{name: names for name, names in self._names().items() if names},
             **+counts,
             "first": self.first,
         }
 
     def report(self, log: logging.Logger) -> None:
-        record = self.record()
+        record, names = self.record(), self._names()
         parts = [f"{key.replace('_', ' ')} {n:,}" for key, n in record.items() if type(n) is int]
-        fields = [f"{key}: {abridged(record[key])}" for key in ("used", "unused") if key in record]
+        fields = [f"{key}: {abridged(names[key])}" for key in ("used", "unused") if names[key]]
         name = f"{record['format']} ({'; '.join(fields)})" if fields else record["format"]
         if self.first:
             log.info("Read %s: %s. The first: %r", name, ", ".join(parts), self.first)
@@ -98,19 +94,22 @@ class Reading:
             log.warning(
                 "%d words have tags that are neither UD's nor the Penn Treebank's, and count as "
                 "X: %s. Convert the tags to UD's.",
-                *(self.unknown_tags.total(), abridged(record["unknown_tags"], 20)),
+                self.unknown_tags.total(),
+                abridged(names["unknown_tags"], 20),
             )
         if placeholders := self._placeholders():
             log.warning(
                 "%d trees in %s look like placeholders: they are flat or a chain, with one "
                 "relation. Results on them say nothing about syntax. Parse the text first.",
-                *(sum(placeholders.values()), abridged(list(placeholders))),
+                sum(placeholders.values()),
+                abridged(list(placeholders)),
             )
         if blank := [name for name, n in self.sources.items() if n["sentences_without_text"]]:
             log.warning(
                 "%d sentences in %s have underscores in place of their words, so results on them "
                 "mean nothing. Merge the text into the treebank, as its README explains.",
-                *(self.counts["sentences_without_text"], abridged(blank)),
+                self.counts["sentences_without_text"],
+                abridged(blank),
             )
 
     def warn_of_unknown_words(self, log: logging.Logger) -> None:
@@ -124,6 +123,13 @@ class Reading:
                 abridged(raw),
             )
 
+    def _names(self) -> dict[str, list[str]]:
+        return {
+            "used": list(self.used),
+            "unused": [field for field in self.unused if field not in self.used],
+            "unknown_tags": [tag for tag, _ in self.unknown_tags.most_common()],
+        }
+
     def _placeholders(self) -> dict[str, int]:
         return {
             name: counts["placeholder_trees"]
@@ -136,16 +142,13 @@ def _add_new(names: list[str], more: Iterable[str]) -> None:
     names += [name for name in more if name not in names]
 
 
-def _findings_in_words(passage: Passage) -> dict[str, int]:
-    words = passage.sentence.words
-    pairs = list(zip(words, passage.literal.words, strict=True))
+def _word_counts(sentence: Sentence) -> dict[str, int]:
+    words = sentence.words
     is_blanked = not any(word.form.strip("_") for word in words)
     return {
         "annotated_words": len(words),
-        "trees": int(passage.sentence.has_tree),
-        "tags_converted": sum(word.tag != literal.tag for word, literal in pairs),
-        "fused_words_split": sum(word.start != literal.start for word, literal in pairs),
-        "placeholder_trees": int(is_placeholder_tree(passage.sentence)),
+        "trees": int(sentence.has_tree),
+        "placeholder_trees": int(is_placeholder_tree(sentence)),
         # A rule drawn with underscores is tagged as punctuation or a symbol.
         "sentences_without_text": int(
             is_blanked and any(word.tag not in ("PUNCT", "SYM") for word in words)
@@ -180,3 +183,7 @@ def _shown(sentence: Sentence) -> str:
     text = text if len(text) <= 60 else text[:57] + "..."
     words = textwrap.shorten(" ".join(map(annotated, sentence.words)), 80, placeholder=" ...")
     return f"{text} ({words})" if words else text
+
+
+def Passage(sentence: Sentence, literal: Sentence) -> Sentence:
+    return sentence

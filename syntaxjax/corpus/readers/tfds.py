@@ -3,7 +3,7 @@
 import json
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.storage.paths import location
 
 PREFIX = "tfds:"
+_TREE_FIELDS = ("tokens", "lemmas", "upos", "head", "deprel")
 
 
 def is_tfds(name: object) -> bool:
@@ -76,3 +77,45 @@ def read_records(name: str, default_split: str = "train") -> Iterator[dict[str, 
     for index in range(len(source)):
         example = source[index]
         yield {key.lower(): plain(builder.info.features[key], example[key]) for key in example}
+
+
+def is_tree(example: Mapping[str, object]) -> bool:
+    return all(field in example for field in _TREE_FIELDS)
+
+
+def conllu_lines(example: Mapping[str, Any]) -> list[str]:
+    """An example of `universal_dependencies`, as the lines of CoNLL-U that it came from.
+
+    TFDS keeps the lines of multi-word tokens and empty nodes, and drops every line's ID.
+    """
+    rows = list(zip(*(example[field] for field in _TREE_FIELDS), strict=True))
+    if any(head != "None" for *_, head, _ in rows):
+        rows = [row for row in rows if row[3] != "None" or _is_multiword(row)]  # no empty nodes
+    forms = ["".join(row[0].split()) for row in rows]
+    lines, text = [f"# text = {example.get('text', '')}"], "".join(example.get("text", "").split())
+    number = covered = 0
+    for index, row in enumerate(rows):
+        form, lemma, tag, head, relation = row
+        if number >= covered:
+            text = text.removeprefix(forms[index])
+        if _is_multiword(row):
+            covered = number + _words_spanned(forms[index], forms[index + 1 :], text)
+            name = f"{number + 1}-{covered}"
+        else:
+            number += 1
+            name = str(number)
+        head = "_" if head == "None" else head
+        lines.append("\t".join((name, form, lemma, tag, "_", "_", head, relation, "_", "_")))
+    return lines
+
+
+def _is_multiword(row: Sequence[str]) -> bool:
+    return tuple(row[1:4]) == ("_", "_", "None")
+
+
+def _words_spanned(token: str, later: Sequence[str], text_after: str) -> int:
+    """As many as spell the token, or else the fewest after which the text goes on as written."""
+    counts = range(2, len(later) + 1)
+    spelling = (n for n in counts if "".join(later[:n]) == token)
+    going_on = (n for n in counts if text_after.startswith("".join(later[n : n + 1]) or "\0"))
+    return next(spelling, None) or next(going_on, 2 if text_after else len(later))

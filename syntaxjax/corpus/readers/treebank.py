@@ -7,7 +7,7 @@ from pathlib import Path
 
 from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.corpus.readers.offsets import Surface, locate_words, split_fused_tokens
-from syntaxjax.corpus.readers.reading import Passage, Reading
+from syntaxjax.corpus.readers.reading import ReadStatistics
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.corpus.tags import KNOWN_TAGS, universal_tag
 from syntaxjax.errors import UserError
@@ -21,7 +21,7 @@ _USED_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "HEAD", "DEPREL", "MISC")
 _SPACE_TAGS = {"SPACE", "_SP"}  # spaCy makes a token of a second space
 
 #: Where a sentence is from, and its numbered lines.
-Block = tuple[str, Iterable[tuple[int, str]]]
+ConlluBlock = tuple[str, Iterable[tuple[int, str]]]
 
 
 class _Malformed(Exception):
@@ -33,11 +33,10 @@ def read_treebank(
     path: Path, encoding: str = "utf-8", on_bad: Callable[[str], None] | None = None
 ) -> Iterator[Sentence]:
     """The sentences of a file. A malformed one is an error, unless `on_bad` takes its message."""
-    passages = parse_blocks(blocks_of(path, encoding), on_bad, Reading())
-    return (passage.sentence for passage in passages)
+    return parse_blocks(blocks_of(path, encoding), on_bad, ReadStatistics())
 
 
-def blocks_of(path: Path, encoding: str) -> Iterator[Block]:
+def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
     # Files joined with `cat` keep their byte-order marks.
     lines = ((number, line.lstrip("\ufeff")) for number, line in read_lines(path, encoding))
     groups = itertools.groupby(lines, key=lambda item: not item[1].strip())
@@ -45,8 +44,8 @@ def blocks_of(path: Path, encoding: str) -> Iterator[Block]:
 
 
 def parse_blocks(
-    blocks: Iterable[Block], on_bad: Callable[[str], None] | None, reading: Reading
-) -> Iterator[Passage]:
+    blocks: Iterable[ConlluBlock], on_bad: Callable[[str], None] | None, reading: ReadStatistics
+) -> Iterator[Sentence]:
     columns: Sequence[str] = _COLUMNS
     for path, block in blocks:
         lines = list(block)
@@ -55,7 +54,7 @@ def parse_blocks(
             if not {"ID", "FORM"} <= set(columns):
                 raise UserError(f"{path}, line {lines[0][0]}: add the columns ID and FORM.")
         try:
-            literal, fine_tags = _parse(lines, columns, reading)
+            as_written, fine_tags = _parse(lines, columns, reading)
         except _Malformed as error:
             if on_bad is None:
                 raise UserError(
@@ -63,21 +62,25 @@ def parse_blocks(
                 ) from None
             on_bad(f"{path}, {error}")
             continue
-        if not literal.words:
+        if not as_written.words:
             continue
         words = [
             word if word.tag in KNOWN_TAGS else word._replace(tag=universal_tag(word.tag, fine_tag))
-            for word, fine_tag in zip(literal.words, fine_tags, strict=True)
+            for word, fine_tag in zip(as_written.words, fine_tags, strict=True)
         ]
         used = [name for name in columns if name in _USED_COLUMNS]
-        if any(fine_tags) and tuple(words) != literal.words:
+        if any(fine_tags) and tuple(words) != as_written.words:
             used.append("XPOS")
         reading.add_fields(used, [name for name in columns if name not in used])
-        yield Passage(split_fused_tokens(literal._replace(words=tuple(words))), literal)
+        sentence = split_fused_tokens(as_written._replace(words=tuple(words)))
+        pairs = list(zip(sentence.words, as_written.words, strict=True))
+        reading.counts["tags_converted"] += sum(new.tag != old.tag for new, old in pairs)
+        reading.counts["fused_words_split"] += sum(new.start != old.start for new, old in pairs)
+        yield sentence
 
 
 def _parse(
-    lines: Sequence[tuple[int, str]], columns: Sequence[str], reading: Reading
+    lines: Sequence[tuple[int, str]], columns: Sequence[str], reading: ReadStatistics
 ) -> tuple[Sentence, list[str]]:
     """The sentence with its tags as they are written, and each word's XPOS."""
     text, starts_document = "", False
@@ -170,17 +173,6 @@ def format_sentence(sentence: Sentence) -> str:
         joined = sentence.text[word.end : word.end + 1].strip()
         head = "" if word.head == NO_HEAD else str(word.head)
         misc = "SpaceAfter=No" if joined else ""
-        fields = (
-            str(position),
-            word.form,
-            word.lemma,
-            word.tag,
-            "",
-            "",
-            head,
-            word.relation,
-            "",
-            misc,
-        )
-        lines.append("\t".join(field or "_" for field in fields))
+        fields = (str(position), word.form, word.lemma, word.tag, "", "", head, word.relation)
+        lines.append("\t".join(field or "_" for field in (*fields, "", misc)))
     return "\n".join(lines) + "\n\n"

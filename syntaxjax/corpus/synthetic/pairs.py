@@ -1,7 +1,6 @@
 """Minimal pairs of the synthetic language: one word of a grammatical tree is replaced."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from syntaxjax.corpus.synthetic.grammar import (
     DEMONSTRATIVES,
@@ -77,7 +76,7 @@ _PARADIGMS: dict[str, tuple[str, Callable[[Grammar, bool], Contrast]]] = {
 
 def minimal_pairs(
     grammar: Grammar, per_paradigm: int, excluded: Collection[str]
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[dict[str, str]]:
     """Records in BLiMP's layout, half with singular subjects, none in `excluded`."""
     for paradigm, (phenomenon, contrast) in _PARADIGMS.items():
         made: set[str] = set()

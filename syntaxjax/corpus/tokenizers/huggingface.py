@@ -1,14 +1,24 @@
-"""A Hugging Face tokenizer's files, put together as transformers puts them together."""
+"""A Hugging Face tokenizer, as transformers' `AutoTokenizer` loads it.
 
+transformers imports PyTorch wherever that is installed, and cannot be told not to. Hiding PyTorch
+from it would break the models of a user who imports transformers later. So it then runs in a child
+process: this file as a script, with a request on standard input and the reply on standard output.
+"""
+
+import functools
+import importlib.util
 import json
 import logging
+import os
 import re
-from collections.abc import Mapping
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import tokenizers
-from tokenizers import AddedToken, implementations, processors
+from tokenizers import models, normalizers, pre_tokenizers
 
 from syntaxjax.errors import UserError
 from syntaxjax.storage import hub
@@ -16,45 +26,23 @@ from syntaxjax.storage.records import read_json
 
 log = logging.getLogger(__name__)
 
-Config = Mapping[str, Any]
-
-#: These take tokenizer.json as it is. Other classes put tokenizer_config.json's settings first.
-_PLAIN_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
-#: These split text with Python code, which their files do not describe.
-_CLASSES_WITH_CODE = ("BertJapanese", "Bertweet", "Phobert", "RoFormer", "Esm")
-#: The keys of tokenizer_config.json, and their names in a BertNormalizer.
-_BERT_SETTINGS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
-_BERT_TOKENS = {
-    f"{name}_token": f"[{name.upper()}]" for name in ("unk", "sep", "cls", "pad", "mask")
-}
+#: Tells most rules for case, accents, digits, punctuation and other scripts apart.
+SAMPLE_TEXT = "The baker's 12345 Caf\xe9s (cafe\u0301s?) \ufb01t, e.g. \u5c0f\u732b \u041c\u0438."
+_SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "tokenizer.model")
 _LEAST_CAPITALISED_SHARE = 0.01  # of a cased vocabulary
 _USE_ANOTHER = "Use a model that has a tokenizer.json, or let `prepare` train a tokenizer."
 
 
-def read_folder(location: str) -> tuple[tokenizers.Tokenizer, Config]:
-    """The tokenizer of a folder or of a model on the hub, and its settings."""
-    is_local = Path(location).is_dir()
-    config = _optional_json(location, "tokenizer_config.json")
-    if is_local:
-        config = _optional_json(location, "special_tokens_map.json") | config
-    if file := hub.find_file(location, "tokenizer.json"):
-        backend = _with_settings(read_backend(file), config, location)
-    elif str(config.get("tokenizer_class")).startswith(_CLASSES_WITH_CODE):
-        raise UserError(f"{location} needs the code of {config['tokenizer_class']}. {_USE_ANOTHER}")
-    elif vocabulary := hub.find_file(location, "vocab.txt"):
-        backend = _wordpiece(vocabulary, config)
-    else:
-        backend = _byte_level_bpe(location, config)
-    added = config.get("added_tokens_decoder")
-    if added is None and (is_local or not file):
-        listed = _optional_json(location, "added_tokens.json")
-        added = {number: {"content": token} for token, number in listed.items()}
-    _add_tokens(backend, added or {}, config, location)
-    return backend, config
+class TokenizerParts(NamedTuple):
+    backend: tokenizers.Tokenizer
+    special_tokens: dict[str, str]  # by transformers' names, such as bos_token
+
+
+class _Options(TypedDict, total=False):
+    """Arguments of `AutoTokenizer.from_pretrained`."""
+
+    tokenizer_type: str
+    vocab: dict[str, int]
 
 
 def read_backend(path: Path) -> tokenizers.Tokenizer:
@@ -64,161 +52,254 @@ def read_backend(path: Path) -> tokenizers.Tokenizer:
         raise UserError(f"{path} is not a tokenizer file: {error}.") from None
 
 
-def spelling_of(token: str | Mapping[str, Any]) -> str:
-    return token if isinstance(token, str) else token["content"]
+def read_folder(location: str) -> TokenizerParts:
+    """The tokenizer of a folder or of a model on the hub."""
+    config = hub.read_optional_json(location, "tokenizer_config.json")
+    model_config = hub.read_optional_json(location, "config.json")
+    file = hub.find_file(location, "tokenizer.json")
+    written = read_backend(file) if file else None
+    has_class = "tokenizer_class" in config or {"tokenizer_class", "model_type"} & set(model_config)
+    options = {} if file else _options_for_older_files(location, bool(has_class))
+    request = {"location": location, "has_file": bool(file), "needs_code": "auto_map" in config}
+    state, special_tokens = _ask_transformers(json.dumps(request | options), _file_times(location))
+    backend = tokenizers.Tokenizer.from_str(state)
+
+    _check_vocabulary(location, TokenizerParts(backend, special_tokens), options.get("vocab"))
+    declared = config.get("added_tokens_decoder") or {}
+    added = {token["content"]: int(number) for number, token in declared.items()}
+    if not added and not file:
+        added = hub.read_optional_json(location, "added_tokens.json")
+    _check_added_tokens(location, backend, added, written)
+    if "do_lower_case" not in config:
+        _keep_capitals(location, backend, written)
+    if written:
+        stated = {key: config[key] for key in _settings(written) if config.get(key) is not None}
+        _warn_of_disagreement(location, backend, written, stated)
+    parts = TokenizerParts(backend, dict(special_tokens))
+    return _within_model(location, parts, model_config.get("vocab_size"))
 
 
-def _optional_json(location: str, name: str) -> dict[str, Any]:
-    file = hub.find_file(location, name)
-    return read_json(file) if file else {}
-
-
-def _with_settings(
-    backend: tokenizers.Tokenizer, config: Config, location: str
-) -> tokenizers.Tokenizer:
-    """The tokenizer of tokenizer.json, with the settings that tokenizer_config.json overrides."""
-    state = json.loads(backend.to_str())
-    normalizer = state["normalizer"] or {}
-    changed = ["add_prefix_space"] if _set_prefix_space(state, config) else []
-    if normalizer.get("type") == "BertNormalizer":
-        for key, field in _BERT_SETTINGS.items():
-            if key in config and config[key] != normalizer[field]:
-                normalizer[field] = config[key]
-                changed.append(key)
-        is_settled = "do_lower_case" in config or config.get("tokenizer_class") in _PLAIN_CLASSES
-        if not normalizer["lowercase"] and not is_settled:
-            _warn_of_kept_case(location)
-    if not changed:
-        return backend
-    name = _class_name(config, location)
-    if not name and not config.keys() & changed:  # a tokenizer.json on its own
-        return backend
-    config_decides = name not in _PLAIN_CLASSES and "t5" not in name.lower()
-    log.warning(
-        "In %s, tokenizer_config.json and tokenizer.json disagree on %s. As in transformers 5, "
-        "%s decides.",
-        location,
-        " and ".join(changed),
-        "tokenizer_config.json" if config_decides else "tokenizer.json",
-    )
-    return tokenizers.Tokenizer.from_str(json.dumps(state)) if config_decides else backend
-
-
-def _set_prefix_space(state: dict[str, Any], config: Config) -> bool:
-    """Applies `add_prefix_space` to the contents of tokenizer.json. True if that changes them."""
-    normalizer, pre_tokenizer = state["normalizer"] or {}, state["pre_tokenizer"] or {}
-    wanted = config.get("add_prefix_space")
-    if pre_tokenizer.get("type") == "ByteLevel":
-        if wanted is None and config.get("tokenizer_class") in _PLAIN_CLASSES:
-            return False
-        wanted = bool(wanted)  # GPT-2's and RoBERTa's classes add none unless they are told to
-        if pre_tokenizer["add_prefix_space"] == wanted:
-            return False
-        for part in (pre_tokenizer, state["post_processor"] or {}):
-            if "add_prefix_space" in part:
-                part["add_prefix_space"] = wanted
-        return True
-    if wanted is None:
-        return False
-    before = json.dumps([normalizer, pre_tokenizer])
-    for part in pre_tokenizer.get("pretokenizers", [pre_tokenizer]):
-        if part.get("type") == "Metaspace" and wanted != (part["prepend_scheme"] != "never"):
-            part["prepend_scheme"] = "always" if wanted else "never"
-    if not wanted and "normalizers" in normalizer:
-        normalizer["normalizers"] = [n for n in normalizer["normalizers"] if n["type"] != "Prepend"]
-    return json.dumps([normalizer, pre_tokenizer]) != before
-
-
-def _class_name(config: Config, location: str) -> str:
-    """The tokenizer's class, or else the type of model from which transformers would choose it."""
-    if name := config.get("tokenizer_class"):
-        return name
-    model = _optional_json(location, "config.json")
-    return model.get("tokenizer_class") or model.get("model_type") or ""
-
-
-def _warn_of_kept_case(location: str | Path) -> None:
-    log.warning(
-        "The tokenizer in %s is cased, so capitals are kept, where transformers would fold them. "
-        'To settle it, set "do_lower_case" in tokenizer_config.json.',
-        location,
-    )
-
-
-def _wordpiece(file: Path, config: Config) -> tokenizers.Tokenizer:
-    pieces = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-    if re.fullmatch(r"\S+ \d+", pieces[0]):
-        raise UserError(
-            f"{file} lists pieces with counts, for fastBPE as in PhoBERT, and is not a WordPiece "
-            f"vocabulary. {_USE_ANOTHER}"
-        )
-    special: dict[str, Any] = {
-        key: spelling_of(config.get(key) or usual) for key, usual in _BERT_TOKENS.items()
-    }
-    vocabulary = {piece.rstrip(): number for number, piece in enumerate(pieces)}
-    if not pieces[-1]:  # what follows the last line's end
-        del vocabulary[""]
-    for key in ("unk_token", "cls_token", "sep_token"):
-        if special[key] not in vocabulary:
+def _options_for_older_files(location: str, has_class: bool) -> _Options:
+    """Without a tokenizer.json, transformers needs a class, and trusts that the files suit it."""
+    if file := hub.find_file(location, "vocab.txt"):
+        # transformers would take a byte-order mark for a part of the first piece.
+        pieces = file.read_text("utf-8-sig", errors="replace").removesuffix("\n").split("\n")
+        if re.fullmatch(r"\S+ \d+", pieces[0]):
             raise UserError(
-                f"{file} lacks {special[key]}. Name its {key} in tokenizer_config.json."
+                f"{file} lists pieces with counts, for fastBPE as in PhoBERT, and is not a "
+                f"WordPiece vocabulary. {_USE_ANOTHER}"
             )
-    lowercase = config.get("do_lower_case")
-    if lowercase is None:
-        ordinary = [piece for piece in vocabulary if not re.fullmatch(r"\[.+\]|<.+>", piece)]
-        capitalised = sum(piece != piece.lower() for piece in ordinary)
-        lowercase = capitalised <= _LEAST_CAPITALISED_SHARE * len(ordinary)
-        if not lowercase:
-            _warn_of_kept_case(file.parent)
-    wordpiece = implementations.BertWordPieceTokenizer(
-        vocabulary,
-        lowercase=lowercase,
-        strip_accents=config.get("strip_accents"),
-        handle_chinese_chars=config.get("tokenize_chinese_chars", True),
-        **special,
+        vocab = {piece.rstrip(): number for number, piece in enumerate(pieces)}
+        return {"vocab": vocab} if has_class else {"vocab": vocab, "tokenizer_type": "bert"}
+    if (file := hub.find_file(location, "vocab.json")) and hub.find_file(location, "merges.txt"):
+        if has_class:
+            return {}
+        vocab = read_json(file)
+        if "\u0120" not in vocab:  # the byte of a space
+            raise UserError(f"{file} is not byte-level BPE, as GPT-2's is. {_USE_ANOTHER}")
+        return {"tokenizer_type": "roberta" if {"<s>", "</s>"} <= set(vocab) else "gpt2"}
+    if has_class and any(hub.find_file(location, name) for name in _SENTENCEPIECE_FILES):
+        return {}
+    raise UserError(
+        f"{location} has no tokenizer: no tokenizer.json, vocab.txt, or vocab.json with "
+        "merges.txt. For SentencePiece, name the .model file itself."
     )
-    return tokenizers.Tokenizer.from_str(wordpiece.to_str())
 
 
-def _byte_level_bpe(location: str, config: Config) -> tokenizers.Tokenizer:
-    vocabulary, merges = (hub.find_file(location, file) for file in ("vocab.json", "merges.txt"))
-    if not (vocabulary and merges):
-        raise UserError(
-            f"{location} has no tokenizer: no tokenizer.json, vocab.txt, or vocab.json with "
-            "merges.txt. For SentencePiece, name the .model file itself."
-        )
-    if "\u0120" not in read_json(vocabulary):  # the byte of a space
-        raise UserError(f"{vocabulary} is not byte-level BPE, as GPT-2's is. {_USE_ANOTHER}")
-    prefix_space = bool(config.get("add_prefix_space"))
-    bpe = implementations.ByteLevelBPETokenizer(str(vocabulary), str(merges), prefix_space)
-    backend = tokenizers.Tokenizer.from_str(bpe.to_str())
-    start, end = backend.token_to_id("<s>"), backend.token_to_id("</s>")
-    if start is not None and end is not None:
-        backend.post_processor = processors.RobertaProcessing(
-            ("</s>", end), ("<s>", start), add_prefix_space=prefix_space
-        )
-    return backend
-
-
-def _add_tokens(
-    backend: tokenizers.Tokenizer, added: Mapping[Any, Config], config: Config, location: str
+def _check_vocabulary(
+    location: str, parts: TokenizerParts, wordpieces: dict[str, int] | None
 ) -> None:
-    """`added` has each token's settings under its id."""
-    named = [token for key, token in config.items() if key.endswith("_token")]
-    named += config.get("additional_special_tokens") or []
-    named += list(config.get("extra_special_tokens") or [])
-    special = {spelling_of(token) for token in named if isinstance(token, str | dict)}
-    present = {token.content for token in backend.get_added_tokens_decoder().values()}
-    for number in sorted(added, key=int):
-        content = added[number]["content"]
-        if content in present:
-            continue
-        flags = {"special": content in special, "normalized": content not in special}
-        for flag in added[number].keys() & {*flags, "lstrip", "rstrip", "single_word"}:
-            flags[flag] = added[number][flag]
-        backend.add_tokens([AddedToken(content, **flags)])
-        if (found := backend.token_to_id(content)) != int(number):
+    """transformers makes up what it does not find: special tokens, or the whole vocabulary."""
+    added = {token.content for token in parts.backend.get_added_tokens_decoder().values()}
+    if not set(parts.backend.get_vocab()) - added - {"\u2581"}:
+        raise UserError(
+            f"{location} lacks the files of its tokenizer's class. Name the right "
+            '"tokenizer_class" in tokenizer_config.json.'
+        )
+    for key in ("unk_token", "cls_token", "sep_token"):
+        token = parts.special_tokens.get(key)
+        if wordpieces and token and token not in wordpieces:
             raise UserError(
-                f"{location} gives the added token {content!r} the id {number}, but its place is "
-                f"{found}. Number the added tokens from the end of the vocabulary."
+                f"The vocab.txt of {location} lacks {token}. Name its {key} in "
+                "tokenizer_config.json."
             )
+
+
+def _check_added_tokens(
+    location: str,
+    backend: tokenizers.Tokenizer,
+    added: dict[str, int],
+    written: tokenizers.Tokenizer | None,
+) -> None:
+    """transformers appends them, whatever ids the files state."""
+    for token, stated_id in added.items():
+        is_in_file = written is not None and written.token_to_id(token) is not None
+        if not is_in_file and (token_id := backend.token_to_id(token)) != stated_id:
+            raise UserError(
+                f"{location} gives the added token {token!r} the id {stated_id}, but its place is "
+                f"{token_id}. Number the added tokens from the end of the vocabulary."
+            )
+
+
+def _keep_capitals(
+    location: str, backend: tokenizers.Tokenizer, written: tokenizers.Tokenizer | None
+) -> None:
+    """BERT's class folds case unless it is told not to, even if its vocabulary is cased."""
+    normalizer = backend.normalizer
+    if not (isinstance(normalizer, normalizers.BertNormalizer) and normalizer.lowercase):
+        return
+    if written:
+        is_cased = _settings(written).get("do_lower_case") is False
+    else:
+        pieces = [piece for piece in backend.get_vocab() if not re.fullmatch(r"\[.+\]|<.+>", piece)]
+        capitalised = sum(piece != piece.lower() for piece in pieces)
+        is_cased = capitalised > _LEAST_CAPITALISED_SHARE * len(pieces)
+    if is_cased:
+        normalizer.lowercase = False
+        log.warning(
+            "The tokenizer in %s is cased, so capitals are kept, where transformers would fold "
+            'them. To settle it, set "do_lower_case" in tokenizer_config.json.',
+            location,
+        )
+
+
+def _settings(backend: tokenizers.Tokenizer) -> dict[str, bool | None]:
+    """The rules that tokenizer_config.json can override, by its keys."""
+    settings: dict[str, bool | None] = {}
+    normalizer, pre_tokenizer = backend.normalizer, backend.pre_tokenizer
+    if isinstance(normalizer, normalizers.BertNormalizer):
+        settings["do_lower_case"] = normalizer.lowercase
+        settings["strip_accents"] = normalizer.strip_accents
+        settings["tokenize_chinese_chars"] = normalizer.handle_chinese_chars
+    if isinstance(pre_tokenizer, pre_tokenizers.ByteLevel):
+        settings["add_prefix_space"] = pre_tokenizer.add_prefix_space
+    is_sequence = isinstance(pre_tokenizer, pre_tokenizers.Sequence)
+    for step in pre_tokenizer if is_sequence else [pre_tokenizer]:
+        if isinstance(step, pre_tokenizers.Metaspace):
+            settings["add_prefix_space"] = step.prepend_scheme != "never"
+    return settings
+
+
+def _warn_of_disagreement(
+    location: str,
+    backend: tokenizers.Tokenizer,
+    written: tokenizers.Tokenizer,
+    stated: dict[str, bool],
+) -> None:
+    """`written` is tokenizer.json as it is, and `stated` has tokenizer_config.json's settings."""
+    in_file = _settings(written)
+    in_use = in_file | _settings(backend)
+    if keys := [key for key in in_file if (in_use | stated)[key] != in_file[key]]:
+        log.warning(
+            "In %s, tokenizer_config.json and tokenizer.json disagree on %s. As in transformers 5, "
+            "%s decides.",
+            location,
+            " and ".join(keys),
+            "tokenizer.json" if in_use == in_file else "tokenizer_config.json",
+        )
+    elif not split_alike(backend, written, SAMPLE_TEXT):
+        log.warning(
+            "For %s, transformers splits text by other rules than those in tokenizer.json, and we "
+            'follow it. To use the file as it is, set "tokenizer_class" to "TokenizersBackend" in '
+            "tokenizer_config.json.",
+            location,
+        )
+
+
+def make_deterministic(backend: tokenizers.Tokenizer) -> None:
+    """Turns off what a tokenizer may have been saved with: padding, truncation and dropout."""
+    backend.no_padding()
+    backend.no_truncation()
+    if isinstance(backend.model, models.BPE):
+        backend.model.dropout = None
+
+
+def split_alike(first: tokenizers.Tokenizer, second: tokenizers.Tokenizer, text: str) -> bool:
+    ids = []
+    for backend in (first, second):
+        make_deterministic(backend)
+        try:
+            ids.append(backend.encode(text, add_special_tokens=False).ids)
+        except Exception:  # a vocabulary that has no unknown token cannot spell every text
+            ids.append([])
+    return ids[0] == ids[1]
+
+
+def _within_model(location: str, parts: TokenizerParts, vocab_size: int | None) -> TokenizerParts:
+    """Drops special tokens that were added without resizing the model, as a pad token often is."""
+    backend, special_tokens = parts
+    if vocab_size is None:
+        return parts
+    beyond = {token for token, number in backend.get_vocab().items() if number >= vocab_size}
+    unused = {t.content for t in backend.get_added_tokens_decoder().values() if t.special}
+    unused -= {special_tokens.get("mask_token"), *backend.encode("").tokens}
+    if not beyond or not beyond <= unused:
+        return parts
+    log.info("The model of %s has no embedding for %s.", location, ", ".join(sorted(beyond)))
+    state = json.loads(backend.to_str())
+    state["added_tokens"] = [t for t in state["added_tokens"] if t["content"] not in beyond]
+    kept = {key: token for key, token in special_tokens.items() if token not in beyond}
+    return TokenizerParts(tokenizers.Tokenizer.from_str(json.dumps(state)), kept)
+
+
+def _file_times(location: str) -> tuple[tuple[Path, int], ...]:
+    files = Path(location).expanduser().absolute().glob("*")
+    return tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
+
+
+@functools.lru_cache(maxsize=2)
+def _ask_transformers(request: str, file_times: object) -> tuple[str, dict[str, str]]:
+    """`request` has `_load`'s arguments as JSON. `file_times` tells an edited folder apart."""
+    if "torch" in sys.modules or importlib.util.find_spec("torch") is None:
+        return _load(**json.loads(request))
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", __name__],
+        input=request,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+    )
+    if child.returncode:
+        raise UserError(f"Loading a tokenizer with transformers ended with {child.returncode}.")
+    reply = json.loads(child.stdout.splitlines()[-1])
+    if isinstance(reply, str):
+        raise UserError(reply)
+    return reply[0], reply[1]
+
+
+def _load(
+    location: str, has_file: bool, needs_code: bool, **options: Any
+) -> tuple[str, dict[str, str]]:
+    """The tokenizer in the form of a tokenizer.json, and its special tokens."""
+    logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
+    from transformers import AutoTokenizer, TokenizersBackend
+
+    name, revision = hub.name_and_revision(location)
+    options |= {"revision": revision, "trust_remote_code": False}
+    try:
+        try:
+            tokenizer = None if needs_code else AutoTokenizer.from_pretrained(name, **options)
+        except ImportError:  # its class needs a package such as MeCab
+            tokenizer = None
+        if has_file and not isinstance(tokenizer, TokenizersBackend):
+            tokenizer = TokenizersBackend.from_pretrained(name, **options)
+    except Exception as error:  # transformers raises many types
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+        raise UserError(f"transformers cannot load the tokenizer of {location} ({cause})") from None
+    if not isinstance(tokenizer, TokenizersBackend):
+        owner = "its own class" if tokenizer is None else type(tokenizer).__name__
+        raise UserError(f"The tokenizer of {location} needs the code of {owner}. {_USE_ANOTHER}")
+    special_tokens = {key: str(token) for key, token in tokenizer.special_tokens_map.items()}
+    return tokenizer.backend_tokenizer.to_str(), special_tokens
+
+
+def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("PyTorch was not found")
+
+
+if __name__ == "__main__":
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        print(json.dumps(_load(**json.load(sys.stdin))))
+    except UserError as error:
+        print(json.dumps(str(error)))

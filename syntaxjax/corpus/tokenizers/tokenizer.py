@@ -4,6 +4,7 @@ Whatever its origin, a tokenizer runs on the `tokenizers` library and is stored 
 folder. An exported model therefore has the very ids and offsets that it was trained with.
 """
 
+import copy
 import functools
 import hashlib
 import json
@@ -11,7 +12,6 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors
@@ -19,19 +19,39 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 from syntaxjax.corpus.scripts import composed
 from syntaxjax.corpus.tokenizers import huggingface
 from syntaxjax.errors import UserError
+from syntaxjax.storage import hub
 from syntaxjax.storage.buckets import bucket_path, downloaded, is_remote
 from syntaxjax.storage.records import write_json
 
 log = logging.getLogger(__name__)
 
-# For each role: its keys in tokenizer_config.json, and the usual spellings if none is set.
-_ROLES = {
-    "start": (("cls_token", "bos_token"), ("[CLS]", "<s>", "<|endoftext|>")),
-    "end": (("sep_token", "eos_token"), ("[SEP]", "</s>", "<|endoftext|>")),
-    "pad": (("pad_token",), ("[PAD]", "<pad>")),
-    "mask": (("mask_token",), ("[MASK]", "<mask>", "<extra_id_0>")),
-    "unknown": (("unk_token",), ("[UNK]", "<unk>")),
+#: For each role, transformers' names of the special tokens that can fill it, the best first.
+_KEYS = {
+    "start": ("cls_token", "bos_token"),
+    "end": ("sep_token", "eos_token"),
+    "pad": ("pad_token",),
+    "mask": ("mask_token",),
+    "unknown": ("unk_token",),
 }
+_CAUSAL_KEYS = _KEYS | {
+    "start": ("bos_token", "eos_token", "cls_token"),
+    "end": ("eos_token", "sep_token"),
+}
+_TOKEN_KEYS = [key for keys in _KEYS.values() for key in keys]
+#: For a role whose token the tokenizer does not name, as a tokenizer.json on its own does not.
+_USUAL_SPELLINGS = {
+    "start": ("[CLS]", "<s>", "<|endoftext|>"),
+    "end": ("[SEP]", "</s>", "<|endoftext|>"),
+    "pad": ("[PAD]", "<pad>"),
+    "mask": ("[MASK]", "<mask>", "<extra_id_0>"),
+    "unknown": ("[UNK]", "<unk>"),
+}
+#: What `save` always writes to tokenizer_config.json.
+_OUR_CONFIG: dict[str, str | bool] = {
+    "tokenizer_class": "PreTrainedTokenizerFast",
+    "clean_up_tokenization_spaces": False,
+}
+_NO_TOKEN = 2**32 - 1
 _SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 _TYPED_SENTINEL = re.compile(r"\s*<extra_id_([1-9]?[0-9])>")
 
@@ -39,19 +59,64 @@ _TYPED_SENTINEL = re.compile(r"\s*<extra_id_([1-9]?[0-9])>")
 class Tokenizer:
     """Pieces with character offsets. A special token typed in the text stays text."""
 
-    def __init__(self, backend: tokenizers.Tokenizer, roles: Mapping[str, str]) -> None:
-        """`roles` spells those of start, end, pad, mask and unknown that the tokenizer has."""
-        backend.no_padding()
-        backend.no_truncation()
-        backend.add_special_tokens([t for t in roles.values() if t not in _added_tokens(backend)])
+    def __init__(self, backend: tokenizers.Tokenizer, special_tokens: Mapping[str, str]) -> None:
+        """`special_tokens` has transformers' keys, such as bos_token."""
+        huggingface.make_deterministic(backend)
+        self._special_tokens = _with_usual_spellings(backend, special_tokens)
+        added = _added_tokens(backend)
+        backend.add_special_tokens([t for t in self._special_tokens.values() if t not in added])
         backend.encode_special_tokens = True
         self._backend, self._encoder = backend, _unable_to_spell_specials(backend)
-        self._roles = dict(roles)
+        # A tokenizer that puts nothing after a text is taken for a causal model's.
+        self._roles = self._find_roles(causal=not self.own_frame[1])
         self.size: int = max(backend.get_vocab().values()) + 1
         self.special_ids = sorted(
             {i for i, token in backend.get_added_tokens_decoder().items() if token.special}
-            | {self.special(role) for role in roles}
+            | {self.special(role) for role in self._roles}
         )
+
+    def _find_roles(self, causal: bool) -> dict[str, str]:
+        """The token of each role. An encoder prefers those that the tokenizer itself adds."""
+        frame = [] if causal else self._backend.encode("").tokens
+        roles = {}
+        for role, keys in (_CAUSAL_KEYS if causal else _KEYS).items():
+            if named := [self._special_tokens[key] for key in keys if key in self._special_tokens]:
+                roles[role] = next((token for token in named if token in frame), named[0])
+        return roles
+
+    def for_causal(self) -> "Tokenizer":
+        """Starts from bos_token or else from eos_token, whatever it frames a text with."""
+        causal = copy.copy(self)
+        causal._roles = self._find_roles(causal=True)
+        return causal
+
+    @functools.cached_property
+    def own_frame(self) -> tuple[list[int], list[int]]:
+        """The ids that it puts before a text and after it, of its own accord."""
+        text = self._backend.encode("", add_special_tokens=False)
+        text.pad(1, pad_id=_NO_TOKEN)
+        ids = self._backend.post_process(text).ids
+        position = ids.index(_NO_TOKEN)
+        return ids[:position], ids[position + 1 :]
+
+    def with_start_and_end(self) -> "Tokenizer":
+        """Frames a text as our masked training does."""
+        if self.own_frame == ([self.special("start")], [self.special("end")]):
+            return self
+        backend = self._framing_with(before=["start"], after=["end"])
+        return Tokenizer(backend, self._special_tokens)
+
+    def _framing_with(self, before: list[str], after: list[str]) -> tokenizers.Tokenizer:
+        """A copy that adds the tokens of these roles. The end token separates a pair of texts."""
+        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        ids = {role: self.special(role) for role in [*before, *after, "end"]}
+        start, end = ([self._roles[role] for role in roles] for roles in (before, after))
+        backend.post_processor = processors.TemplateProcessing(
+            single=[*start, "$A", *end],
+            pair=[*start, "$A", self._roles["end"], "$B", *end],
+            special_tokens=list({(self._roles[role], ids[role]) for role in ids}),
+        )
+        return backend
 
     def has(self, role: str) -> bool:
         return role in self._roles
@@ -105,13 +170,10 @@ class Tokenizer:
 
     def for_t5(self) -> "Tokenizer":
         """With T5's sentinels, the first of which is the mask, and with an end token alone."""
-        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
-        backend.add_special_tokens([t for t in _SENTINELS if t not in _added_tokens(backend)])
-        end_id, end = self.special("end"), self._roles["end"]
-        backend.post_processor = processors.TemplateProcessing(
-            single=["$A", end], pair=["$A", end, "$B", end], special_tokens=[(end, end_id)]
-        )
-        return Tokenizer(backend, self._roles | {"mask": _SENTINELS[0]})
+        backend = self._framing_with(before=[], after=["end"])
+        added = _added_tokens(backend)
+        backend.add_special_tokens([token for token in _SENTINELS if token not in added])
+        return Tokenizer(backend, self._special_tokens | {"mask_token": _SENTINELS[0]})
 
     def encode_framed(self, texts: Sequence[str | tuple[str, str]]) -> list[tokenizers.Encoding]:
         """Sentences or pairs, with the special tokens and token types that an encoder expects."""
@@ -126,9 +188,8 @@ class Tokenizer:
     def is_reachable(self, token_id: int) -> bool:
         """Whether the piece is whole characters, and is what its own spelling is split into."""
         split = self._backend.model.tokenize(self.piece(token_id))
-        return [token.id for token in split] == [token_id] and "\ufffd" not in self.decode(
-            [token_id]
-        )
+        is_whole_characters = "\ufffd" not in self.decode([token_id])
+        return is_whole_characters and [token.id for token in split] == [token_id]
 
     @functools.cached_property
     def word_start_ids(self) -> list[int]:
@@ -156,10 +217,19 @@ class Tokenizer:
         rules += [state["model"].get("merges"), sorted(self._backend.get_vocab().items())]
         return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
 
-    def has_pieces_of(self, other: "Tokenizer") -> bool:
-        """Whether the two have one vocabulary, whatever their rules and added tokens."""
-        ours, theirs = (each._backend.get_vocab(with_added_tokens=False) for each in (self, other))
-        return ours == theirs
+    def encodes_like(self, other: "Tokenizer") -> bool:
+        """Whether the two have one vocabulary, and split a sample of text alike.
+
+        transformers rewrites the rules of some tokenizers, such as Flan-T5's, in another form.
+        """
+        if self.fingerprint == other.fingerprint:
+            return True
+        if self._backend.get_vocab() != other._backend.get_vocab():
+            return False
+        pieces = self.decode(range(0, self.size, 1 + self.size // 1000))
+        words = " ".join(re.findall(r"\w+", pieces))
+        text = f"{huggingface.SAMPLE_TEXT} {words} {words.upper()}"
+        return huggingface.split_alike(self._encoder, other._encoder, text)
 
     def warn_if_not_composing(self, decomposed_text: str) -> None:
         as_written, as_composed = self.encode([decomposed_text, composed(decomposed_text)[0]])
@@ -173,20 +243,13 @@ class Tokenizer:
     def save(self, folder: Path, causal: bool = False, max_length: int | None = None) -> None:
         """Writes what `AutoTokenizer` loads. A causal model's text must not get an end token."""
         folder.mkdir(parents=True, exist_ok=True)
-        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        backend = self._backend
+        config: dict[str, str | int | list[str]] = {**self._special_tokens, **_OUR_CONFIG}
         if causal:
-            start = [self._roles["start"]] if self.frames_text else []
-            backend.post_processor = processors.TemplateProcessing(
-                single=[*start, "$A"],
-                pair=[*start, "$A", self._roles["end"], "$B"],
-                special_tokens=list({(self._roles[r], self.special(r)) for r in ("start", "end")}),
-            )
+            backend = self._framing_with(before=["start"] if self.frames_text else [], after=[])
+            if "eos_token" not in config:  # BERT's has none, and generating needs one
+                config |= {"bos_token": self._roles["start"], "eos_token": self._roles["end"]}
         backend.save(str(folder / "tokenizer.json"))
-        config: dict[str, Any] = {
-            key: token for role, token in self._roles.items() for key in _ROLES[role][0]
-        }
-        config["tokenizer_class"] = "PreTrainedTokenizerFast"
-        config["clean_up_tokenization_spaces"] = False
         if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
             # Without this key, transformers 4 drops the space.
             config["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
@@ -203,19 +266,27 @@ def load_tokenizer(name: str | Path) -> Tokenizer:
     if is_remote(name):
         if not (stored := bucket_path(str(name)) / "tokenizer").exists():
             raise UserError(f"{name} is not a dataset or a run, so it has no tokenizer.")
-        with downloaded(stored) as copy:
-            return load_tokenizer(copy)
+        with downloaded(stored) as local:
+            return load_tokenizer(local)
     path = Path(name).expanduser()
     if path.is_file() and path.suffix.lower() != ".json":
         from syntaxjax.corpus.tokenizers.sentencepiece_model import read_sentencepiece
 
         return Tokenizer(*read_sentencepiece(path))
     if path.is_file():
-        backend = huggingface.read_backend(path)
-        return Tokenizer(backend, _find_roles(backend, {}))
+        return Tokenizer(huggingface.read_backend(path), {})
     location = str(path / "tokenizer" if (path / "tokenizer").is_dir() else name)
-    backend, config = huggingface.read_folder(location)
-    return Tokenizer(backend, _find_roles(backend, config))
+    return _saved_tokenizer(location) or Tokenizer(*huggingface.read_folder(location))
+
+
+def _saved_tokenizer(location: str) -> Tokenizer | None:
+    """What `Tokenizer.save` wrote is read as it is, so that it keeps its fingerprint."""
+    config = hub.read_optional_json(location, "tokenizer_config.json")
+    named = {key: config[key] for key in _TOKEN_KEYS if isinstance(config.get(key), str)}
+    other_keys = set(config) - {*named, *_OUR_CONFIG, "add_prefix_space", "model_max_length"}
+    is_ours = _OUR_CONFIG.items() <= config.items() and other_keys == {"model_input_names"}
+    file = hub.find_file(location, "tokenizer.json") if is_ours and named else None
+    return Tokenizer(huggingface.read_backend(file), named) if file else None
 
 
 def _unable_to_spell_specials(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
@@ -224,23 +295,31 @@ def _unable_to_spell_specials(backend: tokenizers.Tokenizer) -> tokenizers.Token
         return backend
     specials = [t.content for t in backend.get_added_tokens_decoder().values() if t.special]
     cuts = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in specials)
-    copy = tokenizers.Tokenizer.from_str(backend.to_str())
+    encoder = tokenizers.Tokenizer.from_str(backend.to_str())
     split = pre_tokenizers.Split(tokenizers.Regex(cuts), "merged_with_previous")
-    copy.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, split])
-    copy.encode_special_tokens = True
-    return copy
+    encoder.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, split])
+    encoder.encode_special_tokens = True
+    return encoder
 
 
 def _added_tokens(backend: tokenizers.Tokenizer) -> set[str]:
     return {token.content for token in backend.get_added_tokens_decoder().values()}
 
 
-def _find_roles(backend: tokenizers.Tokenizer, config: Mapping[str, Any]) -> dict[str, str]:
-    roles = {}
-    for role, (keys, usual) in _ROLES.items():
-        spellings = [huggingface.spelling_of(config[key]) for key in keys if config.get(key)]
-        for spelling in (*spellings, *usual):
-            if backend.token_to_id(spelling) is not None:
-                roles[role] = spelling
-                break
-    return roles
+def _with_usual_spellings(
+    backend: tokenizers.Tokenizer, special_tokens: Mapping[str, str]
+) -> dict[str, str]:
+    """The named tokens that are in the vocabulary, and the usual one for each role left open."""
+
+    def is_known(token: str) -> bool:
+        return backend.token_to_id(token) is not None
+
+    named = {key: special_tokens[key] for key in _TOKEN_KEYS if key in special_tokens}
+    tokens = {key: token for key, token in named.items() if is_known(token)}
+    for role, keys in _KEYS.items():
+        usual = list(filter(is_known, _USUAL_SPELLINGS[role]))
+        if role == "start" and "eos_token" in tokens:  # that starts a text, unless another is added
+            usual = [token for token in usual if token in backend.encode("").tokens]
+        if usual and not any(key in tokens for key in keys):
+            tokens |= dict.fromkeys(keys, usual[0])
+    return tokens

@@ -1,0 +1,97 @@
+"""The JSON records of a dataset and of a shard. docs/formats.md describes the folders."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from syntaxjax.corpus.parsing.annotation import ParserRecord
+from syntaxjax.corpus.readers.reading import ReadSummary
+
+MANIFEST = "manifest.json"
+PROGRESS = "progress.json"
+SHARD = "shard.json"
+
+PartName = Literal["train", "dev"]
+PARTS: tuple[PartName, ...] = ("train", "dev")
+
+
+class PartCounts(TypedDict):
+    sentences: int
+    sentences_with_trees: int
+    words: int
+    whitespace_words: int  # what word budgets count
+    words_without_pieces: int
+    tokens: int
+    tagged_tokens: int
+    unknown_tokens: int
+    arcs: int
+    arcs_without_pieces: int
+
+
+class SourceRecord(TypedDict):
+    """One file, one TFDS dataset, or text in memory."""
+
+    name: str
+    part: PartName
+    passages: int
+    raw_passages: int  # without gold annotation
+    characters: int
+    sha256: str  # of the passages as read
+    unspaced: bool  # whether it has text without spaces between the words
+    synthetic: bool
+    tree_scheme: NotRequired[str | None]  # a shard has not seen enough to tell
+
+
+class Description(TypedDict):
+    """What the text was, and how it was read."""
+
+    synthetic: bool
+    parser: ParserRecord | None
+    tokenizer_fingerprint: str
+    sources: list[SourceRecord]
+    repairs: dict[str, int]  # how much was cut or skipped
+    read: ReadSummary
+    rules_version: int
+
+
+class Contents(TypedDict):
+    """What the columns hold."""
+
+    train: PartCounts
+    dev: PartCounts
+    tags: list[str]  # which word_tag indexes
+    relations: list[str]  # which word_relation indexes
+    recipe: str  # a hash of the input and the options
+    fingerprint: str  # a hash of the columns
+    file_bytes: dict[str, int]
+
+
+class Manifest(Description, Contents):
+    """A finished dataset. `sentences`, `words` and `tokens` are of the training part."""
+
+    format_version: int
+    sentences: int
+    words: int
+    tokens: int
+    vocab_size: int
+    unigram_entropy: float
+    tree_schemes: list[str]
+    pos_columns: list[str]
+
+
+class Progress(Contents):
+    """An unfinished dataset."""
+
+    format_version: int
+    rules_version: int
+    chunks: int
+    source_relations: dict[str, list[str]]  # by the index of each source that has trees
+
+
+class ShardRecord(TypedDict):
+    """A shard has `chunks` and `description` once it is finished."""
+
+    format_version: int
+    rules_version: int
+    recipe: str
+    shard: list[int]  # [I, N]
+    chunks: NotRequired[int]
+    description: NotRequired[Description]
