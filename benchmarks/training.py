@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
+from syntaxjax.runs.settings import updates_per_call
 
 import syntaxjax
 from benchmarks import machine
 from benchmarks.timing import Contender, Measurement, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import costliest_step, peak_bytes, planned
-from syntaxjax.runs.settings import updates_per_call
 from syntaxjax.runs.train import pretrain
 from syntaxjax.storage.records import read_records
 

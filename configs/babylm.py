@@ -12,8 +12,7 @@ None of them is tuned.
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.loading import load_config
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError, load_config
 
 VARIANTS = {
     "masked": "mlm:small",
@@ -43,5 +42,6 @@ _FURTHER: dict[str, dict[str, object]] = {
 
 
 def get_config(variant: str = "masked") -> ConfigDict:
-    require_choice("The variant of babylm", variant, VARIANTS)
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of babylm must be one of: {', '.join(VARIANTS)}.")
     return load_config(VARIANTS[variant], ENTRY | _FURTHER.get(variant, {}))

@@ -7,8 +7,7 @@ tiny and small have the sizes of `mlm:tiny` and `mlm:small`; base has that of GP
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.loading import load_config
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError, load_config
 
 VARIANTS: dict[str, dict[str, object]] = {
     "tiny": {},
@@ -28,6 +27,7 @@ VARIANTS: dict[str, dict[str, object]] = {
 
 
 def get_config(variant: str = "tiny") -> ConfigDict:
-    require_choice("The variant of causal", variant, VARIANTS)
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of causal must be one of: {', '.join(VARIANTS)}.")
     decoder = {"model.family": "gpt2", "model.pre_norm": True}
     return load_config(f"mlm:{variant}", decoder | VARIANTS[variant])

@@ -7,11 +7,7 @@ small: the Syntactic Smoothing paper's pre-LayerNorm RoBERTa, 8 layers of width 
 base: BERT-base.
 """
 
-from ml_collections import ConfigDict
-
-from syntaxjax.config.defaults import default_config
-from syntaxjax.config.loading import override
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError
 
 VARIANTS: dict[str, dict[str, object]] = {
     "tiny": {},
@@ -46,6 +42,7 @@ VARIANTS: dict[str, dict[str, object]] = {
 }
 
 
-def get_config(variant: str = "tiny") -> ConfigDict:
-    require_choice("The variant of mlm", variant, VARIANTS)
-    return override(default_config(), VARIANTS[variant])
+def get_config(variant: str = "tiny") -> dict[str, object]:
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of mlm must be one of: {', '.join(VARIANTS)}.")
+    return VARIANTS[variant]  # the defaults are those of tiny

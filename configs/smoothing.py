@@ -7,8 +7,7 @@ The paper's data is BabyLM 2023 strict-small, with 8,192 BPE pieces.
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.loading import load_config
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError, load_config
 
 PAPER: dict[str, object] = {
     "seed": 42,
@@ -39,5 +38,6 @@ VARIANTS = {
 
 
 def get_config(variant: str = "low") -> ConfigDict:
-    require_choice("The variant of smoothing", variant, VARIANTS)
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of smoothing must be one of: {', '.join(VARIANTS)}.")
     return load_config("mlm:small", PAPER | VARIANTS[variant])

@@ -13,9 +13,7 @@ The paper's T5 baseline is not trained further: fine-tune t5-base itself.
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.defaults import default_config
-from syntaxjax.config.loading import override
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError, load_config
 
 PAPER: dict[str, object] = {
     "model.family": "t5",
@@ -78,5 +76,6 @@ VARIANTS["base_dep_parse"] |= _LONG | {"data.batch_size": 48}
 
 
 def get_config(variant: str = "small") -> ConfigDict:
-    require_choice("The variant of step", variant, VARIANTS)
-    return override(default_config(), VARIANTS[variant])
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of step must be one of: {', '.join(VARIANTS)}.")
+    return load_config("mlm:tiny", VARIANTS[variant])

@@ -9,8 +9,7 @@ secondary accounts of the paper, and the weight that promotes is our choice.
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.loading import load_config
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError, load_config
 
 PAPER: dict[str, object] = {
     "data.sequence_length": 512,
@@ -32,5 +31,6 @@ VARIANTS: dict[str, dict[str, object]] = {
 
 
 def get_config(variant: str = "baseline") -> ConfigDict:
-    require_choice("The variant of sudden_drops", variant, VARIANTS)
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of sudden_drops must be one of: {', '.join(VARIANTS)}.")
     return load_config("mlm:base", PAPER | VARIANTS[variant])

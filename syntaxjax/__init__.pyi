@@ -25,7 +25,7 @@ from .models.families.base import Family as Family
 from .models.networks import LanguageModel as LanguageModel
 from .models.stock import Stock as Stock
 from .models.stock import Tensor as Tensor
-from .objectives.packed.objective import Objective as Objective
+from .objectives.base import Objective as Objective
 from .pretraining import train as train
 from .probes.attention.beyond_offsets import uas_beyond_offsets as uas_beyond_offsets
 from .probes.attention.entropy import attention_entropy as attention_entropy

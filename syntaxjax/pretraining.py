@@ -1,15 +1,16 @@
-"""Pre-training, with the probes that the config asks for."""
+"""`train`: pre-training, with the probes that the config asks for."""
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.loading import completed
 from syntaxjax.config.user_code import code_as_loaded, explained
 from syntaxjax.evaluation.selection import probes_in_training
-from syntaxjax.losses.function import ExtraLoss
+from syntaxjax.losses.function import ExtraLoss, FunctionLoss
 from syntaxjax.runs.loading import Model
+from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
 from syntaxjax.runs.validation import validate
 from syntaxjax.storage.paths import PathLike
+from syntaxjax.training import hosts
 
 
 def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None = None) -> Model:
@@ -21,7 +22,9 @@ def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None
         extra_loss: `(params, batch, outputs, step) -> {name: LossTerm}`, added to the loss
             inside the jitted update, and logged under those names. A `WeightedLoss` can do more.
     """
-    config = completed(config)
     with code_as_loaded(), explained():
-        validate(config)
-        return pretrain(config, workdir, extra_loss, probes_in_training(config))
+        checked = validate(config)
+        probes = probes_in_training(config)
+        with hosts.together():
+            setup = set_up_run(checked, [FunctionLoss(extra_loss)] if extra_loss else [])
+        return pretrain(setup, workdir, probes)

@@ -10,9 +10,9 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.models.networks import bind
-from syntaxjax.runs.setup import assemble
+from syntaxjax.runs.setup import set_up
+from syntaxjax.runs.validation import validate
 from syntaxjax.storage.records import read_records
-from syntaxjax.training.mesh import Mesh
 
 SMALL = {
     "model.width": 16,
@@ -103,7 +103,11 @@ def config_for(dataset, settings=None, name="mlm:tiny"):
 
 def task_for(dataset, changes=None, name="mlm:tiny"):
     config = config_for(dataset, BOTH_LOSSES | (changes or {}), name)
-    return assemble(config, Dataset(dataset), Mesh(jax.devices()[:1])).program.turns[0].task
+    return set_up(validate(config), Dataset(dataset), jax.devices()[:1]).trainer.task
+
+
+def pipeline_for(dataset, changes=None, name="mlm:tiny"):
+    return task_for(dataset, changes, name).pipeline
 
 
 def logged(run, key="loss"):

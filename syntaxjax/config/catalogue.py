@@ -27,7 +27,7 @@ class Received(NamedTuple):
     """The components that a study has sent to this worker."""
 
     classes: dict[str, list[type[Component]]]  # by the reference that a config has
-    references: dict[type[Component], str]  # what each is called where it was loaded
+    references: dict[type[Component], str]  # what cls is called where it was loaded
 
 
 received = contextvars.ContextVar[Received | None]("received", default=None)
@@ -53,11 +53,14 @@ class Catalogue:
                     )
 
     def own(self, base: type[Kind]) -> list[type[Kind]]:
-        return [each for each in self._own.values() if issubclass(each, base)]
+        return [cls for cls in self._own.values() if issubclass(cls, base)]
+
+    def find_own(self, base: type[Kind], name: str) -> type[Kind] | None:
+        return next((cls for cls in self.own(base) if cls.name == name), None)
 
     def names(self, base: type[Component]) -> list[str]:
         return list(
-            dict.fromkeys([*SHIPPED[base.component_type], *(each.name for each in self.own(base))])
+            dict.fromkeys([*SHIPPED[base.component_type], *(cls.name for cls in self.own(base))])
         )
 
     def all(self, base: type[Kind]) -> list[type[Kind]]:
@@ -66,25 +69,23 @@ class Catalogue:
     def find(self, base: type[Kind], name: str, setting: str = "") -> type[Kind]:
         """`setting` is what the user called it, for the message if there is no such component."""
         require_choice(setting or f"The {base.component_type}", name, self.names(base))
-        return self._own.get((base.component_type, name)) or shipped_class(
-            base.component_type, name
-        )  # type: ignore[return-value]
+        return self.find_own(base, name) or shipped_class(base.component_type, name)
 
 
 def as_references(references: References) -> tuple[str, ...]:
     """As text that means the same from any working folder."""
     listed = [references] if isinstance(references, str | os.PathLike | type) else references
-    found = []
+    texts = []
     for reference in listed:
         if isinstance(reference, type) and issubclass(reference, Component):
-            found.append(reference_of(reference))
+            texts.append(reference_of(reference))
         elif isinstance(reference, str | os.PathLike):
             where, name = _split(os.fspath(reference).strip())
             where = str(local_path(where)) if where.lower().endswith(".py") else where
-            found.append(f"{where}:{name}" if name else where)
+            texts.append(f"{where}:{name}" if name else where)
         else:
             raise UserError(f"components must be files, import paths or classes, not {reference}.")
-    return tuple(dict.fromkeys(filter(None, found)))
+    return tuple(dict.fromkeys(filter(None, texts)))
 
 
 def reference_of(component: type[Component]) -> str:
@@ -108,7 +109,7 @@ def load_reference(reference: str) -> list[type[Component]]:
     if (sent := received.get()) and reference in sent.classes:
         return sent.classes[reference]
     where, name = _split(reference)
-    if name and (defined := [each for each in DEFINED if _is_named(each, where, name)]):
+    if name and (defined := [cls for cls in DEFINED if _is_named(cls, where, name)]):
         return [_checked(defined[-1])]  # a notebook's cell may have run more than once
     if where.lower().endswith(".py"):
         if not Path(where).is_file():
@@ -116,15 +117,15 @@ def load_reference(reference: str) -> list[type[Component]]:
         module = execute_file(Path(where))
     else:
         module = _imported(where)
-    classes = [each for each in vars(module).values() if isinstance(each, type)]
-    found = [each for each in classes if each in DEFINED and not is_shipped(each)]
-    found = [each for each in found if not name or each.__name__ == name]
-    if not found:
+    classes = [cls for cls in vars(module).values() if isinstance(cls, type)]
+    components = [cls for cls in classes if cls in DEFINED and not is_shipped(cls)]
+    components = [cls for cls in components if not name or cls.__name__ == name]
+    if not components:
         raise UserError(
             f"{where} defines no component{f' {name}' if name else ''}. A component is a subclass "
             'of Loss, WeightedLoss, Probe, Family or Objective that sets name = "...".'
         )
-    return [_checked(each) for each in found]
+    return [_checked(cls) for cls in components]
 
 
 def _is_named(component: type[Component], module: str, name: str) -> bool:

@@ -106,8 +106,19 @@ def field(
         is_step: Whether it names training steps. One past the end of the run gets a warning.
         key: The whole key, to put it in another section or to share it between components.
     """
-    bounds = at_least, above, at_most, below
-    return cast(Value, Field(default, help, role, *bounds, tuple(choices), is_step, key))
+    declared = Field(
+        default=default,
+        help=help,
+        role=role,
+        at_least=at_least,
+        above=above,
+        at_most=at_most,
+        below=below,
+        choices=tuple(choices),
+        is_step=is_step,
+        key=key,
+    )
+    return cast(Value, declared)
 
 
 class Section:
@@ -120,8 +131,7 @@ class Section:
         fields = self.fields()
         for name in values:
             require_choice(f"A field of {self.name}", name, fields)
-        for name, each in fields.items():
-            setattr(self, name, values.get(name, each.default))
+        vars(self).update({name: field.default for name, field in fields.items()} | values)
 
     def idle_keys(self) -> dict[str, str]:
         """Those of its fields that have no effect under the other keys' values, each with why."""
@@ -130,20 +140,25 @@ class Section:
     @classmethod
     def fields(cls) -> dict[str, Field]:
         """By attribute, with those of base classes first."""
-        found: dict[str, Field] = {}
+        fields: dict[str, Field] = {}
         annotations: dict[str, Any] = {}
         for base in reversed(cls.__mro__):
             annotations |= inspect.get_annotations(base)
             for name, value in vars(base).items():
                 if isinstance(value, Field):
                     annotation = annotations.get(name, "")
-                    found[name] = value.declared(cls.name, name, annotation, cls.usual_role)
-                elif name in found:  # a subclass gives an inherited key another default
-                    found[name] = dataclasses.replace(found[name], default=value)
-        return found
+                    fields[name] = value.declared(cls.name, name, annotation, cls.usual_role)
+                elif name in fields:  # a subclass gives an inherited key another default
+                    fields[name] = dataclasses.replace(fields[name], default=value)
+        return fields
+
+    @classmethod
+    def roles(cls) -> dict[str, Role]:
+        """By key."""
+        return {field.key: field.role or cls.usual_role for field in cls.fields().values()}
 
     @classmethod
     def from_config(cls, values: Mapping[str, Any]) -> Self:
         """`values` are by dotted key. One that is absent has its default."""
         fields = cls.fields().items()
-        return cls(**{name: values[each.key] for name, each in fields if each.key in values})
+        return cls(**{name: values[field.key] for name, field in fields if field.key in values})

@@ -1,13 +1,29 @@
-"""The config keys that belong to no component."""
+"""The config keys that belong to no component, and `Config`, which holds all keys' values."""
 
+import dataclasses
 import functools
-from typing import Any
+import types
+from collections.abc import Mapping
+from typing import Any, Self
 
+from flax.traverse_util import unflatten_dict
+
+from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.config.component import Component
 from syntaxjax.config.fields import Field, Role, Section, field
 from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.errors import UserError
+from syntaxjax.storage.records import plain
 
 
-class Top(Section):
+class Keys(Section):
+    """A section of a `Config`, whose values cannot be changed."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"{self.name}.{name} cannot be changed.")
+
+
+class TopKeys(Keys):
     name = ""
 
     seed: int = field(
@@ -21,7 +37,7 @@ class Top(Section):
         "What is predicted: `mlm`, `causal`, `hybrid`, `step` or your own. By default, the "
         "family's.",
     )
-    components: tuple[Any, ...] = field(
+    components: tuple[str, ...] = field(
         (),
         "Python files or import paths that define losses, probes, families or objectives of your "
         "own. They are executed, and their keys become keys of the config.",
@@ -29,7 +45,7 @@ class Top(Section):
     )
 
 
-class Data(Section):
+class DataKeys(Keys):
     name = "data"
 
     path: str = field("", "A prepared dataset.", role=Role.LOCAL)
@@ -62,7 +78,7 @@ class Data(Section):
         return {} if self.short_epochs else {"short_length": "data.short_epochs is 0"}
 
 
-class ModelKeys(Section):
+class ModelKeys(Keys):
     name = "model"
 
     family: str = field(
@@ -113,7 +129,7 @@ class ModelKeys(Section):
     )
 
 
-class MeshKeys(Section):
+class MeshKeys(Keys):
     name = "mesh"
     usual_role = Role.LOCAL
 
@@ -121,7 +137,7 @@ class MeshKeys(Section):
     tensor: int = field(1, "Devices that split heads, units and the vocabulary.", above=0)
 
 
-class OptimizerKeys(Section):
+class OptimizerKeys(Keys):
     name = "optimizer"
 
     kind: str = field(
@@ -175,7 +191,7 @@ class OptimizerKeys(Section):
         return idle
 
 
-class Train(Section):
+class TrainKeys(Keys):
     name = "train"
     usual_role = Role.LOCAL
 
@@ -202,7 +218,7 @@ class Train(Section):
         "Updates in one dispatch, up to train.log_every. 0 is 1 on a CPU, and else up to 25.",
         at_least=0,
     )
-    profile: tuple[Any, ...] = field(
+    profile: tuple[int, ...] = field(
         (),
         'Two steps, such as "(100,110)". The updates between them are traced to RUN/profile.',
         is_step=True,
@@ -211,7 +227,7 @@ class Train(Section):
     branch_from: str = field("", "RUN/checkpoints/STEP to go on from.", role=Role.FIXED)
 
 
-class Checkpoint(Section):
+class CheckpointKeys(Keys):
     name = "checkpoint"
     usual_role = Role.LOCAL
 
@@ -219,15 +235,15 @@ class Checkpoint(Section):
         1000, "Steps between saved weights. The first and last are always saved.", at_least=0
     )
     per_decade: int = field(0, "Further saves in each factor of ten steps.", at_least=0)
-    words: tuple[Any, ...] = field((), 'Saves by words seen, such as "(1000000,2000000)".')
-    keep_state: tuple[Any, ...] = field(
+    words: tuple[int, ...] = field((), 'Saves by words seen, such as "(1000000,2000000)".')
+    keep_state: tuple[int, ...] = field(
         (),
         'Steps to keep the optimiser\'s state at, for branches, such as "(300,1000)".',
         is_step=True,
     )
 
 
-class Eval(Section):
+class EvalKeys(Keys):
     name = "eval"
     usual_role = Role.LOCAL
 
@@ -237,7 +253,7 @@ class Eval(Section):
     )
 
 
-class Probes(Section):
+class ProbeKeys(Keys):
     name = "probes"
     usual_role = Role.LOCAL
 
@@ -260,7 +276,7 @@ class Probes(Section):
         return {} if self.names else dict.fromkeys(self.fields(), "probes.names is empty")
 
 
-class WandbKeys(Section):
+class WandbKeys(Keys):
     name = "wandb"
     usual_role = Role.LOCAL
 
@@ -272,17 +288,76 @@ class WandbKeys(Section):
         return {} if self.project else dict.fromkeys(self.fields(), "wandb.project is empty")
 
 
-SECTIONS: tuple[type[Section], ...] = (
-    *(Top, Data, ModelKeys, MeshKeys, OptimizerKeys),
-    *(Train, Checkpoint, Eval, Probes, WandbKeys),
+#: By dotted key, such as `train.steps`. Each value has the type that its field declares.
+KeyValues = Mapping[str, Any]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Config:
+    """A run's settings, typed and frozen. Users edit a `ConfigDict`, from which it is made."""
+
+    values: KeyValues  # of every key, the components' among them
+    seed: int
+    components: tuple[str, ...]
+    data: DataKeys
+    model: ModelKeys
+    mesh: MeshKeys
+    optimizer: OptimizerKeys
+    train: TrainKeys
+    checkpoint: CheckpointKeys
+    eval: EvalKeys
+    probes: ProbeKeys
+    wandb: WandbKeys
+
+    @classmethod
+    def of(cls, values: KeyValues) -> Self:
+        top = TopKeys.from_config(values)
+        sections: dict[str, Any] = {keys.name: keys.from_config(values) for keys in SECTIONS[1:]}
+        return cls(types.MappingProxyType(dict(values)), top.seed, top.components, **sections)
+
+    def replace(self, changes: KeyValues) -> Self:
+        return self.of({**self.values, **changes})
+
+    def as_record(self) -> dict[str, Any]:
+        """Nested by section."""
+        return plain(unflatten_dict(dict(self.values), sep="."))
+
+
+SECTIONS: tuple[type[Keys], ...] = (
+    TopKeys,
+    DataKeys,
+    ModelKeys,
+    MeshKeys,
+    OptimizerKeys,
+    TrainKeys,
+    CheckpointKeys,
+    EvalKeys,
+    ProbeKeys,
+    WandbKeys,
 )
 
 
 @functools.cache
 def all_fields() -> dict[str, Field]:
     """By key: these, and those of the shipped components."""
-    fields = [each for section in SECTIONS for each in section.fields().values()]
+    sections = list[type[Section]](SECTIONS)
     for component_type in ("family", "objective", "loss"):
-        for name in SHIPPED[component_type]:
-            fields += shipped_class(component_type, name).fields().values()
-    return {each.key: each for each in fields}
+        sections += [shipped_class(component_type, name) for name in SHIPPED[component_type]]
+    return {field.key: field for section in sections for field in section.fields().values()}
+
+
+@functools.cache
+def default_values() -> KeyValues:
+    """Of the shipped keys, as a run's record would hold them."""
+    return plain({key: field.default for key, field in all_fields().items()})
+
+
+def declared_fields(catalogue: Catalogue) -> dict[str, Field]:
+    """By key, with those of the user's components."""
+    fields = dict(all_fields())
+    taken = [*(section.name for section in SECTIONS), *TopKeys.fields()]
+    for component in catalogue.own(Component):
+        if component.fields() and component.name in taken:
+            raise UserError(f"A component cannot be called {component.name}, as our keys are.")
+        fields |= {field.key: field for field in component.fields().values()}
+    return fields

@@ -5,16 +5,17 @@ import functools
 import importlib.resources
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
 
 from syntaxjax.config.catalogue import Catalogue, as_references
-from syntaxjax.config.defaults import add_keys, declared_fields, default_config
 from syntaxjax.config.fields import Field
+from syntaxjax.config.keys import KeyValues, all_fields, declared_fields
 from syntaxjax.config.user_code import execute_file, explained
 from syntaxjax.errors import UserError, suggestion
 
@@ -29,34 +30,54 @@ _EXPECTED = {
 }
 
 
-def load_config(name: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+def load_config(name: str, overrides: KeyValues | None = None) -> ConfigDict:
     """A shipped config such as `mlm:tiny`, or `FILE.py[:VARIANT]`, with dotted keys overridden.
 
-    A config file is Python, and is executed. It defines `get_config`, which may take the variant.
+    A config file is Python, and is executed. It defines `get_config`, which may take the variant,
+    and returns a config or a dictionary of dotted keys.
 
     Args:
         name: The config's name or file, and any variant after a colon.
         overrides: Values by key, such as `{"train.steps": 100}`. The key `components` takes files,
             import paths and classes, whose own keys can then be set too.
     """
-    loaded = execute_config_file(name, "config", ConfigDict, "a ConfigDict, as load_config does")
+    described = "a ConfigDict, as load_config does, or a dictionary of keys"
+    loaded = execute_config_file(name, "config", ConfigDict | dict, described)
     return override(completed(loaded), overrides or {})
 
 
-def completed(config: ConfigDict) -> ConfigDict:
-    """A copy that has every key, with each value of its key's type."""
-    return override(default_config(), flat_config(config))
+def completed(config: ConfigDict | KeyValues) -> ConfigDict:
+    """A copy that has every key, with each value of its key's type. Only a component adds keys."""
+    defaults = ConfigDict()
+    _add_keys(defaults, all_fields().values())
+    return override(defaults.lock(), flat_config(config))
 
 
-def execute_config_file(name: str, kind: str, expected: type, described: str) -> Any:
+def _add_keys(config: ConfigDict, fields: Iterable[Field]) -> None:
+    with config.unlocked():
+        for field in fields:
+            *sections, name = field.key.split(".")
+            holder = config
+            for section in sections:
+                if section not in holder:
+                    holder[section] = ConfigDict()
+                holder = holder[section]
+            if name in holder:
+                del holder[name]
+            is_optional = field.default is None
+            holder[name] = placeholder(field.type) if is_optional else field.type(field.default)
+
+
+def execute_config_file(name: str, kind: str, expected: Any, described: str) -> Any:
     """What `get_KIND(VARIANT)` returns, in a shipped file or the user's."""
     file, _, variant = name.rpartition(":")
     if not file or variant.lower().endswith(".py"):
         file, variant = name, ""
     path = _find(file, kind)
-    if not isinstance(found := _execute(path, f"get_{kind}", variant), expected):
+    returned = _execute(path, f"get_{kind}", variant)
+    if not isinstance(returned, expected):
         raise UserError(f"get_{kind} in {path} must return {described}.")
-    return found
+    return returned
 
 
 def _find(file: str, kind: str) -> Path:
@@ -84,12 +105,12 @@ def _execute(path: Path, name: str, variant: str) -> Any:
         return function(variant) if variant else function()
 
 
-def flat_config(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
+def flat_config(config: ConfigDict | KeyValues) -> KeyValues:
     """{'train.steps': 5000, ...}"""
     return flatten_dict(config.to_dict() if isinstance(config, ConfigDict) else config, sep=".")
 
 
-def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+def override(config: ConfigDict, overrides: KeyValues) -> ConfigDict:
     """Sets dotted keys in place. A string is read as it would be on the command line."""
     known = _add_components(config, overrides.get("components", ()))
     for key, value in overrides.items():
@@ -109,12 +130,13 @@ def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
 def _add_components(config: ConfigDict, named: Any) -> dict[str, Field]:
     """Adds them, and their keys, to those that the config has. Returns all its fields."""
     if isinstance(named, str):
-        named = [each.strip("()[]'\" ") for each in named.split(",")]
+        named = [name.strip("()[]'\" ") for name in named.split(",")]
     earlier = as_references(config.components)
     config.components = tuple(dict.fromkeys([*earlier, *as_references(named)]))
-    fields, before = (declared_fields(Catalogue(each)) for each in (config.components, earlier))
-    present = flat_config(config)
-    add_keys(config, [f for k, f in fields.items() if k not in present or f != before.get(k)])
+    fields = declared_fields(Catalogue(config.components))
+    before, present = declared_fields(Catalogue(earlier)), flat_config(config)
+    new = [field for key, field in fields.items() if key not in present or field != before.get(key)]
+    _add_keys(config, new)
     return fields
 
 

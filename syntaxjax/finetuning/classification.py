@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from syntaxjax.config.keys import OptimizerKeys
 from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.corpus.readers import tfds
 from syntaxjax.errors import UserError, require_positive
@@ -18,13 +19,14 @@ from syntaxjax.eval_data import labelled
 from syntaxjax.eval_data.labelled import LabelledData, LabelledRows
 from syntaxjax.eval_data.rows import is_given, is_path
 from syntaxjax.finetuning.classifier import (
+    ClassificationPipeline,
     ClassificationTask,
     bind_classifier,
     encode_example,
 )
 from syntaxjax.finetuning.seeds import (
-    CHECKPOINT_EVERY,
     PREDICTIONS,
+    loop_settings,
     require_seeds,
     run_seeds,
     tuning_inputs,
@@ -39,11 +41,10 @@ from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import digest_of, read_records
 from syntaxjax.storage.results import Inputs
-from syntaxjax.training.loop import Plan, fit
+from syntaxjax.training.loop import fit
 from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.optimizer import adamw, rate_schedule
-from syntaxjax.training.program import Program
-from syntaxjax.training.task import Turn
+from syntaxjax.training.optimizer import optimizer_of
+from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -181,16 +182,23 @@ class _Classification:
         architecture = model.architecture.replace(dropout=_DROPOUT, attention_dropout=_DROPOUT)
         mesh, examples = Mesh(jax.local_devices()), self._encoded["train"]
         steps = math.ceil(recipe.epochs * len(examples) / recipe.batch_size)
-        task = ClassificationTask(
-            *(architecture, model.objective.causal, examples, self._labels["train"], len(classes)),
-            *(recipe.batch_size, steps, seed, mesh.size),
+        pipeline = ClassificationPipeline(
+            examples=examples,
+            labels=self._labels["train"],
+            batch_size=recipe.batch_size,
+            steps=steps,
+            seed=seed,
+            devices=mesh.size,
         )
-        warmup = round(_WARMUP_FRACTION * steps)
-        schedule = rate_schedule(recipe.learning_rate, warmup, steps, "linear")
-        program = Program([Turn(task)], adamw(schedule, weight_decay=_WEIGHT_DECAY), seed, mesh)
-        saves = range(0, steps, CHECKPOINT_EVERY)
-        plan = Plan(steps, 10, saves, pretrained={"body": model.params["body"]})
-        params = mesh.whole(fit(program, plan, folder))
+        task = ClassificationTask(pipeline, architecture, model.objective.causal, len(classes))
+        keys = OptimizerKeys(
+            learning_rate=recipe.learning_rate,
+            warmup_fraction=_WARMUP_FRACTION,
+            weight_decay=_WEIGHT_DECAY,
+        )
+        trainer = Trainer(task=task, optimizer=optimizer_of(keys, steps), seed=seed, mesh=mesh)
+        body = {"body": model.params["body"]}
+        params = mesh.gather(fit(trainer, loop_settings(steps), folder, pretrained=body))
         # A family's classifier reads its rows as its own objective does.
         objective, usual = model.objective, model.family.objective
         is_shipped = usual in SHIPPED["objective"]

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +14,14 @@ from syntaxjax.losses.base import LossTerm
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.axes import WeightAxes
-from syntaxjax.models.batch import Batch
+from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.layers.basic import INITIAL_STD, Linear, activate, norm_layer
 from syntaxjax.models.layers.dropout import dropout, dropout_seeds
+from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import Network
 from syntaxjax.runs.loading import Model
-from syntaxjax.training.order import EpochOrder
-from syntaxjax.training.task import OwnRows, Scheduled
+from syntaxjax.training.data import EpochOrder, LocalRows
+from syntaxjax.training.train_step import Scheduled
 
 
 class Classifier(Network):
@@ -42,7 +43,7 @@ class Classifier(Network):
             rngs=rngs,
         )
 
-    def __call__(self, rows: Mapping[str, Any], at: jax.Array, key: jax.Array | None) -> jax.Array:
+    def __call__(self, rows: Rows, at: jax.Array, key: jax.Array | None) -> jax.Array:
         """[B, M, outputs], for the examples that are read at positions `at` [B, M]."""
         x = self.body({**rows, "causal": self.causal}, dropout_key=key, at=at).final
         if not self.causal:
@@ -88,25 +89,23 @@ def encode_example(model: Model, texts: Sequence[str], max_length: int) -> Encod
     return Encoded(tokens, types, len(tokens) - 1 if causal else 0, bool(excess > 0))
 
 
-@dataclasses.dataclass(eq=False)
-class ClassificationTask:
+@dataclasses.dataclass(eq=False, kw_only=True)
+class ClassificationPipeline:
     """Each batch is `batch_size` examples, packed into rows of one fixed shape."""
 
-    architecture: Architecture
-    causal: bool
     examples: Sequence[Encoded]
     labels: np.ndarray
-    classes: int  # 0 for regression
     batch_size: int
     steps: int
     seed: int
-    row_multiple: int  # devices x accumulated parts
+    devices: int
+    microbatches: int = 1
 
     def __post_init__(self) -> None:
         self._order = EpochOrder(len(self.examples), self.seed)
         self._lengths = np.array([len(example.tokens) for example in self.examples])
         rows = self.batch_size * self._lengths.mean() / self._lengths.max()
-        self._rows = self.row_multiple * max(1, int(rows / self.row_multiple))
+        self._rows = self.devices * max(1, int(rows / self.devices))
         self._length = self._slots = 0
         for rows_of_step in map(self._packed, range(self.steps)):
             self._length = max(self._length, *(self._lengths[row].sum() for row in rows_of_step))
@@ -124,15 +123,9 @@ class ClassificationTask:
             filled[emptiest] += self._lengths[index]
         return rows
 
-    def initial_params(self, key: jax.Array) -> Params:
-        return Classifier.initial_params(self.architecture, key, self.classes or 1, self.causal)
-
-    def weight_axes(self) -> WeightAxes:
-        return {}  # fine-tuning splits the rows alone
-
-    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
+    def batch(self, step: int, local_rows: LocalRows | None = None) -> HostBatch:
         names = ("tokens", "token_types", "positions", "segments")
-        batch: dict[str, Any] = {n: np.zeros((self._rows, self._length), np.int32) for n in names}
+        batch: HostBatch = {n: np.zeros((self._rows, self._length), np.int32) for n in names}
         for name, dtype in (("at", np.int32), ("labels", np.float32), ("used", np.float32)):
             batch[name] = np.zeros((self._rows, self._slots), dtype)
         for row, indices in enumerate(self._packed(step)):
@@ -148,6 +141,23 @@ class ClassificationTask:
                 start += len(example.tokens)
         return batch
 
+    def progress(self, step: int) -> dict[str, float]:
+        return {"epochs": step * self.batch_size / len(self.examples)}
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassificationTask:
+    pipeline: ClassificationPipeline
+    architecture: Architecture
+    causal: bool
+    classes: int  # 0 for regression
+
+    def initial_params(self, key: jax.Array) -> Params:
+        return Classifier.initial_params(self.architecture, key, self.classes or 1, self.causal)
+
+    def weight_axes(self) -> WeightAxes:
+        return {}  # fine-tuning splits the rows alone
+
     def loss_terms(
         self,
         params: Params,
@@ -162,6 +172,3 @@ class ClassificationTask:
         else:
             name, losses = "squared_error", jnp.square(scores[..., 0] - batch["labels"])
         return {name: LossTerm(jnp.sum(losses * batch["used"]), batch["used"].sum())}
-
-    def progress(self, step: int) -> dict[str, float]:
-        return {"epochs": step * self.batch_size / len(self.examples)}

@@ -22,12 +22,13 @@ from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import digest_of, read_versioned, write_json, write_records
 from syntaxjax.storage.results import Inputs
 from syntaxjax.training import checkpoints
+from syntaxjax.training.loop import Callback, LoopSettings
 
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 _RECORD, RESULTS, PREDICTIONS = "finetune.json", "results.json", "predictions.jsonl"
-CHECKPOINT_EVERY = 1000
+_LOG_EVERY, _CHECKPOINT_EVERY = 10, 1000
 
 
 class Tuning(Protocol):
@@ -50,6 +51,13 @@ class Tuning(Protocol):
 def require_seeds(seeds: Sequence[int]) -> None:
     if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**31 for seed in seeds):
         raise UserError("seeds must be different whole numbers from 0.")
+
+
+def loop_settings(steps: int, callbacks: Sequence[Callback] = ()) -> LoopSettings:
+    saves = range(0, steps, _CHECKPOINT_EVERY)
+    return LoopSettings(
+        steps=steps, log_every=_LOG_EVERY, checkpoint_steps=saves, callbacks=callbacks
+    )
 
 
 def tuning_inputs(

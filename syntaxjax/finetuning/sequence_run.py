@@ -12,24 +12,23 @@ import numpy as np
 
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.source_target import Pair
-from syntaxjax.finetuning.seeds import CHECKPOINT_EVERY, PREDICTIONS
+from syntaxjax.finetuning.seeds import PREDICTIONS, loop_settings
 from syntaxjax.finetuning.sequence_tasks import Splits
 from syntaxjax.inference.generation import decode_examples, require_fits
 from syntaxjax.models.architecture import Params
 from syntaxjax.runs.huggingface.export import export
 from syntaxjax.runs.loading import Model, load_model
-from syntaxjax.step.examples.packing import Example, pair_example
+from syntaxjax.step.examples.packing import Example, Layout, pair_example
 from syntaxjax.step.examples.sources import FixedSource
 from syntaxjax.step.prefix import initial_prefix
 from syntaxjax.step.scores.logical_forms import Malformed
 from syntaxjax.step.scores.metrics import Scorer, Scores, scored_text
-from syntaxjax.step.task import EMBEDDINGS, Seq2SeqTask
+from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
 from syntaxjax.storage.records import read_records, write_records
-from syntaxjax.training.loop import Monitor, Plan, fit
+from syntaxjax.training.loop import Callback, fit
 from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.optimizer import adafactor, rate_schedule
-from syntaxjax.training.program import Program
-from syntaxjax.training.task import Turn
+from syntaxjax.training.optimizer import Optimizer, adafactor, rate_schedule
+from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +49,6 @@ class SequenceRecipe:
 
 
 _DROPOUT = 0.1
-
-
 _ALL_OF_T5 = ("body", "decoder", "output")
 
 
@@ -151,27 +148,30 @@ class SequenceRun:
         frozen: tuple[str, ...] = EMBEDDINGS if recipe.freeze_embeddings else ()
         frozen = _ALL_OF_T5 if recipe.prefix_only else frozen
         source = FixedSource(self._examples["train"], recipe.batch_size, self.seed)
-        task = Seq2SeqTask(architecture, source, mesh.size, frozen=frozen)
+        layout = Layout.fitted(
+            source.sample(), recipe.batch_size, mesh.size, longest=source.longest
+        )
+        pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
+        task = Seq2SeqTask(pipeline, architecture, frozen)
         start = {name: weights for name, weights in model.params.items() if name != "prefix"}
         start |= initial_prefix(model.params, model.step_facts, recipe.prefix_length)
         faster = {"prefix": recipe.prefix_learning_rate / recipe.learning_rate}
-        optimizer = adafactor(rate_schedule(recipe.learning_rate), faster)
+        optimizer = Optimizer(adafactor(faster), rate_schedule(recipe.learning_rate))
 
-        def look(step: int, params: Params) -> Iterator[Scores]:
+        def evaluate(step: int, params: Params) -> Iterator[Scores]:
             epoch = step // source.steps_per_epoch
             origin = {"from": Path(model.name).name, "task": self.task, "epoch": epoch}
             facts = {**model.step_facts, "finetuned": origin | {"rules": self.splits.rules}}
             tuned = dataclasses.replace(
-                model, architecture=architecture, params=mesh.whole(params), step_facts=facts
+                model, architecture=architecture, params=mesh.gather(params), step_facts=facts
             )
             yield from self._after_epoch(dataclasses.replace(tuned, run=None), epoch, folder)
 
         steps, every = recipe.epochs * source.steps_per_epoch, source.steps_per_epoch
-        saves = range(0, steps, CHECKPOINT_EVERY)
-        plan = Plan(steps, 10, saves, pretrained=start)
+        settings = loop_settings(steps, [Callback(range(every, steps + 1, every), evaluate)])
         (folder / "epochs").mkdir(parents=True, exist_ok=True)
-        program = Program([Turn(task, task.layout.parts)], optimizer, self.seed, mesh)
-        fit(program, plan, folder, [Monitor(range(every, steps + 1, every), look)])
+        trainer = Trainer(task=task, optimizer=optimizer, seed=self.seed, mesh=mesh)
+        fit(trainer, settings, folder, pretrained=start)
         return self._predict(load_model(folder / "model"), "test")
 
     def _after_epoch(self, tuned: Model, epoch: int, folder: Path) -> Iterator[Scores]:

@@ -14,12 +14,12 @@ from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.readers.files import as_list
 from syntaxjax.corpus.synthetic import write_synthetic
-from syntaxjax.hardware.agreement import TOLERANCES, agreement_of
+from syntaxjax.hardware.agreement import TOLERANCES, Agreement, agreement_of
 from syntaxjax.hardware.trial_run import resuming_and_speed
 from syntaxjax.models.families.base import Family
 from syntaxjax.probes.results import Result
-from syntaxjax.runs.resuming import versions
 from syntaxjax.runs.setup import quiet
+from syntaxjax.runs.train import versions
 from syntaxjax.storage.records import plain
 from syntaxjax.training.compiled import keep_compilations
 
@@ -51,7 +51,7 @@ def check(*, families: Sequence[str] = (), components: References = ()) -> Resul
             failed.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:500]}")
             return None
 
-    rows: list[dict[str, Any]] = []
+    rows: list[Agreement] = []
     with tempfile.TemporaryDirectory() as scratch:
         folder, dataset = Path(scratch), f"{scratch}/dataset"
         with quiet():
@@ -63,11 +63,11 @@ def check(*, families: Sequence[str] = (), components: References = ()) -> Resul
     failed += [f"{row['family']} in {row['way']}" for row in rows if not row["passed"]]
     failed += ["resuming"] if trial and not trial["resuming"]["passed"] else []
     limits = {dtype: {"loss": a, "gradient": b} for dtype, (a, b) in TOLERANCES.items()}
-    found = {"machine": _machine(), "versions": versions() | _plugins(), "tolerances": limits}
-    return plain(found | {"agreement": rows, **trial, "failed": failed, "passed": not failed})
+    about = {"machine": _machine(), "versions": versions() | _plugins(), "tolerances": limits}
+    return plain(about | {"agreement": rows, **trial, "failed": failed, "passed": not failed})
 
 
-def _machine() -> dict[str, Any]:
+def _machine() -> dict[str, str | int]:
     device = jax.local_devices()[0]
     return {
         "platform": device.platform,
@@ -79,6 +79,6 @@ def _machine() -> dict[str, Any]:
 
 
 def _plugins() -> dict[str, str]:
-    installed = {each.name: each.version for each in importlib.metadata.distributions()}
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
     prefixes = "libtpu", "jax-cuda", "jax_cuda", "nvidia-cudnn", "nvidia_cudnn"
     return {name: installed[name] for name in sorted(installed) if name.startswith(prefixes)}

@@ -1,7 +1,7 @@
 """Compiling a run's update ahead of time, to learn whether it fits."""
 
+import collections
 import contextlib
-import functools
 import logging
 import tempfile
 from collections.abc import Iterator
@@ -12,22 +12,27 @@ import jax
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.config.loading import completed
+from syntaxjax.config.keys import Config
+from syntaxjax.config.loading import completed, override
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
+from syntaxjax.hardware import costs
 from syntaxjax.hardware.topology import find_topology
-from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.stock import StockConfig
-from syntaxjax.runs import settings
+from syntaxjax.probes.results import Result
 from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
 from syntaxjax.runs.run import find_run
-from syntaxjax.runs.setup import adopt_shape, assemble, quiet
+from syntaxjax.runs.setup import (
+    PretrainedShape,
+    TrainingSetup,
+    quiet,
+    set_up,
+    with_pretrained_shape,
+)
 from syntaxjax.runs.validation import validate
-from syntaxjax.training import costs, memory
-from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.program import Program
+from syntaxjax.training import memory
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +47,7 @@ _STAND_IN_VOCABULARY = 400
 _SMALLEST_VOCABULARY = 500  # with T5's sentinels
 
 
-def compile_update(
-    config: ConfigDict, topology: str, *, vocab_size: int | None = None
-) -> dict[str, Any]:
+def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None = None) -> Result:
     """Compiles what `train` would run on `topology`, and reports its cost. Nothing is trained.
 
     Args:
@@ -53,21 +56,20 @@ def compile_update(
         vocab_size: Without a dataset or a pretrained model; by default the family's usual one.
     """
     target = find_topology(topology)
-    with planned(config, target.devices, vocab_size) as (program, architecture):
-        step = costliest_step(config, program)
-        report: dict[str, Any] = {
+    with planned(config, target.devices, vocab_size) as setup:
+        trainer, step = setup.trainer, costliest_step(setup)
+        report: Result = {
             "topology": topology,
-            "devices": program.mesh.size,
-            "mesh": dict(program.mesh.grid.shape),
-            "dtype": architecture.dtype,
-            "vocab_size": architecture.vocab_size,
-            "parameters": program.parameters,
-            "flops": program.flops(step),
+            "devices": trainer.mesh.size,
+            "mesh": dict(trainer.mesh.grid.shape),
+            "dtype": setup.architecture.dtype,
+            "vocab_size": setup.architecture.vocab_size,
+            "parameters": trainer.parameter_count,
+            "flops": costs.step_flops(trainer, step),
             "memory_bytes": target.memory_bytes,
         }
-        most = settings.updates_per_call(config, program.parameters, program.mesh)
-        lowered = program.traced_update(step, most).lower()
-    log.info("Compiling for %s.", program.mesh)
+        lowered = trainer.trace(step).lower()
+    log.info("Compiling for %s.", trainer.mesh)
     try:
         compiled = lowered.compile()
     except jax.errors.JaxRuntimeError as error:
@@ -77,11 +79,12 @@ def compile_update(
     peak = peak_bytes(compiled)
     report |= {"peak_bytes": peak, "fits": peak <= target.memory_bytes}
     report["state_and_batch_bytes"] = compiled.memory_analysis().argument_size_in_bytes
-    found = costs.transfers(compiled.as_text())
+    sizes_by_kind = collections.defaultdict(list)
+    for transfer in costs.transfers(compiled.as_text()):
+        sizes_by_kind[transfer.kind].append(transfer.bytes)
     report["collectives"] = {
         kind: {"arrays": len(sizes), "bytes": sum(sizes), "largest_bytes": max(sizes)}
-        for kind in sorted({each.kind for each in found})
-        for sizes in [[each.bytes for each in found if each.kind == kind]]
+        for kind, sizes in sorted(sizes_by_kind.items())
     }
     return report
 
@@ -93,58 +96,56 @@ def peak_bytes(compiled: Any) -> int:
     return max(used.peak_memory_in_bytes, live + used.temp_size_in_bytes)
 
 
-def refusal(message: str) -> dict[str, Any]:
+def refusal(message: str) -> Result:
     """The TPU compiler refuses a program that is too large, and says what it would have used."""
     peak = memory.bytes_needed(message)
     log.warning("It does not fit. %s", memory.ADVICE)
     return {"peak_bytes": peak, "fits": False, "refusal": message.splitlines()[0]}
 
 
-def costliest_step(config: ConfigDict, program: Program) -> int:
+def costliest_step(setup: TrainingSetup) -> int:
     """The first at which the most losses are on."""
-    steps = range(min(config.train.steps, _MOST_STEPS_SEARCHED))
-    return max(steps, key=lambda step: len(program.schedule(step)))
+    steps = range(min(setup.config.train.steps, _MOST_STEPS_SEARCHED))
+    return max(steps, key=lambda step: len(setup.trainer.loss_schedule(step)))
 
 
 @contextlib.contextmanager
 def planned(
-    config: ConfigDict, devices: list[Any], vocab_size: int | None = None
-) -> Iterator[tuple[Program, Architecture]]:
-    """The program that `train` would make on these devices, without reading any weights."""
-    config = completed(config)
+    editable: ConfigDict, devices: list[Any], vocab_size: int | None = None
+) -> Iterator[TrainingSetup]:
+    """What `train` would set up on these devices, without reading any weights."""
     require_positive(vocab_size=vocab_size)
-    if vocab_size and (config.data.path or config.model.pretrained):
+    if vocab_size and (editable.data.path or editable.model.pretrained):
         raise UserError(
             "The dataset or the pretrained model decides the vocabulary. Drop its size."
         )
     if vocab_size and vocab_size < _SMALLEST_VOCABULARY:
         raise UserError(f"vocab_size must be at least {_SMALLEST_VOCABULARY}.")
     with tempfile.TemporaryDirectory() as scratch:
-        stand_in = not config.data.path
-        config.data.path = config.data.path or f"{scratch}/dataset"
-        validate(config)
-        mesh, shape = Mesh(devices, **config.mesh), _pretrained_shape(config)
-        with quiet() if stand_in else contextlib.nullcontext():
-            if stand_in:
+        path = editable.data.path or f"{scratch}/dataset"
+        config, shape = validate(override(completed(editable), {"data.path": path})), None
+        if config.model.pretrained:
+            pretrained = _pretrained_shape(config)
+            config, shape = with_pretrained_shape(config, pretrained), pretrained.architecture
+        if editable.data.path:
+            setup = set_up(config, Dataset(path), devices, shape)
+        else:
+            with quiet():
                 text = write_synthetic(Path(scratch), sentences=400, pairs_per_paradigm=0).train
-                prepare(text, config.data.path, vocab_size=_STAND_IN_VOCABULARY, workers=1)
-            build = functools.partial(assemble, config, Dataset(config.data.path), mesh)
-            assembly = build(shape)
-            if stand_in and not shape:
-                size = vocab_size or assembly.components.family.usual_vocab_size
-                assembly = build(assembly.architecture.replace(vocab_size=size))
-        yield assembly.program, assembly.architecture
+                prepare(text, path, vocab_size=_STAND_IN_VOCABULARY, workers=1)
+                setup = set_up(config, Dataset(path), devices, shape)
+                if not shape:  # the synthetic text's vocabulary is too small to stand in
+                    size = vocab_size or setup.components.family.usual_vocab_size
+                    shape = setup.architecture.replace(vocab_size=size)
+                    setup = set_up(config, Dataset(path), devices, shape)
+        yield setup
 
 
-def _pretrained_shape(config: ConfigDict) -> Architecture | None:
-    if not (name := config.model.pretrained):
-        return None
-    if found := find_run(name, config.components):
-        shape, objective = found[0].architecture, found[0].objective.name
-    else:
-        known = name in _T5_SHAPES and StockConfig(name, _T5 | _T5_SHAPES[name])
-        stock, catalogue = known or read_config(name), Catalogue(config.components)
-        family, shape = read_architecture(stock, catalogue)
-        objective = read_objective(stock, family, catalogue)[0].name
-    adopt_shape(config, shape, objective)
-    return shape
+def _pretrained_shape(config: Config) -> PretrainedShape:
+    name, catalogue = config.model.pretrained, Catalogue(config.components)
+    run, _ = find_run(name, config.components) or (None, None)
+    if run:
+        return PretrainedShape(run.architecture, run.objective.name)
+    stock = StockConfig(name, _T5 | _T5_SHAPES[name]) if name in _T5_SHAPES else read_config(name)
+    family, architecture = read_architecture(stock, catalogue)
+    return PretrainedShape(architecture, read_objective(stock, family, catalogue)[0].name)

@@ -3,7 +3,6 @@
 import statistics
 import time
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,9 @@ import numpy as np
 
 from syntaxjax.config.loading import load_config
 from syntaxjax.hardware.compilation import planned
+from syntaxjax.hardware.costs import step_flops
 from syntaxjax.pretraining import train
+from syntaxjax.probes.results import Result
 from syntaxjax.storage.records import read_records
 from syntaxjax.training.metrics_log import METRICS
 
@@ -19,7 +20,7 @@ _RESUMING_TOLERANCE = {"cpu": 1e-6, "tpu": 1e-6, "gpu": 2e-3}  # a GPU adds in n
 _LINES = 6  # of the log
 
 
-def resuming_and_speed(dataset: str, folder: Path) -> dict[str, dict[str, Any]]:
+def resuming_and_speed(dataset: str, folder: Path) -> dict[str, Result]:
     """A CPU trains `mlm:tiny`, and an accelerator BERT-base."""
     platform, devices = jax.default_backend(), jax.local_devices()
     name, rows, every = ("mlm:tiny", 16, 4) if platform == "cpu" else ("mlm:base", 64, 25)
@@ -38,16 +39,16 @@ def resuming_and_speed(dataset: str, folder: Path) -> dict[str, dict[str, Any]]:
     error = abs(resumed[-1]["loss"] / whole[-1]["loss"] - 1)
 
     rate = statistics.median(line["tokens_per_second"] for line in whole[1:])
-    with planned(config, devices) as (program, architecture):
-        tokens = np.count_nonzero(program.turns[0].task.batch(0)["segments"])
-        flops = rate * program.flops(0) / tokens
+    with planned(config, devices) as setup:
+        tokens = np.count_nonzero(setup.trainer.batch(0)["segments"])
+        flops = rate * step_flops(setup.trainer, 0) / tokens
     # Simulated CPU devices share the cores that one of them would use.
-    possible = _product_flops(architecture.dtype) * (1 if platform == "cpu" else len(devices))
+    possible = _product_flops(setup.architecture.dtype) * (1 if platform == "cpu" else len(devices))
     return {
         "resuming": {"loss_error": error, "passed": error <= _RESUMING_TOLERANCE[platform]},
         "speed": {
             "config": name,
-            "dtype": architecture.dtype,
+            "dtype": setup.architecture.dtype,
             "tokens_per_second": round(rate),
             "teraflops": flops / 1e12,
             "utilisation": flops / possible,

@@ -1,19 +1,26 @@
 """An objective: what a model predicts in training, and how it scores a sentence afterwards."""
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from syntaxjax.config.component import Component
+from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.packing.rows import PackingSummary
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.batch import HostBatch
+from syntaxjax.objectives.input_pipeline import InputPipeline
+from syntaxjax.objectives.task import LanguageModelTask
+from syntaxjax.step.examples.sources import ExampleCounts
+from syntaxjax.step.prefix import StepFacts
 from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.task import Turn
+from syntaxjax.training.train_step import Task
 
 #: One input: `tokens`, other arrays with an entry for each token, and scalars. All are integers.
 Row = Mapping[str, Any]
@@ -40,21 +47,25 @@ def masked_question(tokenizer: Tokenizer, sequence: Framed, position: int) -> Ro
     return {"tokens": tokens, "at": position, "label": sequence.tokens[position]}
 
 
-class Materials(NamedTuple):
-    """What an objective sets a run up from."""
+class TaskFacts(TypedDict, total=False):
+    """What an objective adds to a run's record."""
 
-    config: ConfigDict
-    dataset: Dataset
-    tokenizer: Tokenizer  # the model's
-    mesh: Mesh
+    packing: PackingSummary
+    step: StepFacts
+    examples: ExampleCounts
+    denoising_fingerprint: str  # of the dataset in `step.denoising_path`
 
 
-class Setup(NamedTuple):
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingTasks:
     """What an objective hands to the trainer."""
 
-    turns: list[Turn]  # the main task, then any that alternates with it
-    facts: dict[str, Any]  # for run.json; they include `trained_length`
-    held_out: Callable[[], Iterable[dict[str, np.ndarray]]] | None  # batches of the main task
+    main: Task
+    alternate: Task | None = None  # gets an update after each of the main task's
+    steps: int  # `train.steps`, or those that a budget of data allows
+    longest_input: int
+    held_out: Callable[[], Iterable[HostBatch]] | None  # batches of the main task
+    facts: TaskFacts
 
 
 class BaseObjective(Component):
@@ -88,12 +99,18 @@ class BaseObjective(Component):
         """The model's tokenizer: the dataset's, with any special tokens that it lacks."""
         return of_dataset
 
-    def adapt(self, architecture: Architecture, materials: Materials) -> Architecture:
-        """The architecture, with any parts that the objective adds to it."""
+    def adapt(self, architecture: Architecture, dataset: Dataset) -> Architecture:
+        # An objective may add parts to the network.
         return architecture
 
-    def set_up(self, architecture: Architecture, losses: Losses, materials: Materials) -> Setup:
-        """The tasks that the trainer runs."""
+    def tasks(
+        self,
+        config: Config,
+        dataset: Dataset,
+        architecture: Architecture,
+        losses: Losses,
+        mesh: Mesh,
+    ) -> TrainingTasks:
         raise NotImplementedError
 
     def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
@@ -122,3 +139,65 @@ class BaseObjective(Component):
     def example(self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator) -> Row:
         """One sentence as a training example, in either form that `questions` allows."""
         return self.question(tokenizer, sequence, random.choice(sequence.text_positions))
+
+
+class Objective(BaseObjective):
+    """Subclass it to predict something of your own, with the key `objective` set to its `name`.
+
+    Define `labelled`, for training, and `question`, for scoring.
+
+    Attributes:
+        name: What the key `objective` calls it, and the section of its own config keys.
+        causal: Whether a token sees earlier tokens only, unless `labelled` says so by row.
+        ends_text: Whether an end token follows each text. A start token always comes before it.
+        stock_head: `masked` or `causal`, if that kind of transformers class reads it rightly.
+        scorings: The names of its ways to score a sentence, with the default first.
+    """
+
+    has_annotation = True
+
+    def labelled(
+        self, rows: dict[str, np.ndarray], tokenizer: Tokenizer, random: np.random.Generator
+    ) -> Mapping[str, np.ndarray]:
+        """What is predicted in a batch.
+
+        Args:
+            rows: [B, T] `tokens`; `next_tokens`, which is -1 past a text's end; `is_text`, which
+                is 0 at special tokens and padding; `positions`; `segments`; and `word_ids`. Also
+                one number, `progress`: the share of training that is done, or 1 in held-out text.
+            tokenizer: The model's.
+            random: The only source of noise, so that a run can be resumed exactly.
+
+        Returns:
+            `labels` [B, T], with -1 where nothing is predicted; or `labels` [B, M] and the
+            positions `scored` [B, M] that predict them. Optionally, changed `tokens`; `causal`
+            [B]; and `row_weights` [B], for each row's labels in the mean loss. The shapes must be
+            the same in every batch.
+        """
+        raise UserError(f"The objective {self.name} must define labelled().")
+
+    def tasks(
+        self,
+        config: Config,
+        dataset: Dataset,
+        architecture: Architecture,
+        losses: Losses,
+        mesh: Mesh,
+    ) -> TrainingTasks:
+        mesh.require_divisible(config.data.batch_size, config.train.accumulate)
+        pipeline = InputPipeline(
+            config=config,
+            dataset=dataset,
+            tokenizer=self.tokenizer(dataset.tokenizer),
+            labelled=self.labelled,
+            ends_text=self.ends_text,
+            annotation=losses.annotation,
+        )
+        pipeline.log_packing()
+        return TrainingTasks(
+            main=LanguageModelTask(pipeline, architecture, losses, self.causal, mesh.row_shards),
+            steps=pipeline.steps,
+            longest_input=pipeline.rows.summary["longest_segment"],
+            held_out=pipeline.held_out_batches if dataset.dev.counts["tokens"] else None,
+            facts={"packing": pipeline.rows.summary},
+        )

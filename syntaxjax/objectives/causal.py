@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
-from syntaxjax.objectives.base import Framed, Row
-from syntaxjax.objectives.packed.objective import Objective
+from syntaxjax.objectives.base import Framed, Objective, Row
 
 
 class Causal(Objective):

@@ -35,7 +35,7 @@ class Hybrid(Mlm):
         if self.causal_share == 1:
             self.causal, self.stock_head, self.scorings = True, "causal", Causal.scorings
         elif self.causal_share == 0:
-            self.scorings = tuple(each for each in self.scorings if each not in Causal.scorings)
+            self.scorings = tuple(name for name in self.scorings if name not in Causal.scorings)
 
     @property
     def stock_heads(self) -> tuple[str, ...]:

@@ -8,9 +8,8 @@ import numpy as np
 from syntaxjax.config.fields import field
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.objectives.base import Framed, Row, masked_question
-from syntaxjax.objectives.packed import masking
-from syntaxjax.objectives.packed.objective import Objective
+from syntaxjax.objectives import masking
+from syntaxjax.objectives.base import Framed, Objective, Row, masked_question
 
 _EXAMPLE_RATE = 0.15
 

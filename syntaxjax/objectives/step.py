@@ -9,19 +9,29 @@ from typing import Any
 import numpy as np
 
 from syntaxjax.config.fields import Role, field
+from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
-from syntaxjax.objectives.base import BaseObjective, Framed, Materials, Row, Setup, masked_question
-from syntaxjax.step.examples.packing import Example
+from syntaxjax.objectives.base import (
+    BaseObjective,
+    Framed,
+    Row,
+    TaskFacts,
+    TrainingTasks,
+    masked_question,
+)
+from syntaxjax.step.examples.packing import Example, Layout
 from syntaxjax.step.examples.sources import DenoisingSource, Source, TreeSource
 from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
+from syntaxjax.step.prefix import StepFacts
 from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace
-from syntaxjax.step.task import EMBEDDINGS, Seq2SeqTask
-from syntaxjax.training.task import Turn
+from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
+from syntaxjax.training.data import budgeted_steps
+from syntaxjax.training.mesh import Mesh
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +54,10 @@ class Step(BaseObjective):
     stock_head = "seq2seq"
     scorings = ("original", "within_word_l2r")
     training_only = (
-        *("freeze_embeddings", "pad_prefix", "alternate", "alternate_batch_size"),
+        "freeze_embeddings",
+        "pad_prefix",
+        "alternate",
+        "alternate_batch_size",
         "denoising_path",
     )
 
@@ -84,16 +97,15 @@ class Step(BaseObjective):
     def tokenizer(self, of_dataset: Tokenizer) -> Tokenizer:
         return of_dataset.for_t5()
 
-    def adapt(self, architecture: Architecture, materials: Materials) -> Architecture:
+    def adapt(self, architecture: Architecture, dataset: Dataset) -> Architecture:
         """With a vector for each relation that a rule can name."""
         assert isinstance(architecture, Seq2SeqArchitecture)
         relations: tuple[str, ...] = ()
         if self.objective == "transform":
-            found = sorted(filter(None, materials.dataset.manifest["relations"]))
-            relations = architecture.relations or tuple(found)
-            if new := [name for name in found if name not in relations]:
-                pretrained = materials.config.model.pretrained
-                raise UserError(f"{pretrained} has no rules for the relation {new[0]}.")
+            in_dataset = sorted(filter(None, dataset.manifest["relations"]))
+            relations = architecture.relations or tuple(in_dataset)
+            if new := [name for name in in_dataset if name not in relations]:
+                raise UserError(f"model.pretrained has no rules for the relation {new[0]}.")
         return architecture.replace(relations=relations, tuned_prefix=0)
 
     def example_maker(
@@ -102,33 +114,46 @@ class Step(BaseObjective):
         space = RuleSpace(tuple(relations), self.max_rules, self.pad_prefix)
         return ExampleMaker(tokenizer, space, self.objective, max_source, self.target_length)
 
-    def set_up(self, architecture: Architecture, losses: Losses, materials: Materials) -> Setup:
+    def tasks(
+        self,
+        config: Config,
+        dataset: Dataset,
+        architecture: Architecture,
+        losses: Losses,
+        mesh: Mesh,
+    ) -> TrainingTasks:
         assert isinstance(architecture, Seq2SeqArchitecture)
-        config, mesh = materials.config, materials.mesh
-        facts: dict[str, Any] = {"trained_length": architecture.max_positions}
-        facts["step"] = {"frozen_embeddings": self.freeze_embeddings}
-        sources, held_out = self._sources(architecture, materials, facts)
-        tasks = [
-            Seq2SeqTask(
-                architecture,
-                source,
+        sources, held_out, facts = self._sources(config, dataset, architecture.relations)
+        layout_of = Layout.fitted if mesh.platform == "cpu" else Layout.in_one_pass
+        frozen = EMBEDDINGS if self.freeze_embeddings else ()
+        tasks = []
+        for source in sources:
+            layout = layout_of(
+                source.sample(),
+                batch_size=source.batch_size,
                 devices=mesh.row_shards,
-                in_one_pass=mesh.platform != "cpu",
                 accumulate=config.train.accumulate,
-                frozen=EMBEDDINGS if self.freeze_embeddings else (),
-                losses=losses,
+                longest=source.longest,
             )
-            for source in sources
-        ]
-        batches = functools.partial(tasks[0].layout.filled_parts, held_out, architecture.padding_id)
-        turns = [Turn(task, task.layout.parts) for task in tasks]
-        return Setup(turns, facts, batches if held_out else None)
+            pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
+            tasks.append(Seq2SeqTask(pipeline, architecture, frozen, losses))
+        main = tasks[0].pipeline
+        batches = functools.partial(main.layout.filled_parts, held_out, architecture.padding_id)
+        return TrainingTasks(
+            main=tasks[0],
+            alternate=tasks[1] if tasks[1:] else None,
+            steps=budgeted_steps(config.train, main.progress),
+            longest_input=architecture.max_positions,
+            held_out=batches if held_out else None,
+            facts=facts,
+        )
 
     def _sources(
-        self, architecture: Seq2SeqArchitecture, materials: Materials, facts: dict[str, Any]
-    ) -> tuple[list[Source], list[Example]]:
-        """The main source and any alternate, and the held-out examples. Adds to `facts`."""
-        config, dataset, tokenizer, _ = materials
+        self, config: Config, dataset: Dataset, relations: Sequence[str]
+    ) -> tuple[list[Source], list[Example], TaskFacts]:
+        """The main source and any alternate, the held-out examples, and facts for the record."""
+        tokenizer, batch_size = self.tokenizer(dataset.tokenizer), config.data.batch_size
+        facts = TaskFacts(step={"frozen_embeddings": self.freeze_embeddings})
 
         def windows(batch_size: int, first_sentence: int) -> DenoisingSource:
             text = dataset
@@ -141,18 +166,12 @@ class Step(BaseObjective):
             return DenoisingSource(text, tokenizer, length, batch_size, config.seed, first_sentence)
 
         if self.objective == "denoise":
-            denoising = windows(config.data.batch_size, 0)
-            return [denoising], denoising.held_out(config.eval.tokens)
-        maker = self.example_maker(tokenizer, architecture.relations, config.data.sequence_length)
-        trees = TreeSource(
-            dataset, maker, config.data.batch_size, config.seed, self.held_out_examples
-        )
+            denoising = windows(batch_size, first_sentence=0)
+            return [denoising], denoising.held_out(config.eval.tokens), facts
+        maker = self.example_maker(tokenizer, relations, config.data.sequence_length)
+        trees = TreeSource(dataset, maker, batch_size, config.seed, self.held_out_examples)
         _check_examples(trees, dataset)
-        facts["examples"] = trees.counts | {
-            "training_sentences": len(trees.sentences),
-            "held_out": {name: len(split) for name, split in trees.splits.items()},
-            "dropped_shares": trees.dropped_shares,
-        }
+        facts["examples"] = trees.counts()
         if self.objective == "transform":
             facts["step"] |= _rule_facts(maker, trees.splits["dev"])
         sources: list[Source] = [trees]
@@ -160,7 +179,7 @@ class Step(BaseObjective):
             sources.append(windows(self.alternate_batch_size, trees.sentences[0]))
         elif self.alternate == "parse":
             sources.append(trees.with_objective("parse", self.alternate_batch_size))
-        return sources, [each.example for each in trees.splits["dev"]]
+        return sources, [drawn.example for drawn in trees.splits["dev"]], facts
 
     def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
         """The mask is a sentinel, after which the decoder predicts the token."""
@@ -185,8 +204,8 @@ def _check_examples(source: TreeSource, dataset: Dataset) -> None:
             "data.target_length."
         )
     log.info(
-        "%d training sentences; %d have no tree and %d too many words. Examples dropped: %s.",
-        *(len(source.sentences), *source.counts.values(), lost or "none in a sample"),
+        f"{len(source.sentences)} training sentences; {source.without_tree} have no tree and "
+        f"{source.too_long} too many words. Examples dropped: {lost or 'none in a sample'}."
     )
     if dataset.manifest["tree_schemes"] != ["UD"]:
         log.warning(
@@ -196,7 +215,7 @@ def _check_examples(source: TreeSource, dataset: Dataset) -> None:
         )
 
 
-def _rule_facts(maker: ExampleMaker, dev: list[TreeExample]) -> dict[str, Any]:
+def _rule_facts(maker: ExampleMaker, dev: list[TreeExample]) -> StepFacts:
     """With how often each relation and operation is in each slot, for the mean rule vectors."""
     space, padded = maker.space, dataclasses.replace(maker.space, padded=True)
     relations = np.zeros((space.max_rules, len(space.relations) + 1), int)
@@ -210,6 +229,6 @@ def _rule_facts(maker: ExampleMaker, dev: list[TreeExample]) -> dict[str, Any]:
         "pad_prefix": space.padded,
         "max_source": maker.max_source,
         "max_target": maker.max_target,
-        "slot_relations": relations,
-        "slot_operations": operations,
+        "slot_relations": relations.tolist(),
+        "slot_operations": operations.tolist(),
     }

@@ -118,7 +118,12 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
     settings = hub.find_file(name, "tokenizer_config.json")
     stated = settings and read_json(settings).get("model_max_length")
     return Model(
-        *(name, architecture, family, objective, jax.device_put(params), tokenizer),
+        name=name,
+        architecture=architecture,
+        family=family,
+        objective=objective,
+        params=jax.device_put(params),
+        tokenizer=tokenizer,
         trained_length=int(min(stated or math.inf, architecture.max_positions)),
         step_facts=config.values.get(SECTION, {}).get("step", {}),
     )
@@ -141,7 +146,7 @@ def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, flo
         architecture=run.architecture.for_inference(),
         family=run.family,
         objective=run.objective,
-        params={name: each for name, each in params.items() if name != LOSS_PARAMS},
+        params={name: tree for name, tree in params.items() if name != LOSS_PARAMS},
         tokenizer=load_tokenizer(run.path),
         trained_length=run.record["trained_length"],
         step=step,

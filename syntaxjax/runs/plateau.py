@@ -1,14 +1,14 @@
 """Whether a run has learned more than how often each token occurs."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from syntaxjax.runs.run import Run
+from syntaxjax.training.boards import LogLine
 
 _NEAR = 0.95
 
 
-def plateau_warning(run: Run, records: Sequence[Mapping[str, Any]]) -> str | None:
+def plateau_warning(run: Run, records: Sequence[LogLine]) -> str | None:
     """What to say if the last held-out loss in its log is near the unigram entropy, or above it."""
     lines = [record for record in records if "dev_cross_entropy" in record]
     if run.writes_text or not lines:

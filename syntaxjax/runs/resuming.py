@@ -1,68 +1,29 @@
 """Starting a run or a branch in a folder, or checking that the run there is this one."""
 
 import dataclasses
-import importlib.metadata
 import logging
-import platform
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
-from ml_collections import ConfigDict
 
 from syntaxjax.config.fields import Role
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.losses.function import EXTRA_LOSS
-from syntaxjax.models.architecture import Architecture
-from syntaxjax.runs.identity import Identity
-from syntaxjax.runs.run import FORMAT_VERSION, RECORD, Run, find_run
-from syntaxjax.runs.version_1 import UNKNOWN_SOURCE
+from syntaxjax.runs.record import Identity, RunRecord
+from syntaxjax.runs.run import RECORD, Run, find_run
 from syntaxjax.storage.buckets import remove_folder, staged
 from syntaxjax.storage.folders import claim
-from syntaxjax.storage.records import digest_of, plain, read_records, write_json, write_records
+from syntaxjax.storage.migrations.runs import UNKNOWN_SOURCE
+from syntaxjax.storage.records import digest_of, read_records, write_json, write_records
 from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.metrics_log import METRICS
 
 log = logging.getLogger(__name__)
 
-_PACKAGES = (
-    *("syntaxjax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint"),
-    *("grain", "numpy", "tokenizers"),
-)
-_DATASET_FACTS = (
-    *("fingerprint", "train", "unigram_entropy", "synthetic"),
-    *("parser", "tree_schemes", "sources"),
-)
 
-
-def versions() -> dict[str, str]:
-    """Of Python, and of the packages that could change a result."""
-    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    return {"python": platform.python_version()} | packages
-
-
-def new_record(
-    config: ConfigDict, architecture: Architecture, dataset: Dataset, facts: Mapping[str, Any]
-) -> dict[str, Any]:
-    return plain(
-        {
-            "format_version": FORMAT_VERSION,
-            "config": config.to_dict(),
-            "architecture": architecture.as_record(),
-            "dataset": {name: dataset.manifest[name] for name in _DATASET_FACTS},
-            **facts,
-            "versions": versions(),
-            "device": jax.devices()[0].device_kind,
-            "earlier_stages": [],
-        }
-    )
-
-
-def start_run(path: Path, record: dict[str, Any], dataset: Dataset, tokenizer: Tokenizer) -> Run:
+def start_run(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer) -> Run:
     hosts.require_shared(path)
     _require_same_on_all_hosts(record)
     with hosts.together():
@@ -78,36 +39,38 @@ def start_run(path: Path, record: dict[str, Any], dataset: Dataset, tokenizer: T
 
 def has_trained(run: Run) -> bool:
     """False if it stopped before its first checkpoint, or while it copied its parent's."""
-    if resumed := checkpoints.resumable_step(run.path):
+    resumed = checkpoints.resumable_step(run.path)
+    has_lost_its_weights = not run.steps and (run.path / "probes").exists()
+    if resumed or has_lost_its_weights:
         return True
     inherited = [stage["until_step"] for stage in run.record["earlier_stages"]]
     is_branch = run.values["train.branch_from"] and resumed is None
-    logged_alone = not run.steps and (run.path / "probes").exists()  # its weights were removed
-    return logged_alone or max(run.steps, default=0) > (
-        max(inherited, default=0) if is_branch else 0
-    )
+    first_step = max(inherited, default=0) if is_branch else 0
+    return max(run.steps, default=0) > first_step
 
 
-def changes_from(run: Run, record: Mapping[str, Any], roles: Collection[Role]) -> list[str]:
+def changes_from(
+    run: Run, record: RunRecord, roles: Collection[Role], ignoring: Collection[str] = ()
+) -> list[str]:
     """In words, how the run that `record` describes would differ from `run`."""
-    before = run.identity
-    code = f"the code of {EXTRA_LOSS}"
-    now = Identity.of(record)
-    if (
-        before.values.get(code) == UNKNOWN_SOURCE
-        and run.record["extra_loss"] == record["extra_loss"]
-    ):
-        log.warning("%s recorded only the name of its extra_loss, which is the same.", run.path)
-        before = dataclasses.replace(before, values=before.values | {code: now.values[code]})
-    return before.changes(now, roles)
+    before, now = run.identity, Identity.of(record)
+    descriptions = {c["name"]: c["description"] for c in record["components"]}
+    for component in run.record["components"]:
+        name = component["name"]
+        is_named_alike = component["description"] == descriptions.get(name)
+        if component["source"] == UNKNOWN_SOURCE and is_named_alike:
+            log.warning("%s recorded only the name of its %s, which is the same.", run.path, name)
+            before = dataclasses.replace(before, code={**before.code, name: now.code[name]})
+    return before.changes(now, roles, ignoring)
 
 
-def _require_same_on_all_hosts(record: dict[str, Any]) -> None:
+def _require_same_on_all_hosts(record: RunRecord) -> None:
     """Each host makes its own rows and compiles its own update, so a difference would pass."""
-    values = Identity.of(record).values
+    identity = Identity.of(record)
+    values = {k: v for k, v in identity.values.items() if k not in ("data.path", "components")}
     facts = {
-        "dataset": values["dataset"],
-        "config": {key: values[key] for key in values.keys() - {"data.path", "components"}},
+        "dataset": identity.datasets,
+        "config": [values, identity.code],
         "package versions": record["versions"],
     }
     for name, value in facts.items():
@@ -115,7 +78,7 @@ def _require_same_on_all_hosts(record: dict[str, Any]) -> None:
             raise UserError(f"The hosts differ in their {name}. Start the same command on each.")
 
 
-def _start(path: Path, record: dict[str, Any], dataset: Dataset, tokenizer: Tokenizer) -> None:
+def _start(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer) -> None:
     """What an earlier attempt left holds no training, so it is replaced."""
     origin = record["config"]["train"]["branch_from"]
     parent = _checked_branch_point(origin, record) if origin else None
@@ -131,7 +94,7 @@ def _start(path: Path, record: dict[str, Any], dataset: Dataset, tokenizer: Toke
         _copy_history(*parent, path)
 
 
-def _resume(run: Run, record: dict[str, Any], dataset: Dataset) -> None:
+def _resume(run: Run, record: RunRecord, dataset: Dataset) -> None:
     if changes := changes_from(run, record, (Role.FIXED, Role.BRANCH)):
         raise UserError(
             f"{run.path} was trained with {', '.join(changes)}. Restore that, or use a new "
@@ -150,30 +113,30 @@ def _resume(run: Run, record: dict[str, Any], dataset: Dataset) -> None:
         run.amend({name: record["config"][name] for name in ("eval", "probes")})
         return
     record["earlier_stages"] = run.record["earlier_stages"]
-    record["origins"] = {**record["origins"], **run.record.get("origins", {})}
+    record["origins"] = {**record["origins"], **run.record["origins"]}
     if changes_from(run, record, [Role.RESUME]) or record["versions"] != run.record["versions"]:
         record["earlier_stages"] = run.stages_until(step)
     if new != old:
         log.warning(
-            "train.steps was %d and is now %d. Schedules that are fractions of the run change from "
-            "step %d on, so this will differ from a run that was %d steps long from the start.",
-            *(old, new, step, new),
+            f"train.steps was {old} and is now {new}. Schedules that are fractions of the run "
+            f"change from step {step} on, so this will differ from a run that was {new} steps long "
+            "from the start."
         )
     write_json(run.path / RECORD, record)
 
 
 def branch_point(name: str) -> tuple[Run, int] | None:
     """The run that `train.branch_from` names and the step, by default its last."""
-    if not (found := find_run(name)):
+    parent, step = find_run(name) or (None, None)
+    if parent is None:
         return None
-    parent, step = found
     return parent, (checkpoints.resumable_step(parent.path) or 0) if step is None else step
 
 
-def _checked_branch_point(name: str, record: dict[str, Any]) -> tuple[Run, int]:
-    if not (found := branch_point(name)):
+def _checked_branch_point(name: str, record: RunRecord) -> tuple[Run, int]:
+    parent, step = branch_point(name) or (None, 0)
+    if parent is None:
         raise UserError(f"train.branch_from must be RUN or RUN/checkpoints/STEP, not {name}.")
-    parent, step = found
     saved = checkpoints.saved_steps(parent.path / checkpoints.RESUME)
     if step not in saved:
         raise UserError(
@@ -184,9 +147,8 @@ def _checked_branch_point(name: str, record: dict[str, Any]) -> tuple[Run, int]:
         raise UserError(
             f"train.steps counts from the start of {parent.path}, so must exceed {step}."
         )
-    changes = changes_from(parent, record, [Role.FIXED])
-    changes = [each for each in changes if "train.branch_from" not in each]
-    earlier = parent.record.get("loss_shapes", {})
+    changes = changes_from(parent, record, [Role.FIXED], ignoring=["train.branch_from"])
+    earlier = parent.record["loss_shapes"]
     changes += [
         f"parameters of other shapes in {loss}"
         for loss, shapes in record["loss_shapes"].items()

@@ -12,37 +12,35 @@ import numpy as np
 
 from syntaxjax.config.catalogue import Catalogue, Kind, References
 from syntaxjax.config.component import DEFINED
+from syntaxjax.config.keys import KeyValues
+from syntaxjax.config.shipped import shipped_class
 from syntaxjax.config.source_hash import source_hash
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.objectives.base import BaseObjective
-from syntaxjax.runs.identity import Identity
-from syntaxjax.runs.version_1 import from_version_1
+from syntaxjax.runs.components import component_record
+from syntaxjax.runs.record import ComponentRecord, EarlierStage, Identity, RunRecord
+from syntaxjax.storage.migrations.runs import RUN_VERSION, upgrade_run
 from syntaxjax.storage.paths import location
 from syntaxjax.storage.records import read_json, read_versioned, write_json
 from syntaxjax.training import checkpoints
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
 RECORD = "run.json"
-#: What a record says of the settings that were in force for some of the steps.
-_STAGE_KEYS = ("config", "components", "extra_loss", "versions")
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     path: Path
-    record: dict[str, Any]
+    record: RunRecord
     catalogue: Catalogue  # the user's components that the caller named
 
     @classmethod
     def open(cls, path: Path, components: References = ()) -> "Run":
-        record = read_versioned(path / RECORD, FORMAT_VERSION)
-        if record["format_version"] == 1:
-            record = from_version_1(record)
+        record = upgrade_run(read_versioned(path / RECORD, RUN_VERSION), _shipped_record)
         return cls(path, record, Catalogue(components))
 
     @property
@@ -54,12 +52,12 @@ class Run:
         return Identity.of(self.record)
 
     @property
-    def values(self) -> dict[str, Any]:
+    def values(self) -> KeyValues:
         """The config by dotted key. A key that is newer than the run has its default."""
         return self.identity.values
 
-    def component_record(self, sort: str) -> dict[str, Any]:
-        return next(each for each in self.record["components"] if each["sort"] == sort)
+    def component_record(self, component_type: str) -> ComponentRecord:
+        return next(c for c in self.record["components"] if c["sort"] == component_type)
 
     @property
     def writes_text(self) -> bool:
@@ -78,13 +76,13 @@ class Run:
         name, source = record["name"], record["source"]
         if not source:
             return Catalogue().find(base, name).from_config(self.values)
-        if named := [each for each in self.catalogue.own(base) if each.name == name]:
-            if source_hash(named[0]) != source:
+        if named := self.catalogue.find_own(base, name):
+            if source_hash(named) != source:
                 log.warning("The code of %s has changed since %s was trained.", name, self.path)
-            return named[0].from_config(self.values)
-        for each in reversed(DEFINED):
-            if issubclass(each, base) and each.name == name and source_hash(each) == source:
-                return each.from_config(self.values)
+            return named.from_config(self.values)
+        for cls in reversed(DEFINED):
+            if issubclass(cls, base) and cls.name == name and source_hash(cls) == source:
+                return cls.from_config(self.values)
         raise UserError(
             f"{self.path} needs the {base.component_type} {name}, from {record['reference']}. A "
             "run's code is never executed unasked: name its file with --components."
@@ -95,16 +93,16 @@ class Run:
         hashes = []
         for base in (Family, BaseObjective):
             record = self.component_record(base.component_type)
-            named = [each for each in self.catalogue.own(base) if each.name == record["name"]]
+            named = self.catalogue.find_own(base, record["name"])
             if record["source"]:
-                hashes.append(source_hash(named[0]) if named else record["source"])
+                hashes.append(source_hash(named) if named else record["source"])
         return hashes
 
     @functools.cached_property
     def architecture(self) -> Architecture:
         """The family supplies the network's class, and any field that is newer than the run."""
         stored = self.record["architecture"]
-        shared = {each.name for each in dataclasses.fields(Architecture)} & stored.keys()
+        shared = {field.name for field in dataclasses.fields(Architecture)} & stored.keys()
         shape = Architecture(**{name: stored[name] for name in shared})
         return self.family.architecture(shape).replace(**stored)
 
@@ -117,18 +115,23 @@ class Run:
     def token_counts(self) -> np.ndarray:
         return np.load(io.BytesIO((self.path / "token_counts.npy").read_bytes()))
 
-    def stages_until(self, step: int) -> list[dict[str, Any]]:
+    def stages_until(self, step: int) -> list[EarlierStage]:
         """The settings under which the first `step` updates were made, in order."""
-        current = {key: self.record[key] for key in _STAGE_KEYS}
-        stages = [*self.record["earlier_stages"], current | {"until_step": step}]
-        ended = [stage for stage in stages if stage["until_step"] < step]
-        return [*ended, stages[len(ended)] | {"until_step": step}]
+        ended = [stage for stage in self.record["earlier_stages"] if stage["until_step"] < step]
+        stage = [*self.record["earlier_stages"], self.record][len(ended)]
+        last = EarlierStage(
+            config=stage["config"],
+            components=stage["components"],
+            versions=stage["versions"],
+            until_step=step,
+        )
+        return [*ended, last]
 
     @functools.cached_property
-    def history(self) -> list[tuple[int, dict[str, Any]]]:
+    def history(self) -> list[tuple[int, KeyValues]]:
         """Each step at which its settings changed, with the settings that held until then."""
-        stages: list[dict[str, Any]] = [*self.record["earlier_stages"], {}]
-        settings = [Identity.of(self.record | stage).settings for stage in stages]
+        stages = self.record["earlier_stages"]
+        settings = [Identity.of(self.record, stage).settings for stage in [*stages, self.record]]
         return [
             (stage["until_step"], before)
             for stage, before, after in zip(stages, settings, settings[1:], strict=False)
@@ -153,12 +156,16 @@ class Run:
         if self.was_trained_on(dataset):
             self.amend({"data": self.config["data"] | {"path": str(dataset.path)}})
 
-    def amend(self, sections: Mapping[str, Any]) -> None:
+    def amend(self, sections: Mapping[str, KeyValues]) -> None:
         """Replaces sections of its recorded config, in which only local keys have changed."""
         if any(self.config.get(name) != keys for name, keys in sections.items()):
             stored = read_json(self.path / RECORD)
             self.config.update(sections)
             write_json(self.path / RECORD, stored | {"config": stored["config"] | dict(sections)})
+
+
+def _shipped_record(component_type: str, name: str, values: KeyValues) -> ComponentRecord:
+    return component_record(shipped_class(component_type, name).from_config(values))
 
 
 def find_run(name: str, components: References = ()) -> tuple[Run, int | None] | None:

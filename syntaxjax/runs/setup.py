@@ -1,131 +1,218 @@
-"""From a config to its components, and from those to the program that the trainer runs."""
+"""From a config to all that a run is trained with. Nothing here writes a file or compiles."""
 
 import contextlib
+import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ml_collections import ConfigDict
+import jax
+import optax
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.config.loading import flat_config, override
+from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.false_syntax import REPLACED, permuted_by_frequency
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss, LossContext
 from syntaxjax.losses.combined import Losses
-from syntaxjax.losses.function import ExtraLoss
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
-from syntaxjax.objectives.base import BaseObjective, Materials, Setup
-from syntaxjax.runs import budget, settings
+from syntaxjax.models.layers.fused_attention import KERNELS, obstacle
+from syntaxjax.objectives.base import TrainingTasks
 from syntaxjax.runs.components import Components
-from syntaxjax.runs.validation import check_against_length
-from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.program import Program
+from syntaxjax.runs.loading import Model, load_model
+from syntaxjax.runs.validation import check_against_length, check_annotation
+from syntaxjax.training.mesh import Mesh, first_devices
+from syntaxjax.training.optimizer import optimizer_of
+from syntaxjax.training.trainer import AlternatingTrainer, Trainer
 
 log = logging.getLogger(__name__)
 
+_ACCELERATOR_TILE = 128
+_MOST_STEPS_PER_CALL, _FLOPS_PER_CALL = 25, 1e13
 
-class Assembly(NamedTuple):
+#: The `model` keys that a pretrained model decides.
+_SHAPE_KEYS = (
+    "family",
+    "layers",
+    "width",
+    "heads",
+    "feedforward",
+    "max_positions",
+    "pre_norm",
+    "tie_embeddings",
+    "norm_epsilon",
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingSetup:
+    config: Config  # resolved: it has the model's shape as built, and the steps that a budget sets
     components: Components
+    dataset: Dataset
+    tokenizer: Tokenizer  # the model's
     architecture: Architecture
-    tokenizer: Tokenizer
-    setup: Setup
-    program: Program
+    tasks: TrainingTasks
+    trainer: Trainer
+    pretrained: Model | None = None
 
 
-def assemble(
-    config: ConfigDict,
+class PretrainedShape(NamedTuple):
+    architecture: Architecture
+    objective: str  # that it was trained with
+
+
+def set_up_run(config: Config, further_losses: Sequence[Loss] = ()) -> TrainingSetup:
+    """On this machine's devices, with the weights of any `model.pretrained`."""
+    dataset, devices = Dataset(config.data.path), first_devices(config.train.devices)
+    name = config.model.pretrained
+    if not name:
+        return set_up(config, dataset, devices, further_losses=further_losses)
+    model = load_model(name, components=config.components)
+    shape = PretrainedShape(model.architecture, model.objective.name)
+    config = with_pretrained_shape(config, shape)
+    if model.tokenizer.fingerprint != model.objective.tokenizer(dataset.tokenizer).fingerprint:
+        raise UserError(
+            f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
+            f"with --tokenizer {name}."
+        )
+    log.info("Starting from %s, whose shape replaces the config's.", name)
+    setup = set_up(config, dataset, devices, model.architecture, further_losses)
+    return dataclasses.replace(setup, pretrained=model)
+
+
+def set_up(
+    config: Config,
     dataset: Dataset,
-    mesh: Mesh,
+    devices: Sequence[Any],
     shape: Architecture | None = None,
-    extra_loss: ExtraLoss | None = None,
-) -> Assembly:
-    """`shape` is a pretrained model's. A budget in the config sets its `train.steps`."""
-    components = Components.of(flat_config(config), extra_loss)
-    objective = components.objective
-    materials = Materials(config, dataset, objective.tokenizer(dataset.tokenizer), mesh)
-    shape = shape or components.family.architecture(settings.new_shape(config, materials.tokenizer))
-    for name, each in components.family.fields().items():
-        if hasattr(shape, name) and (each.key.startswith("model.") or config.model.pretrained):
-            override(config, {each.key: getattr(shape, name)})  # the record gets them as built
-    architecture = settings.as_configured(config, objective.adapt(shape, materials), mesh)
+    further_losses: Sequence[Loss] = (),
+) -> TrainingSetup:
+    """`shape` replaces the one that the `model` keys give. The config has no `further_losses`."""
+    mesh = Mesh(devices, fsdp=config.mesh.fsdp, tensor=config.mesh.tensor)
+    components = Components.of(config.values)
+    family, objective = components.family, components.objective
+    check_annotation(config, components, dataset, has_further_losses=bool(further_losses))
+    components = dataclasses.replace(components, losses=[*components.losses, *further_losses])
 
-    # The first of a dataset's tags, and of its relations, stands for none.
-    tags, relations = (tuple(dataset.manifest[name][1:]) for name in ("tags", "relations"))
+    tokenizer = objective.tokenizer(dataset.tokenizer)
+    shape = shape or family.architecture(_shape_of(config, tokenizer))
+    architecture = _as_run(config, objective.adapt(shape, dataset), mesh)
+    losses = Losses(components.losses, _loss_context(config, architecture, dataset))
+    tasks = objective.tasks(config, dataset, architecture, losses, mesh)
+
+    resolved = {"data.path": str(dataset.path), "train.steps": tasks.steps}
+    config = config.replace({**resolved, **_family_keys_as_built(config, family, shape)})
+    if config.train.words or config.train.epochs:
+        log.info("The budget in train.words and train.epochs sets train.steps to %d.", tasks.steps)
+        check_against_length(config)
+    return TrainingSetup(
+        config=config,
+        components=components,
+        dataset=dataset,
+        tokenizer=tokenizer,
+        architecture=architecture,
+        tasks=tasks,
+        trainer=_trainer(config, tasks, losses, mesh),
+    )
+
+
+def with_pretrained_shape(config: Config, pretrained: PretrainedShape) -> Config:
+    name, objective = config.model.pretrained, Components.of(config.values).objective
+    family = Catalogue(config.components).find(
+        Family, pretrained.architecture.family, "model.family"
+    )
+    changes = {f"model.{key}": getattr(pretrained.architecture, key) for key in _SHAPE_KEYS}
+    if config.values["objective"]:
+        if family.has_decoder != objective.writes_text:
+            raise UserError(f"{name} cannot be trained with {objective.name}.")
+    elif pretrained.objective != objective.name:
+        raise UserError(
+            f"{name} is not of this config's kind. Use --config={pretrained.objective}:base."
+        )
+    elif family.objective != objective.name:
+        changes["objective"] = objective.name
+    return config.replace(changes)
+
+
+def _shape_of(config: Config, tokenizer: Tokenizer) -> Architecture:
+    """The `model` keys' values, for a family to fill its design into."""
+    return Architecture(
+        **{key: getattr(config.model, key) for key in _SHAPE_KEYS},
+        vocab_size=tokenizer.size,
+        padding_id=tokenizer.padding_id,
+        end_id=tokenizer.special("end"),
+    )
+
+
+def _family_keys_as_built(config: Config, family: Family, shape: Architecture) -> KeyValues:
+    """So that the run's record has what a default or a pretrained model came to."""
+    return {
+        field.key: None if getattr(shape, name) is None else field.type(getattr(shape, name))
+        for name, field in family.fields().items()
+        if hasattr(shape, name) and (field.key.startswith("model.") or config.model.pretrained)
+    }
+
+
+def _as_run(config: Config, shape: Architecture, mesh: Mesh) -> Architecture:
+    """With the settings that change how a network runs, and none of its weights."""
+    keys, length, on_cpu = config.model, config.data.sequence_length, mesh.platform == "cpu"
+    if length > shape.max_positions:
+        raise UserError(
+            f"data.sequence_length is {length}, and the model has {shape.max_positions} "
+            "positions. Lower it, or raise model.max_positions."
+        )
+    mesh.require_splits(shape.width, shape.key_value_heads or shape.heads, shape.feedforward)
+    usual_dtype, usual_multiple = ("float32", 1) if on_cpu else ("bfloat16", _ACCELERATOR_TILE)
+    attention_dropout = keys.dropout if keys.attention_dropout is None else keys.attention_dropout
+    architecture = shape.replace(
+        dropout=keys.dropout,
+        attention_dropout=attention_dropout,
+        dtype=usual_dtype if keys.dtype == "auto" else keys.dtype,
+        remat=keys.remat,
+        attention="plain",
+        vocab_multiple=(keys.vocab_multiple or usual_multiple) * mesh.tensor,
+    )
+    if keys.attention == "plain":
+        return architecture
+    if reason := obstacle(architecture, length, mesh.grid.devices.flat[0], mesh.platform):
+        raise UserError(f"model.attention cannot be fused: {reason}.")
+    return architecture.replace(attention=KERNELS[mesh.platform])
+
+
+def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) -> LossContext:
     pos_counts = dataset.pos_counts
     if "tags" in REPLACED[config.data.false_syntax]:
         pos_counts = permuted_by_frequency(pos_counts, config.seed)
-    losses = Losses(components.losses, LossContext(architecture, tags, relations, pos_counts))
-    if extra_loss is None:  # a plain function does not say what it reads
-        _require_false_syntax_is_read(config.data.false_syntax, components.losses)
-    for loss in components.losses:
-        _require_annotation(loss, objective, dataset)
-    setup = objective.set_up(architecture, losses, materials)
-    if config.train.words or config.train.epochs:
-        config.train.steps = budget.budgeted_steps(config, setup.turns[0].task)
-        log.info(
-            "The budget in train.words and train.epochs sets train.steps to %d.", config.train.steps
-        )
-        check_against_length(config)
-    schedule = functools.partial(losses.schedule, config.train.steps)
-    program = Program(setup.turns, settings.optimizer_of(config), config.seed, mesh, schedule)
-    return Assembly(components, architecture, materials.tokenizer, setup, program)
+    # The first of a dataset's tags, and of its relations, stands for none.
+    tags, relations = dataset.manifest["tags"][1:], dataset.manifest["relations"][1:]
+    return LossContext(architecture, tuple(tags), tuple(relations), pos_counts)
 
 
-def adopt_shape(config: ConfigDict, pretrained: Architecture, objective: str) -> None:
-    """`objective` is what the pretrained model was trained with."""
-    if not config.objective:
-        if objective != Components.of(flat_config(config)).objective.name:
-            raise UserError(
-                f"{config.model.pretrained} is not of this config's kind. Use "
-                f"--config={objective}:base."
-            )
-        family = Catalogue(config.components).find(Family, pretrained.family, "model.family")
-        config.objective = "" if family.objective == objective else objective
-    elif Catalogue(config.components).find(Family, pretrained.family).has_decoder != (
-        Components.of(flat_config(config)).objective.writes_text
-    ):
-        raise UserError(f"{config.model.pretrained} cannot be trained with {config.objective}.")
-    for key in settings.SHAPE_KEYS:
-        config.model[key] = getattr(pretrained, key)
+def _trainer(config: Config, tasks: TrainingTasks, losses: Losses, mesh: Mesh) -> Trainer:
+    make: Any = Trainer
+    if tasks.alternate:
+        make = functools.partial(AlternatingTrainer, alternate=tasks.alternate)
+    return make(
+        task=tasks.main,
+        optimizer=optimizer_of(config.optimizer, config.train.steps),
+        seed=config.seed,
+        mesh=mesh,
+        loss_schedule=functools.partial(losses.schedule, config.train.steps),
+        steps_per_call=min(_steps_per_call(config, tasks, mesh), config.train.log_every),
+    )
 
 
-def _require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
-    """Or a control would be its arm over again, and would seem to show that syntax does nothing."""
-    needs = {name for loss in losses for name in loss.needs()}
-    if kind != "none" and not needs & REPLACED[kind]:
-        read = " and ".join(sorted(needs)) or "no annotation"
-        raise UserError(
-            f"data.false_syntax={kind} would change nothing: this run's losses read {read}. "
-            + ("Set it to random." if needs else "Turn on a loss that reads tags or trees.")
-        )
-
-
-def _require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -> None:
-    needs, counts = set(loss.needs()), dataset.train.counts
-    if needs and not objective.has_annotation:
-        raise UserError(
-            f"The loss {loss.name} needs the words' annotation, which masked and causal models "
-            f"have, and the objective {objective.name} does not."
-        )
-    coverage = {}
-    if "tags" in needs:
-        coverage["POS tags"] = counts["tagged_tokens"] / max(1, counts["tokens"]), "tokens"
-    if needs - {"tags"}:
-        with_trees = counts["sentences_with_trees"] if counts["arcs"] else 0
-        coverage["trees"] = with_trees / counts["sentences"], "sentences"
-    for annotation, (share, unit) in coverage.items():
-        if not share:
-            raise UserError(
-                f"The loss {loss.name} needs {annotation}, and {dataset.path} has none. Prepare it "
-                "with --parser en_core_web_sm, or from CoNLL-U."
-            )
-        if share < 1:
-            log.info("%.1f%% of the %s have %s, for %s.", 100 * share, unit, annotation, loss.name)
+def _steps_per_call(config: Config, tasks: TrainingTasks, mesh: Mesh) -> int:
+    """By default, few enough that a call ends within seconds, for a pre-emption to be heard."""
+    if config.train.updates_per_call or mesh.platform == "cpu":
+        return config.train.updates_per_call or 1
+    parameters = optax.tree.size(jax.eval_shape(tasks.main.initial_params, jax.random.key(0)))
+    flops = 6 * parameters * config.data.batch_size * config.data.sequence_length / mesh.size
+    return max(1, min(_MOST_STEPS_PER_CALL, int(_FLOPS_PER_CALL / flops)))
 
 
 @contextlib.contextmanager

@@ -1,137 +1,130 @@
-"""Pre-training: a config and a folder in, a trained model out."""
+"""Pre-training: a setup and a folder in, a trained model out."""
 
 import contextlib
 import dataclasses
+import importlib.metadata
 import logging
+import math
+import platform
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
-from ml_collections import ConfigDict
 
-from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.errors import UserError
+import syntaxjax
+from syntaxjax.config.keys import Config
 from syntaxjax.losses.base import LOSS_PARAMS
-from syntaxjax.losses.function import ExtraLoss, FunctionLoss
 from syntaxjax.models.architecture import Params
-from syntaxjax.runs import budget, settings
-from syntaxjax.runs.loading import Model, load_model, model_of_run, stored_weights_id, weights_id
+from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
 from syntaxjax.runs.plateau import plateau_warning
-from syntaxjax.runs.resuming import branch_point, new_record, start_run
-from syntaxjax.runs.setup import Assembly, adopt_shape, assemble
+from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord
+from syntaxjax.runs.resuming import branch_point, start_run
+from syntaxjax.runs.run import Run
+from syntaxjax.runs.setup import TrainingSetup
 from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.migrations.runs import RUN_VERSION
 from syntaxjax.storage.paths import PathLike, location
-from syntaxjax.storage.records import digest_of, read_records
-from syntaxjax.training import hosts
+from syntaxjax.storage.records import digest_of, plain, read_records
+from syntaxjax.training import checkpoints, hosts
+from syntaxjax.training.boards import LogLine, WandbOptions
 from syntaxjax.training.compiled import keep_compilations
+from syntaxjax.training.data import Progress, last_step_within
 from syntaxjax.training.held_out import held_out_loss
-from syntaxjax.training.loop import Monitor, Plan, fit
+from syntaxjax.training.loop import Callback, LoopSettings, fit
 from syntaxjax.training.memory import advice_if_out_of_memory
-from syntaxjax.training.mesh import Mesh, first_devices
-from syntaxjax.training.metrics_log import METRICS
+from syntaxjax.training.metrics_log import METRICS, log_if_new
 
 log = logging.getLogger(__name__)
 
+#: Measures a model during training, and gives lines for the log.
+ProbeCallback = Callable[[Model], Iterable[LogLine]]
 
-class Prepared(NamedTuple):
-    """A run that is ready to start."""
-
-    assembly: Assembly
-    dataset: Dataset
-    pretrained: Model | None
-    record: dict[str, Any]
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "tokenizers")
+# Ten epochs of a "10M-word" corpus end a little short of 100M words.
+_SHORTFALL = 0.01
 
 
-def prepare_run(config: ConfigDict, extra_loss: ExtraLoss | None = None) -> Prepared:
-    """Resolves a validated config in place. It writes nothing, and compiles no update."""
-    dataset = Dataset(config.data.path)
-    config.data.path = str(dataset.path)
-    mesh = Mesh(first_devices(config.train.devices), **config.mesh)
-    pretrained = _load_pretrained(config, dataset) if config.model.pretrained else None
-    shape = pretrained.architecture if pretrained else None
-    assembly = assemble(config, dataset, mesh, shape, extra_loss)
-    of_losses = assembly.program.state_shapes.params.get(LOSS_PARAMS, {})
-    facts: dict[str, Any] = assembly.setup.facts | {
-        "components": assembly.components.records(),
-        "extra_loss": FunctionLoss(extra_loss).function_name if extra_loss else None,
-        "loss_shapes": jax.tree.map(lambda leaf: str(leaf.shape), of_losses),
-        "origins": _origins(config, pretrained),
-        "word_checkpoints": budget.word_checkpoints(config, assembly.setup.turns[0].task),
-    }
-    at_the_end = assembly.setup.turns[0].task.progress(config.train.steps)
-    if "length_limit" in at_the_end:
-        facts["trained_length"] = min(facts["trained_length"], at_the_end["length_limit"])
-    if pretrained:
-        facts["trained_length"] = max(facts["trained_length"], pretrained.trained_length)
-    record = new_record(config, assembly.architecture, dataset, facts)
-    return Prepared(assembly, dataset, pretrained, record)
-
-
-def pretrain(
-    config: ConfigDict,
-    workdir: PathLike,
-    extra_loss: ExtraLoss | None = None,
-    probe: Callable[[Model], Iterable[dict[str, Any]]] | None = None,
-) -> Model:
-    """Trains by a validated config, which it resolves in place. `probe` gives lines for the log."""
+def pretrain(setup: TrainingSetup, workdir: PathLike, probe: ProbeCallback | None = None) -> Model:
+    """Starts the run in `workdir`, or resumes it there."""
     keep_compilations()
+    trainer, steps = setup.trainer, setup.config.train.steps
     with contextlib.ExitStack() as held:
         with hosts.together():
-            path = location(workdir)
-            prepared = prepare_run(config, extra_loss)
+            path, record = location(workdir), new_record(setup)
             if hosts.is_primary():
                 held.enter_context(exclusive(path))
-        assembly, dataset, _, record = prepared
-        program, steps = assembly.program, config.train.steps
-        task, mesh = program.turns[0].task, program.mesh
-        run = start_run(path, record, dataset, assembly.tokenizer)
-        log.info(
-            "%s parameters in %s on %s; %d steps are %.2f epochs of %s%s tokens.",
-            *(f"{program.parameters:,}", assembly.architecture.dtype, mesh),
-            *(steps, task.progress(steps)["epochs"], f"{dataset.train.counts['tokens']:,}"),
-            " synthetic" if dataset.manifest["synthetic"] else "",
-        )
+        run = start_run(path, record, setup.dataset, setup.tokenizer)
+        _log_size(setup)
 
-        def model_at(step: int, params: Params) -> Model:
-            model = model_of_run(run, step, mesh.whole(params), task.progress(step))
-            return dataclasses.replace(model, devices=tuple(mesh.grid.local_devices))
-
-        monitors = []
-        if assembly.setup.held_out:
-            when = settings.scheduled_steps(steps, config.eval.every)
-            monitors.append(Monitor(when, held_out_loss(program, assembly.setup.held_out)))
-        else:
-            log.warning("The dataset has no held-out text, so there will be no held-out loss.")
-        if probe:
-            when = settings.scheduled_steps(steps, config.probes.every, config.probes.per_decade)
-            monitors.append(Monitor(when, lambda step, params: probe(model_at(step, params))))
+        settings = _loop_settings(setup, run, probe)
+        weights = setup.pretrained.params if setup.pretrained else {}
+        pretrained = {name: weights[name] for name in weights.keys() & trainer.state_shapes.params}
+        was_finished = checkpoints.resumable_step(path) == steps
         with advice_if_out_of_memory():
-            params = fit(program, _plan(config, prepared, path), path, monitors)
+            params = fit(trainer, settings, path, pretrained)
+            if was_finished:  # the keys of `eval` and `probes` may have changed since
+                lines = [line for c in settings.callbacks for line in c.evaluate(steps, params)]
+                log_if_new(path, steps, lines, settings.wandb)
+
         if warning := plateau_warning(run, read_records(path / METRICS)):
             log.warning("%s", warning)
-        return model_at(steps, params)
+        return _model_at(setup, run, steps, params)
 
 
-def _plan(config: ConfigDict, prepared: Prepared, path: Path) -> Plan:
-    program, saving = prepared.assembly.program, config.checkpoint
-    saves = settings.scheduled_steps(config.train.steps, saving.every, saving.per_decade)
-    weights = prepared.pretrained.params if prepared.pretrained else {}
-    return Plan(
-        steps=config.train.steps,
-        log_every=config.train.log_every,
-        checkpoint_steps=saves
-        | {*saving.keep_state, *prepared.record["word_checkpoints"].values()},
-        keep_state=saving.keep_state,
-        pretrained={name: weights[name] for name in weights if name in program.state_shapes.params},
-        updates_per_call=settings.updates_per_call(config, program.parameters, program.mesh),
-        profile=config.train.profile,
-        watches_again=True,
-        wandb=_wandb_options(config, path) if config.wandb.project else None,
+def _log_size(setup: TrainingSetup) -> None:
+    trainer, dataset, steps = setup.trainer, setup.dataset, setup.config.train.steps
+    epochs = trainer.task.pipeline.progress(steps)["epochs"]
+    synthetic = " synthetic" if dataset.manifest["synthetic"] else ""
+    log.info(
+        f"{trainer.parameter_count:,} parameters in {setup.architecture.dtype} on {trainer.mesh}; "
+        f"{steps} steps are {epochs:.2f} epochs of {dataset.train.counts['tokens']:,}{synthetic} "
+        "tokens."
     )
 
 
-def _wandb_options(config: ConfigDict, path: Path) -> dict[str, Any]:
+def _model_at(setup: TrainingSetup, run: Run, step: int, params: Params) -> Model:
+    mesh, progress = setup.trainer.mesh, setup.trainer.task.pipeline.progress(step)
+    model = model_of_run(run, step, mesh.gather(params), progress)
+    return dataclasses.replace(model, devices=tuple(mesh.grid.local_devices))
+
+
+def _loop_settings(setup: TrainingSetup, run: Run, probe: ProbeCallback | None) -> LoopSettings:
+    config, steps = setup.config, setup.config.train.steps
+    callbacks = []
+    if setup.tasks.held_out:
+        evaluate = held_out_loss(setup.trainer, setup.tasks.held_out)
+        callbacks.append(Callback(scheduled_steps(steps, config.eval.every), evaluate))
+    else:
+        log.warning("The dataset has no held-out text, so there will be no held-out loss.")
+    if probe:
+
+        def run_probes(step: int, params: Params) -> Iterable[LogLine]:
+            return probe(_model_at(setup, run, step, params))
+
+        when = scheduled_steps(steps, config.probes.every, config.probes.per_decade)
+        callbacks.append(Callback(when, run_probes))
+
+    saves = scheduled_steps(steps, config.checkpoint.every, config.checkpoint.per_decade)
+    saves |= {*config.checkpoint.keep_state, *run.record["word_checkpoints"].values()}
+    return LoopSettings(
+        steps=steps,
+        log_every=config.train.log_every,
+        checkpoint_steps=saves,
+        keep_state=config.checkpoint.keep_state,
+        callbacks=callbacks,
+        profile=config.train.profile,
+        wandb=_wandb_options(config, run.path) if config.wandb.project else None,
+    )
+
+
+def scheduled_steps(steps: int, every: int, per_decade: int = 0) -> set[int]:
+    """0, the last step, multiples of `every`, and `per_decade` steps in each factor of ten."""
+    multiples = range(0, steps, every) if every else ()
+    powers = range(math.ceil(math.log10(steps) * per_decade))
+    return {0, steps, *multiples, *(round(10 ** (power / per_decade)) for power in powers)}
+
+
+def _wandb_options(config: Config, path: Path) -> WandbOptions:
     """A study's runs are called ARM/seed_N, and are grouped by their arm."""
     is_in_arm = path.name == f"seed_{config.seed}"
     return {
@@ -140,36 +133,75 @@ def _wandb_options(config: ConfigDict, path: Path) -> dict[str, Any]:
         "mode": "offline" if config.wandb.offline else None,
         "name": f"{path.parent.name}/{path.name}" if is_in_arm else path.name,
         "group": path.parent.name if is_in_arm else None,
-        "config": config.to_dict(),
+        "config": config.as_record(),
     }
 
 
-def _origins(config: ConfigDict, pretrained: Model | None) -> dict[str, dict[str, Any]]:
+def new_record(setup: TrainingSetup) -> RunRecord:
+    config, trainer, manifest = setup.config, setup.trainer, dict(setup.dataset.manifest)
+    progress = trainer.task.pipeline.progress
+    length = setup.tasks.longest_input
+    length = int(min(length, progress(config.train.steps).get("length_limit", length)))
+    if setup.pretrained:
+        length = max(length, setup.pretrained.trained_length)
+    loss_params = trainer.state_shapes.params.get(LOSS_PARAMS, {})
+    record = {
+        "format_version": RUN_VERSION,
+        "config": config.as_record(),
+        "architecture": setup.architecture.as_record(),
+        "dataset": {name: manifest[name] for name in DatasetFacts.__annotations__},
+        "trained_length": length,
+        **setup.tasks.facts,
+        "components": setup.components.records(),
+        "loss_shapes": jax.tree.map(lambda leaf: str(leaf.shape), loss_params),
+        "origins": _origins(config, setup.pretrained),
+        "word_checkpoints": _word_checkpoints(config, progress),
+        "versions": versions(),
+        "device": jax.devices()[0].device_kind,
+        "earlier_stages": [],
+    }
+    return plain(record)
+
+
+def versions() -> dict[str, str]:
+    """Of Python, and of the packages that could change a result."""
+    packages = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), "syntaxjax": syntaxjax.__version__, **packages}
+
+
+def _origins(config: Config, pretrained: Model | None) -> dict[str, Origin]:
     """The weights that the run starts from."""
-    origins: dict[str, dict[str, Any]] = {}
+    origins: dict[str, Origin] = {}
     if pretrained:
         lineage = name = config.model.pretrained
         if parent := pretrained.run:  # so that seeds that each have their own parent form one arm
-            lineage = (
-                f"step {pretrained.step} of {digest_of([parent.identity.settings, parent.history])}"
-            )
-        weights: str | None = weights_id(pretrained)
-        origins["model.pretrained"] = {"name": name, "weights": weights, "lineage": lineage}
-    if config.train.branch_from and (found := branch_point(config.train.branch_from)):
-        parent, step = found
-        weights = stored_weights_id(parent, step) if step in parent.steps else None
-        origins["train.branch_from"] = {"name": f"{parent.path}, step {step}", "weights": weights}
+            settings = digest_of([parent.identity.settings, parent.history])
+            lineage = f"step {pretrained.step} of {settings}"
+        origins["model.pretrained"] = Origin(
+            name=name, weights=weights_id(pretrained), lineage=lineage
+        )
+    if config.train.branch_from:
+        parent, step = branch_point(config.train.branch_from) or (None, 0)
+        if parent:
+            weights = stored_weights_id(parent, step) if step in parent.steps else None
+            name = f"{parent.path}, step {step}"
+            origins["train.branch_from"] = Origin(name=name, weights=weights)
     return origins
 
 
-def _load_pretrained(config: ConfigDict, dataset: Dataset) -> Model:
-    name = config.model.pretrained
-    model = load_model(name, components=config.components)
-    adopt_shape(config, model.architecture, model.objective.name)
-    if model.tokenizer.fingerprint != model.objective.tokenizer(dataset.tokenizer).fingerprint:
-        raise UserError(
-            f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
-            f"with --tokenizer {name}."
+def _word_checkpoints(config: Config, progress: Progress) -> dict[str, int]:
+    """For each of `checkpoint.words` that the run reaches, the last step that has seen no more."""
+    total = progress(config.train.steps)["words_seen"]
+    steps, absent = {}, []
+    for words in sorted(config.checkpoint.words):
+        step = min(config.train.steps, last_step_within(progress, "words_seen", min(words, total)))
+        if words * (1 - _SHORTFALL) <= total and step:
+            steps[str(words)] = step
+        else:
+            absent.append(f"{words:,}")
+    if absent:
+        log.warning(
+            f"The run sees {total:,} words. It has no checkpoint at {'; '.join(absent)}; "
+            "`export --by_words` gives a name past the end the last weights."
         )
-    log.info("Starting from %s, whose shape replaces the config's.", name)
-    return model
+    return steps

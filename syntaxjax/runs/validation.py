@@ -1,34 +1,38 @@
-"""Checks of a config that need no data and no compilation."""
+"""Checks of a config, all of which come before anything is compiled or written."""
 
 import collections
 import importlib.util
 import logging
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.config.defaults import declared_fields
-from syntaxjax.config.fields import Field
-from syntaxjax.config.keys import SECTIONS
-from syntaxjax.config.loading import flat_config
+from syntaxjax.config.keys import SECTIONS, Config, declared_fields
+from syntaxjax.config.loading import completed, flat_config
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.packing.false_syntax import REPLACED
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss
+from syntaxjax.models.families.base import Family
+from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.runs.components import Components
 
 log = logging.getLogger(__name__)
 
 
-def validate(config: ConfigDict) -> None:
-    values = flat_config(config)
-    fields = declared_fields(Catalogue(config.components))
-    for key, each in fields.items():
-        each.check(values[key])
+def validate(editable: ConfigDict) -> Config:
+    """Checks what needs no data, and freezes the config."""
+    editable = completed(editable)
+    config = Config.of(flat_config(editable))
+    catalogue = Catalogue(config.components)
+    for key, field in declared_fields(catalogue).items():
+        field.check(config.values[key])
     _check_together(config)
-    for loss in Catalogue(config.components).all(Loss):  # first, as they decide which are used
-        loss.from_config(values).check(config)
-    components = Components.of(values)
+    for loss in catalogue.all(Loss):  # first, as their keys decide which of them are used
+        loss.from_config(config.values).check(editable)
+    components = Components.of(config.values)
     family, objective = components.family, components.objective
     if family.has_decoder != objective.writes_text:
         raise UserError(f"The family {family.name} cannot be trained with {objective.name}.")
@@ -37,20 +41,21 @@ def validate(config: ConfigDict) -> None:
             f"The family {family.name} has one place for its norms. Set model.pre_norm to "
             f"{str(family.pre_norm).lower()}."
         )
-    family.check(config)
-    objective.check(config)
+    family.check(editable)
+    objective.check(editable)
     if config.wandb.project and not importlib.util.find_spec("wandb"):
         raise UserError("wandb.project needs Weights & Biases. Install it: pip install wandb")
-    _warn_of_idle_keys(values, fields, components)
+    _warn_of_idle_keys(config, catalogue, components)
     if not (config.train.words or config.train.epochs):
         check_against_length(config)
+    return config
 
 
 def _is_step(value: Any) -> bool:
     return isinstance(value, int) and value >= 0
 
 
-def _check_together(config: ConfigDict) -> None:
+def _check_together(config: Config) -> None:
     model, window = config.model, config.train.profile
     if not config.data.path:
         raise UserError(
@@ -73,16 +78,15 @@ def _check_together(config: ConfigDict) -> None:
         raise UserError("train.profile must be a step and a later one, such as (100,110).")
 
 
-def check_against_length(config: ConfigDict) -> None:
+def check_against_length(config: Config) -> None:
     """What can be checked once `train.steps` is known."""
     optimizer, steps = config.optimizer, config.train.steps
     if optimizer.decay != "constant" and (optimizer.decay_steps or steps) < steps:
         raise UserError(
             "optimizer.decay_steps is below train.steps, so the last steps would learn nothing."
         )
-    values = flat_config(config)
-    for key, each in declared_fields(Catalogue(config.components)).items():
-        if each.is_step and (last := max(_steps_in(values[key]), default=0)) > steps:
+    for key, field in declared_fields(Catalogue(config.components)).items():
+        if field.is_step and (last := max(_steps_in(config.values[key]), default=0)) > steps:
             log.warning("%s names step %d, but the run ends at step %d.", key, last, steps)
 
 
@@ -90,30 +94,71 @@ def _steps_in(value: Any) -> list[int]:
     """A key holds a step, several steps, or (step, value) pairs."""
     if not isinstance(value, tuple | list):
         return [] if value is None else [value]
-    return [each[0] if isinstance(each, tuple | list) else each for each in value]
+    return [item[0] if isinstance(item, tuple | list) else item for item in value]
 
 
-def _warn_of_idle_keys(
-    values: Mapping[str, Any], fields: Mapping[str, Field], components: Components
-) -> None:
+def _warn_of_idle_keys(config: Config, catalogue: Catalogue, components: Components) -> None:
+    """Of keys that were changed from their defaults, and have no effect."""
     reasons: dict[str, str] = {}
-    for component in components.unused:
-        state = "is off" if isinstance(component, Loss) else "is not used"
-        keys = [each.key for each in component.fields().values()]
-        reasons |= dict.fromkeys(keys, f"the {component.component_type} {component.name} {state}")
+    for component in (*catalogue.all(Family), *catalogue.all(BaseObjective), *catalogue.all(Loss)):
+        state = "is off" if issubclass(component, Loss) else "is not used"
+        reason = f"the {component.component_type} {component.name} {state}"
+        reasons |= dict.fromkeys(component.roles(), reason)
     if components.objective.writes_text:
         of_rows = ("data.context", "data.short_epochs")
         reasons |= dict.fromkeys(of_rows, f"the objective is {components.objective.name}")
-    for component in components.used:
-        for each in component.fields().values():
-            reasons.pop(each.key, None)
-    for section in (*(each.from_config(values) for each in SECTIONS), *components.used):
-        own = section.fields()
-        reasons |= {own[name].key: reason for name, reason in section.idle_keys().items()}
+    used = {key for component in components.used for key in component.roles()}
+    reasons = {key: reason for key, reason in reasons.items() if key not in used}
+    for section in (*(keys.from_config(config.values) for keys in SECTIONS), *components.used):
+        reasons |= {section.fields()[name].key: why for name, why in section.idle_keys().items()}
 
-    changed = collections.defaultdict(list)
+    fields, keys_by_reason = declared_fields(catalogue), collections.defaultdict(list)
     for key, reason in reasons.items():
-        if key in fields and values[key] != fields[key].default:
-            changed[reason].append(key)
-    for reason, keys in changed.items():
+        if config.values[key] != fields[key].default:
+            keys_by_reason[reason].append(key)
+    for reason, keys in keys_by_reason.items():
         log.warning("%s has no effect, because %s.", ", ".join(keys), reason)
+
+
+def check_annotation(
+    config: Config, components: Components, dataset: Dataset, has_further_losses: bool
+) -> None:
+    """Whether the dataset has what the losses read."""
+    if not has_further_losses:  # a plain function does not say what it reads
+        _require_false_syntax_is_read(config.data.false_syntax, components.losses)
+    for loss in components.losses:
+        _require_annotation(loss, components.objective, dataset)
+
+
+def _require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
+    """Or a control would be its arm over again, and would seem to show that syntax does nothing."""
+    needs = {name for loss in losses for name in loss.needs()}
+    if kind != "none" and not needs & REPLACED[kind]:
+        read = " and ".join(sorted(needs)) or "no annotation"
+        raise UserError(
+            f"data.false_syntax={kind} would change nothing: this run's losses read {read}. "
+            + ("Set it to random." if needs else "Turn on a loss that reads tags or trees.")
+        )
+
+
+def _require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -> None:
+    needs, counts = set(loss.needs()), dataset.train.counts
+    if needs and not objective.has_annotation:
+        raise UserError(
+            f"The loss {loss.name} needs the words' annotation, which masked and causal models "
+            f"have, and the objective {objective.name} does not."
+        )
+    coverage = {}
+    if "tags" in needs:
+        coverage["POS tags"] = counts["tagged_tokens"] / max(1, counts["tokens"]), "tokens"
+    if needs - {"tags"}:
+        with_trees = counts["sentences_with_trees"] if counts["arcs"] else 0
+        coverage["trees"] = with_trees / counts["sentences"], "sentences"
+    for annotation, (share, unit) in coverage.items():
+        if not share:
+            raise UserError(
+                f"The loss {loss.name} needs {annotation}, and {dataset.path} has none. Prepare it "
+                "with --parser en_core_web_sm, or from CoNLL-U."
+            )
+        if share < 1:
+            log.info("%.1f%% of the %s have %s, for %s.", 100 * share, unit, annotation, loss.name)

@@ -1,7 +1,7 @@
 """Where a tunable prefix starts."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -9,6 +9,19 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.step.rules import FILLER
 
 PREFIX_LENGTH = 10
+
+
+class StepFacts(TypedDict, total=False):
+    """How a T5 was trained, in its run's record and in its export."""
+
+    frozen_embeddings: bool
+    max_rules: int
+    pad_prefix: bool
+    max_source: int
+    max_target: int
+    slot_relations: list[list[int]]  # for each slot of the prefix, how often it had each relation
+    slot_operations: list[list[int]]
+    finetuned: Any  # the model that it was tuned from, the task, the epoch and the rules
 
 
 def initial_prefix(params: Params, step_facts: Mapping[str, Any], length: int) -> Params:

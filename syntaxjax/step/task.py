@@ -12,34 +12,48 @@ from syntaxjax.losses.combined import ActiveLosses, Losses
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.axes import WeightAxes
-from syntaxjax.models.batch import Batch
+from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.networks import network_class
 from syntaxjax.step.examples.packing import Layout
 from syntaxjax.step.examples.sources import Source
-from syntaxjax.training.task import OwnRows, Scheduled
+from syntaxjax.training.data import LocalRows
+from syntaxjax.training.train_step import Scheduled
 
 #: The token embeddings and the output layer.
 EMBEDDINGS = ("body.tokens", "output")
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True)
+class Seq2SeqPipeline:
+    """Packs the examples of each step into rows of one layout."""
+
+    source: Source
+    layout: Layout
+    start_id: int  # the decoder's first input
+
+    @property
+    def microbatches(self) -> int:
+        return self.layout.parts
+
+    def batch(self, step: int, local_rows: LocalRows | None = None) -> HostBatch:
+        examples, dropped = self.source.examples(step)
+        batch = self.layout.pack(examples, self.start_id)
+        batch["dropped"] = dropped * np.eye(len(batch["tokens"]), 1, dtype=np.int32)
+        return batch
+
+    def progress(self, step: int) -> dict[str, float]:
+        return self.source.progress(step)
+
+
+@dataclasses.dataclass(frozen=True)
 class Seq2SeqTask:
     """The loss is the mean cross-entropy over all of a batch's target tokens."""
 
+    pipeline: Seq2SeqPipeline
     architecture: Seq2SeqArchitecture
-    source: Source
-    devices: int = 1
-    accumulate: int = 1
     frozen: Collection[str] = ()  # dotted paths of parameters
     losses: Losses = dataclasses.field(default_factory=Losses)
-    in_one_pass: bool = False
-
-    def __post_init__(self) -> None:
-        source = self.source
-        self.layout = (Layout.in_one_pass if self.in_one_pass else Layout.fitted)(
-            source.sample(), source.batch_size, self.devices, self.accumulate, source.longest
-        )
 
     def initial_params(self, key: jax.Array) -> Params:
         network = network_class(self.architecture).initial_params(self.architecture, key)
@@ -47,15 +61,6 @@ class Seq2SeqTask:
 
     def weight_axes(self) -> WeightAxes:
         return network_class(self.architecture).weight_axes(self.architecture)
-
-    def batch(self, step: int, own_rows: OwnRows | None = None) -> dict[str, np.ndarray]:
-        examples, dropped = self.source.examples(step)
-        batch = self.layout.pack(examples, self.architecture.padding_id)
-        batch["dropped"] = dropped * np.eye(len(batch["tokens"]), 1, dtype=np.int32)
-        return batch
-
-    def progress(self, step: int) -> dict[str, float]:
-        return self.source.progress(step)
 
     def loss_terms(
         self,

@@ -1,22 +1,21 @@
 """Whether the runs in a study's folder are those that its design asks for now."""
 
-from typing import Any
-
 import jax
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import References
 from syntaxjax.config.fields import Role
-from syntaxjax.config.loading import completed, flat_config, override
+from syntaxjax.config.keys import Config
+from syntaxjax.config.loading import flat_config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.study_folder import Trial
 from syntaxjax.runs.components import Components
-from syntaxjax.runs.identity import ORIGIN_KEYS, Identity
+from syntaxjax.runs.record import ORIGIN_KEYS, Identity, RunRecord
 from syntaxjax.runs.resuming import changes_from, has_trained
 from syntaxjax.runs.run import RECORD, Run
-from syntaxjax.runs.setup import quiet
-from syntaxjax.runs.train import prepare_run
+from syntaxjax.runs.setup import quiet, set_up_run
+from syntaxjax.runs.train import new_record
 from syntaxjax.storage.records import digest_of
 
 #: Keys that name other folders. What is in those may change while the config stays the same.
@@ -29,11 +28,9 @@ def stored_run(trial: Trial, components: References = ()) -> Run | None:
 
 def settings_digest(config: ConfigDict) -> str:
     """Of what decides what a run learns. Defaults are left out, so a new key changes nothing."""
-    dataset = Dataset(config.data.path).manifest
-    components = Components.of(flat_config(config)).records()
-    identity = Identity.of(
-        {"config": config.to_dict(), "components": components, "dataset": dataset}
-    )
+    values = flat_config(config)
+    datasets = {"dataset": Dataset(config.data.path).manifest["fingerprint"]}
+    identity = Identity.of_parts(values, Components.of(values).records(), datasets, origins={})
     return digest_of([identity.settings, config.train.branch_from])
 
 
@@ -51,7 +48,7 @@ def conflict(trial: Trial, config: ConfigDict) -> str | None:
     is_noted = trial.outcome().get("digest") == match_digest(config, run)
     if is_noted and not any(values[key] for key in _POINTERS):
         return None
-    record = _record_of(config, run)
+    record = _record_of(Config.of(values), run)
     changes = changes_from(run, record, (Role.FIXED, Role.BRANCH))
     # Going on for more steps would follow another schedule than the arms that start afresh.
     before, now = run.values["train.steps"], record["config"]["train"]["steps"]
@@ -65,7 +62,7 @@ def conflict(trial: Trial, config: ConfigDict) -> str | None:
     )
 
 
-def _record_of(config: ConfigDict, run: Run) -> dict[str, Any]:
+def _record_of(config: Config, run: Run) -> RunRecord:
     """What the config would record if it started now, whatever devices this machine has."""
     devices = 1 if jax.process_count() == 1 else 0
     anywhere = {
@@ -74,15 +71,15 @@ def _record_of(config: ConfigDict, run: Run) -> dict[str, Any]:
         "mesh.tensor": 1,
         "model.attention": "plain",
     }
-    config = override(completed(config), anywhere)
+    config = config.replace(anywhere)
     with quiet():
         try:
-            return prepare_run(config).record
+            return new_record(set_up_run(config))
         except UserError:
             if not (run.steps and config.model.pretrained == run.values["model.pretrained"] != ""):
                 raise
         # The model that it started from is gone. The run itself has the same shape.
-        record = prepare_run(override(config, {"model.pretrained": run.path})).record
+        record = new_record(set_up_run(config.replace({"model.pretrained": str(run.path)})))
     record["config"]["model"]["pretrained"] = run.values["model.pretrained"]
     record["origins"].pop("model.pretrained")
     return record

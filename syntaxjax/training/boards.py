@@ -5,13 +5,27 @@ import time
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from syntaxjax.errors import UserError
 from syntaxjax.storage.buckets import cache_folder, is_remote
 from syntaxjax.storage.records import read_json, write_json
 
 _WANDB_RECORD = "wandb.json"
+
+#: A line of a run's log: numbers by name, or a probe's result.
+LogLine = Mapping[str, Any]
+
+
+class WandbOptions(TypedDict):
+    """Arguments of `wandb.init`."""
+
+    project: str
+    entity: str | None
+    mode: Any
+    name: str
+    group: str | None
+    config: dict[str, Any]
 
 
 class Curves:
@@ -20,7 +34,7 @@ class Curves:
     def __init__(self) -> None:
         self._series: dict[str, list[Any]] = collections.defaultdict(list)
 
-    def of(self, record: Mapping[str, Any]) -> dict[str, float]:
+    def of(self, record: LogLine) -> dict[str, float]:
         source, series = record.get("probe", ""), series_of(record)
         suffix = ""
         if series is not None:
@@ -36,7 +50,7 @@ class Curves:
         }
 
 
-def series_of(record: Mapping[str, Any]) -> Any:
+def series_of(record: LogLine) -> Any:
     """Equal for a probe's lines, or held-out lines, that were measured alike."""
     return record.get("series", record.get("dev_targets"))
 
@@ -74,7 +88,7 @@ class TensorBoard:
 class Wandb:
     """One run there for each run here, however often it is resumed."""
 
-    def __init__(self, run: Path, options: Mapping[str, Any]) -> None:
+    def __init__(self, run: Path, options: WandbOptions) -> None:
         import wandb
 
         if not (run / _WANDB_RECORD).is_file():

@@ -7,6 +7,7 @@ apart, so the network loads without them and a branch can add or drop a loss.
 
 import contextlib
 import logging
+import re
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -14,20 +15,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 from orbax.checkpoint import v1 as ocp
 
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
 from syntaxjax.storage.buckets import copy_folder, is_remote, remove_folder
+from syntaxjax.storage.migrations import checkpoints as migrations
 from syntaxjax.training import hosts
-from syntaxjax.training.program import Program
-from syntaxjax.training.update import State
+from syntaxjax.training.mesh import place
+from syntaxjax.training.train_step import State
+from syntaxjax.training.trainer import Trainer
 
 WEIGHTS, RESUME = "checkpoints", "resume"
 _COMMITTED = "commit_success.txt"
 _CHECKSUM = "checksum"
 _OF_LOSS = "loss_"
+
+#: A checkpoint's trees of arrays, or of their shapes, by the item that holds each.
+Items = Mapping[str, Any]
 
 
 def saved_steps(folder: Path) -> list[int]:
@@ -65,26 +73,26 @@ def _cause(error: Exception) -> str:
     return (text.splitlines() or [type(error).__name__])[0][:200]
 
 
-def _load(path: Path, arrays: Mapping[str, Any], *records: str) -> dict[str, Any]:
-    """Orbax reads flipped bits without complaint, so the arrays are checked against their sums."""
-    if has_sums := (path / _CHECKSUM).exists():
-        records += (_CHECKSUM,)
-    try:
-        loaded = ocp.load_checkpointables(path, {**arrays, **dict.fromkeys(records)})
-        found = _sums({name: loaded[name] for name in arrays})
-        if has_sums and not found.items() <= loaded[_CHECKSUM].items():
-            raise ValueError("its checksum is wrong")
-    except jax.errors.JaxRuntimeError:  # the devices' fault, such as a lack of memory
-        raise
-    except Exception as error:  # damage surfaces as many types, from several libraries
-        raise UserError(
-            f"{path} cannot be read ({_cause(error)}). If it is damaged, move it away to use "
-            "the one before it."
-        ) from error
-    return loaded
+def _dotted(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def _sums(items: Mapping[str, Any]) -> dict[str, int]:
+def _weight_items(params: Params) -> Items:
+    network = {name: tree for name, tree in params.items() if name != LOSS_PARAMS}
+    losses = {_OF_LOSS + name: [tree] for name, tree in params.get(LOSS_PARAMS, {}).items()}
+    return {"params": network, **losses}
+
+
+def _state_items(state: State) -> Items:
+    """Each item holds its arrays by their dotted paths in the state."""
+    items: dict[str, dict[str, jax.Array]] = {}
+    for path, array in jax.tree.leaves_with_path(state):
+        loss = re.search(rf"\.{LOSS_PARAMS}\.(\w+)", _dotted(path))
+        items.setdefault(_OF_LOSS + loss[1] if loss else "state", {})[_dotted(path)] = array
+    return items
+
+
+def _sums(items: Items) -> dict[str, int]:
     """The network's is called `sum`."""
     return {
         name if name.startswith(_OF_LOSS) else "sum": int(checksum(arrays))
@@ -92,10 +100,54 @@ def _sums(items: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
-def stored_checksum(run: Path, step: int) -> int | None:
-    """That of the network's weights, without reading them. The oldest checkpoints have none."""
-    path = run / WEIGHTS / str(step)
-    return _load(path, {})[_CHECKSUM]["sum"] if (path / _CHECKSUM).exists() else None
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError:  # the devices' fault, such as a lack of memory
+        raise
+    except Exception as error:  # damage surfaces as many types, from several libraries
+        raise UserError(
+            f"{path} cannot be read ({_cause(error)}). If it is damaged, move it away to use "
+            "the one before it."
+        ) from error
+
+
+def _record(path: Path, name: str) -> Any:
+    """An item of plain numbers. None if the checkpoint lacks it."""
+    with _reading(path):
+        is_there = (path / name).exists()
+        return ocp.load_checkpointables(path, {name: None})[name] if is_there else None
+
+
+def _stored_shapes(path: Path) -> Items:
+    with _reading(path):
+        items = ocp.checkpointables_metadata(path).metadata
+        return {name: items[name] for name in items if name.startswith(("params", "state", "loss"))}
+
+
+def _read(path: Path, shapes: Items) -> Items:
+    """Orbax reads flipped bits without complaint, so the arrays are checked against their sums."""
+    sums = _record(path, _CHECKSUM)
+    with _reading(path):
+        items = ocp.load_checkpointables(path, dict(shapes))
+        if sums and not _sums(items).items() <= sums.items():
+            raise ValueError("its checksum is wrong")
+    return items
+
+
+def _load(path: Path, shapes: Items, average_decay: float = 0.0) -> Items:
+    """The items that `shapes` names, on the devices that its shardings name."""
+    if migrations.is_current(path):
+        return _read(path, shapes)
+    on_host = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), _stored_shapes(path))
+    stored = _read(path, on_host)
+    with _reading(path):
+        arrays = migrations.upgrade_checkpoint(stored, average_decay)
+        return jax.tree.map_with_path(
+            lambda at, shape: place(arrays[_dotted(at)].reshape(shape.shape), shape.sharding),
+            shapes,
+        )
 
 
 def _on_first_device(shapes: Any) -> Any:
@@ -103,54 +155,57 @@ def _on_first_device(shapes: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=first), shapes)
 
 
+def stored_checksum(run: Path, step: int) -> int | None:
+    """That of the network's weights, without reading them; None if it was not stored."""
+    sums = _record(run / WEIGHTS / str(step), _CHECKSUM)
+    return sums["sum"] if sums else None
+
+
 def load_weights(run: Path, step: int, shapes: Params) -> tuple[Params, dict[str, float]]:
     """The network's parameters on this host's first device, and how much data they have seen."""
-    loaded = _load(run / WEIGHTS / str(step), {"params": _on_first_device(shapes)}, "progress")
-    return loaded["params"], loaded["progress"]
+    path = run / WEIGHTS / str(step)
+    params = _load(path, {"params": _on_first_device(shapes)})["params"]
+    with _reading(path):
+        return params, dict(_record(path, "progress"))
 
 
 def load_loss_params(run: Path, step: int) -> Params:
     """By the loss's name."""
     path = run / WEIGHTS / str(step)
-    names = [entry.name for entry in path.glob(f"{_OF_LOSS}*")]
-    if not names:
-        return {}
-    shapes = ocp.checkpointables_metadata(path).metadata
-    loaded = _load(path, {name: _on_first_device(shapes[name]) for name in names})
-    return {name.removeprefix(_OF_LOSS): loaded[name][0] for name in names}
+    shapes = {name: tree for name, tree in _stored_shapes(path).items() if name != "params"}
+    return _loss_params(_load(path, _on_first_device(shapes))) if shapes else {}
 
 
-def load_state(run: Path, step: int, program: Program) -> State:
+def _loss_params(items: Items) -> Params:
+    return {name.removeprefix(_OF_LOSS): items[name][0] for name in items if name != "params"}
+
+
+def load_all_params(run: Path, step: int, shapes: Params) -> Params:
+    """The network's and the losses', split as `shapes` says."""
+    items = _load(run / WEIGHTS / str(step), _weight_items(shapes))
+    of_losses = _loss_params(items)
+    return items["params"] | ({LOSS_PARAMS: of_losses} if of_losses else {})
+
+
+def load_state(run: Path, step: int, trainer: Trainer) -> State:
     """A loss that a branch adds starts from its first parameters."""
-    path, shapes = run / RESUME / str(step), program.state_shapes._asdict()
-    wanted = _apart("state", shapes)
-    stored = {name: each for name, each in wanted.items() if (path / name).exists()}
-    items = _load(path, stored | {"state": wanted["state"]})
-    if len(stored) < len(wanted):
-        items = _apart("state", program.first_state({})._asdict()) | items
-    places = _apart("state", jax.tree.map_with_path(lambda at, _: jax.tree_util.keystr(at), shapes))
-    by_place: dict[str, Any] = {}
-    for name in wanted:
-        by_place |= zip(jax.tree.leaves(places[name]), jax.tree.leaves(items[name]), strict=True)
-    return State(**jax.tree.map_with_path(lambda at, _: by_place[jax.tree_util.keystr(at)], shapes))
+    path = run / RESUME / str(step)
+    shapes = _state_items(trainer.state_shapes)
+    stored = {name: shapes[name] for name in shapes if name == "state" or (path / name).exists()}
+    items = _load(path, stored, trainer.optimizer.average_decay)
+    if len(stored) < len(shapes):
+        items = {**_state_items(_fresh_state(trainer, step)), **items}
+    arrays = {name: array for item in items.values() for name, array in item.items()}
+    return jax.tree.map_with_path(lambda at, _: arrays[_dotted(at)], trainer.state_shapes)
 
 
-def _apart(name: str, tree: Any) -> dict[str, Any]:
-    """The tree without the losses' arrays under `name`, and a list of those for each loss."""
-
-    def holds_losses(node: Any) -> bool:
-        return isinstance(node, dict) and LOSS_PARAMS in node
-
-    items: dict[str, Any] = {}
-
-    def without_losses(node: Any) -> Any:
-        if not holds_losses(node):
-            return node
-        for loss, arrays in node[LOSS_PARAMS].items():
-            items.setdefault(_OF_LOSS + loss, []).append(arrays)
-        return {key: value for key, value in node.items() if key != LOSS_PARAMS}
-
-    return {name: jax.tree.map(without_losses, tree, is_leaf=holds_losses)} | items
+def _fresh_state(trainer: Trainer, step: int) -> State:
+    """With a moving average that is of the first parameters, as if they had stood for `step`."""
+    state = trainer.initial_state({})
+    if decay := trainer.optimizer.average_decay:
+        ema = optax.tree.scale(1 - decay**step, state.params)
+        return state._replace(ema_state=optax.EmaState(state.step, ema))
+    return state
 
 
 class Saver:
@@ -160,14 +215,13 @@ class Saver:
         self._run, self._weights, self._resume = run, weights, resume
         self._pending: list[Any] = []
 
-    def save(self, step: int, state: State, progress: Mapping[str, float]) -> None:
-        self.save_weights(step, state.weights, progress)
-        self._start(self._resume, step, "state", state._asdict())
-
     def save_weights(self, step: int, params: Params, progress: Mapping[str, float]) -> None:
         # So only the newest state can lack its weights, and resuming from it saves them again.
         self.wait()
-        self._start(self._weights, step, "params", params, progress=dict(progress))
+        self._start(self._weights, step, _weight_items(params), progress=dict(progress))
+
+    def save_state(self, step: int, state: State) -> None:
+        self._start(self._resume, step, _state_items(state))
 
     def wait(self) -> None:
         with _reporting_failure(self._run):
@@ -179,9 +233,9 @@ class Saver:
             while self._pending:
                 self._pending.pop().result()
 
-    def _start(self, series: Any, step: int, name: str, arrays: Any, **records: Any) -> None:
-        items = _apart(name, arrays)
-        items |= {_CHECKSUM: _sums(items), **records}
+    def _start(self, series: Any, step: int, arrays: Items, **records: Any) -> None:
+        records |= {_CHECKSUM: _sums(arrays), migrations.FORMAT_ITEM: migrations.FORMAT}
+        items = {**arrays, **records}
         with _reporting_failure(self._run):
             self._pending.append(series.save_checkpointables_async(step, items, force=True))
 

@@ -1,23 +1,13 @@
-"""The training loop: start or resume, update, log, watch, save."""
+"""The training loop: start or resume, update, log, evaluate, save."""
 
 import contextlib
 import dataclasses
-import functools
+import itertools
 import logging
 import math
 import sys
 import time
-from collections.abc import (
-    Callable,
-    Collection,
-    Container,
-    Generator,
-    Hashable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,170 +18,145 @@ from tqdm.auto import tqdm
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Params
-from syntaxjax.storage.records import read_records
 from syntaxjax.training import checkpoints, hosts
-from syntaxjax.training.boards import series_of
-from syntaxjax.training.mesh import Mesh
-from syntaxjax.training.metrics_log import METRICS, open_log
+from syntaxjax.training.boards import LogLine, WandbOptions
+from syntaxjax.training.metrics_log import open_log
 from syntaxjax.training.profiling import profile_window
-from syntaxjax.training.program import Program
 from syntaxjax.training.stopping import stop_requests
-from syntaxjax.training.task import Turn
-from syntaxjax.training.update import TOKENS, State
+from syntaxjax.training.train_step import TOKENS, Metrics, State
+from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 _PREFETCH = grain.ReadOptions(num_threads=1, prefetch_buffer_size=8)
 
 
-class Monitor(NamedTuple):
-    """Something that looks at the parameters after certain steps, and gives lines for the log."""
+class Callback(NamedTuple):
+    """Evaluates the weights after certain steps, and gives lines for the log."""
 
     steps: Container[int]
-    look: Callable[[int, Params], Iterable[dict[str, Any]]]
+    evaluate: Callable[[int, Params], Iterable[LogLine]]
 
 
-@dataclasses.dataclass(frozen=True)
-class Plan:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LoopSettings:
     steps: int
     log_every: int
-    checkpoint_steps: Container[int]  # the last step is always saved
-    keep_state: Collection[int] = ()
-    pretrained: Params | None = None  # replaces the top-level entries that it has
-    updates_per_call: int = 1  # at most
+    checkpoint_steps: Container[int]  # the first and last are always saved
+    keep_state: Collection[int] = ()  # steps whose optimiser state is never removed
+    callbacks: Sequence[Callback] = ()
     profile: tuple[int, ...] = ()  # the two steps between which to trace
-    watches_again: bool = False  # whether the monitors look at a run that was already finished
-    wandb: Mapping[str, Any] | None = None  # arguments of `wandb.init`, to log there too
+    wandb: WandbOptions | None = None
+
+    def logs_at(self, step: int) -> bool:
+        return step % self.log_every == 0 or step == self.steps
+
+    def saves_at(self, step: int) -> bool:
+        return step in self.checkpoint_steps or step == self.steps
+
+    def pauses_at(self, step: int) -> bool:
+        """Whether the host waits for the devices after this step, to log, evaluate or save."""
+        evaluates = any(step in callback.steps for callback in self.callbacks)
+        return self.logs_at(step) or self.saves_at(step) or evaluates
 
 
-def fit(program: Program, plan: Plan, run: Path, monitors: Sequence[Monitor] = ()) -> Params:
-    """Trains in the folder `run`, from its newest state if it has one."""
-    turns, task, mesh = program.turns, program.turns[0].task, program.mesh
+def fit(trainer: Trainer, settings: LoopSettings, run: Path, pretrained: Params) -> Params:
+    """Trains in the folder `run`, from its newest state if it has one. Returns the last weights.
+
+    In a new run, `pretrained` replaces top-level entries of the first parameters.
+    """
+    progress = trainer.task.pipeline.progress
     resumed = checkpoints.resumable_step(run)
-    if resumed is None:
-        state = program.first_state(plan.pretrained or {})
-    else:
-        state = checkpoints.load_state(run, resumed, program)
-        log.info("%s step %d.", "Resuming from" if resumed < plan.steps else "Already at", resumed)
-    first, stopping = resumed or 0, False
+    first = resumed or 0
     has_weights = resumed in checkpoints.saved_steps(run / checkpoints.WEIGHTS)
-    if first >= plan.steps and has_weights:
-        if plan.watches_again:
-            _watch_again(run, first, state.weights, monitors, plan.wandb)
-        return state.weights
+    if resumed is not None:
+        log.info("%s step %d.", "Resuming from" if first < settings.steps else "Already at", first)
+    if first >= settings.steps and has_weights:
+        return checkpoints.load_all_params(run, first, trainer.state_shapes.params)
+    if resumed is None:
+        state = trainer.initial_state(pretrained)
+    else:
+        state = checkpoints.load_state(run, resumed, trainer)
 
-    def is_due(step: int) -> bool:
-        """Whether the host logs, saves or watches after this step."""
-        logs = step % plan.log_every == 0 or step == plan.steps
-        return logs or step in plan.checkpoint_steps or any(step in m.steps for m in monitors)
-
-    def ends_call(step: int) -> bool:
-        changes = program.stage(step) != program.stage(step - 1)
-        return changes or is_due(step) or step in plan.profile
-
-    most = plan.updates_per_call
-    ends = [n for n in range(first + 1, plan.steps + 1) if n % most == 0 or ends_call(n)]
     with (
-        open_log(run, resumed, plan.wandb) as metrics_log,
-        checkpoints.saver(run, resumed, plan.keep_state) as saver,
-        contextlib.closing(_batches(turns, mesh, [first, *ends], most)) as batches,
-        stop_requests(mesh) as is_stop_requested,
-        _progress_bar(first, plan.steps) as bar,
-        profile_window(run, plan.profile) as reach,
+        open_log(run, resumed, settings.wandb) as metrics_log,
+        checkpoints.saver(run, resumed, settings.keep_state) as saver,
+        contextlib.closing(_prefetched_calls(trainer, settings, first)) as calls,
+        stop_requests(trainer.mesh) as is_stop_requested,
+        _progress_bar(first, settings.steps) as bar,
+        profile_window(run, settings.profile) as profile_from,
     ):
 
-        def watch_and_save(step: int, saves: bool) -> None:
-            for monitor in (each for each in monitors if step in each.steps):
+        def evaluate_and_save(step: int, state: State, saves: bool) -> None:
+            callbacks = [callback for callback in settings.callbacks if step in callback.steps]
+            weights = trainer.weights(state) if saves or callbacks else {}
+            for callback in callbacks:
                 saver.wait()  # a probe may read an earlier checkpoint
-                for values in monitor.look(step, state.weights):
-                    metrics_log.write(step, values)
+                for line in callback.evaluate(step, weights):
+                    metrics_log.write(step, line)
             if saves:
                 with hosts.together():
                     metrics_log.secure()
-                saver.save(step, state, task.progress(step))
+                saver.save_weights(step, weights, progress(step))
+                saver.save_state(step, state)
 
         if resumed is None:
-            watch_and_save(first, saves=True)
+            evaluate_and_save(0, state, saves=True)
         elif not has_weights:
-            saver.save_weights(first, state.weights, task.progress(first))
+            saver.save_weights(first, trainer.weights(state), progress(first))
 
-        updates: dict[Hashable, Any] = {}
-        speed, unchecked = _Speed(), None
-        for steps, batch in batches:
-            step = steps.stop
-            parts = [mesh.place(b, most * n) for b, (_, n) in zip(batch, turns, strict=True)]
-            if (stage := program.stage(steps.start)) not in updates:
+        compiled: dict[Hashable, jax.stages.Compiled] = {}
+        speed, unread, stopping = _Speed(), None, False
+        for steps, (batch, *inputs) in calls:
+            step, stage = steps.stop, trainer.stage(steps.start)
+            if stage not in compiled:
                 with speed.paused(state):
-                    updates[stage] = program.traced_update(steps.start, most).lower().compile()
-            reach(steps.start, state)
-            state, metrics = updates[stage](state, parts, *program.call_inputs(steps, most))
+                    compiled[stage] = trainer.trace(steps.start).lower().compile()
+            profile_from(steps.start, state)
+            state, metrics = compiled[stage](state, trainer.mesh.place_batch(batch), *inputs)
             bar.update(len(steps))
-            # The check lags one call, so that the devices always have work queued.
-            if unchecked is not None:
-                speed.tokens += _checked(*unchecked)[TOKENS]
-            unchecked = steps, metrics
+            # Metrics are read one call late, so that the devices always have work queued.
+            if unread:
+                speed.tokens += _read_metrics(trainer, *unread)[TOKENS]
+            unread = steps, metrics
 
-            stopping = is_stop_requested() and step < plan.steps
-            if not (stopping or is_due(step)):
+            stopping = is_stop_requested() and step < settings.steps
+            if not (stopping or settings.pauses_at(step)):
                 continue
             with speed.paused(state):
-                values, unchecked = _checked(steps, metrics), None
+                values, unread = _read_metrics(trainer, steps, metrics), None
                 speed.tokens += values.pop(TOKENS)
-                if step % plan.log_every == 0 or step == plan.steps:
+                if settings.logs_at(step):
                     loss, rate = values["loss"], speed.restart()
-                    values = {"loss": loss, **values, **program.scheduled_values(step - 1)}
-                    values["tokens_per_second"] = rate
-                    metrics_log.write(step, values | task.progress(step))
-                    bar.set_postfix_str(f"loss {loss:.3f}, {rate:,.0f} tokens/s", False)
-                watch_and_save(
-                    step, stopping or step in plan.checkpoint_steps or step == plan.steps
-                )
+                    values = {"loss": loss, **values, **trainer.scheduled_values(step - 1)}
+                    metrics_log.write(step, {**values, "tokens_per_second": rate, **progress(step)})
+                    bar.set_postfix_str(f"loss {loss:.3f}, {rate:,.0f} tokens/s", refresh=False)
+                evaluate_and_save(step, state, saves=stopping or settings.saves_at(step))
             if stopping:
                 break
     if stopping:
         log.info("Stopped and saved at step %d. Repeat the command to go on.", step)
         raise KeyboardInterrupt
-    return state.weights
+    return trainer.weights(state)
 
 
-def _watch_again(
-    run: Path,
-    step: int,
-    params: Params,
-    monitors: Sequence[Monitor],
-    wandb: Mapping[str, Any] | None,
-) -> None:
-    """Logs what the monitors now measure on other data, or otherwise, than they last did."""
-    lines = [line for line in read_records(run / METRICS) if line["step"] == step]
-    last = {line.get("probe"): series_of(line) for line in lines if series_of(line)}
-    seen = [values for monitor in monitors for values in monitor.look(step, params)]
-    new = [values for values in seen if series_of(values) != last.get(values.get("probe"))]
-    if any(hosts.exchange("new" if new else "")):
-        with open_log(run, step, wandb) as metrics_log:
-            for values in new:
-                metrics_log.write(step, values)
+def _prefetched_calls(
+    trainer: Trainer, settings: LoopSettings, first: int
+) -> grain.DatasetIterator[tuple[range, tuple[Any, ...]]]:
+    """The steps that each call runs, and its arguments, which a thread makes ahead."""
 
+    def ends_call(step: int) -> bool:
+        return (
+            step % trainer.steps_per_call == 0
+            or settings.pauses_at(step)
+            or step in settings.profile
+            or trainer.stage(step) != trainer.stage(step - 1)
+        )
 
-def _batches(
-    turns: Sequence[Turn], mesh: Mesh, bounds: Sequence[int], most: int
-) -> Generator[tuple[range, list[dict[str, np.ndarray]]]]:
-    """Each call's steps, and each turn's batches for `most` steps, made ahead in a thread."""
-
-    def joined(turn: Turn, steps: range) -> dict[str, np.ndarray]:
-        own = functools.partial(mesh.own_rows, parts=turn.accumulate)
-        made = [turn.task.batch(step, own if jax.process_count() > 1 else None) for step in steps]
-        made += made[-1:] * (most - len(made))  # to fill the shape; these are not run
-        return {name: np.concatenate([each[name] for each in made]) for name in made[0]}
-
-    def of_call(index: int) -> tuple[range, list[dict[str, np.ndarray]]]:
-        steps = range(bounds[index], bounds[index + 1])
-        return steps, [joined(turn, steps) for turn in turns]
-
-    if len(bounds) < 2:
-        return
-    ahead = grain.MapDataset.range(len(bounds) - 1).map(of_call).to_iter_dataset(_PREFETCH)
-    with contextlib.closing(iter(ahead)) as batches:
-        yield from batches
+    ends = filter(ends_call, range(first + 1, settings.steps + 1))
+    spans = [range(start, stop) for start, stop in itertools.pairwise([first, *ends])]
+    calls = grain.MapDataset.source(spans).map(lambda steps: (steps, trainer.call_arguments(steps)))
+    return iter(calls.to_iter_dataset(_PREFETCH))
 
 
 def _progress_bar(first: int, steps: int) -> tqdm:
@@ -206,24 +171,25 @@ def _progress_bar(first: int, steps: int) -> tqdm:
     )
 
 
-def _checked(steps: range, metrics: dict[str, jax.Array]) -> dict[str, float]:
-    """Those of the call's last step, with the tokens of all its steps."""
-    series = {
+def _read_metrics(trainer: Trainer, steps: range, metrics: Metrics) -> dict[str, float]:
+    """Those of a call's last step, with the tokens of all its steps. Stops a run that diverged."""
+    by_step = {
         name: np.ravel(x)[: len(steps)].tolist() for name, x in jax.device_get(metrics).items()
     }
     for index, step in enumerate(steps):
-        for name in ("loss", "gradient_norm", "alternate_loss", "alternate_gradient_norm"):
-            if name in series and not math.isfinite(value := series[name][index]):
+        for name in trainer.must_be_finite:
+            if not math.isfinite(value := by_step[name][index]):
                 raise UserError(
                     f"The {name.replace('_', ' ')} is {value} at step {step + 1}, so training "
                     "stops; earlier checkpoints are kept. Try a lower learning rate. In a loss of "
                     "your own, look for a square root, logarithm or division at 0."
                 )
-    return {name: float(each[-1]) for name, each in series.items()} | {TOKENS: sum(series[TOKENS])}
+    last = {name: float(values[-1]) for name, values in by_step.items()}
+    return last | {TOKENS: sum(by_step[TOKENS])}
 
 
 class _Speed:
-    """Tokens per second of finished device work, without compiling, watching and saving."""
+    """Tokens per second of finished device work, without compiling, evaluating and saving."""
 
     def __init__(self) -> None:
         self.tokens, self._seconds, self._since = 0.0, 0.0, time.perf_counter()

@@ -3,7 +3,7 @@
 import collections
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.axes import AXES, ROWS, WeightAxes
+from syntaxjax.models.batch import Batch, HostBatch
 
 
 def divisors(number: int) -> str:
@@ -47,7 +48,8 @@ class Mesh:
             _arranged(devices, shape), AXES, axis_types=(AxisType.Auto,) * len(AXES)
         )
         self.replicated = NamedSharding(self.grid, PartitionSpec())
-        self.by_row = NamedSharding(self.grid, PartitionSpec(None, ROWS))
+        self._by_row = NamedSharding(self.grid, PartitionSpec(ROWS))
+        self._by_microbatch_row = NamedSharding(self.grid, PartitionSpec(None, ROWS))
 
     def __str__(self) -> str:
         axes = ", ".join(f"{name} {size}" for name, size in self.grid.shape.items() if size > 1)
@@ -57,14 +59,14 @@ class Mesh:
         """The context in which the layers can see this mesh."""
         return jax.sharding.use_abstract_mesh(self.grid.abstract_mesh)
 
-    def require_divisible(self, batch_size: int, parts: int) -> None:
-        unit = self.row_shards * parts
+    def require_divisible(self, batch_size: int, microbatches: int) -> None:
+        unit = self.row_shards * microbatches
         if batch_size % unit:
             below = batch_size // unit * unit
             sizes = " or ".join(str(size) for size in (below, below + unit) if size)
             raise UserError(
                 f"data.batch_size {batch_size} does not divide over {self.row_shards} device(s) "
-                f"and {parts} accumulated part(s). Use {sizes}."
+                f"and {microbatches} accumulated part(s). Use {sizes}."
             )
 
     def require_splits(self, width: int, heads: int, feedforward: int) -> None:
@@ -108,36 +110,46 @@ class Mesh:
         )
 
     def place_weights(self, tree: Any, axes: WeightAxes) -> Any:
-        return jax.tree.map(_placed, tree, self.shardings(tree, axes))
+        return jax.tree.map(place, tree, self.shardings(tree, axes))
 
-    def place(self, batch: Mapping[str, np.ndarray], parts: int = 1) -> dict[str, jax.Array]:
-        """[rows, ...] on the host -> [parts, rows / parts, ...]. Other hosts' rows are not read."""
-        return {
-            name: _placed(array.reshape(parts, -1, *array.shape[1:]), self.by_row)
-            for name, array in batch.items()
-        }
+    def place_rows(self, batch: HostBatch) -> Batch:
+        """Splits arrays of [rows, ...] by row. Other hosts' rows are not read."""
+        return jax.tree.map(lambda rows: place(rows, self._by_row), batch)
 
-    def own_rows(self, rows: int, parts: int) -> np.ndarray:
+    def place_batch(self, batch: Any) -> Any:
+        """The same for a train step's arrays, which are [microbatches, rows, ...]."""
+        return jax.tree.map(lambda rows: place(rows, self._by_microbatch_row), batch)
+
+    def batch_shapes(self, batch: Any) -> Any:
+        """Those of what `place_batch` gives. They need no devices."""
+
+        def shape_of(rows: np.ndarray) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(rows.dtype)
+            return jax.ShapeDtypeStruct(rows.shape, dtype, sharding=self._by_microbatch_row)
+
+        return jax.tree.map(shape_of, batch)
+
+    def local_rows(self, rows: int, microbatches: int) -> np.ndarray:
         """[rows]: true for those of a batch that go to this host's devices."""
-        own = np.zeros((parts, rows // parts), bool)
-        for index in self.by_row.addressable_devices_indices_map(own.shape).values():
-            own[index] = True
-        return own.ravel()
+        local = np.zeros((microbatches, rows // microbatches), bool)
+        for index in self._by_microbatch_row.addressable_devices_indices_map(local.shape).values():
+            local[index] = True
+        return local.ravel()
 
-    def whole(self, params: Any) -> Any:
+    def gather(self, params: Any) -> Any:
         """A copy on this host's first device. All processes must call this."""
         if self.fsdp * self.tensor > 1:
-            params = self._gather(params)
+            params = self._replicate(params)
         return jax.tree.map(lambda x: x.addressable_data(0), params)
 
     @functools.cached_property
-    def _gather(self) -> Any:
+    def _replicate(self) -> Any:
         return jax.jit(lambda tree: tree, out_shardings=self.replicated)
 
     def on_any_host(self, flag: bool) -> jax.Array:
         """All processes must call this. It does not wait for the answer."""
-        each = NamedSharding(self.grid, PartitionSpec(AXES))
-        return self._any(_placed(np.full(self.size, flag), each))
+        by_device = NamedSharding(self.grid, PartitionSpec(AXES))
+        return self._any(place(np.full(self.size, flag), by_device))
 
     @functools.cached_property
     def _any(self) -> Any:
@@ -152,7 +164,7 @@ def _arranged(devices: Sequence[Any], shape: tuple[int, int, int]) -> np.ndarray
     return np.array(sorted(devices, key=lambda d: (d.process_index, d.id))).reshape(shape)
 
 
-def _placed(array: Any, sharding: NamedSharding) -> jax.Array:
+def place(array: Any, sharding: NamedSharding) -> jax.Array:
     if sharding.is_fully_addressable:
         return jax.device_put(array, sharding)
     return jax.make_array_from_callback(array.shape, sharding, np.asarray(array).__getitem__)

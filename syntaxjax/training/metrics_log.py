@@ -5,14 +5,13 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from syntaxjax.storage.buckets import copy_folder, is_remote
 from syntaxjax.storage.records import append_record, read_records, write_records
 from syntaxjax.training import hosts
-from syntaxjax.training.boards import Curves, TensorBoard, Wandb
+from syntaxjax.training.boards import Curves, LogLine, TensorBoard, Wandb, WandbOptions, series_of
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +22,7 @@ _UPLOAD_SECONDS = 60
 class MetricsLog:
     """That of a process which does not write."""
 
-    def write(self, step: int, values: Mapping[str, Any]) -> None:
+    def write(self, step: int, values: LogLine) -> None:
         pass
 
     def secure(self) -> None:
@@ -32,7 +31,7 @@ class MetricsLog:
 
 class _WrittenLog(MetricsLog):
     def __init__(
-        self, run: Path, folder: Path, resumed_step: int | None, wandb: Mapping[str, Any] | None
+        self, run: Path, folder: Path, resumed_step: int | None, wandb: WandbOptions | None
     ) -> None:
         """Writes in `folder`: the run's own, or a local one whose files are uploaded to it."""
         self._run, self._folder, self._secured = run, folder, time.monotonic()
@@ -46,7 +45,7 @@ class _WrittenLog(MetricsLog):
         for record in kept:
             self._plot(record, [board for board in self._boards if board.needs_history])
 
-    def write(self, step: int, values: Mapping[str, Any]) -> None:
+    def write(self, step: int, values: LogLine) -> None:
         record = {"step": step, **values}
         append_record(self._folder / METRICS, record)
         self._plot(record, self._boards)
@@ -56,7 +55,7 @@ class _WrittenLog(MetricsLog):
             except Exception as error:  # it must succeed only before a checkpoint
                 log.warning("The log could not be stored in %s: %s", self._run, error)
 
-    def _plot(self, record: Mapping[str, Any], boards: Sequence[TensorBoard | Wandb]) -> None:
+    def _plot(self, record: LogLine, boards: Sequence[TensorBoard | Wandb]) -> None:
         values = self._curves.of(record)
         for board in boards:
             board.plot(record["step"], values)
@@ -77,7 +76,7 @@ class _WrittenLog(MetricsLog):
 
 @contextlib.contextmanager
 def open_log(
-    run: Path, resumed_step: int | None, wandb: Mapping[str, Any] | None = None
+    run: Path, resumed_step: int | None, wandb: WandbOptions | None = None
 ) -> Iterator[MetricsLog]:
     """Drops what was logged after `resumed_step`, which is about to be logged again."""
     with contextlib.ExitStack() as stack:
@@ -89,3 +88,14 @@ def open_log(
                 opened = _WrittenLog(run, Path(scratch) if scratch else run, resumed_step, wandb)
                 stack.callback(opened.close)
         yield opened
+
+
+def log_if_new(run: Path, step: int, lines: Sequence[LogLine], wandb: WandbOptions | None) -> None:
+    """Adds the lines that were measured on other data, or otherwise, than the log's last were."""
+    logged = [line for line in read_records(run / METRICS) if line["step"] == step]
+    last = {line.get("probe"): series_of(line) for line in logged if series_of(line)}
+    new = [line for line in lines if series_of(line) != last.get(line.get("probe"))]
+    if any(hosts.exchange("new" if new else "")):
+        with open_log(run, step, wandb) as metrics_log:
+            for line in new:
+                metrics_log.write(step, line)

@@ -1,13 +1,19 @@
-"""AdamW, LAMB, Muon and Adafactor; the rate's schedule; and averaging of the weights."""
+"""AdamW, LAMB, Muon and Adafactor; the rate's schedule; and averaging of the weights.
 
+Each Optax chain has a learning rate of 1. The train step scales its updates by the step's rate,
+which is an input of the compiled program.
+"""
+
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 import optax
 
+from syntaxjax.config.keys import OptimizerKeys
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
 
@@ -16,21 +22,46 @@ Schedule = Callable[[int], float]
 
 #: Muon's updates are scaled to this root mean square, which is about that of Adam's.
 _MUON_RMS = 0.2
+_scale = jax.jit(optax.tree.scale)
 
 
-class Optimizer(NamedTuple):
-    """The rate is an input of the compiled update, so the transformation is made from it there."""
-
-    at_rate: Callable[[Any], optax.GradientTransformation]
+@dataclasses.dataclass(frozen=True)
+class Optimizer:
+    tx: optax.GradientTransformation
     learning_rate: Schedule
+    average_decay: float = 0.0  # of the weights' moving average; 0 keeps none
+
+    @property
+    def ema(self) -> optax.GradientTransformation:
+        if not self.average_decay:
+            return optax.identity()
+        return optax.ema(self.average_decay, debias=False)
+
+    def average(self, ema_state: Any, steps: int) -> Params | None:
+        """After update n, the weights of update i count decay^(n - i), normalised to a sum of 1."""
+        if not (self.average_decay and steps):
+            return None
+        # Optax's own correction is in float32, which is far off for a decay near 1.
+        return _scale(1 / (1 - self.average_decay**steps), ema_state.ema)
 
 
-class Averaged(NamedTuple):
-    """The state of an optimiser that also keeps a moving average of the weights."""
-
-    inner: Any
-    updates: jax.Array
-    average: Params
+def optimizer_of(keys: OptimizerKeys, steps: int) -> Optimizer:
+    """That of a config, for a run of `steps`."""
+    warmup = round(keys.warmup_fraction * steps) if keys.warmup_steps is None else keys.warmup_steps
+    schedule = rate_schedule(
+        peak=keys.learning_rate,
+        warmup_steps=warmup,
+        decay_steps=keys.decay_steps or steps,
+        decay=keys.decay,
+        cooldown_fraction=keys.cooldown_fraction,
+    )
+    if keys.kind == "adafactor":
+        tx = adafactor()
+    else:
+        clip = optax.clip_by_global_norm(keys.clip_norm) if keys.clip_norm else optax.identity()
+        tx = optax.chain(clip, {"adamw": _adamw, "lamb": _lamb, "muon": _muon}[keys.kind](keys))
+    # Rounded as the devices round it, so that the average's weights sum to 1.
+    return Optimizer(tx, schedule, average_decay=float(np.float32(keys.average_decay)))
 
 
 def rate_schedule(
@@ -59,136 +90,62 @@ def rate_schedule(
     return schedule
 
 
-def adafactor(schedule: Schedule, multipliers: Mapping[str, float] | None = None) -> Optimizer:
+def adafactor(multipliers: Mapping[str, float] | None = None) -> optax.GradientTransformation:
     """As transformers' at a set rate: all matrices are factored; no step scales with weights.
 
     `multipliers` scale the rates of top-level entries of the parameters.
     """
+    factors = multipliers or {}
 
-    def multiplied(changes: Any, _: Any) -> Any:
-        factors = multipliers or {}
-        return {name: optax.tree.scale(factors.get(name, 1), changes[name]) for name in changes}
+    def multiply(updates: Any, _: Any) -> Params:
+        return {name: optax.tree.scale(factors.get(name, 1), updates[name]) for name in updates}
 
-    def at_rate(rate: Any) -> optax.GradientTransformation:
-        factored = optax.adafactor(
-            _constant(rate), multiply_by_parameter_scale=False, min_dim_size_to_factor=2
-        )
-        return optax.chain(factored, optax.stateless(multiplied))
-
-    return Optimizer(at_rate, schedule)
+    factored = optax.adafactor(1.0, multiply_by_parameter_scale=False, min_dim_size_to_factor=2)
+    return optax.chain(factored, optax.stateless(multiply))
 
 
-def adamw(
-    schedule: Schedule,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-    weight_decay: float = 0.0,
-    clip_norm: float = 1.0,
-) -> Optimizer:
-    """Biases and LayerNorm have no weight decay, and a `clip_norm` of 0 turns clipping off."""
-
-    def at_rate(rate: Any) -> optax.GradientTransformation:
-        return optax.chain(
-            _clipping(clip_norm),
-            optax.adamw(
-                _constant(rate), beta1, beta2, epsilon, weight_decay=weight_decay, mask=_is_matrix
-            ),
-        )
-
-    return Optimizer(at_rate, schedule)
+def _adamw(keys: OptimizerKeys) -> optax.GradientTransformation:
+    """Biases and norms have no weight decay."""
+    return optax.adamw(
+        learning_rate=1.0,
+        b1=keys.beta1,
+        b2=keys.beta2,
+        eps=keys.epsilon,
+        weight_decay=keys.weight_decay,
+        mask=_is_matrix,
+    )
 
 
-def lamb(
-    schedule: Schedule,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    weight_decay: float,
-    clip_norm: float,
-) -> Optimizer:
+def _lamb(keys: OptimizerKeys) -> optax.GradientTransformation:
     """You et al. (2020): each matrix W moves by rate * |W| along AdamW's direction.
 
     As in GPT-BERT, biases and norms take plain Adam steps, without decay.
     """
-
-    def at_rate(rate: Any) -> optax.GradientTransformation:
-        return optax.chain(
-            _clipping(clip_norm),
-            optax.scale_by_adam(beta1, beta2, epsilon),
-            optax.add_decayed_weights(weight_decay, _is_matrix),
-            optax.masked(optax.scale_by_trust_ratio(), _is_matrix),
-            optax.scale_by_learning_rate(_constant(rate)),
-        )
-
-    return Optimizer(at_rate, schedule)
+    return optax.chain(_adamw(keys), optax.masked(optax.scale_by_trust_ratio(), _is_matrix))
 
 
-def muon(
-    schedule: Schedule,
-    beta1: float,
-    beta2: float,
-    epsilon: float,
-    weight_decay: float,
-    clip_norm: float,
-    momentum: float,
-    muon_factor: float,
-) -> Optimizer:
+def _muon(keys: OptimizerKeys) -> optax.GradientTransformation:
     """Jordan et al. (2024): the blocks' matrices move along their orthogonalised momentum.
 
     Their rate is `muon_factor` times that of the rest, which stays on AdamW: embeddings, heads,
     biases, norms, and the losses' own parameters.
     """
 
-    def rule_of(path: jax.tree_util.KeyPath, weight: jax.Array) -> str:
+    def label(path: jax.tree_util.KeyPath, weight: jax.Array) -> str:
         names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
         is_in_block = names[0] != LOSS_PARAMS and "blocks" in names
         return "muon" if is_in_block and weight.ndim == 2 else "adam"
 
-    def at_rate(rate: Any) -> optax.GradientTransformation:
-        rules = {
-            "adam": adamw(schedule, beta1, beta2, epsilon, weight_decay, 0).at_rate(rate),
-            "muon": optax.contrib.muon(
-                rate * muon_factor,
-                beta=momentum,
-                weight_decay=weight_decay,
-                consistent_rms=_MUON_RMS,
-            ),
-        }
-        by_rule = optax.partition(rules, lambda params: jax.tree.map_with_path(rule_of, params))
-        return optax.chain(_clipping(clip_norm), by_rule)
-
-    return Optimizer(at_rate, schedule)
-
-
-def with_average(optimizer: Optimizer, decay: float) -> Optimizer:
-    """After update n, the weights of update i count decay^(n - i), normalised to a sum of 1."""
-
-    def at_rate(rate: Any) -> optax.GradientTransformation:
-        inner = optimizer.at_rate(rate)
-
-        def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Averaged]:
-            changes, moments = inner.update(gradients, state.inner, params)
-            share = (1 - decay) / -jnp.expm1((state.updates + 1) * math.log(decay))
-            newest = optax.apply_updates(params, changes)
-            average = optax.incremental_update(newest, state.average, share)
-            return changes, Averaged(moments, state.updates + 1, average)
-
-        return optax.GradientTransformation(
-            lambda params: Averaged(inner.init(params), jnp.int32(0), params), update
-        )
-
-    return Optimizer(at_rate, optimizer.learning_rate)
-
-
-def _clipping(norm: float) -> optax.GradientTransformation:
-    return optax.clip_by_global_norm(norm) if norm else optax.identity()
+    muon = optax.contrib.muon(
+        learning_rate=keys.muon_factor,
+        beta=keys.momentum,
+        weight_decay=keys.weight_decay,
+        consistent_rms=_MUON_RMS,
+    )
+    return optax.partition(
+        {"adam": _adamw(keys), "muon": muon}, lambda params: jax.tree.map_with_path(label, params)
+    )
 
 
 def _is_matrix(params: Params) -> Any:
     return jax.tree.map(lambda weight: weight.ndim > 1, params)
-
-
-def _constant(rate: Any) -> optax.Schedule:
-    """With a schedule, Optax's state has a count, which checkpoints hold."""
-    return lambda count: rate

@@ -21,7 +21,7 @@ def profile_window(run: Path, window: tuple[int, ...]) -> Iterator[Callable[[int
     """
     with contextlib.ExitStack() as trace:
 
-        def reach(step: int, pending: Any) -> None:
+        def profile_from(step: int, pending: Any) -> None:
             if step not in window:
                 return
             jax.block_until_ready(pending)
@@ -33,4 +33,4 @@ def profile_window(run: Path, window: tuple[int, ...]) -> Iterator[Callable[[int
             else:
                 trace.close()
 
-        yield reach
+        yield profile_from

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 from support import SMALL, command, write
+from syntaxjax.training.program import _CPU_OPTIONS
 
 import syntaxjax
 from syntaxjax.cli.main import COMMANDS, main
 from syntaxjax.cli.tables import render, render_comparison, render_report
 from syntaxjax.config.shipped import SHIPPED, shipped_class
-from syntaxjax.training.program import _CPU_OPTIONS
 
 
 def python(*arguments):

@@ -5,8 +5,8 @@ import pytest
 from support import SENTENCES, config_for, write
 
 import syntaxjax
-from syntaxjax.config.defaults import default_config
 from syntaxjax.config.loading import flat_config
+from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.validation import validate
 
 ROOT = Path(__file__).parents[2]
@@ -27,7 +27,9 @@ def test_shipped_configs_are_valid_and_only_the_papers_use_syntax(name):
 
 def test_the_manual_lists_every_key():
     manual = "".join(runpy.run_path(str(ROOT / "docs" / "hooks" / "reference.py"))["keys"]())
-    assert [key for key in flat_config(default_config()) if f"`{key}`" not in manual] == []
+    assert [
+        key for key in flat_config(syntaxjax.load_config("mlm:tiny")) if f"`{key}`" not in manual
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -68,3 +70,18 @@ def test_a_config_file_takes_a_variant(tmp_path):
     source = "import syntaxjax\ndef get_config(seed):\n"
     source += "    return syntaxjax.load_config('mlm:tiny', {'seed': seed})\n"
     assert syntaxjax.load_config(f"{write(tmp_path / 'mine.py', source)}:7").seed == 7
+
+
+def test_a_config_file_may_return_plain_keys(tmp_path):
+    file = write(tmp_path / "mine.py", "def get_config():\n    return {'train.steps': 7}\n")
+    config = syntaxjax.load_config(str(file))
+    assert (config.train.steps, config.model.layers) == (7, 2)
+
+
+def test_resolving_a_config_changes_neither_it_nor_the_users_copy(dataset):
+    editable = config_for(dataset, {"train.words": 2000})
+    config = validate(editable)
+    resolved = set_up_run(config).config
+    assert editable.train.steps == config.train.steps == 4 < resolved.train.steps
+    with pytest.raises(AttributeError):
+        resolved.train.steps = 1

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from support import BOTH_LOSSES, SMALL, STEP, command, config_for
 
 import syntaxjax
-from syntaxjax.hardware import compilation
-from syntaxjax.training import costs
+from syntaxjax.hardware import compilation, costs
+from syntaxjax.training.mesh import Mesh
+from syntaxjax.training.trainer import Trainer
 
 ROWS, LENGTH, VOCABULARY = 8, 40, 1001
 SHAPE = SMALL | {"data.batch_size": ROWS, "data.sequence_length": LENGTH, "train.devices": 0}
@@ -62,7 +63,7 @@ def test_training_that_runs_out_of_memory_gets_the_same_advice(dataset, tmp_path
     def refuse(*_):
         raise jax.errors.JaxRuntimeError(TOO_MANY_TEMPORARIES)
 
-    monkeypatch.setattr(compilation.Program, "first_state", refuse)
+    monkeypatch.setattr(Trainer, "initial_state", refuse)
     with pytest.raises(syntaxjax.UserError, match=r"train\.accumulate.*21\.67G"):
         syntaxjax.train(config_for(dataset), tmp_path)
 
@@ -73,12 +74,12 @@ def test_training_that_runs_out_of_memory_gets_the_same_advice(dataset, tmp_path
 def test_no_device_is_sent_logits_attention_maps_or_others_rows(name, mesh):
     settings = SHAPE | FAMILIES[name] | {f"mesh.{axis}": size for axis, size in mesh.items()}
     config = syntaxjax.load_config(name, settings | {"model.width": 24, "model.feedforward": 56})
-    with compilation.planned(config, jax.devices(), VOCABULARY) as (program, architecture):
-        step = compilation.costliest_step(config, program)
-        text = program.traced_update(step).lower().compile().as_text()
+    with compilation.planned(config, jax.devices(), VOCABULARY) as setup:
+        step = compilation.costliest_step(setup)
+        text = setup.trainer.trace(step).lower().compile().as_text()
     found = costs.transfers(text)
     assert {"all-gather", "all-reduce"} <= {each.kind for each in found}
-    padded = architecture.vocab_size + architecture.vocab_padding
+    padded = setup.architecture.vocab_size + setup.architecture.vocab_padding
     widths = {24, 24 // mesh["fsdp"], 1}
     for each in found:
         sizes = [size for size in each.shape if size > 1]
@@ -90,16 +91,16 @@ def test_no_device_is_sent_logits_attention_maps_or_others_rows(name, mesh):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_update_lowers_for_a_tpu_and_a_gpu_with_their_defaults(name, monkeypatch):
-    class Accelerators(compilation.Mesh):
+    class Accelerators(Mesh):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             self.platform = "tpu"
 
-    monkeypatch.setattr(compilation, "Mesh", Accelerators)
+    monkeypatch.setattr("syntaxjax.runs.setup.Mesh", Accelerators)
     config = syntaxjax.load_config(name, SHAPE | FAMILIES[name] | {"mesh.tensor": 2})
-    with compilation.planned(config, jax.devices(), VOCABULARY) as (program, _):
-        step = compilation.costliest_step(config, program)
-        traced = program.traced_update(step)
+    with compilation.planned(config, jax.devices(), VOCABULARY) as setup:
+        step = compilation.costliest_step(setup)
+        traced = setup.trainer.trace(step)
     for platform in ("tpu", "cuda"):
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert "1024x" in text
@@ -109,14 +110,14 @@ def test_the_update_lowers_for_a_tpu_and_a_gpu_with_their_defaults(name, monkeyp
 def test_the_cpu_compiler_keeps_the_barriers_and_they_change_no_result(dataset, monkeypatch):
     def after_an_update():
         config = config_for(dataset, {"model.dropout": 0.1, "optimizer.warmup_steps": 0})
-        with compilation.planned(config, jax.devices()[:1]) as (program, _):
-            update = program.traced_update(0).lower().compile()
-            batch = program.mesh.place(program.turns[0].task.batch(0))
-            state, metrics = update(program.first_state({}), [batch], program.inputs(0))
-        return update.as_text().count(" opt-barrier("), (state.optimizer, metrics)
+        with compilation.planned(config, jax.devices()[:1]) as setup:
+            update = setup.trainer.trace(0).lower().compile()
+            batch = setup.trainer.mesh.place_batch(setup.trainer.batch(0))
+            state, metrics = update(setup.trainer.initial_state({}), batch, setup.trainer.inputs(0))
+        return update.as_text().count(" opt-barrier("), (state.opt_state, metrics)
 
     barriers, ours = after_an_update()
-    monkeypatch.setattr("syntaxjax.training.program._CPU_OPTIONS", {})
+    monkeypatch.setattr("syntaxjax.training.trainer._CPU_OPTIONS", {})
     by_default, expected = after_an_update()
     assert barriers > 0 == by_default
     jax.tree.map(functools.partial(assert_allclose, rtol=1e-4, atol=1e-8), ours, expected)
@@ -124,16 +125,16 @@ def test_the_cpu_compiler_keeps_the_barriers_and_they_change_no_result(dataset, 
 
 def test_a_penalty_that_starts_later_is_compiled():
     config = syntaxjax.load_config("mlm:tiny", {"attention_penalty.changes": ((100, 0.1),)})
-    with compilation.planned(config, jax.devices()[:1]) as (program, _):
-        assert program.schedule(compilation.costliest_step(config, program))
+    with compilation.planned(config, jax.devices()[:1]) as setup:
+        assert setup.trainer.loss_schedule(compilation.costliest_step(setup))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("size", ["small", "base"])
 def test_the_papers_t5_needs_no_download(size):
     config = syntaxjax.load_config(f"step:{size}_t5")
-    with compilation.planned(config, jax.devices()[:1]) as (program, _):
-        count = sum(leaf.size for leaf in jax.tree.leaves(program.state_shapes.params))
+    with compilation.planned(config, jax.devices()[:1]) as setup:
+        count = sum(leaf.size for leaf in jax.tree.leaves(setup.trainer.state_shapes.params))
     assert count == {"small": 60_506_624, "base": 222_903_552}[size]
 
 

@@ -17,8 +17,8 @@ from syntaxjax.cli.train import config_of
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import planned
 from syntaxjax.losses.words import Words
-from syntaxjax.objectives.packed import task as packed
-from syntaxjax.training.update import weighted_sum
+from syntaxjax.objectives import task as packed
+from syntaxjax.training.train_step import weighted_sum
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_idea.py"
 OWN = {"components": EXAMPLE, "tree_distance.weight": 0.5, "tree_distance.rank": 4}

@@ -8,13 +8,13 @@ import jax
 import pytest
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from support import BOTH_LOSSES, config_for
+from syntaxjax.training.task import Turn
 
 import syntaxjax
 from syntaxjax.hardware import compilation
 from syntaxjax.hardware.agreement import errors, loss_and_gradients, sharpened
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.fused_attention import obstacle, splash_block
-from syntaxjax.training.task import Turn
 
 ROWS = BOTH_LOSSES | {"data.sequence_length": 128, "model.max_positions": 128}
 

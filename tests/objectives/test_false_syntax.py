@@ -5,7 +5,7 @@ import collections
 import jax
 import numpy as np
 import pytest
-from support import config_for, logged, task_for
+from support import config_for, logged, pipeline_for, task_for
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
@@ -16,12 +16,10 @@ WHOLE_SENTENCES = FOUR | {"data.sequence_length": 64, "data.batch_size": 1}
 
 
 def epoch(dataset, kind, seed=0):
-    task = task_for(
-        dataset, WHOLE_SENTENCES | {"data.false_syntax": kind, "seed": seed}, "llama:tiny"
-    )
-    assert not task.rows.sentences_split
-    task.batch_size = len(task.rows)
-    return task.batch(0)
+    keys = WHOLE_SENTENCES | {"data.false_syntax": kind, "seed": seed}
+    rows = pipeline_for(dataset, keys, "llama:tiny").rows
+    assert not rows.sentences_split
+    return pipeline_for(dataset, keys | {"data.batch_size": len(rows)}, "llama:tiny").batch(0)
 
 
 def sentences_in(batch):
@@ -83,8 +81,8 @@ def test_types_swap_their_tags_with_others_of_like_frequency():
 
 def test_an_arc_that_a_row_cuts_is_lost_and_not_misplaced(dataset):
     task = task_for(dataset, {"data.false_syntax": "chains", "data.sequence_length": 8})
-    assert task.rows.sentences_split
-    for batch in map(task.batch, range(20)):
+    assert task.pipeline.rows.sentences_split
+    for batch in map(task.pipeline.batch, range(20)):
         for row, at in zip(*np.nonzero(batch["word_ids"] == np.arange(8)), strict=True):
             assert batch["parents"][row, at] - 1 == batch["word_ids"][row, at - 1]
 
@@ -98,7 +96,11 @@ def test_a_control_that_would_be_its_arm_is_refused(dataset, tmp_path, keys):
 def test_no_input_of_a_causal_row_reveals_a_later_word(dataset):
     """The hidden states that the losses read, as a function of all that a batch holds."""
     task = task_for(dataset, FOUR, "hybrid:tiny")
-    params, batch, seen = jax.jit(task.initial_params)(jax.random.key(0)), task.batch(0), []
+    params, batch, seen = (
+        jax.jit(task.initial_params)(jax.random.key(0)),
+        task.pipeline.batch(0),
+        [],
+    )
     loss = task.losses.by_name["treereg"]
     terms, loss.terms = loss.terms, lambda own, inputs: seen.append(inputs) or terms(own, inputs)
 
@@ -107,7 +109,7 @@ def test_no_input_of_a_causal_row_reveals_a_later_word(dataset):
         task.loss_terms(params, batch, 0, None, task.losses.schedule(1, 0))
         return seen[-1].outputs.final[:, :4]
 
-    other = task.batch(1)
+    other = task.pipeline.batch(1)
     changed = {name: other[name] for name in ("parents", "tags", "relations", "roots", "word_ids")}
     changed["tokens"] = np.hstack([batch["tokens"][:, :4], other["tokens"][:, 4:]])
     is_same = np.all(states(batch) == states(batch | changed), axis=(1, 2))

@@ -33,8 +33,10 @@ def hybrid(dataset, tmp_path_factory):
 @pytest.mark.parametrize("share", [0, 1 / 16, 0.5, 1])
 def test_every_label_is_the_next_token_and_the_annotation_is_not_shifted(dataset, share):
     keys = {"data.batch_size": 64}
-    causal = task_for(dataset, keys, "causal:tiny").batch(0)
-    batch = task_for(dataset, keys | {"hybrid.causal_share": share}, "hybrid:tiny").batch(0)
+    causal = task_for(dataset, keys, "causal:tiny").pipeline.batch(0)
+    batch = task_for(dataset, keys | {"hybrid.causal_share": share}, "hybrid:tiny").pipeline.batch(
+        0
+    )
     for name in ("word_ids", "parents", "segments", "positions"):
         np.testing.assert_array_equal(batch[name], causal[name])
     is_causal = batch.get("causal", np.full(64, share == 1))
@@ -54,7 +56,7 @@ def test_every_label_is_the_next_token_and_the_annotation_is_not_shifted(dataset
 def test_the_terms_are_those_of_each_sentence_run_alone(dataset, hybrid):
     keys = {"z_loss.weight": 1.0, "attention_penalty.normalize": "sum", "data.batch_size": 4}
     task = task_for(dataset, keys, "hybrid:tiny")
-    batch, scheduled = task.batch(0), task.losses.schedule(4, 0)
+    batch, scheduled = task.pipeline.batch(0), task.losses.schedule(4, 0)
     terms = jax.jit(lambda p: task.loss_terms(p, batch, 0, None, scheduled))(hybrid.params)
     counts = hybrid.run.dataset().pos_counts
 

@@ -1,6 +1,7 @@
 """How a run is split over devices must not change its losses."""
 
 import functools
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.hardware.compilation import planned
 from syntaxjax.inference import batches
+from syntaxjax.step.examples.packing import Layout
 
 FAMILIES = {
     "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},
@@ -73,17 +75,17 @@ def test_probes_that_split_their_rows_over_devices_score_alike(alone, monkeypatc
 
 def test_the_state_is_made_split(dataset):
     config = config_for(dataset, {"mesh.fsdp": 2, "mesh.tensor": 2})
-    with planned(config, jax.devices()) as (program, _):
-        state = program.first_state({})
+    with planned(config, jax.devices()) as setup:
+        state = setup.trainer.initial_state({})
     large = [leaf for leaf in jax.tree.leaves(state) if leaf.shape in ((420, 16), (16, 32))]
     assert len(large) == 3 * (1 + 2)  # a weight and two moments; the tokens and two layers
     assert all(4 * leaf.addressable_data(0).size == leaf.size for leaf in large)
 
 
 def test_a_host_makes_its_own_rows_as_they_are_in_the_whole_batch(dataset):
-    with planned(config_for(dataset), jax.devices()[:1]) as (program, _):
-        task, own = program.turns[0].task, np.arange(8) % 4 >= 2
-        whole, mine = task.batch(3), task.batch(3, lambda rows: own)
+    with planned(config_for(dataset), jax.devices()[:1]) as setup:
+        task, own = setup.trainer.task, np.arange(8) % 4 >= 2
+        whole, mine = task.pipeline.batch(3), task.pipeline.batch(3, lambda rows: own)
     assert not mine["segments"][~own].any()
     for name in whole:
         np.testing.assert_array_equal(mine[name][own], whole[name][own])
@@ -92,12 +94,14 @@ def test_a_host_makes_its_own_rows_as_they_are_in_the_whole_batch(dataset):
 def test_the_layout_for_accelerators_gives_t5_the_same_loss(dataset):
     def first_loss(task):
         params = task.initial_params(jax.random.key(0))
-        return task.loss_terms(params, task.batch(0), 0, None, {})["cross_entropy"][:2]
+        return task.loss_terms(params, task.pipeline.batch(0), 0, None, {})["cross_entropy"][:2]
 
-    with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as (program, _):
-        task = program.turns[0].task
-        other = type(task)(task.architecture, task.source, in_one_pass=True)
-        assert other.layout.parts == 1 < task.layout.parts
+    with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as setup:
+        task = setup.trainer.task
+        source = task.pipeline.source
+        layout = Layout.in_one_pass(source.sample(), source.batch_size, 1, 1, source.longest)
+        other = replace(task, pipeline=replace(task.pipeline, layout=layout))
+        assert other.pipeline.microbatches == 1 < task.pipeline.microbatches
         losses = [jax.jit(functools.partial(first_loss, t))() for t in (task, other)]
     np.testing.assert_allclose(*losses, rtol=1e-5)
 

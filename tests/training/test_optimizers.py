@@ -7,8 +7,11 @@ import pytest
 from support import config_for, logged
 
 import syntaxjax
+from syntaxjax.config.keys import OptimizerKeys
+from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
-from syntaxjax.training.optimizer import adamw, lamb, muon, rate_schedule, with_average
+from syntaxjax.runs.validation import validate
+from syntaxjax.training.optimizer import optimizer_of, rate_schedule
 
 RATE, DECAY = 0.1, 0.3
 OF_ADAM = {"beta1": 0.9, "beta2": 0.98, "epsilon": 1e-8, "weight_decay": DECAY, "clip_norm": 0}
@@ -26,13 +29,15 @@ def drawn(seed):
     )
 
 
-def three_steps(optimizer):
-    transformation, history = optimizer.at_rate(RATE), [drawn(0)]
-    state = transformation.init(history[0])
+def three_steps(rate=RATE, **keys):
+    """The weights at each step, and their average at the end."""
+    optimizer, history = optimizer_of(OptimizerKeys(**OF_ADAM, **keys), steps=3), [drawn(0)]
+    state, ema_state = optimizer.tx.init(history[0]), optimizer.ema.init(history[0])
     for step in (1, 2, 3):
-        changes, state = jax.jit(transformation.update)(drawn(step), state, history[-1])
-        history.append(optax.apply_updates(history[-1], changes))
-    return history, state
+        updates, state = jax.jit(optimizer.tx.update)(drawn(step), state, history[-1])
+        history.append(optax.apply_updates(history[-1], optax.tree.scale(rate, updates)))
+        _, ema_state = optimizer.ema.update(history[-1], ema_state)
+    return history, optimizer.average(ema_state, 3)
 
 
 def adam_directions(gradients):
@@ -51,7 +56,7 @@ def test_lamb_scales_each_matrix_by_its_norm_and_spares_vectors():
             weight = weight - RATE * direction
         return weight
 
-    found = three_steps(lamb(rate_schedule(RATE), **OF_ADAM))[0][-1]
+    found = three_steps(kind="lamb")[0][-1]
     wanted = jax.tree.map(expected, *map(drawn, range(4)))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, wanted)
 
@@ -73,17 +78,21 @@ def test_muon_orthogonalises_the_blocks_matrices_and_nothing_else():
             weight = weight - 2 * RATE * (direction + DECAY * weight)
         return weight
 
-    found = three_steps(muon(rate_schedule(RATE), **OF_ADAM, momentum=0.8, muon_factor=2))[0][-1]
+    found = three_steps(kind="muon", momentum=0.8, muon_factor=2)[0][-1]
     wanted = jax.tree.map(expected, *map(drawn, range(4)))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, wanted)
 
 
 def test_the_average_is_of_the_weights_after_each_update():
-    plain = adamw(rate_schedule(RATE))
-    (_, *history), state = three_steps(with_average(plain, 0.5))
-    jax.tree.map(np.testing.assert_allclose, history, three_steps(plain)[0][1:])
+    (_, *history), average = three_steps(average_decay=0.5)
+    jax.tree.map(np.testing.assert_allclose, history, three_steps()[0][1:])
     wanted = jax.tree.map(lambda a, b, c: (a + 2 * b + 4 * c) / 7, *history)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), state.average, wanted)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), average, wanted)
+
+
+def test_a_slow_average_of_weights_that_stand_still_is_those_weights():
+    history, average = three_steps(rate=0, average_decay=0.9999)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-6), average, history[0])
 
 
 def test_wsd_warms_up_holds_and_falls():
@@ -129,7 +138,7 @@ def test_a_run_with_every_ingredient_resumes_exactly(dataset, tmp_path, name, ke
 
     whole = syntaxjax.train(config(), tmp_path / "whole")
     with pytest.raises(Interrupted):
-        pretrain(config(), tmp_path / "cut", probe=interrupt)
+        pretrain(set_up_run(validate(config())), tmp_path / "cut", probe=interrupt)
     syntaxjax.train(config(), tmp_path / "cut")
     for key in ("loss", "dev_cross_entropy"):
         assert logged(tmp_path / "cut", key) == logged(tmp_path / "whole", key)

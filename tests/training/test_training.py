@@ -13,7 +13,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import syntaxjax
 from syntaxjax.runs.plateau import plateau_warning
+from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
+from syntaxjax.runs.validation import validate
 from syntaxjax.storage.records import read_records
 
 STEPS = 6
@@ -80,7 +82,9 @@ def test_an_interrupted_run_resumes_exactly(dataset, tmp_path):
 
     whole = syntaxjax.train(config(), tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
-        pretrain(config(**{"probes.every": 1}), tmp_path / "cut", probe=interrupt)
+        pretrain(
+            set_up_run(validate(config(**{"probes.every": 1}))), tmp_path / "cut", probe=interrupt
+        )
     assert len(logged(tmp_path / "cut")) < STEPS
     resumed = syntaxjax.train(config(), tmp_path / "cut")
     assert logged(tmp_path / "cut") == logged(tmp_path / "whole")

@@ -4,12 +4,22 @@ A segment is what a model sees at once: a sentence, or consecutive sentences of 
 """
 
 import bisect
+import functools
+from typing import TypedDict
 
 import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Part
 
 NO_ROW = -1
+
+
+class PackingSummary(TypedDict):
+    rows: int
+    padding: float  # its share of the positions
+    sentences_split: int
+    arcs_lost: int  # across those splits
+    longest_segment: int
 
 
 class PackedRows:
@@ -36,8 +46,8 @@ class PackedRows:
     def with_longest(self, longest: int) -> "PackedRows":
         return PackedRows(self._part, self.length, self._context, self._specials, longest)
 
-    def summary(self) -> dict[str, float]:
-        """What packing costs: padding, sentences split, and arcs lost across the splits."""
+    @functools.cached_property
+    def summary(self) -> PackingSummary:
         used = self.text_tokens.sum() + self._specials * len(self._order)
         return {
             "rows": len(self),

@@ -4,7 +4,7 @@ import collections
 import copy
 import dataclasses
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Protocol, TypedDict
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.step.examples.packing import Example
 from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
-from syntaxjax.training.order import HELD_OUT_STREAM, NOISE_STREAM, EpochOrder
+from syntaxjax.training.data import HELD_OUT_STREAM, NOISE_STREAM, EpochOrder
 
 SPLITS = ("dev", "test", "easy_dev")
 NOISE_DENSITY, MEAN_SPAN = 0.15, 3
@@ -32,6 +32,14 @@ class Source(Protocol):
         """Typical examples, the same for every seed."""
 
     def progress(self, step: int) -> dict[str, float]: ...
+
+
+class ExampleCounts(TypedDict):
+    sentences_without_tree: int
+    sentences_with_too_many_words: int
+    training_sentences: int
+    held_out: dict[str, int]  # examples, by split
+    dropped_shares: dict[str, float]  # of the examples that are drawn, by cause
 
 
 class TreeSource:
@@ -54,8 +62,7 @@ class TreeSource:
                 "a --parser that `syntaxjax parser` trained."
             )
         usable = np.flatnonzero(parsed & (words <= maker.max_source))
-        self.counts = {"sentences_without_tree": int((~parsed).sum())}
-        self.counts["sentences_with_too_many_words"] = int(parsed.sum()) - len(usable)
+        self.without_tree, self.too_long = int((~parsed).sum()), int(parsed.sum()) - len(usable)
 
         self.splits: dict[str, list[TreeExample]] = {}
         most = int(_MOST_HELD_OUT * len(usable))
@@ -69,6 +76,15 @@ class TreeSource:
         self.splits["easy_dev"] = [each for each in easy if _forms(each) not in self._unseen]
         self.sentences, self._order = usable, EpochOrder(len(usable), seed)
         self._sample, self.dropped_shares = self._survey()
+
+    def counts(self) -> ExampleCounts:
+        return {
+            "sentences_without_tree": self.without_tree,
+            "sentences_with_too_many_words": self.too_long,
+            "training_sentences": len(self.sentences),
+            "held_out": {split: len(examples) for split, examples in self.splits.items()},
+            "dropped_shares": self.dropped_shares,
+        }
 
     def with_objective(self, objective: str, batch_size: int) -> "TreeSource":
         """Other examples of the same training sentences."""

@@ -1,10 +1,15 @@
 """What a program costs: its matrix products, and what its devices send each other."""
 
+import functools
 import math
 import re
 from typing import Any, NamedTuple
 
+import jax
 import jax.extend.core
+
+from syntaxjax.training.train_step import new_state, train_step
+from syntaxjax.training.trainer import Trainer
 
 _COLLECTIVE = re.compile(
     r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(?:-done)?\("
@@ -16,6 +21,20 @@ class Transfer(NamedTuple):
     kind: str
     shape: tuple[int, ...]  # of the result, on one device
     bytes: int
+
+
+def step_flops(trainer: Trainer, step: int) -> int:
+    """Of one step's matmuls, over all devices, with padding and any recomputation."""
+    params = jax.eval_shape(trainer.task.initial_params, jax.random.key(0))
+    state = jax.eval_shape(functools.partial(new_state, trainer.optimizer), params)
+    inputs, total = trainer.inputs(step), 0
+    for task in trainer.tasks:
+        count, batch = task.pipeline.microbatches, task.pipeline.batch(0)
+        first = {name: rows[None, : len(rows) // count] for name, rows in batch.items()}
+        traced = jax.make_jaxpr(functools.partial(train_step, task, trainer.optimizer))
+        total += count * matmul_flops(traced(state, first, inputs).jaxpr)
+        inputs = inputs._replace(scheduled={})  # the losses are the main task's
+    return total
 
 
 def matmul_flops(jaxpr: Any) -> int:
@@ -35,10 +54,10 @@ def matmul_flops(jaxpr: Any) -> int:
 
 def transfers(compiled_text: str) -> list[Transfer]:
     """One for each array that a collective operation of the compiled program gives."""
-    found = []
+    transfers = []
     for results, kind in _COLLECTIVE.findall(compiled_text):
         for dtype, sizes in _ARRAY.findall(results):
             shape = tuple(int(size) for size in sizes.split(",") if size)
             bits = int(re.sub(r"\D", "", dtype) or 8)
-            found.append(Transfer(kind, shape, math.prod(shape) * bits // 8))
-    return found
+            transfers.append(Transfer(kind, shape, math.prod(shape) * bits // 8))
+    return transfers

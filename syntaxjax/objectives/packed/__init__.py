@@ -1,1 +1,0 @@
-"""What the objectives on packed rows of text share."""

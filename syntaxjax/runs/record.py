@@ -1,0 +1,168 @@
+"""What `run.json` holds, and which of it decides what a run learns."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
+
+from syntaxjax.config.fields import Role
+from syntaxjax.config.keys import SECTIONS, KeyValues, default_values
+from syntaxjax.config.loading import flat_config
+from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.objectives.base import TaskFacts
+from syntaxjax.storage.records import plain
+
+#: Keys that name weights. It is the weights that count, and not where they lie.
+ORIGIN_KEYS = ("model.pretrained", "train.branch_from")
+
+
+class ComponentRecord(TypedDict):
+    """Enough to compare and report runs without the component's code."""
+
+    sort: str  # family, objective or loss
+    name: str
+    reference: str  # its file or module, and its class
+    source: str | None  # a hash of a user's code; None for a shipped component
+    roles: dict[str, Role]  # by key
+    description: str
+    writes_text: NotRequired[bool]  # of an objective
+    target_keys: NotRequired[list[str]]  # an objective's keys that decide what is predicted
+
+
+class DatasetFacts(TypedDict):
+    """Copied from the dataset's manifest."""
+
+    fingerprint: str
+    train: dict[str, int]
+    unigram_entropy: float
+    synthetic: bool
+    parser: Any
+    tree_schemes: list[str]
+    sources: list[Any]
+
+
+class Origin(TypedDict):
+    name: str
+    weights: str | None  # a hash; None if they were not saved
+    lineage: NotRequired[str]  # equal for parents that differ in their seed alone
+
+
+class Stage(TypedDict):
+    """The settings of some of a run's steps. A branch or a longer run begins a new stage."""
+
+    config: dict[str, Any]  # resolved, and nested by section
+    components: list[ComponentRecord]
+    versions: dict[str, str]
+
+
+class EarlierStage(Stage):
+    until_step: int
+
+
+class RunRecord(Stage, TaskFacts):
+    format_version: int
+    architecture: dict[str, Any]  # the fields of `Architecture`
+    dataset: DatasetFacts
+    trained_length: int  # positions past this were never trained
+    loss_shapes: dict[str, Any]  # by loss, those of its parameters
+    origins: dict[str, Origin]  # by the key that names them, the weights that it started from
+    word_checkpoints: dict[str, int]  # by each of `checkpoint.words`, its step
+    device: str
+    earlier_stages: list[EarlierStage]
+
+
+class Code(NamedTuple):
+    """That of a user's component."""
+
+    hash: str
+    role: Role
+
+
+@dataclasses.dataclass(frozen=True)
+class Identity:
+    """What decides what a run learns. Resuming, branching, studies and reports all ask here."""
+
+    values: KeyValues  # of every key
+    roles: Mapping[str, Role]  # of the keys that this run uses
+    code: Mapping[str, Code]  # by component
+    datasets: Mapping[str, str]  # by what each is for, its fingerprint
+    origins: Mapping[str, Origin]
+
+    @classmethod
+    def of(cls, record: RunRecord, stage: Stage | None = None) -> Self:
+        """Of a run's last stage, or of an earlier one."""
+        stage = stage or record
+        datasets = {"dataset": record["dataset"]["fingerprint"]}
+        if "denoising_fingerprint" in record:
+            datasets["dataset to denoise"] = record["denoising_fingerprint"]
+        values = flat_config(stage["config"])
+        return cls.of_parts(values, stage["components"], datasets, record["origins"])
+
+    @classmethod
+    def of_parts(
+        cls,
+        values: KeyValues,
+        components: list[ComponentRecord],
+        datasets: Mapping[str, str],
+        origins: Mapping[str, Origin],
+    ) -> Self:
+        values = {**default_values(), **plain(values)}
+        roles = {key: role for section in SECTIONS for key, role in section.roles().items()}
+        code = {}
+        for component in components:
+            component_type, name = component["sort"], component["name"]
+            roles |= {key: Role(role) for key, role in component["roles"].items()}
+            if component_type == "objective":
+                values["objective"] = name
+            if source := component["source"]:
+                code[name] = Code(source, Role.BRANCH if component_type == "loss" else Role.FIXED)
+            elif name in SHIPPED[component_type]:  # it may have gained keys since
+                roles |= shipped_class(component_type, name).roles()
+        short = {use: fingerprint[:16] for use, fingerprint in datasets.items()}
+        return cls(values, roles, code, short, origins)
+
+    def changes(
+        self, new: "Identity", roles: Collection[Role], ignoring: Collection[str] = ()
+    ) -> list[str]:
+        """In words, how `new` differs in what has one of `roles`, but for the keys `ignoring`."""
+        changes = []
+        for key, role in {**self.roles, **new.roles}.items():
+            if role not in roles or key in ignoring:
+                continue
+            if key in self.origins and key in new.origins:
+                if self.origins[key]["weights"] != new.origins[key]["weights"]:
+                    changes.append(f"other weights in {key} ({self.origins[key]['name']})")
+            elif self.values.get(key) != new.values.get(key):
+                changes.append(f"{key}={self.values.get(key)} (now {new.values.get(key)})")
+
+        for name, code in {**self.code, **new.code}.items():
+            if code.role not in roles or self.code.get(name) == new.code.get(name):
+                continue
+            if name in self.code and name in new.code:
+                changes.append(f"other code for {name}")
+            else:
+                changes.append(f"{name} {'on (now off)' if name in self.code else 'off (now on)'}")
+
+        if Role.FIXED in roles:
+            for use in {**self.datasets, **new.datasets}:
+                if self.datasets.get(use) != new.datasets.get(use):
+                    changes.append(f"another {use}")
+        return changes
+
+    @property
+    def settings(self) -> KeyValues:
+        """Equal for runs that differ in their seed at most. Defaults are left out.
+
+        Stored runs and studies hold digests of this, so its form must not change.
+        """
+        values = dict(self.values)
+        if origin := self.origins.get("model.pretrained"):
+            values["model.pretrained"] = origin["lineage"]
+        settings = {
+            key: values.get(key)
+            for key, role in self.roles.items()
+            if role != Role.LOCAL
+            and key not in ("seed", "train.branch_from")  # a branch's past is in its history
+            and values.get(key) != default_values().get(key)
+        }
+        code = {f"the code of {name}": code.hash for name, code in self.code.items()}
+        return dict(sorted({**settings, **code, **self.datasets}.items()))

@@ -1,0 +1,51 @@
+"""A run's record, run.json.
+
+Version 2 added the list of components. Version 3 has the same record, and marks a run whose
+checkpoints and results an earlier release cannot read.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+
+RUN_VERSION = 3
+#: In place of the hash of code that is known by its name alone.
+UNKNOWN_SOURCE = "unknown"
+
+#: (type, name, the config by dotted key) -> the record of that shipped component.
+Describe = Callable[[str, str, Mapping[str, Any]], Any]
+
+_OBJECTIVES_IN_VERSION_1 = {"bert": "mlm", "roberta": "mlm", "gpt2": "causal", "t5": "step"}
+
+
+def upgrade_run(record: Any, describe: Describe) -> Any:
+    """A record of any version, as today's."""
+    if record["format_version"] == 1:
+        stages = [_with_components(stage, describe) for stage in record["earlier_stages"]]
+        record = _with_components(record, describe) | {"earlier_stages": stages}
+    not_always_recorded: Any = {"loss_shapes": {}, "origins": {}, "word_checkpoints": {}}
+    return not_always_recorded | record
+
+
+def _with_components(stage: Any, describe: Describe) -> Any:
+    values = flatten_dict(stage["config"], sep=".")
+    family = values["model.family"]
+    used = [("family", family), ("objective", _OBJECTIVES_IN_VERSION_1[family])]
+    later_weights = [weight for _, weight in values["attention_penalty.changes"]]
+    if values["attention_penalty.weight"] or any(later_weights):
+        used.append(("loss", "attention_penalty"))
+    if values["smoothing.kind"] != "none":
+        used.append(("loss", "smoothing"))
+    components = [describe(component_type, name, values) for component_type, name in used]
+    if function := stage["extra_loss"]:
+        extra_loss = {
+            "sort": "loss",
+            "name": "extra_loss",
+            "reference": function,
+            "source": UNKNOWN_SOURCE,
+            "roles": {},
+            "description": f"A further loss of the user's own, {function}.",
+        }
+        components.append(extra_loss)
+    return stage | {"components": components}
