@@ -18,7 +18,7 @@ def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None
 
     Args:
         config: From `load_config`. It is checked before anything compiles, and is not changed.
-        workdir: A new folder, or this run's own.
+        workdir: A new folder or `gs://` path, or this run's own.
         extra_loss: `(params, batch, outputs, step) -> {name: LossTerm}`, added to the loss
             inside the jitted update, and logged under those names. A `WeightedLoss` can do more.
     """

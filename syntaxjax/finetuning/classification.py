@@ -86,7 +86,8 @@ def finetune(
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: GLUE's folder or `tfds:glue`; or your own rows, in a file, a list or a DataFrame.
         out: A new folder, or this fine-tuning's own.
-        task: One of GLUE's, several with commas, or `all`.
+        task: Of GLUE's cola, sst2, mrpc, stsb, qqp, mnli, qnli, rte and wnli: one, several with
+            commas, or `all`.
         dev: Your own held-out rows.
         columns: Your one or two text columns, and then the label's.
         regression: Whether your labels are scores, and not classes.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 
 from syntaxjax.errors import UserError
@@ -18,6 +17,7 @@ from syntaxjax.runs.loading import Model
 from syntaxjax.storage.buckets import remove_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.migrations.checkpoints import leaves_in_first_order
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import digest_of, read_versioned, write_json, write_records
 from syntaxjax.storage.results import Inputs
@@ -69,7 +69,7 @@ def tuning_inputs(
 ) -> Inputs:
     """`params` are those that are tuned. `rows` are of all splits, which have `sizes`."""
     weights, data = hashlib.sha256(), hashlib.sha256()
-    for leaf in jax.tree.leaves(params):
+    for leaf in leaves_in_first_order(params):
         weights.update(np.asarray(leaf).tobytes())
     for row in rows:
         data.update(repr(row).encode())

@@ -58,7 +58,8 @@ def finetune_seq2seq(
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: A task's folder; or your own rows, in a file, a list or a DataFrame.
         out: A new folder, or this fine-tuning's own.
-        task: One of STEP's tasks; by default your own rows.
+        task: chunking, passivisation, verb_emphasis, adjective_emphasis, slog, cogs, atis or
+            transformation; by default your own rows.
         test: The rows to score.
         dev: Rows on which the best epoch is chosen.
         columns: The source's, the target's and any category's column.
@@ -67,14 +68,14 @@ def finetune_seq2seq(
         seeds: One run is made for each. Finished runs of other seeds stay in the folder.
         limit: The training pairs that each seed draws.
         test_limit: Score a fixed random sample of N rows.
-        epochs: Passes over the training rows.
-        scored_epochs: The last epochs whose scores are averaged.
-        batch_size: Rows in one update.
-        learning_rate: That of all weights but the prefix.
-        prefix_learning_rate: That of the prefix.
-        prefix_length: Vectors in the tuned prefix.
+        epochs: Passes over the training rows; by default the task's.
+        scored_epochs: The last epochs whose scores are averaged; by default the task's.
+        batch_size: Rows in one update; by default the task's.
+        learning_rate: The learning rate of all weights but the prefix.
+        prefix_learning_rate: The prefix's learning rate.
+        prefix_length: Vectors in the tuned prefix; by default 10 for a STEP model, and else 0.
         prefix_only: Tune nothing but the prefix.
-        freeze_embeddings: By default as in pre-training.
+        freeze_embeddings: Whether the embeddings stay as they are; by default as in pre-training.
         max_tokens: The longest output.
         encoding: The encoding of the input files.
     """

@@ -52,7 +52,7 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
 
     Args:
         config: From `load_config`. Without `data.path`, synthetic text stands in for the dataset.
-        topology: Such as `v5e:2x4`, which needs the `tpu` extra, or `cpu:8`.
+        topology: Such as `v5e:2x4` or `v6e:4x4`, which need the `tpu` extra, or `cpu:8`.
         vocab_size: Without a dataset or a pretrained model; by default the family's usual one.
     """
     target = find_topology(topology)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
-import optax
 
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.config.keys import Config, KeyValues
@@ -24,7 +23,11 @@ from syntaxjax.models.layers.fused_attention import KERNELS, obstacle
 from syntaxjax.objectives.base import TrainingTasks
 from syntaxjax.runs.components import Components
 from syntaxjax.runs.loading import Model, load_model
-from syntaxjax.runs.validation import check_against_length, check_annotation
+from syntaxjax.runs.validation import (
+    check_against_length,
+    require_annotation,
+    require_false_syntax_is_read,
+)
 from syntaxjax.training.mesh import Mesh, first_devices
 from syntaxjax.training.optimizer import optimizer_of
 from syntaxjax.training.trainer import AlternatingTrainer, Trainer
@@ -95,13 +98,16 @@ def set_up(
     mesh = Mesh(devices, fsdp=config.mesh.fsdp, tensor=config.mesh.tensor)
     components = Components.of(config.values)
     family, objective = components.family, components.objective
-    check_annotation(config, components, dataset, has_further_losses=bool(further_losses))
     components = dataclasses.replace(components, losses=[*components.losses, *further_losses])
 
     tokenizer = objective.tokenizer(dataset.tokenizer)
     shape = shape or family.architecture(_shape_of(config, tokenizer))
     architecture = _as_run(config, objective.adapt(shape, dataset), mesh)
     losses = Losses(components.losses, _loss_context(config, architecture, dataset))
+    for loss in components.losses:
+        require_annotation(loss, objective, dataset)
+    if not further_losses:  # a plain function does not say what it reads
+        require_false_syntax_is_read(config.data.false_syntax, components.losses)
     tasks = objective.tasks(config, dataset, architecture, losses, mesh)
 
     resolved = {"data.path": str(dataset.path), "train.steps": tasks.steps}
@@ -210,7 +216,8 @@ def _steps_per_call(config: Config, tasks: TrainingTasks, mesh: Mesh) -> int:
     """By default, few enough that a call ends within seconds, for a pre-emption to be heard."""
     if config.train.updates_per_call or mesh.platform == "cpu":
         return config.train.updates_per_call or 1
-    parameters = optax.tree.size(jax.eval_shape(tasks.main.initial_params, jax.random.key(0)))
+    shapes = jax.eval_shape(tasks.main.initial_params, jax.random.key(0))
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
     flops = 6 * parameters * config.data.batch_size * config.data.sequence_length / mesh.size
     return max(1, min(_MOST_STEPS_PER_CALL, int(_FLOPS_PER_CALL / flops)))
 

@@ -120,17 +120,7 @@ def _warn_of_idle_keys(config: Config, catalogue: Catalogue, components: Compone
         log.warning("%s has no effect, because %s.", ", ".join(keys), reason)
 
 
-def check_annotation(
-    config: Config, components: Components, dataset: Dataset, has_further_losses: bool
-) -> None:
-    """Whether the dataset has what the losses read."""
-    if not has_further_losses:  # a plain function does not say what it reads
-        _require_false_syntax_is_read(config.data.false_syntax, components.losses)
-    for loss in components.losses:
-        _require_annotation(loss, components.objective, dataset)
-
-
-def _require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
+def require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
     """Or a control would be its arm over again, and would seem to show that syntax does nothing."""
     needs = {name for loss in losses for name in loss.needs()}
     if kind != "none" and not needs & REPLACED[kind]:
@@ -141,7 +131,7 @@ def _require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
         )
 
 
-def _require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -> None:
+def require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -> None:
     needs, counts = set(loss.needs()), dataset.train.counts
     if needs and not objective.has_annotation:
         raise UserError(

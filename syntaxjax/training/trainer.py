@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-import optax
 
+from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import HostBatch
@@ -25,10 +25,6 @@ from syntaxjax.training.train_step import (
     several_steps,
     train_step,
 )
-
-# By default the CPU compiler drops optimisation barriers before it fuses operations, which is
-# what the layers' barriers are there to prevent.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -75,7 +71,7 @@ class Trainer:
 
     @property
     def parameter_count(self) -> int:
-        return optax.tree.size(self.state_shapes.params)
+        return sum(leaf.size for leaf in jax.tree.leaves(self.state_shapes.params))
 
     def weights(self, state: State) -> Params:
         """What is saved as the model, and measured: the moving average, if one is kept."""
@@ -142,7 +138,9 @@ class Trainer:
                 function,
                 out_shardings=(self._state_shardings, self.mesh.replicated),
                 donate_argnums=0,
-                compiler_options=_CPU_OPTIONS if self.mesh.platform == "cpu" else None,
+                compiler_options=cpu_kernels.COMPILER_OPTIONS
+                if self.mesh.platform == "cpu"
+                else None,
             )
             return jitted.trace(self.state_shapes, self.mesh.batch_shapes(batch), *inputs)
 

@@ -117,7 +117,7 @@ def test_the_cpu_compiler_keeps_the_barriers_and_they_change_no_result(dataset, 
         return update.as_text().count(" opt-barrier("), (state.opt_state, metrics)
 
     barriers, ours = after_an_update()
-    monkeypatch.setattr("syntaxjax.training.trainer._CPU_OPTIONS", {})
+    monkeypatch.setattr("syntaxjax.models.cpu_kernels.COMPILER_OPTIONS", {})
     by_default, expected = after_an_update()
     assert barriers > 0 == by_default
     jax.tree.map(functools.partial(assert_allclose, rtol=1e-4, atol=1e-8), ours, expected)

@@ -51,7 +51,7 @@ def test_commands_parse_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     for arguments in commands(page):
         rest, overrides = split_overrides(arguments)
         files = [file for flag, file in itertools.pairwise(rest) if flag == "--components"]
-        build_parser(files).parse_args(rest)
+        build_parser(rest).parse_args(rest)
         config_of("mlm:tiny", overrides, files)
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

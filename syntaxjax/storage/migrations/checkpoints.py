@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 #: The item that every new checkpoint has, and its content.
@@ -24,6 +25,11 @@ _MOVED_IN_CHAIN = {
 
 def is_current(checkpoint: Path) -> bool:
     return (checkpoint / FORMAT_ITEM).exists()
+
+
+def leaves_in_first_order(params: Any) -> list[Any]:
+    """In the order of version 1, in which stored fine-tuning folders hashed them."""
+    return jax.tree.leaves(params)
 
 
 def upgrade_checkpoint(items: Mapping[str, Any], average_decay: float) -> dict[str, np.ndarray]:
