@@ -97,7 +97,7 @@ class BaseObjective(Component):
 
     def tokenizer(self, of_dataset: Tokenizer) -> Tokenizer:
         """The model's tokenizer: the dataset's, with any special tokens that it lacks."""
-        return of_dataset
+        return of_dataset if self.ends_text else of_dataset.for_causal()
 
     def adapt(self, architecture: Architecture, dataset: Dataset) -> Architecture:
         # An objective may add parts to the network.

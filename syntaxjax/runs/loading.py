@@ -109,7 +109,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
     family, architecture = read_architecture(config, catalogue)
     objective, head = read_objective(config, family, catalogue)
     architecture, params = read_weights(name, family, architecture, head)
-    tokenizer = load_tokenizer(name)
+    tokenizer = _tokenizer_for(objective, name)
     if tokenizer.size > architecture.vocab_size:
         raise UserError(
             f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
@@ -127,6 +127,11 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
         trained_length=int(min(stated or math.inf, architecture.max_positions)),
         step_facts=config.values.get(SECTION, {}).get("step", {}),
     )
+
+
+def _tokenizer_for(objective: BaseObjective, model: PathLike) -> Tokenizer:
+    tokenizer = load_tokenizer(model)
+    return tokenizer if objective.ends_text else tokenizer.for_causal()
 
 
 def load_checkpoint(run: Run, step: int | None = None) -> Model:
@@ -147,7 +152,7 @@ def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, flo
         family=run.family,
         objective=run.objective,
         params={name: tree for name, tree in params.items() if name != LOSS_PARAMS},
-        tokenizer=load_tokenizer(run.path),
+        tokenizer=_tokenizer_for(run.objective, run.path),
         trained_length=run.record["trained_length"],
         step=step,
         run=run,

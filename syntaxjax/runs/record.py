@@ -8,6 +8,8 @@ from syntaxjax.config.fields import Role
 from syntaxjax.config.keys import SECTIONS, KeyValues, default_values
 from syntaxjax.config.loading import flat_config
 from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.corpus.datasets.manifest import PartCounts, SourceRecord
+from syntaxjax.corpus.parsing.annotation import ParserRecord
 from syntaxjax.objectives.base import TaskFacts
 from syntaxjax.storage.records import plain
 
@@ -32,12 +34,12 @@ class DatasetFacts(TypedDict):
     """Copied from the dataset's manifest."""
 
     fingerprint: str
-    train: dict[str, int]
+    train: PartCounts
     unigram_entropy: float
     synthetic: bool
-    parser: Any
+    parser: ParserRecord | None
     tree_schemes: list[str]
-    sources: list[Any]
+    sources: list[SourceRecord]
 
 
 class Origin(TypedDict):

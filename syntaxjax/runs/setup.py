@@ -77,7 +77,7 @@ def set_up_run(config: Config, further_losses: Sequence[Loss] = ()) -> TrainingS
     model = load_model(name, components=config.components)
     shape = PretrainedShape(model.architecture, model.objective.name)
     config = with_pretrained_shape(config, shape)
-    if model.tokenizer.fingerprint != model.objective.tokenizer(dataset.tokenizer).fingerprint:
+    if not model.tokenizer.encodes_like(model.objective.tokenizer(dataset.tokenizer)):
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
             f"with --tokenizer {name}."

@@ -133,14 +133,13 @@ class Trainer:
         if self.steps_per_call > 1:
             function = functools.partial(several_steps, function)
         batch, *inputs = self.call_arguments(range(step, step + 1))
+        options = cpu_kernels.COMPILER_OPTIONS if self.mesh.platform == "cpu" else None
         with self.mesh.tracing():
             jitted = jax.jit(
                 function,
                 out_shardings=(self._state_shardings, self.mesh.replicated),
                 donate_argnums=0,
-                compiler_options=cpu_kernels.COMPILER_OPTIONS
-                if self.mesh.platform == "cpu"
-                else None,
+                compiler_options=options,
             )
             return jitted.trace(self.state_shapes, self.mesh.batch_shapes(batch), *inputs)
 
