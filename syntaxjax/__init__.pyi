@@ -11,6 +11,8 @@ from .finetuning.sequences import finetune_seq2seq as finetune_seq2seq
 from .hardware.check import check as check
 from .hardware.compilation import compile_update as compile_update
 from .inference.generation import generate as generate
+from .inference.hidden_states import activations as activations
+from .inference.hidden_states import word_states as word_states
 from .inference.scoring import score_sentences as score_sentences
 from .inference.text import read_sentences as read_sentences
 from .losses.attention_penalty import attention_penalty as attention_penalty
@@ -42,9 +44,9 @@ from .probes.behaviour.reading_times import reading_times as reading_times
 from .probes.behaviour.surprisal import surprisal as surprisal
 from .probes.behaviour.syntaxgym import syntaxgym as syntaxgym
 from .probes.dynamics.acquisition import age_of_acquisition as age_of_acquisition
-from .probes.dynamics.fisher import empirical_fisher as empirical_fisher
-from .probes.dynamics.loss_function import example_batch as example_batch
-from .probes.dynamics.loss_function import loss_function as loss_function
+from .probes.dynamics.gradients import empirical_fisher as empirical_fisher
+from .probes.dynamics.gradients import example_batch as example_batch
+from .probes.dynamics.gradients import loss_function as loss_function
 from .probes.dynamics.onsets import find_onset as find_onset
 from .probes.dynamics.onsets import onsets as onsets
 from .probes.dynamics.weight_norm import weight_norm as weight_norm
@@ -52,14 +54,12 @@ from .probes.frequency.frequency_direction import frequency_direction as frequen
 from .probes.frequency.steering import frequency_steering as frequency_steering
 from .probes.frequency.undertrained import undertrained_tokens as undertrained_tokens
 from .probes.reporting.exhibits import Plot as Plot
-from .probes.representations.activations import activations as activations
 from .probes.representations.anisotropy import anisotropy as anisotropy
 from .probes.representations.cka import cka as cka
 from .probes.representations.dimension import intrinsic_dimension as intrinsic_dimension
 from .probes.representations.dimension import twonn as twonn
 from .probes.representations.linear import linear_probes as linear_probes
 from .probes.representations.structural import structural_probe as structural_probe
-from .probes.representations.word_states import word_states as word_states
 from .probes.step.lookup_heads import lookup_heads as lookup_heads
 from .probes.step.step_accuracy import step_accuracy as step_accuracy
 from .probes.step.tuned_prefix import prefix_masking as prefix_masking

@@ -54,7 +54,7 @@ SHIPPED = {
         "reading_times": "probes.behaviour.reading_times:ReadingTimeGain",
         "surprisal": "probes.behaviour.surprisal:Surprisal",
         "acquisition": "probes.dynamics.acquisition:Acquisition",
-        "fisher": "probes.dynamics.fisher:Fisher",
+        "fisher": "probes.dynamics.gradients:Fisher",
         "onsets": "probes.dynamics.onsets:Onsets",
         "weight_norm": "probes.dynamics.weight_norm:WeightNorm",
         "steering": "probes.frequency.steering:Steering",

@@ -1,1 +1,1 @@
-"""Running a trained model: batching, scoring and generation."""
+"""Running a trained model: its inputs, batching, scoring, hidden states and generation."""

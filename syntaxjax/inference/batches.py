@@ -11,16 +11,27 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
-from syntaxjax.models.architecture import Params
 from syntaxjax.objectives.base import Row
 from syntaxjax.runs.loading import Model
 
+Item = TypeVar("Item")
 Key = TypeVar("Key")
 
 # Tokens x width in one batch.
 _CPU_BATCH, _ACCELERATOR_BATCH = 2**18, 2**22
 _PADDING = collections.defaultdict(int, word_ids=-1, labels=-1, prefix=-1)
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    return iter(lambda: list(itertools.islice(iterator, size)), [])
+
+
+def with_progress(items: Iterable[Item], unit: str, total: int | None = None) -> Iterable[Item]:
+    """A bar on a terminal, once the work has taken a few seconds."""
+    return tqdm(items, total=total, unit=f" {unit}", delay=3, leave=False, disable=None)
 
 
 def bucket_length(length: int, longest: int, close_fit: bool = False) -> int:
@@ -55,19 +66,10 @@ def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]
     return batch
 
 
-def _devices(model: Model) -> Sequence[Any]:
+def _devices(model: Model) -> Sequence[jax.Device]:
     """Simulated CPU devices share their cores, so a second one would only cost memory."""
     devices = model.devices or jax.local_devices()
     return devices[:1] if jax.default_backend() == "cpu" else devices
-
-
-def _spread(params: Params, devices: Sequence[Any]) -> tuple[Params, Callable[[Any], Any]]:
-    """The weights on every device, and what gives each device its share of a batch's rows."""
-    if len(devices) == 1:
-        return params, lambda batch: batch
-    grid = jax.sharding.Mesh(devices, "rows")
-    whole, by_row = (jax.NamedSharding(grid, spec) for spec in (jax.P(), jax.P("rows")))
-    return jax.device_put(params, whole), lambda batch: jax.device_put(batch, by_row)
 
 
 def map_rows(
@@ -84,37 +86,47 @@ def map_rows(
     A row without a `causal` flag gets the objective's. Results come as their batches fill up,
     which is not the order of `rows`. `close_fit` compiles for more lengths, where that pays.
     """
-    architecture = model.architecture
-    on_cpu = jax.default_backend() == "cpu"
+    architecture, on_cpu = model.architecture, jax.default_backend() == "cpu"
     size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
     close_fit = close_fit and on_cpu and is_costly(model)
-    waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
-
     devices = _devices(model)
-    devices = devices[:1] if (batch_rows or 0) % len(devices) else devices
-    params, place = _spread(model.params, devices)
+    if batch_rows and batch_rows % len(devices):
+        devices = devices[:1]
+    params, by_row = model.params, None
+    if len(devices) > 1:  # each gets all the weights, and a share of a batch's rows
+        mesh = jax.sharding.Mesh(devices, "rows")
+        params = jax.device_put(params, jax.NamedSharding(mesh, jax.P()))
+        by_row = jax.NamedSharding(mesh, jax.P("rows"))
 
     def capacity(length: int) -> int:
         return batch_rows or len(devices) * max(1, size // (max(architecture.width, 256) * length))
 
-    def start(length: int) -> tuple[Sequence[Key], Any]:
-        keys, filled = zip(*waiting.pop(length), strict=True)
-        batch = place(stack(filled, capacity(length), length))
-        # Accelerators round float32 products unless told not to.
-        with jax.default_matmul_precision("highest"):
-            return keys, function(architecture, params, batch, *arguments)
-
-    def started() -> Iterator[tuple[Sequence[Key], Any]]:
+    def buckets() -> Iterator[tuple[int, list[tuple[Key, Row]]]]:
+        waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
         for key, row in rows:
             longest = architecture.max_positions * (2 if "branches" in row else 1)
             length = bucket_length(max(shortest, len(row["tokens"])), longest, close_fit)
             waiting[length].append((key, {"causal": model.objective.causal, **row}))
             if len(waiting[length]) == capacity(length):
-                yield start(length)
-        yield from map(start, sorted(waiting))
+                yield length, waiting.pop(length)
+        yield from sorted(waiting.items())
 
-    # Each batch is read after the next has started, so that host and device work at once.
-    for (keys, results), _ in itertools.pairwise(itertools.chain(started(), [((), None)])):
-        leaves, structure = jax.tree.flatten(jax.device_get(results))
-        for index, key in enumerate(keys):
-            yield key, jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])
+    keys: list[Key] = []
+    outputs = None
+    for length, bucket in buckets():
+        batch = stack([row for _, row in bucket], capacity(length), length)
+        if by_row:
+            batch = jax.device_put(batch, by_row)
+        # Accelerators round float32 matmuls unless told not to.
+        with jax.default_matmul_precision("highest"):
+            started = function(architecture, params, batch, *arguments)
+        # The batch before is read only now, so that host and device work at once.
+        yield from _unstack(keys, outputs)
+        keys, outputs = [key for key, _ in bucket], started
+    yield from _unstack(keys, outputs)
+
+
+def _unstack(keys: Sequence[Key], outputs: Any) -> Iterator[tuple[Key, Any]]:
+    leaves, structure = jax.tree.flatten(jax.device_get(outputs))
+    for index, key in enumerate(keys):
+        yield key, jax.tree.unflatten(structure, [leaf[index] for leaf in leaves])

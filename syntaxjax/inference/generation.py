@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from syntaxjax.corpus.readers.frames import Sentences, sentence_list
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.text import with_progress
+from syntaxjax.inference.batches import map_rows, with_progress
 from syntaxjax.models.decoding import decode
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples.packing import Example
@@ -65,15 +64,16 @@ def generate(
             ids = model.tokenizer.encode_with_sentinels(text.strip())
             examples[index] = Example([*ids, model.t5.end_id], (), prefix)
             require_fits(model, examples[index], f"Input {index + 1}")
-    if unknown := sum(model.tokenizer.unknown_id in each.source for each in examples.values()):
+    inputs = list(examples.values())
+    if unknown := sum(model.tokenizer.unknown_id in example.source for example in inputs):
         log.warning("%d inputs have characters that the tokenizer does not know.", unknown)
-    outputs = decode_examples(model, [*examples.values()], max_tokens, beams, length_penalty)
+    outputs = decode_examples(model, inputs, max_tokens, beams, length_penalty)
     if cut := sum(output.cut for output in outputs):
         log.warning("%d outputs were cut at %d tokens. Raise --max_tokens.", cut, max_tokens)
-    decoded = dict(
-        zip(examples, (model.tokenizer.decode(each.ids) for each in outputs), strict=True)
-    )
-    return [" ".join(decoded.get(index, "").split()) for index in range(len(texts))]
+    decoded = [""] * len(texts)
+    for index, output in zip(examples, outputs, strict=True):
+        decoded[index] = " ".join(model.tokenizer.decode(output.ids).split())
+    return decoded
 
 
 def rule_space(model: Model) -> RuleSpace:

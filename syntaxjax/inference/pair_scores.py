@@ -1,30 +1,43 @@
-"""One pass of a model over minimal pairs."""
+"""Scoring minimal pairs."""
 
+import itertools
 import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.pair import Pair
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.inference.batches import chunks, is_costly, map_rows, with_progress
 from syntaxjax.inference.scoring import (
     count_past_training,
     encode_whole,
+    log_probabilities,
+    scoring_of,
     sentence_score,
+    token_scores,
+    warn_of_unspaced_sentences,
     warn_of_untrained_positions,
 )
-from syntaxjax.inference.shared_prefix import pair_token_scores
-from syntaxjax.inference.text import chunks, warn_of_unspaced_sentences, with_progress
-from syntaxjax.objectives.base import Framed
+from syntaxjax.inference.text import DataSummary
+from syntaxjax.models.networks import Network, network_class
+from syntaxjax.objectives.base import Framed, Row
 from syntaxjax.runs.loading import Model
 
 _SCORED_AT_ONCE = 2048
+_SHARED, _FIRST, _SECOND = range(3)  # the branches of a row that holds both sentences
 
-#: Several probes score one model on the same open pairs, so the last pass over them is kept:
-#: the model, the scoring, and each chunk's scores of tokens.
-_last_pass = weakref.WeakKeyDictionary[PairFiles, tuple[Any, str, list[list[np.ndarray]]]]()
+
+class _Pass(NamedTuple):
+    model: weakref.ref[Model]
+    scoring: str
+    chunks: list[list[np.ndarray]]  # the token scores of each chunk's sentences
+
+
+#: Several probes score one model on the same open pairs, so the last pass over them is kept.
+_last_pass = weakref.WeakKeyDictionary[PairFiles, _Pass]()
 
 
 class ScoredPair(NamedTuple):
@@ -57,14 +70,14 @@ class PairScorer:
         self,
         model: Model,
         pairs: PairFiles,
-        scoring: str,
+        scoring: str | None,
         per_token: bool = False,
         per_byte: bool = False,
         keep: bool = True,
     ) -> None:
+        self.model, self.scoring, self._pairs = model, scoring_of(model, scoring), pairs
         if per_token and per_byte:
             raise UserError("A score is per token or per byte. Drop --per_token or --per_byte.")
-        self._model, self._pairs, self._scoring = model, pairs, scoring
         self._per_token, self._per_byte, self._keep = per_token, per_byte, keep
         unknown = model.tokenizer.unknown_id
         self._ties = self._non_finite = self._with_unknown = self._past_training = 0
@@ -73,33 +86,31 @@ class PairScorer:
             self._with_unknown += sum(unknown in s.tokens[s.text_positions] for s in sequences)
             self._past_training += count_past_training(model, sequences)
         warn_of_untrained_positions(model, self._past_training)
-        warn_of_unspaced_sentences((pair.good for pair in pairs), scoring)
+        warn_of_unspaced_sentences((pair.good for pair in pairs), self.scoring)
 
     def _encode(self, pairs: list[Pair]) -> list[Framed]:
         sentences = [sentence for pair in pairs for sentence in (pair.good, pair.bad)]
         places = [pair.place for pair in pairs for _ in range(2)]
         starts = [start for pair in pairs for start in pair.prefixes]
-        return encode_whole(self._model, sentences, places, starts)
+        return encode_whole(self.model, sentences, places, starts)
 
     def __iter__(self) -> Iterator[ScoredPair]:
-        model, scoring, known = _last_pass.get(self._pairs, (lambda: None, "", []))
-        if model() is not self._model or scoring != self._scoring:
-            known = []
-            _last_pass[self._pairs] = weakref.ref(self._model), self._scoring, known
+        kept = _last_pass.get(self._pairs)
+        if not kept or kept.model() is not self.model or kept.scoring != self.scoring:
+            kept = _last_pass[self._pairs] = _Pass(weakref.ref(self.model), self.scoring, [])
         pairs = with_progress(self._pairs, "pairs", self._pairs.count)
         for number, chunk in enumerate(chunks(pairs, _SCORED_AT_ONCE)):
             sequences = self._encode(chunk)
-            if number < len(known):
-                of_chunk = known[number]
+            if number < len(kept.chunks):
+                scores = kept.chunks[number]
             else:
-                of_chunk = pair_token_scores(self._model, sequences, self._scoring)
+                scores = _pair_token_scores(self.model, sequences, self.scoring)
                 if self._keep:
-                    known.append(of_chunk)
+                    kept.chunks.append(scores)
             for index, pair in enumerate(chunk):
                 both = slice(2 * index, 2 * index + 2)
-                scores = of_chunk[both]
-                good, bad = map(self._score, scores, (pair.good, pair.bad), pair.prefixes)
-                scored = ScoredPair(pair, sequences[both], scores, good, bad)
+                good, bad = map(self._score, scores[both], (pair.good, pair.bad), pair.prefixes)
+                scored = ScoredPair(pair, sequences[both], scores[both], good, bad)
                 self._ties += scored.tied
                 self._non_finite += not scored.finite
                 yield scored
@@ -108,7 +119,7 @@ class PairScorer:
         score = sentence_score(of_tokens, self._per_token)
         return score / len(text[prefix:].encode()) if self._per_byte else score
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> DataSummary:
         return {
             **({"partial": self._pairs.partial} if self._pairs.partial else {}),
             "pairs": self._pairs.count,
@@ -116,10 +127,68 @@ class PairScorer:
             "non_finite": self._non_finite,
             "sentences_with_unknown_tokens": self._with_unknown,
             "sentences_past_trained_length": self._past_training,
-            "scoring": self._scoring,
+            "scoring": self.scoring,
             "per_token": self._per_token,
             "per_byte": self._per_byte,
             "data": self._pairs.name,
             "data_hash": self._pairs.hash,
             "read": self._pairs.read,
         }
+
+
+def _pair_token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
+    """What `token_scores` gives, for sequences that come in twos.
+
+    A causal pair is scored in one row, so that the tokens before its difference are read once. The
+    row holds those, the rest of the first sentence, and the rest of the second. Each rest keeps its
+    own positions, and sees the shared tokens and itself. A score then depends on the pair's other
+    sentence in its last digits, and on nothing else in the data.
+    """
+    is_causal = model.objective.scores_left_to_right(scoring)
+    if not (is_causal and is_costly(model) and _takes_branches(model)):
+        return token_scores(model, sequences, scoring)
+    rows = [_only_row(model, sequence, scoring) for sequence in sequences]
+    joined = {
+        index: _joined(first, second)
+        for index in range(0, len(rows), 2)
+        if (first := rows[index]) and (second := rows[index + 1])
+    }
+    scores = {}
+    for index, values in map_rows(log_probabilities, model, joined.items(), close_fit=True):
+        branches, labels = joined[index]["branches"], joined[index]["labels"]
+        for sentence, other_branch in ((index, _SECOND), (index + 1, _FIRST)):
+            asked = np.flatnonzero((branches != other_branch) & (labels >= 0))
+            scores[sentence] = values[asked].astype(np.float64)
+    if left := [index for index in range(len(rows)) if index not in scores]:
+        scores |= zip(left, token_scores(model, [sequences[i] for i in left], scoring), strict=True)
+    return [scores[index] for index in range(len(rows))]
+
+
+def _takes_branches(model: Model) -> bool:
+    """Relative biases and local windows go by a token's place in the row, not by its position."""
+    architecture = model.architecture
+    has_our_body = network_class(architecture).make_body.__code__ is Network.make_body.__code__
+    has_windows = any(map(architecture.is_local, range(architecture.layers)))
+    return has_our_body and architecture.positions != "relative" and not has_windows
+
+
+def _only_row(model: Model, sequence: Framed, scoring: str) -> Row | None:
+    """If one row of tokens and labels scores the whole sequence."""
+    rows = [*itertools.islice(model.objective.questions(model.tokenizer, sequence, scoring), 2)]
+    is_plain = len(rows) == 1 and rows[0].keys() - {"causal"} == {"tokens", "labels"}
+    return rows[0] if is_plain and rows[0].get("causal", model.objective.causal) else None
+
+
+def _joined(first: Row, second: Row) -> Row:
+    lengths = len(first["tokens"]), len(second["tokens"])
+    shorter = min(lengths)
+    differs = [first[name][:shorter] != second[name][:shorter] for name in ("tokens", "labels")]
+    shared = int(np.append(np.any(differs, axis=0), True).argmax())
+    sizes = shared, lengths[0] - shared, lengths[1] - shared
+    return {
+        "tokens": np.concatenate([first["tokens"], second["tokens"][shared:]]),
+        "labels": np.concatenate([first["labels"], second["labels"][shared:]]),
+        "positions": np.concatenate([np.arange(lengths[0]), np.arange(shared, lengths[1])]),
+        "branches": np.repeat([_SHARED, _FIRST, _SECOND], sizes),
+        "causal": True,
+    }

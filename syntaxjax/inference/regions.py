@@ -4,26 +4,25 @@ import collections
 import functools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import tokenizers
+from tokenizers import Encoding
 
 from syntaxjax.corpus.scripts import Span
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers.alignment import words_for_scoring, words_of_pieces
 from syntaxjax.errors import UserError
-from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.framing import frame, room_for_text
+from syntaxjax.inference.batches import chunks, map_rows
 from syntaxjax.inference.scoring import (
     scoring_of,
     token_scores,
     tokens_before,
     warn_of_untrained_positions,
 )
-from syntaxjax.inference.text import chunks
+from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
@@ -52,6 +51,7 @@ class Regions(NamedTuple):
 
 
 class _Input(NamedTuple):
+    text: int  # its text's number in the chunk
     sequence: Framed
     shift: int  # from a position in the sequence to the number of that token in the whole text
 
@@ -102,25 +102,27 @@ class RegionScorer:
         self, texts: Iterable[tuple[Key, Regions]]
     ) -> Iterator[tuple[Key, list[np.ndarray]]]:
         """In input order, the surprisals of each region's tokens; NaN where none is scored."""
+        tokenizer = self._model.tokenizer
         for chunk in chunks(texts, _SCORED_AT_ONCE):
-            encodings = self._model.tokenizer.encode([regions.text for _, regions in chunk])
-            firsts, inputs = [], []
-            for number, ((_, regions), encoding) in enumerate(zip(chunk, encodings, strict=True)):
-                firsts.append(tokens_before(regions.text, regions.spans[0][0], encoding))
-                inputs += [(number, x) for x in self._inputs(regions.text, encoding, firsts[-1])]
-            surprisals = self._surprisals(inputs, [np.array(each.ids, int) for each in encodings])
-            for (key, regions), encoding, first, values in zip(
-                chunk, encodings, firsts, surprisals, strict=True
-            ):
+            encodings = tokenizer.encode([regions.text for _, regions in chunk])
+            firsts = [
+                tokens_before(regions.text, regions.spans[0][0], encoding)
+                for (_, regions), encoding in zip(chunk, encodings, strict=True)
+            ]
+            inputs: list[_Input] = []
+            for number, (_, regions) in enumerate(chunk):
+                inputs += self._inputs(number, regions.text, encodings[number], firsts[number])
+            surprisals = self._surprisals(inputs, [encoding.ids for encoding in encodings])
+            for number, (key, regions) in enumerate(chunk):
+                encoding, first = encodings[number], firsts[number]
                 owners = np.array(words_of_pieces(encoding.offsets[first:], regions.spans))
-                by_region = [values[first:][owners == n] for n in range(len(regions.spans))]
+                values = surprisals[number][first:]
+                by_region = [values[owners == region] for region in range(len(regions.spans))]
                 self._counts["regions_without_tokens"] += sum(not len(x) for x in by_region)
-                self._counts["unknown_tokens"] += encoding.ids[first:].count(
-                    self._model.tokenizer.unknown_id
-                )
+                self._counts["unknown_tokens"] += encoding.ids[first:].count(tokenizer.unknown_id)
                 yield key, by_region
 
-    def _inputs(self, text: str, encoding: tokenizers.Encoding, first: int) -> Iterator[_Input]:
+    def _inputs(self, number: int, text: str, encoding: Encoding, first: int) -> Iterator[_Input]:
         """Together they score the tokens from number `first` on."""
         model, ids, counts = self._model, encoding.ids, self._counts
         words = words_for_scoring(Sentence(text), encoding)
@@ -136,41 +138,36 @@ class RegionScorer:
             begin = max(0, min(start, end - trained))
             scored = [(n, n + 1) for n in range(start, end)]
             for low, high in scored if self._token_by_token else [(start, end)]:
-                own = [-1] * (low - begin) + words[low:high] + [-1] * len(self._masks)
-                sequence = frame(model, ids[begin:high] + self._masks, own)
-                yield _Input(sequence, low - int(sequence.text_positions[0]))
+                word_ids = [-1] * (low - begin) + words[low:high] + [-1] * len(self._masks)
+                sequence = frame(model, ids[begin:high] + self._masks, word_ids)
+                yield _Input(number, sequence, low - int(sequence.text_positions[0]))
 
-    def _surprisals(
-        self, inputs: Sequence[tuple[int, _Input]], ids: Sequence[np.ndarray]
-    ) -> list[np.ndarray]:
-        """Of all tokens of each text. `inputs` have the number of their text."""
-        model, found = self._model, [np.full(len(each), np.nan) for each in ids]
-        scores = token_scores(model, [each.sequence for _, each in inputs], self._scoring)
-        for (number, (sequence, shift)), values in zip(inputs, scores, strict=True):
-            found[number][
-                model.objective.scored_positions(sequence, self._scoring) + shift
-            ] = -values
+    def _surprisals(self, inputs: list[_Input], ids: list[list[int]]) -> list[np.ndarray]:
+        """Of all the tokens of each text, whose `ids` are given."""
+        model, surprisals = self._model, [np.full(len(tokens), np.nan) for tokens in ids]
+        scores = token_scores(model, [part.sequence for part in inputs], self._scoring)
+        for (text, sequence, shift), values in zip(inputs, scores, strict=True):
+            positions = model.objective.scored_positions(sequence, self._scoring)
+            surprisals[text][positions + shift] = -values
         if not self._trailing_space:
-            return found
-        rows = (((n, each), {"tokens": each.sequence.tokens, "causal": True}) for n, each in inputs)
-        for (number, (sequence, shift)), ends in map_rows(
-            _word_ends, model, rows, self._starts_word
-        ):
-            starts, at = np.append(self._starts_word[ids[number]], True), sequence.text_positions
-            taken_from_it = np.where(starts[at + shift], ends[at - 1], 0)
-            given_to_it = np.where(starts[at + shift + 1], ends[at], 0)
-            found[number][at + shift] += taken_from_it - given_to_it
-        return found
+            return surprisals
+        rows = ((part, {"tokens": part.sequence.tokens, "causal": True}) for part in inputs)
+        for (text, sequence, shift), ends in map_rows(_word_ends, model, rows, self._starts_word):
+            starts, at = np.append(self._starts_word[ids[text]], True), sequence.text_positions
+            end_of_previous_word = np.where(starts[at + shift], ends[at - 1], 0)
+            end_of_this_word = np.where(starts[at + shift + 1], ends[at], 0)
+            surprisals[text][at + shift] += end_of_previous_word - end_of_this_word
+        return surprisals
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, str | int]:
         """For a result, once everything is scored. It warns of what was not scored as asked."""
         counts = self._counts
         warn_of_untrained_positions(self._model, counts["sentences_past_trained_length"])
-        if counts["sentences_split"] or counts["contexts_shortened"]:
+        split, shortened = counts["sentences_split"], counts["contexts_shortened"]
+        if split or shortened:
             log.warning(
-                "To fit the model, %d sentences were scored in parts, and %d lost the start of "
-                "their context.",
-                *(counts["sentences_split"], counts["contexts_shortened"]),
+                f"To fit the model, {split} sentences were scored in parts, and {shortened} lost "
+                "the start of their context."
             )
         return {"scoring": self._scoring, "trailing_space": self._trailing_space, **counts}
 

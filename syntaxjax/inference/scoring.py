@@ -2,20 +2,19 @@
 
 import functools
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
 import tokenizers
 
 from syntaxjax.corpus.readers.frames import Sentences, sentence_list
+from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers.alignment import words_for_scoring
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.framing import frame, room_for_text
-from syntaxjax.inference.text import warn_of_unspaced_sentences, with_progress
+from syntaxjax.inference.batches import map_rows, with_progress
+from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
@@ -48,21 +47,25 @@ def score_sentences(
     """
     sentences = sentence_list(sentences)
     model = load_model(model)
-    places = [f"Sentence {number}" for number in range(1, len(sentences) + 1)]
-    sequences = encode_whole(model, sentences, places)
-    warn_of_untrained_positions(model, count_past_training(model, sequences))
-    warn_of_unspaced_sentences(sentences, scoring_of(model, scoring))
-    scores = token_scores(model, sequences, scoring_of(model, scoring))
-    return [sentence_score(values, per_token) for values in scores]
+    sequences, scoring = encode_sentences(model, sentences), scoring_of(model, scoring)
+    warn_of_unspaced_sentences(sentences, scoring)
+    return [sentence_score(scores, per_token) for scores in token_scores(model, sequences, scoring)]
 
 
 def scoring_of(model: Model, scoring: str | None) -> str:
     objective = model.objective
     scoring = scoring or objective.scorings[0]
-    require_choice(
-        f"The scoring of a model trained by {objective.name}", scoring, objective.scorings
-    )
+    subject = f"The scoring of a model trained by {objective.name}"
+    require_choice(subject, scoring, objective.scorings)
     return scoring
+
+
+def encode_sentences(model: Model, sentences: Sequence[str]) -> list[Framed]:
+    """`encode_whole` for a user's list, with a warning of sentences past the trained length."""
+    places = [f"Sentence {number}" for number in range(1, len(sentences) + 1)]
+    sequences = encode_whole(model, sentences, places)
+    warn_of_untrained_positions(model, count_past_training(model, sequences))
+    return sequences
 
 
 def encode_whole(
@@ -102,11 +105,21 @@ def warn_of_untrained_positions(model: Model, sentences: int) -> None:
         log.warning(
             "%d sentences are longer than the %d tokens that the model was trained on. They reach "
             "untrained positions, so their results are unreliable.",
-            *(sentences, model.trained_length),
+            sentences,
+            model.trained_length,
         )
 
 
-def sentence_score(token_scores: np.ndarray, per_token: bool) -> float:
+def warn_of_unspaced_sentences(sentences: Iterable[str], scoring: str) -> None:
+    """For sentences that are scored without a `Text`, as minimal pairs are."""
+    if scoring.endswith("within_word_l2r") and any(map(is_unspaced, sentences)):
+        log.warning(
+            "Some sentences have no spaces between their words. There within_word_l2r takes each "
+            "character for a word, so it scores nearly as `original` does."
+        )
+
+
+def sentence_score(token_scores: np.ndarray, per_token: bool = False) -> float:
     """NaN if nothing was scored, as in a sentence of one token under `causal_no_bos`."""
     if not len(token_scores):
         return np.nan
@@ -124,34 +137,27 @@ def token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> lis
     """
     keys = [sequence.tokens.tobytes() + sequence.word_ids.tobytes() for sequence in sequences]
     distinct = dict(zip(keys, sequences, strict=True))
-    scores = dict(zip(distinct, _score_all(model, list(distinct.values()), scoring), strict=True))
-    return [scores[key] for key in keys]
+    scores = {
+        key: np.zeros(len(scored_tokens(model, sequence, scoring)))
+        for key, sequence in distinct.items()
+    }
 
-
-def _score_all(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
-    scores = [np.zeros(len(scored_tokens(model, sequence, scoring))) for sequence in sequences]
-
-    def rows() -> Iterator[tuple[tuple[int, slice, Any], Row]]:
-        for index, sequence in enumerate(with_progress(sequences, "sentences")):
+    def rows() -> Iterator[tuple[tuple[bytes, int, np.ndarray], Row]]:
+        for key, sequence in with_progress(distinct.items(), "sentences"):
             done = 0
             for row in model.objective.questions(model.tokenizer, sequence, scoring):
-                asked = np.flatnonzero(np.asarray(row["labels"]) >= 0) if "labels" in row else [0]
-                yield (index, slice(done, done + len(asked)), asked), row
+                asked = np.flatnonzero(np.asarray(row.get("labels", 0)) >= 0)  # or its one `label`
+                yield (key, done, asked), row
                 done += len(asked)
-            if done != len(scores[index]):
+            if done != len(scores[key]):
                 raise UserError(
                     f"The objective {model.objective.name} asks {done} questions of a sentence "
-                    f"with {len(scores[index])} scored positions."
+                    f"with {len(scores[key])} scored positions."
                 )
 
-    for (index, place, asked), values in map_rows(log_probabilities, model, rows(), close_fit=True):
-        scores[index][place] = values[asked]
-    return scores
-
-
-def question(model: Model, sequence: Framed, position: int) -> Row:
-    """The row for `score_at` that asks for the token at `position`."""
-    return model.objective.question(model.tokenizer, sequence, position)
+    for (key, start, asked), values in map_rows(log_probabilities, model, rows(), close_fit=True):
+        scores[key][start : start + len(asked)] = values[asked]
+    return [scores[key] for key in keys]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -1,4 +1,4 @@
-"""The text that a probe reads, and its token counts."""
+"""The text and trees that a probe reads, as a model's inputs; and a text's token counts."""
 
 import collections
 import hashlib
@@ -6,11 +6,10 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
 from syntaxjax.corpus.readers.contents import hash_of_sources
@@ -24,21 +23,26 @@ from syntaxjax.corpus.readers.passages import (
     text_sources,
 )
 from syntaxjax.corpus.readers.reading import Passage
-from syntaxjax.corpus.scripts import is_unspaced
-from syntaxjax.corpus.sentence import Sentence
+from syntaxjax.corpus.sentence import ROOT, Sentence
 from syntaxjax.corpus.tags import universal_tag
-from syntaxjax.corpus.tokenizers.alignment import stripped, words_for_scoring
+from syntaxjax.corpus.tokenizers.alignment import (
+    encode_word_by_word,
+    stripped,
+    with_visible_arcs,
+    words_for_scoring,
+)
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.inference.framing import frame, room_for_text
-from syntaxjax.objectives.base import Framed
+from syntaxjax.inference.batches import chunks, with_progress
+from syntaxjax.objectives.base import Framed, Row
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.runs.run import find_run
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-
 _ENCODED_AT_ONCE = 1024
+
+#: What a result says of its data: names, counts and, under `read`, the record of the files' reader.
+DataSummary = dict[str, str | int | Mapping[str, object]]
 
 
 class Place(NamedTuple):
@@ -46,14 +50,22 @@ class Place(NamedTuple):
     number: int  # of the sentence, in the whole text
 
 
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    return iter(lambda: list(itertools.islice(iterator, size)), [])
+class NumberedTree(NamedTuple):
+    number: int  # among the sentences that have a tree and fit the model
+    sentence: Sentence
 
 
-def with_progress(items: Iterable[Item], unit: str, total: int | None = None) -> Iterable[Item]:
-    """A bar on a terminal, once the work has taken a few seconds."""
-    return tqdm(items, total=total, unit=f" {unit}", delay=3, leave=False, disable=None)
+def frame(model: Model, ids: Iterable[int], word_ids: Iterable[int]) -> Framed:
+    """A text's tokens, between the special tokens that the model expects around them."""
+    start = [model.tokenizer.special("start")] if model.objective.starts_text else []
+    end = [model.tokenizer.special("end")] if model.objective.ends_text else []
+    words = [*[-1] * len(start), *word_ids, *[-1] * len(end)]
+    return Framed(np.array([*start, *ids, *end], np.int32), np.array(words, np.int32))
+
+
+def room_for_text(model: Model, length: int | None = None) -> int:
+    """The text tokens in an input of `length`, by default the longest that the model trained on."""
+    return (length or model.trained_length) - len(frame(model, [], []).tokens)
 
 
 class Text:
@@ -86,11 +98,12 @@ class Text:
         else:
             self._dataset, self._sources = None, list(text_sources(data))
             self.name = " ".join(named_paths(data)) or str(self._sources[0])
-        self.counts: collections.Counter[str] = collections.Counter()
+        self.counts = collections.Counter[str]()
+        self.skipped = collections.Counter[str]()  # by `trees`
         self._has_reported = False
 
     def sentences(self) -> Iterator[tuple[Place, Sentence]]:
-        self.counts = collections.Counter()
+        self.counts, self.skipped = collections.Counter(), collections.Counter()
         self._reader = PassageReader(self._reader.encoding, self._reader.text_field)
         stream = self._of_dataset(self._dataset) if self._dataset else self._of_sources()
         first = with_progress(itertools.islice(stream, self._limit), "sentences", self._limit)
@@ -119,6 +132,33 @@ class Text:
         if not self.counts["tokens"]:
             raise UserError(f"The tokenizer finds no tokens in {self.name}.")
 
+    def trees(self, model: Model) -> Iterator[tuple[NumberedTree, Row]]:
+        """Each sentence that has a tree and fits the model, with the row to run it in."""
+        numbers = itertools.count()
+        for _, sentence in self.sentences():
+            if not sentence.has_tree:
+                self.skipped["no_tree"] += 1
+                continue
+            ids, word_ids = encode_word_by_word(model.tokenizer, sentence)
+            if max(len(ids), len(sentence.words)) > room_for_text(model):
+                self.skipped["too_long"] += 1
+                continue
+            tokens, words = frame(model, ids, word_ids)
+            # A word with no piece gives and gets no attention. Words must still fit in the row.
+            padding = (0, max(0, len(sentence.words) - len(tokens)))
+            row = {
+                "tokens": np.pad(tokens, padding),
+                "segments": np.pad(np.ones_like(tokens), padding),
+                "word_ids": np.pad(words, padding, constant_values=-1),
+                "parents": [word.head for word in sentence.words],
+            }
+            visible = with_visible_arcs(sentence, word_ids)
+            self.skipped["arcs"] += sum(
+                word.head > ROOT and word != kept
+                for word, kept in zip(sentence.words, visible.words, strict=True)
+            )
+            yield NumberedTree(next(numbers), visible), row
+
     @property
     def files(self) -> list[str]:
         return [source for source in self._sources if isinstance(source, str)]
@@ -127,21 +167,41 @@ class Text:
     def is_dataset(self) -> bool:
         return self._dataset is not None
 
-    def shares_files_with(self, other: "Text") -> bool:
-        """Whether the two name a file in common, or hold the same text in memory."""
+    def require_separate(self, other: "Text", flag: str) -> None:
+        """Refuses `other`, which `flag` names, if it has one of these files or texts in memory."""
         ours, theirs = (
-            [os.path.realpath(each) if isinstance(each, str) else each for each in text._sources]
+            [os.path.realpath(name) if isinstance(name, str) else name for name in text._sources]
             for text in (self, other)
         )
-        return any(source in theirs for source in ours)
+        if any(source in theirs for source in ours):
+            raise UserError(f"{flag} names a file of --data. Name other trees, or drop it.")
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> DataSummary:
         """What the last pass read."""
         self._report()
         is_synthetic = self._dataset and self._dataset.manifest["synthetic"]
         name = f"{self.name} (synthetic)" if is_synthetic else self.name
         read = self._reader.reading.record()
         return {"data": name, **self.counts, **+self._reader.counts, "read": read}
+
+    def trees_summary(self) -> DataSummary:
+        """What the last pass over `trees` read. It logs what was left out."""
+        no_tree, too_long, arcs = (self.skipped[key] for key in ("no_tree", "too_long", "arcs"))
+        if no_tree + too_long == self.counts["sentences"]:
+            fault = "are all too long for the model" if too_long else "have no arcs"
+            raise UserError(
+                f"The sentences of {self.name} {fault}. Name a CoNLL-U file with --data."
+            )
+        if no_tree or too_long:
+            message = "Left out %d sentences with no tree, and %d too long for the model."
+            log.info(message, no_tree, too_long)
+        if arcs:
+            log.info("Left out %d arcs, because one of their words has no piece.", arcs)
+        return self.summary() | {
+            "sentences_without_tree": no_tree,
+            "sentences_too_long": too_long,
+            "arcs_without_pieces": arcs,
+        }
 
     def _report(self) -> None:
         if self.counts["sentences"] and not self._has_reported:
@@ -188,15 +248,6 @@ def read_sentences(
     return [stripped(sentence).text for _, sentence in text.sentences()]
 
 
-def warn_of_unspaced_sentences(sentences: Iterable[str], scoring: str) -> None:
-    """For sentences that are scored without a `Text`, as minimal pairs are."""
-    if scoring.endswith("within_word_l2r") and any(map(is_unspaced, sentences)):
-        log.warning(
-            "Some sentences have no spaces between their words. There within_word_l2r takes each "
-            "character for a word, so it scores nearly as `original` does."
-        )
-
-
 def _dataset_named(data: TextData) -> Dataset | None:
     names = named_paths(data)
     if runs := list(filter(find_run, names)):
@@ -240,11 +291,11 @@ def token_counts(
                 f"The text that {model.name} was first trained on is unknown. Name a corpus to "
                 "count tokens in with --counts."
             )
-        return _padded(model.run.token_counts, size)
+        return np.pad(model.run.token_counts, (0, size - len(model.run.token_counts)))
     dataset = _dataset_named(counts)
     if dataset and dataset.tokenizer.fingerprint == model.tokenizer.fingerprint:
-        return _padded(dataset.token_counts, size)
-    text = Text(model, counts, None, encoding, "train", text_field)
+        return np.pad(dataset.token_counts, (0, size - len(dataset.token_counts)))
+    text = Text(model, counts, None, encoding, part="train", text_field=text_field)
     total = np.zeros(size, np.int64)
     for chunk in chunks(text.sentences(), 8 * _ENCODED_AT_ONCE):
         encodings = model.tokenizer.encode([sentence.text.strip() for _, sentence in chunk])
@@ -253,10 +304,6 @@ def token_counts(
     if not total.any():
         raise UserError(f"{text.name} has no tokens to count.")
     return total
-
-
-def _padded(counts: np.ndarray, size: int) -> np.ndarray:
-    return np.pad(counts, (0, size - len(counts)))
 
 
 def frequency_bins(counts: np.ndarray) -> tuple[np.ndarray, list[str]]:

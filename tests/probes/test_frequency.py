@@ -31,9 +31,9 @@ def test_bias_matches_the_reference(pair_filter, name):
     np.testing.assert_allclose(deltas, np.array(expected["delta"], float), atol=1e-5)
     kept = ~np.isnan(deltas)
     gap = accuracy_gap(deltas[kept], np.array([pair["correct"] for pair in pairs])[kept])
-    assert gap["bias"] == pytest.approx(expected["bias"], abs=1e-5)
-    for group, threshold in zip(("low", "high"), gap["thresholds"], strict=True):
-        assert gap["groups"][group]["pairs"] == expected[f"n_{group}"]
+    assert gap.bias == pytest.approx(expected["bias"], abs=1e-5)
+    for group, threshold in zip(("low", "high"), gap.thresholds, strict=True):
+        assert gap.groups[group]["pairs"] == expected[f"n_{group}"]
         assert threshold == pytest.approx(expected[f"threshold_{group}"], abs=1e-5)
 
 

@@ -74,11 +74,11 @@ def test_berts_anisotropy_matches_the_reference(tmp_path, capsys):
 )
 def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe, monkeypatch):
     for size in (
-        "measuring.text._ENCODED_AT_ONCE",
-        "measuring.pair_scores._SCORED_AT_ONCE",
-        "behaviour.perplexity._SCORED_AT_ONCE",
+        "inference.text._ENCODED_AT_ONCE",
+        "inference.pair_scores._SCORED_AT_ONCE",
+        "probes.behaviour.perplexity._SCORED_AT_ONCE",
     ):
-        monkeypatch.setattr(f"syntaxjax.probes.{size}", 100)
+        monkeypatch.setattr(f"syntaxjax.{size}", 100)
 
     def peak(lines):
         line = '{"text": "Birds fly.", "good": "Birds fly.", "bad": "Birds flies."}\n'

@@ -21,13 +21,18 @@ def dev(step):
     return held_out_examples(step, None, None, None, "utf-8")[:2]
 
 
-def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
-    examples = [each.example for each in dev[1]]
+@pytest.fixture(scope="module")
+def own(step, dev):
+    """The examples, with the model's greedy outputs as their targets."""
+    examples = [tree.example for tree in dev[1]]
     outputs = decode_examples(step, examples, 48)
-    own = [
+    return [
         example._replace(target=output.ids + [step.t5.end_id] * (not output.cut))
         for example, output in zip(examples, outputs, strict=True)
     ]
+
+
+def test_teacher_forcing_agrees_with_greedy_decoding(step, own):
     wrong = [each._replace(target=[*each.target[:-1], 7]) for each in own]
     mixed = [each for pair in zip(own, wrong, strict=True) for each in pair]
     assert HeadMasker(step, mixed).correct(mixed).tolist() == [True, False] * len(own)
@@ -53,13 +58,11 @@ def test_masking_zeroes_weights_without_renormalising(step, dev):
     np.testing.assert_array_equal(weights([(1, 0)], whole_head=True), expected)
 
 
-def test_the_controls_mask_as_many_heads_and_keys(step, dev, monkeypatch):
-    examples, seen = [each.example for each in dev[1]], []
+def test_the_controls_mask_as_many_heads_and_keys(step, dev):
+    examples, generator = [tree.example for tree in dev[1]], np.random.default_rng(0)
     masker = HeadMasker(step, examples)
-    monkeypatch.setattr(masker, "correct", lambda masked: seen.append(masked) or np.ones(1))
-    generator = np.random.default_rng(0)
-    masker.compare(examples, {(0, 1)}, {(1, 0), (1, 1)}, 1, generator)
-    _, _, anywhere, others = ([np.argwhere(e.blocked) for e in masked] for masked in seen)
+    anywhere = [np.argwhere(masker.at_random(e, 1, generator)) for e in examples]
+    others = [np.argwhere(masker.some_of(e, {(1, 0), (1, 1)}, 1, generator)) for e in examples]
     assert all(len(at) == 3 and len(np.unique(at[:, 1:], axis=0)) == 1 for at in anywhere + others)
     assert all(
         at[:, 0].max() < e.input_length - 1 for at, e in zip(anywhere, examples, strict=True)
@@ -69,6 +72,15 @@ def test_the_controls_mask_as_many_heads_and_keys(step, dev, monkeypatch):
     assert {(*at[:, 0], at[0, 1]) for at in others} == {(0, 1, 2, 1)}
     too_few = masker.compare(examples, {(0, 0), (0, 1)}, {(1, 0)}, 1, generator)
     assert too_few["other_lookup_heads"] is None
+
+
+def test_a_control_with_no_choice_scores_as_the_mask_does(step, own):
+    every_head, generator = set(np.ndindex(2, 2)), np.random.default_rng(0)
+    scores = HeadMasker(step, own, whole_head=True).compare(
+        own, every_head, every_head, 1, generator
+    )
+    assert scores["random_heads"] == scores["other_lookup_heads"] == scores["masked"]
+    assert scores["masked"] < scores["unmasked"] == 1
 
 
 def test_discovery_finds_a_planted_head(step, dev, monkeypatch):

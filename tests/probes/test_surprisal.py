@@ -10,7 +10,6 @@ from support import SENTENCES, command, log_probabilities, surprisal_after, toke
 import syntaxjax
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 from syntaxjax.eval_data.minimal_pairs.suites import BLIMP, part_of_suite
-from syntaxjax.evaluation.request import Asked, Request
 from syntaxjax.storage.records import read_records
 
 CASES = Path(__file__).parents[1] / "cases" / "pairs"
@@ -108,7 +107,7 @@ def test_ewok_and_comps_score_the_continuation_alone(causal):
     assert ewok["paradigm"] == "materials"
 
 
-def test_a_prefix_is_read_and_not_scored_in_any_normalisation(model, tmp_path, monkeypatch):
+def test_a_prefix_is_read_and_not_scored_in_any_normalisation(model, tmp_path):
     rows = [{"prefix": "The dogs", "continuation_good": "sleep.", "continuation_bad": "sléeps."}]
     whole = [("The dogs sleep.", "The dogs sléeps.")]
     own, of_whole = (syntaxjax.score_pairs(model, x, tokens=True).iloc[0] for x in (rows, whole))
@@ -119,9 +118,7 @@ def test_a_prefix_is_read_and_not_scored_in_any_normalisation(model, tmp_path, m
         scaled = syntaxjax.score_pairs(model, rows, **{option: True})["bad_score"][0]
         assert scaled == pytest.approx(sum(own["bad_token_scores"]) / size)
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    stored = Request()._with_pairs(Asked(pairs=rows))
-    assert stored.pairs_hash == PairFiles(rows).hash != PairFiles(whole).hash
+    assert PairFiles(rows).hash != PairFiles(whole).hash
 
 
 def test_a_mean_over_part_of_blimp_is_marked(causal):

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from support import write
 
 import syntaxjax
+from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.models.networks import network_class
 from syntaxjax.probes.representations import fitting
 from syntaxjax.probes.representations.structural import score_tree, spanning_trees
-from syntaxjax.probes.representations.word_states import WordStates
 
 OFFSETS, SHARES = [1, -2, 3, -1], [0.5, 0.3, 0.15, 0.05]
 
@@ -108,7 +108,7 @@ def test_a_chain_is_scored_without_punctuation():
 def planted(monkeypatch):
     """Layer 0 has the word's type, layer 1 its tree, and layer 2 a tag that is not the type's."""
 
-    def numbered_states(model, text, skipped):
+    def numbered_states(model, text):
         random = np.random.default_rng(0)
         for number, _ in enumerate(text.sentences()):
             order, heads, hidden = random.permutation(8), np.full(8, -1), np.zeros((3, 8, 16))
@@ -153,7 +153,7 @@ def test_selectivity_tells_a_label_from_a_memorised_word(masked, planted):
 
 
 def test_a_probe_is_never_fitted_on_the_sentences_that_it_scores(masked, synthetic, planted):
-    splits = fitting.Splits(masked, synthetic[1], None, (24, None), "utf-8")
+    splits = fitting.Splits(masked, synthetic[1], 24, None, None, "utf-8")
     with splits.states(masked) as states:
         parts = [
             {s.hidden.tobytes() for s in x} for x in (states.train, states.validation, states.test)

@@ -67,7 +67,7 @@ def test_heads_come_from_the_selection_set_and_a_new_relation_gets_the_best_over
         return Tally(collections.Counter(dict.fromkeys(hits, 10)), heads, offsets)
 
     selection, scored = tally(det=[5, 5], obj=[1, 8]), tally(det=[2, 9], obj=[7, 3], new=[6, 4])
-    assert summarise(scored, selection, ("up",))["uas"] == (2 + 3 + 4) / 30
+    assert summarise(scored, selection, ("up",))[0]["uas"] == (2 + 3 + 4) / 30
 
 
 def test_sentences_that_cannot_be_scored_are_counted(masked, tmp_path):

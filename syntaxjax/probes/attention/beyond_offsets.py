@@ -1,20 +1,16 @@
 """Attention UAS on the arcs that a fixed offset gets wrong: syntax, told apart from position."""
 
-import collections
+import itertools
 import logging
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from syntaxjax.corpus.readers.passages import TextData, is_named
-from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.errors import UserError
-from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.text import Text
-from syntaxjax.inference.trees import tree_rows, trees_summary
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.inference.text import NumberedTree, Text
 from syntaxjax.objectives.base import Row
-from syntaxjax.probes.attention.uas import credit_of_heads, is_scored
+from syntaxjax.probes.attention.uas import scored_arcs, selection_text
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, result, seeded, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -34,12 +30,13 @@ _CAUSAL = (
 _Tally = dict[str, dict[int, np.ndarray]]
 
 
-class _Counts(NamedTuple):
-    """Of some arcs. The hard ones are those that their relation's best offset gets wrong."""
+class _Cell(NamedTuple):
+    """The arcs of one relation and offset. Hard arcs are not at their relation's commonest."""
 
+    relation: str
+    offset: int
     arcs: float
     right: float
-    right_by_offset: float
     hard: float
     hard_right: float
     hard_right_by_offset: float
@@ -73,119 +70,103 @@ def uas_beyond_offsets(
         encoding: The encoding of the input files.
     """
     model, random = load_model(model), seeded(seed)
-    text, skipped = Text(model, data, limit, encoding), collections.Counter[str]()
-    other = Text(model, select_on, limit, encoding, "train") if is_named(select_on) else None
-    if other and text.shares_files_with(other):
-        raise UserError("--select_on names a file of --data. Name other trees, or drop it.")
-    read: dict[str, Any] = {}
+    text = Text(model, data, limit, encoding)
+    other = selection_text(model, text, select_on, limit, encoding)
 
-    def counted(shuffler: np.random.Generator | None) -> list[tuple[str, int, _Counts]]:
-        skipped.clear()
-        first, second = _tallies(model, text, 2, skipped, shuffler)
-        choosers = [second, first]
+    def cells_of(shuffler: np.random.Generator | None) -> list[_Cell]:
+        even, odd = _tallies(model, text, 2, shuffler)
+        for_even, for_odd = odd, even
         if other:
-            choosers = 2 * _tallies(model, other, 1, collections.Counter(), shuffler)
-        read.update(trees_summary(text, skipped))
-        if not all(choosers):
+            for_even = for_odd = _tallies(model, other, 1, shuffler)[0]
+        if not (for_even and for_odd):
             return []
-        return [
-            cell
-            for scored, chooser in zip((first, second), choosers, strict=True)
-            for cell in _cells(scored, chooser, model.objective.causal)
-        ]
+        is_causal = model.objective.causal
+        return [*_cells(even, for_even, is_causal), *_cells(odd, for_odd, is_causal)]
 
-    cells = counted(None)
+    cells = cells_of(None)
+    read = text.trees_summary()
     if not cells:
         log.warning("%s has too few arcs to choose heads on and to score.", text.name)
         return result(model, {"beyond": None, "arcs": 0} | read)
-    values = _shares([counts for _, _, counts in cells])
+    values: Result = _shares(cells)
     if control:
-        values["shuffled"] = _shares([counts for _, _, counts in counted(random)])["beyond"]
+        values["shuffled"] = _shares(cells_of(random))["beyond"]
     if model.objective.causal:
         values["arcs_seen"] = _CAUSAL
-    groups: dict[str, dict[str, list[_Counts]]] = {
-        "by_length": {name: [] for name in _LENGTHS.values()},
-        "by_side": {"parent_left": [], "parent_right": []},
-        "relations": collections.defaultdict(list),
+    values["chosen_on"] = other.name if other else "the other half of the sentences"
+    groupings: dict[str, Callable[[_Cell], str]] = {
+        "by_length": lambda cell: _LENGTHS[max(n for n in _LENGTHS if n <= abs(cell.offset))],
+        "by_side": lambda cell: "parent_left" if cell.offset < 0 else "parent_right",
+        "relations": lambda cell: cell.relation,
     }
-    for relation, offset, counts in cells:
-        length = _LENGTHS[max(shortest for shortest in _LENGTHS if shortest <= abs(offset))]
-        groups["by_length"][length].append(counts)
-        groups["by_side"]["parent_left" if offset < 0 else "parent_right"].append(counts)
-        groups["relations"][relation].append(counts)
-    tables = {
-        table: {name: _shares(own) for name, own in sorted(rows.items()) if own}
-        for table, rows in groups.items()
-    }
-    chosen_on = other.name if other else "the other half of the sentences"
-    return result(model, values | {"chosen_on": chosen_on} | read | tables)
+    values |= read
+    for table, name_of in groupings.items():
+        groups = itertools.groupby(sorted(cells, key=name_of), name_of)
+        values[table] = {name: _shares(list(group)) for name, group in groups}
+    return result(model, values)
 
 
 def _tallies(
-    model: Model,
-    text: Text,
-    parts: int,
-    skipped: collections.Counter[str],
-    shuffler: np.random.Generator | None,
+    model: Model, text: Text, parts: int, shuffler: np.random.Generator | None
 ) -> list[_Tally]:
     """The sentences are dealt out to `parts` tallies in turn."""
 
-    def rows() -> Iterator[tuple[tuple[int, Sentence], Row]]:
-        for number, (sentence, row) in enumerate(tree_rows(model, text, skipped)):
+    def rows() -> Iterator[tuple[NumberedTree, Row]]:
+        for tree, row in text.trees(model):
             if shuffler:
                 is_text = row["word_ids"] >= 0
                 row["tokens"][is_text] = shuffler.permutation(row["tokens"][is_text])
-            yield (number, sentence), row
+            yield tree, row
 
     tallies: list[_Tally] = [{} for _ in range(parts)]
-    for (number, sentence), credit in map_rows(credit_of_heads, model, rows(), "standard"):
-        for index, word in enumerate(sentence.words):
-            if is_scored(word):
-                by_offset = tallies[number % parts].setdefault(word.relation.lower(), {})
-                offset = word.head - 1 - index
-                by_offset[offset] = by_offset.get(offset, 0) + np.append(1, credit[index])
+    for arc in scored_arcs(model, rows(), "standard"):
+        by_offset = tallies[arc.sentence % parts].setdefault(arc.relation, {})
+        by_offset[arc.offset] = by_offset.get(arc.offset, 0) + np.append(1, arc.credit)
     return tallies
 
 
-def _cells(scored: _Tally, chooser: _Tally, is_causal: bool) -> Iterator[tuple[str, int, _Counts]]:
-    """For each relation and offset. One that `chooser` lacks gets the choice for all arcs."""
-    pooled: dict[int, Any] = collections.defaultdict(int)
+def _cells(scored: _Tally, chooser: _Tally, is_causal: bool) -> Iterator[_Cell]:
+    """A relation that `chooser` lacks gets the choice for all arcs."""
+    pooled: dict[int, np.ndarray] = {}
     for by_offset in chooser.values():
         for offset, sums in by_offset.items():
-            pooled[offset] = pooled[offset] + sums
+            pooled[offset] = pooled.get(offset, 0) + sums
 
-    def best_head(by_offset: Mapping[int, np.ndarray], offsets: list[int]) -> int:
-        return 1 + int(np.argmax(np.sum([by_offset[each][1:] for each in offsets], axis=0)))
+    def best_head(by_offset: Mapping[int, np.ndarray], offsets: Iterable[int]) -> int:
+        return 1 + int(np.argmax(np.sum([by_offset[offset][1:] for offset in offsets], axis=0)))
 
     for relation, by_offset in scored.items():
         known = chooser.get(relation, pooled)
-        commonest, *others = sorted(known, key=lambda each: (-known[each][0], abs(each), each))
-        head, hard_head = best_head(known, [*known]), best_head(known, others or [commonest])
+        commonest, *others = sorted(known, key=lambda at: (-known[at][0], abs(at), at))
+        head, hard_head = best_head(known, known), best_head(known, others or [commonest])
         for offset, sums in by_offset.items():
-            arcs, direction = sums[0], (hard_head - 1) // (len(sums) // 2)
-            hard = 0 if offset == commonest else arcs
+            direction = (hard_head - 1) // (len(sums) // 2)
+            hard = 0 if offset == commonest else sums[0]
             is_visible = not is_causal or (offset < 0) == (direction == _UPWARD)
-            counts = _Counts(
-                *(arcs, sums[head], arcs - hard),
-                *(hard, sums[hard_head] if hard else 0),
+            yield _Cell(
+                relation,
+                offset,
+                arcs=sums[0],
+                right=sums[head],
+                hard=hard,
+                hard_right=sums[hard_head] if hard else 0,
                 hard_right_by_offset=hard if offset in others[:1] else 0,
                 hard_visible=hard if is_visible else 0,
             )
-            yield relation, offset, counts
 
 
-def _shares(cells: list[_Counts]) -> dict[str, Any]:
-    total = _Counts(*np.sum(cells, axis=0))
-    hard = total.hard or np.nan
+def _shares(cells: list[_Cell]) -> dict[str, float | list[float] | None]:
+    arcs, hard = sum(cell.arcs for cell in cells), sum(cell.hard for cell in cells)
+    beyond = sum(cell.hard_right for cell in cells) / (hard or np.nan)
     return {
-        "beyond": total.hard_right / hard,
-        "interval": wilson_interval(total.hard_right / hard, hard) if total.hard else None,
-        "offset_floor": total.hard_right_by_offset / hard,
-        "visible": total.hard_visible / hard,
-        "arcs": int(total.hard),
-        "all_arcs": int(total.arcs),
-        "all_arcs_uas": total.right / total.arcs,
-        "all_arcs_floor": total.right_by_offset / total.arcs,
+        "beyond": beyond,
+        "interval": wilson_interval(beyond, hard) if hard else None,
+        "offset_floor": sum(cell.hard_right_by_offset for cell in cells) / (hard or np.nan),
+        "visible": sum(cell.hard_visible for cell in cells) / (hard or np.nan),
+        "arcs": int(hard),
+        "all_arcs": int(arcs),
+        "all_arcs_uas": sum(cell.right for cell in cells) / arcs,
+        "all_arcs_floor": (arcs - hard) / arcs,
     }
 
 
@@ -196,7 +177,10 @@ class BeyondOffsets(Probe):
     measure = staticmethod(uas_beyond_offsets)
     needs = ("treebank",)
     headline = Headline(
-        *("beyond", "UAS beyond fixed offsets (%)", 100, 1),
+        key="beyond",
+        label="UAS beyond fixed offsets (%)",
+        scale=100,
+        digits=1,
         control="offset_floor",
         control_label="The second best offset for each relation",
         trials="arcs",

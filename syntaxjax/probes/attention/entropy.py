@@ -31,8 +31,7 @@ def attention_entropy(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         encoding: The encoding of the input files.
     """
@@ -40,10 +39,12 @@ def attention_entropy(
     text = Text(model, data, limit, encoding)
     architecture = model.architecture
     total, uniform, tokens = np.zeros((architecture.layers, architecture.heads)), 0.0, 0
-    rows = ((len(each.tokens), each._asdict()) for _, each in text.sequences(model))
+    rows = ((len(sequence.tokens), sequence._asdict()) for _, sequence in text.sequences(model))
     for length, entropies in map_rows(_entropy_sums, model, rows):
         visible = np.arange(1, length + 1) if model.objective.causal else np.full(length, length)
-        total, uniform, tokens = total + entropies, uniform + np.log(visible).sum(), tokens + length
+        total += entropies
+        uniform += np.log(visible).sum()
+        tokens += length
     values = {"entropy": total.mean() / tokens, "uniform_entropy": uniform / tokens}
     return result(model, values | text.summary() | {"per_head": total / tokens})
 
@@ -64,5 +65,5 @@ class AttentionEntropy(Probe):
     name = "attention_entropy"
     measure = staticmethod(attention_entropy)
     needs = ("text",)
-    headline = Headline("entropy", "Attention entropy (nats)", control="")
+    headline = Headline(key="entropy", label="Attention entropy (nats)", control="")
     in_every_study = False

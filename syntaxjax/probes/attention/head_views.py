@@ -1,19 +1,17 @@
 """The attention probe in detail: every head on every relation, and one sentence's arcs."""
 
-import collections
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
 import numpy as np
 
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import Text
-from syntaxjax.inference.trees import tree_rows
 from syntaxjax.probes.attention.uas import credit_of_heads, is_scored, tally_of
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.drawing import head_map
-from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
+from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot, head_map
+from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import Model
 
 if TYPE_CHECKING:
@@ -22,20 +20,23 @@ if TYPE_CHECKING:
 _EXAMPLE_WORDS, _MOST_RELATIONS = 9, 14
 
 
-def head_views(model: Model, limit: int | None) -> dict[str, Any]:
+class _Word(TypedDict):
+    form: str
+    head: int
+    named: int | None  # the parent that its relation's best head names
+
+
+def head_views(model: Model, limit: int | None) -> Result:
     """On the run's held-out trees.
 
     Returns:
         relations: From the commonest, each one's [layers, heads] UAS, in the better direction.
-        sentence: Each word's `form`, true `head`, and the one `named` by its relation's best head.
-            It is the first sentence of about nine words, whatever the model makes of it.
+        sentence: The first of about nine words, whatever the model makes of it.
     """
     text = Text(model, None, limit)
     tally = tally_of(model, text, "standard", all_words=False)
-    sentence, row = min(
-        (each for each in tree_rows(model, text, collections.Counter()) if len(each[0].words) > 1),
-        key=lambda each: abs(len(each[0].words) - _EXAMPLE_WORDS),
-    )
+    trees = ((tree.sentence, row) for tree, row in text.trees(model) if tree.sentence.words[1:])
+    sentence, row = min(trees, key=lambda tree: abs(len(tree[0].words) - _EXAMPLE_WORDS))
     # A head gets credit for a parent only if it names it, so each word is offered as everyone's.
     count = len(sentence.words)
     offers = ((parent, {**row, "parents": [parent] * count}) for parent in range(1, count + 1))
@@ -45,8 +46,8 @@ def head_views(model: Model, limit: int | None) -> dict[str, Any]:
         named = None
         if is_scored(word):
             best = np.argmax(tally.heads[word.relation.lower()])
-            named = next((n for n, each in credits.items() if each[index].flat[best]), None)
-        words.append({"form": word.form, "head": word.head, "named": named})
+            named = next((parent for parent in credits if credits[parent][index].flat[best]), None)
+        words.append(_Word(form=word.form, head=word.head, named=named))
     relations = {
         name: tally.heads[name].max(axis=0) / total for name, total in tally.words.most_common()
     }
@@ -71,9 +72,8 @@ class HeadViews(Probe):
                 f"{arm.first_run}: how often each head names the parent, for the "
                 f"{len(relations)} commonest of {len(every)} relations."
             )
-            yield Plot(
-                f"heads_{arm.number}", caption, head_map(arm, relations, "Attention UAS (%)")
-            )
+            axes = head_map(arm, relations, "Attention UAS (%)")
+            yield Plot(f"heads_{arm.number}", caption, axes)
         for arm in arms:
             caption = (
                 f"{arm.first_run}. Below, the given tree. Above, the parent that each relation's "
@@ -82,7 +82,7 @@ class HeadViews(Probe):
             yield Plot(f"arcs_{arm.number}", caption, _arcs(arm, arm.first["sentence"]))
 
 
-def _arcs(arm: ArmResults, words: Sequence[dict[str, Any]]) -> "Axes":
+def _arcs(arm: ArmResults, words: Sequence[_Word]) -> "Axes":
     axes = exhibits.new_axes("", "", 3.4, arm.name)
     axes.set_axis_off()
     reach = 0

@@ -4,8 +4,8 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,13 @@ from syntaxjax.corpus.sentence import ROOT, Word, tree_scheme
 from syntaxjax.corpus.tags import is_punctuation
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.text import Text
-from syntaxjax.inference.trees import tree_rows, trees_summary
+from syntaxjax.inference.text import DataSummary, NumberedTree, Text
 from syntaxjax.losses.attention_penalty import word_attention
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.attention import Heads
 from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
+from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -39,6 +39,13 @@ VARIANTS = {
 OFFSETS = (-3, -2, -1, 1, 2, 3)
 
 
+class Arc(NamedTuple):
+    sentence: int
+    relation: str
+    offset: int  # from the word to its parent; 0 for a root
+    credit: np.ndarray  # [directions, L, H]; see `credit_of_heads`
+
+
 @dataclasses.dataclass
 class Tally:
     """By relation: scored words, and the credit of each head and of each offset."""
@@ -46,7 +53,7 @@ class Tally:
     words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [directions, L, H]
     offsets: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [offsets]
-    read: dict[str, Any] = dataclasses.field(default_factory=dict)
+    read: DataSummary = dataclasses.field(default_factory=dict)
 
 
 def attention_uas(
@@ -81,42 +88,50 @@ def attention_uas(
     """
     require_choice("variant", variant, VARIANTS)
     model = load_model(model)
-    texts = [Text(model, data, limit, encoding)]
-    if is_named(select_on):
-        texts.append(Text(model, select_on, limit, encoding, part="train"))
-    if texts[1:] and texts[0].shares_files_with(texts[1]):
-        raise UserError("--select_on names a file of --data. Name other trees, or drop it.")
+    text = Text(model, data, limit, encoding)
+    other = selection_text(model, text, select_on, limit, encoding)
 
-    def measure(model: Model) -> dict[str, Any]:
-        tallies = [tally_of(model, text, variant, all_words) for text in texts]
-        scored, selection = tallies[0], tallies[-1]
-        if len({tally.read["tree_scheme"] for tally in tallies}) > 1:
+    def measure(model: Model) -> Result:
+        scored = tally_of(model, text, variant, all_words)
+        selection = tally_of(model, other, variant, all_words) if other else scored
+        if scored.read["tree_scheme"] != selection.read["tree_scheme"]:
             log.warning("--data and --select_on have trees of different schemes.")
-        values = summarise(scored, selection, VARIANTS[variant])
-        relations = values.pop("relations")
-        if (
-            variant == "continuous"
-        ):  # the floors are hit rates, which a weight cannot be read against
+        values, relations = summarise(scored, selection, VARIANTS[variant])
+        if variant == "continuous":  # a weight cannot be read against hit rates
             for table in (values, *relations.values()):
                 for key in ("offset_floor", "next_word_floor", "offset"):
                     table.pop(key, None)
         values |= {"variant": variant, "all_words": all_words, **scored.read}
-        values |= {"selected_on": selection.read} if texts[1:] else {}
+        if other:
+            values["selected_on"] = selection.read
         return values | {"relations": relations}
 
     return controlled(model, measure, control or variant == "continuous", "uas")
 
 
-def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> dict[str, Any]:
+def selection_text(
+    model: Model, scored: Text, select_on: TextData | None, limit: int | None, encoding: str
+) -> Text | None:
+    if not is_named(select_on):
+        return None
+    text = Text(model, select_on, limit, encoding, part="train")
+    scored.require_separate(text, "--select_on")
+    return text
+
+
+def summarise(
+    scored: Tally, selection: Tally, directions: tuple[str, ...]
+) -> tuple[Result, dict[str, dict[str, float | str]]]:
+    """The overall figures, and each relation's."""
     total = scored.words.total()
 
-    def best(table: Mapping[str, np.ndarray], relation: str | None = None) -> tuple[Any, ...]:
+    def best(table: Mapping[str, np.ndarray], relation: str | None = None) -> tuple[int, ...]:
         """The first of the best. A relation that selection never met gets the best overall."""
-        credit = np.sum(list(table.values()), axis=0)
-        credit = credit if relation is None else table.get(relation, credit)
-        return np.unravel_index(np.argmax(credit), credit.shape)
+        overall = np.sum(list(table.values()), axis=0)
+        credit = overall if relation is None else table.get(relation, overall)
+        return tuple(map(int, np.unravel_index(np.argmax(credit), credit.shape)))
 
-    def named(head: tuple[Any, ...]) -> dict[str, Any]:
+    def named(head: tuple[int, ...]) -> dict[str, int | str]:
         return {"layer": head[1], "head": head[2], "direction": directions[head[0]]}
 
     relations, correct, by_offset = {}, 0.0, 0.0
@@ -132,36 +147,37 @@ def summarise(scored: Tally, selection: Tally, directions: tuple[str, ...]) -> d
             "offset": OFFSETS[offset[0]],
         }
     single = best(selection.heads)
-    return {
+    overall = {
         "uas": correct / total,
         "offset_floor": by_offset / total,
         "next_word_floor": sum(hits[OFFSETS.index(1)] for hits in scored.offsets.values()) / total,
         "words": total,
         "best_head": {"uas": sum(c[single] for c in scored.heads.values()) / total} | named(single),
-        "relations": relations,
     }
+    return overall, relations
 
 
 def is_scored(word: Word, all_words: bool = False) -> bool:
     return word.head >= 0 and (all_words or (word.head != ROOT and not is_punctuation(word)))
 
 
-def tally_of(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
-    tally, skipped = Tally(), collections.Counter[str]()
-    for sentence, credit in map_rows(
-        credit_of_heads, model, tree_rows(model, text, skipped), variant
-    ):
+def scored_arcs(
+    model: Model, trees: Iterable[tuple[NumberedTree, Row]], variant: str, all_words: bool = False
+) -> Iterator[Arc]:
+    for (number, sentence), credit in map_rows(credit_of_heads, model, trees, variant):
         for index, word in enumerate(sentence.words):
-            relation = word.relation.lower()
-            if not is_scored(word, all_words):
-                continue
-            hits = np.array(
-                [word.head != ROOT and word.head - 1 - index == o for o in OFFSETS], int
-            )
-            tally.words[relation] += 1
-            tally.heads[relation] = tally.heads.get(relation, 0) + credit[index].astype(np.float64)
-            tally.offsets[relation] = tally.offsets.get(relation, 0) + hits
-    tally.read = trees_summary(text, skipped) | {"tree_scheme": tree_scheme(tally.words)}
+            if is_scored(word, all_words):
+                offset = 0 if word.head == ROOT else word.head - 1 - index
+                yield Arc(number, word.relation.lower(), offset, credit[index].astype(np.float64))
+
+
+def tally_of(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
+    tally = Tally()
+    for _, relation, offset, credit in scored_arcs(model, text.trees(model), variant, all_words):
+        tally.words[relation] += 1
+        tally.heads[relation] = tally.heads.get(relation, 0) + credit
+        tally.offsets[relation] = tally.offsets.get(relation, 0) + np.equal(OFFSETS, offset)
+    tally.read = text.trees_summary() | {"tree_scheme": tree_scheme(tally.words)}
     if not tally.words:
         raise UserError(f"The sentences of {text.name} have no arcs to score.")
     return tally
@@ -173,7 +189,6 @@ def credit_of_heads(
 ) -> jax.Array:
     """[B, W, directions, L, H]: 1 where the head names the word's parent, or its weight on it."""
     words = rows["tokens"].shape[1]
-    rows = {**rows, "segments": rows["segments"] * (jnp.arange(words) < rows["length"][:, None])}
     parent_B1W = rows["parents"][:, None, :] - 1
     has_pieces = (rows["word_ids"][:, :, None] == jnp.arange(words)).any(axis=1)
     visible = has_pieces[:, :, None] & has_pieces[:, None, :] & ~jnp.eye(words, dtype=bool)
@@ -206,7 +221,10 @@ class AttentionUas(Probe):
     measure = staticmethod(attention_uas)
     needs = ("treebank",)
     headline = Headline(
-        *("uas", "Attention UAS (%)", 100, 1),
+        key="uas",
+        label="Attention UAS (%)",
+        scale=100,
+        digits=1,
         control="offset_floor",
         control_label="The best fixed offset for each relation",
         onset="structure",

@@ -1,11 +1,11 @@
 """BabyLM's zero-shot tasks, from the folder that the challenge's pipeline reads."""
 
 import collections
-import functools
+import dataclasses
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -15,6 +15,7 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data import child_words, choices
 from syntaxjax.eval_data.choices import Choice
 from syntaxjax.eval_data.reading_times import SELF_PACED
+from syntaxjax.inference.batches import chunks, with_progress
 from syntaxjax.inference.scoring import (
     count_past_training,
     encode_whole,
@@ -23,7 +24,6 @@ from syntaxjax.inference.scoring import (
     token_scores,
     warn_of_untrained_positions,
 )
-from syntaxjax.inference.text import chunks, with_progress
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
 from syntaxjax.probes.behaviour.reading_times import reading_times
@@ -36,11 +36,26 @@ log = logging.getLogger(__name__)
 
 _SCORED_AT_ONCE = 512
 _ACCURACIES = ("blimp", "supplement", "ewok", "comps", "entity_tracking")
-_ACQUISITION, _CHILD_WORDS = "age_of_acquisition", (f"**/{child_words.CONTEXTS}",)
 _COUNTS = ("non_finite", "sentences_with_unknown_tokens", "sentences_past_trained_length")
 
-#: By name: `score`, `interval` and `control`, all times 100; the `metric`; and counts.
-_Rows = dict[str, dict[str, Any]]
+
+@dataclasses.dataclass
+class _Score:
+    """A row of the table. `scale` takes its three figures to the leaderboard's scale of 100."""
+
+    task: str
+    metric: str
+    score: float | None
+    interval: list[float] | None
+    control: float | None
+    items: int
+    notes: Mapping[str, int | str] = dataclasses.field(default_factory=dict)
+    scale: int = 100
+
+    def as_row(self) -> dict[str, str | int | np.ndarray]:
+        figures = {"score": self.score, "interval": self.interval, "control": self.control}
+        scaled = {key: self.scale * np.array(value, float) for key, value in figures.items()}
+        return {"metric": self.metric, **scaled, "items": self.items, **self.notes}
 
 
 class _Settings(NamedTuple):
@@ -48,6 +63,8 @@ class _Settings(NamedTuple):
     scoring: str
     limit: int | None
     encoding: str
+    series: PathLike | None
+    revisions: Sequence[str]
 
 
 def babylm_tasks(
@@ -77,30 +94,30 @@ def babylm_tasks(
     """
     require_positive(limit=limit)
     folder, model = _data_folder(data), load_model(model)
-    settings = _Settings(model, scoring_of(model, scoring), limit, encoding)
     series = series or (model.name.partition("@")[0] if revisions else None)
-    of_series = functools.partial(_acquisition, series, revisions)
-    tasks: _Rows = {}
+    settings = _Settings(model, scoring_of(model, scoring), limit, encoding, series, revisions)
+    scores: list[_Score] = []
     absent, failed = {}, {}
-    for name, (places, measure) in (_TASKS | {_ACQUISITION: (_CHILD_WORDS, of_series)}).items():
-        if not (path := next((each for place in places for each in folder.glob(place)), None)):
+    for name, (places, measure) in _TASKS.items():
+        if not (path := next((path for place in places for path in folder.glob(place)), None)):
             absent[name] = f"there is no {' or '.join(places)}"
-        elif name == _ACQUISITION and not series:
+        elif measure is _acquisition and not series:
             absent[name] = "it needs checkpoints, which --series or --revisions names"
         else:
             log.info("Scoring %s.", name)
             try:
-                tasks |= measure(name, path, settings)
+                scores += measure(name, path, settings)
             except UserError as error:  # the other tasks may have taken hours
                 log.error("%s: %s", name, error)
                 failed[name] = str(error)
-    if not (tasks or failed):
+    if not (scores or failed):
         raise UserError(f"{folder} has none of BabyLM's tasks, such as blimp_filtered.")
     if absent:
         log.warning("Not measured: %s.", ", ".join(absent))
-    values = _mean_of_accuracies(tasks) | {"scoring": settings.scoring, "data": str(folder)}
+    values = _mean_of_accuracies(scores) | {"scoring": settings.scoring, "data": str(folder)}
     if limit:
         values["partial"] = f"The first {limit:,} items of each subset"
+    tasks = {score.task: score.as_row() for score in scores}
     return result(model, values | {"tasks": tasks, "absent": absent, "failed": failed})
 
 
@@ -112,37 +129,24 @@ def _data_folder(data: Paths) -> Path:
     return next(filter(Path.is_dir, inner), folders[0])
 
 
-def _row(
-    metric: str, score: Any, interval: Any, control: Any, items: int, scale: int = 100, **more: Any
-) -> dict[str, Any]:
-    score, interval, control = (
-        None if each is None else np.multiply(scale, each) for each in (score, interval, control)
-    )
-    values = {"metric": metric, "score": score, "interval": interval, "control": control}
-    return values | {"items": items} | more
-
-
-def _mean_of_accuracies(tasks: _Rows) -> dict[str, Any]:
+def _mean_of_accuracies(scores: list[_Score]) -> dict[str, float | list[float] | None]:
     """The tasks' items are independent, so their errors add as squares."""
-    if not set(_ACCURACIES) <= tasks.keys():
+    rows = [row for row in scores if row.task in _ACCURACIES]
+    if len(rows) < len(_ACCURACIES):
         return {"mean_accuracy": None}
-    rows = [tasks[name] for name in _ACCURACIES]
-    mean = np.mean([row["score"] for row in rows])
-    below, above = np.linalg.norm([row["interval"] - row["score"] for row in rows], axis=0) / len(
-        rows
-    )
-    chance = np.mean([row["control"] for row in rows])
+    accuracies, chances = 100 * np.array([(row.score, row.control) for row in rows]).T
+    errors = 100 * np.array([row.interval for row in rows]) - accuracies[:, None]
+    below, above = np.linalg.norm(errors, axis=0) / len(rows)
+    mean, chance = accuracies.mean(), chances.mean()
     return {"mean_accuracy": mean, "interval": [mean - below, mean + above], "chance": chance}
 
 
-def _pairs(name: str, path: Path, settings: _Settings) -> _Rows:
-    model, scoring, limit, encoding = settings
-    found = minimal_pairs(model, path, limit=limit, scoring=scoring, encoding=encoding)
-    more: dict[str, Any] = {key: found[key] for key in ("ties", "partial") if key in found}
-    more |= {key: found[key] for key in _COUNTS if found[key]}
-    return {
-        name: _row("accuracy", found["accuracy"], found["interval"], 0.5, found["pairs"], **more)
-    }
+def _pairs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
+    model, scoring, limit, encoding, *_ = settings
+    pairs = minimal_pairs(model, path, limit=limit, scoring=scoring, encoding=encoding)
+    notes: dict[str, int | str] = {key: pairs[key] for key in ("ties", "partial") if key in pairs}
+    notes |= {key: pairs[key] for key in _COUNTS if pairs[key]}
+    yield _Score(name, "accuracy", pairs["accuracy"], pairs["interval"], 0.5, pairs["pairs"], notes)
 
 
 def _scored(
@@ -159,71 +163,63 @@ def _scored(
         past_training += count_past_training(model, sequences)
         scores = iter(token_scores(model, sequences, settings.scoring))
         for choice in chunk:
-            yield choice, np.array([sentence_score(next(scores), False) for _ in choice.texts])
+            yield choice, np.array([sentence_score(next(scores)) for _ in choice.texts])
     warn_of_untrained_positions(model, past_training)
 
 
-def _entity_tracking(name: str, path: Path, settings: _Settings) -> _Rows:
+def _entity_tracking(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
     """The mean over the files of the mean over the numbers of operations."""
     tallies: dict[tuple[str, ...], np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
     for choice, (first, *rest) in _scored(choices.read_entity_tracking, path, settings):
-        tallies[choice.group] += (
-            1,
-            first > np.max(rest),
-            first == np.max(rest),
-            1 / len(choice.texts),
-        )
+        rival = np.max(rest)
+        tallies[choice.group] += 1, first > rival, first == rival, 1 / len(choice.texts)
     groups_in = collections.Counter(file for file, _ in tallies)
     weights = np.array([1 / (len(groups_in) * groups_in[file]) for file, _ in tallies])
     counts, correct, ties, chance = np.transpose(list(tallies.values()))
     accuracy = weights @ (correct / counts)
     interval = wilson_interval(accuracy, 1 / np.sum(weights**2 / counts))
-    row = accuracy, interval, weights @ (chance / counts), int(counts.sum())
-    return {name: _row("accuracy", *row, ties=int(ties.sum()))}
+    control, notes = weights @ (chance / counts), {"ties": int(ties.sum())}
+    yield _Score(name, "accuracy", accuracy, interval, control, int(counts.sum()), notes)
 
 
-def _wugs(name: str, path: Path, settings: _Settings) -> _Rows:
+def _wugs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
     """Log-odds have the ranks of the first form's share, and do not round to a tie at 0 or 1."""
     scored = list(_scored(choices.read_wugs, path, settings))
     ours = np.array([scores[0] - special.logsumexp(scores[1:]) for _, scores in scored])
     human = np.array([choice.human_share for choice, _ in scored])
 
-    def spearman(rows: Any) -> float:
+    def spearman(rows: np.ndarray | slice) -> float:
         return pearson(stats.rankdata(ours[rows]), stats.rankdata(human[rows]))
 
     interval = bootstrap_interval(spearman, len(ours))
-    return {name: _row("Spearman", spearman(slice(None)), interval, 0, len(ours))}
+    yield _Score(name, "Spearman", spearman(slice(None)), interval, control=0, items=len(ours))
 
 
-def _reading(name: str, path: Path, settings: _Settings) -> _Rows:
-    found = reading_times(
-        settings.model, path, scoring=settings.scoring, encoding=settings.encoding
-    )
-    parts = {"eye_tracking": found} if found["mean_of"] != [SELF_PACED] else {}
-    if SELF_PACED in found["measures"]:
-        parts["self_paced_reading"] = found["measures"][SELF_PACED]
-    rows = {}
-    for part, x in parts.items():
-        measures = found["mean_of"] if x is found else [SELF_PACED]
-        most = max(found["measures"][each]["incomplete"] for each in measures)
-        values = x["gain"], x["interval"], x["shuffled_gain"], found["words"] - most
-        rows[part] = _row("gain in fit", *values, scale=1, left_out=most)
-    return rows
+def _reading(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
+    model, scoring, _, encoding, *_ = settings
+    fits = reading_times(model, path, scoring=scoring, encoding=encoding)
+    parts = {"eye_tracking": (fits, fits["mean_of"])} if fits["mean_of"] != [SELF_PACED] else {}
+    if SELF_PACED in fits["measures"]:
+        parts["self_paced_reading"] = fits["measures"][SELF_PACED], [SELF_PACED]
+    for part, (fit, measures) in parts.items():
+        left_out = max(fits["measures"][measure]["incomplete"] for measure in measures)
+        gain, interval, control = fit["gain"], fit["interval"], fit["shuffled_gain"]
+        items, notes = fits["words"] - left_out, {"left_out": left_out}
+        yield _Score(part, "gain in fit", gain, interval, control, items, notes, scale=1)
 
 
-def _acquisition(
-    series: Any, revisions: Sequence[str], name: str, path: Path, settings: _Settings
-) -> _Rows:
-    _, scoring, limit, encoding = settings
-    found = age_of_acquisition(
+def _acquisition(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
+    _, scoring, limit, encoding, series, revisions = settings
+    assert series
+    ages = age_of_acquisition(
         series, path.parent, revisions=revisions, limit=limit, scoring=scoring, encoding=encoding
     )
-    row = found["pearson"], found["interval"], found["surprisal_pearson"], found["words"]
-    return {name: _row("Pearson", *row, left_out=len(found["by_word"]) - found["words"])}
+    control, notes = ages["surprisal_pearson"], {"left_out": len(ages["by_word"]) - ages["words"]}
+    yield _Score(name, "Pearson", ages["pearson"], ages["interval"], control, ages["words"], notes)
 
 
 #: By name: where the pipeline keeps a task, in its full and its fast data; and what scores it.
-_TASKS: dict[str, tuple[tuple[str, ...], Callable[[str, Path, _Settings], _Rows]]] = {
+_TASKS = {
     "blimp": (("blimp_filtered", "blimp_fast"), _pairs),
     "supplement": (("supplement_filtered", "supplement_fast"), _pairs),
     "ewok": (("ewok_filtered", "ewok_fast"), _pairs),
@@ -232,6 +228,7 @@ _TASKS: dict[str, tuple[tuple[str, ...], Callable[[str, Path, _Settings], _Rows]
     "wug_adjectives": (("wug_adj_nominalization",), _wugs),
     "wug_past_tense": (("wug_past_tense",), _wugs),
     "reading": (("reading/reading_data.csv",), _reading),
+    "age_of_acquisition": ((f"**/{child_words.CONTEXTS}",), _acquisition),
 }
 
 
@@ -241,7 +238,13 @@ class BabyLm(Probe):
     name = "babylm"
     measure = staticmethod(babylm_tasks)
     needs = ("files",)
-    headline = Headline("mean_accuracy", "BabyLM: mean accuracy (%)", 1, 1, "chance", "Chance")
+    headline = Headline(
+        key="mean_accuracy",
+        label="BabyLM: mean accuracy (%)",
+        digits=1,
+        control="chance",
+        control_label="Chance",
+    )
     may_differ = ("scoring",)
     in_every_study = False
     rank = 11

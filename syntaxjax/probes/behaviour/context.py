@@ -7,9 +7,8 @@ import numpy as np
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_positive
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.framing import frame
-from syntaxjax.inference.scoring import question, score_at
-from syntaxjax.inference.text import Text
+from syntaxjax.inference.scoring import score_at
+from syntaxjax.inference.text import Text, frame
 from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, result, seeded
@@ -33,8 +32,7 @@ def context_window(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         sizes: The numbers of tokens of context.
         seed: The seed of the random draws.
@@ -56,7 +54,8 @@ def context_window(
                     start, end = span_around(target, size, share_before, len(ids))
                 framed = frame(model, ids[start:end], range(end - start))
                 position = int(framed.text_positions[target - start])
-                yield (index, end - start - 1), question(model, framed, position)
+                row = model.objective.question(model.tokenizer, framed, position)
+                yield (index, end - start - 1), row
 
     sums = np.zeros((len(widths), 4))
     for (index, context), value in map_rows(score_at, model, rows()):
@@ -83,5 +82,5 @@ class ContextWindow(Probe):
     name = "context"
     measure = staticmethod(context_window)
     needs = ("text",)
-    headline = Headline("gain", "Gain from context (nats)", control="")
+    headline = Headline(key="gain", label="Gain from context (nats)", control="")
     in_every_study = False

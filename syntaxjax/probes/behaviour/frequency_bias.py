@@ -3,7 +3,7 @@
 import array
 import collections
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ from syntaxjax.inference.text import counts_source, token_counts
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
 from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.drawing import draw_over_seeds
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, draw_over_seeds
 from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -48,13 +47,10 @@ def frequency_bias(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Minimal pairs: a published suite, a table with good and bad columns, a list or a
-            DataFrame.
+        data: A published suite of pairs, a table with good and bad columns, a list or a DataFrame.
         limit: Use the first N pairs of each paradigm.
         counts: A corpus to count tokens in; by default the run's training text.
-        scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
-            default) and `mntp_within_word_l2r`.
+        scoring: As for `pairs`.
         pair_filter: `default`, or `authors` to keep the pairs that the paper's code keeps.
         control: Whether to measure the untrained model too.
         seed: The seed of the random draws.
@@ -66,30 +62,29 @@ def frequency_bias(
     seeded(seed)  # checked before the slow part
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
-    convention = scoring_of(model, scoring)
+    scoring = scoring_of(model, scoring)
     frequencies = token_counts(model, counts, encoding)
     log_counts = np.log(np.maximum(frequencies, 1))
 
-    def measure(model: Model) -> dict[str, Any]:
-        scorer = PairScorer(model, pairs, convention, keep=pairs is data)
+    def measure(model: Model) -> Result:
+        scorer = PairScorer(model, pairs, scoring, keep=pairs is data)
         effects = FrequencyEffects(frequencies)
         kept: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
         for scored in scorer:
-            good, bad = (each.tokens[each.text_positions].tolist() for each in scored.sequences)
+            good, bad = (side.tokens[side.text_positions].tolist() for side in scored.sequences)
             delta = pair_delta(good, bad, log_counts, pair_filter)
             if not np.isnan(delta):
                 kept[scored.pair.paradigm].extend((delta, scored.correct))
             if scored.finite:
-                effects.add(
-                    scored_tokens(model, scored.sequences[0], convention), -scored.tokens[0]
-                )
+                tokens = scored_tokens(model, scored.sequences[0], scorer.scoring)
+                effects.add(tokens, -scored.tokens[0])
         paradigms = [np.reshape(values, (-1, 2)).T for _, values in sorted(kept.items())]
         deltas, correct = np.concatenate([np.empty((2, 0)), *paradigms], axis=1)
         overall = accuracy_gap(deltas, correct)
-        biases = [accuracy_gap(*paradigm)["bias"] for paradigm in paradigms]
+        biases = [accuracy_gap(*paradigm).bias for paradigm in paradigms]
         within = [bias for bias in biases if not np.isnan(bias)]
         return {
-            "bias": overall.pop("bias"),
+            "bias": overall.bias,
             "interval": _bootstrap(deltas, correct, seed),
             "within_paradigm_bias": np.mean(within) if within else None,
             "paradigms_with_both_groups": len(within),
@@ -98,13 +93,13 @@ def frequency_bias(
             "pair_filter": pair_filter,
             **counts_source(counts),
             **scorer.summary(),
-            **overall,
+            "thresholds": overall.thresholds,
+            "groups": overall.groups,
             **effects.summary(),
         }
 
-    return controlled(
-        model, measure, control, "bias", "within_paradigm_bias", "frequency_correlation"
-    )
+    keys = "bias", "within_paradigm_bias", "frequency_correlation"
+    return controlled(model, measure, control, *keys)
 
 
 def pair_delta(good: list[int], bad: list[int], log_counts: np.ndarray, pair_filter: str) -> float:
@@ -113,13 +108,12 @@ def pair_delta(good: list[int], bad: list[int], log_counts: np.ndarray, pair_fil
     def mean(tokens: Collection[int]) -> float:
         return float(log_counts[sorted(tokens)].mean()) if tokens else 0.0
 
+    only_good, only_bad = set(good) - set(bad), set(bad) - set(good)
+    is_kept = bool(only_good and only_bad)
     if pair_filter == "authors":
         spans = _differing_spans(good, bad)
-        if not (spans and all(spans) and set(spans[0]) != set(spans[1])):
-            return np.nan
-        return mean(set(good) - set(bad)) - mean(set(bad) - set(good))
-    only_good, only_bad = set(good) - set(bad), set(bad) - set(good)
-    return mean(only_good) - mean(only_bad) if only_good and only_bad else np.nan
+        is_kept = spans is not None and all(spans) and set(spans[0]) != set(spans[1])
+    return mean(only_good) - mean(only_bad) if is_kept else np.nan
 
 
 def _differing_spans(good: list[int], bad: list[int]) -> tuple[list[int], list[int]] | None:
@@ -147,28 +141,31 @@ def _removable_spans(good: list[int], bad: list[int]) -> tuple[list[int], list[i
     return None
 
 
-def accuracy_gap(deltas: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
+class Gap(NamedTuple):
+    bias: float
+    thresholds: list[float]
+    groups: dict[str, dict[str, float]]  # the `accuracy` and `pairs` of low, middle and high
+
+
+def accuracy_gap(deltas: np.ndarray, correct: np.ndarray) -> Gap:
     """The groups are strictly under the 33rd percentile, and strictly over the 66th."""
-    thresholds: Sequence[float] = [np.nan, np.nan]
-    if len(deltas):
-        thresholds = np.percentile(deltas, [33, 66]).tolist()
+    thresholds = np.percentile(deltas, [33, 66]).tolist() if len(deltas) else [np.nan, np.nan]
     low, high = deltas < thresholds[0], deltas > thresholds[1]
     groups = {
         name: {"accuracy": correct[group].mean() if group.any() else np.nan, "pairs": group.sum()}
         for name, group in (("low", low), ("middle", ~low & ~high), ("high", high))
     }
-    bias = groups["high"]["accuracy"] - groups["low"]["accuracy"]
-    return {"bias": bias, "thresholds": thresholds, "groups": groups}
+    return Gap(groups["high"]["accuracy"] - groups["low"]["accuracy"], thresholds, groups)
 
 
 def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float] | None:
     """The 95% percentile interval over resampled pairs, with the thirds cut afresh each time."""
-    if np.isnan(accuracy_gap(deltas, correct)["bias"]):
+    if np.isnan(accuracy_gap(deltas, correct).bias):
         return None
     order = np.lexsort((correct, deltas))  # so that the order of the input does not matter
     deltas, correct = deltas[order], correct[order]
     return bootstrap_interval(
-        lambda draw: accuracy_gap(deltas[draw], correct[draw])["bias"], len(deltas), seed
+        lambda draw: accuracy_gap(deltas[draw], correct[draw]).bias, len(deltas), seed
     )
 
 
@@ -178,7 +175,7 @@ class FrequencyBias(Probe):
     name = "frequency_bias"
     measure = staticmethod(frequency_bias)
     needs = ("pairs", "counts")
-    headline = Headline("bias", "Frequency bias (points)", 100, 1)
+    headline = Headline(key="bias", label="Frequency bias (points)", scale=100, digits=1)
     may_differ = ("scoring",)
     rank = 30
     section = "Frequency and anisotropy"
@@ -189,7 +186,7 @@ class FrequencyBias(Probe):
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         names = {"low": "rarer", "middle": "about as common", "high": "commoner"}
         axes = exhibits.new_axes("The grammatical sentence's own tokens are", "Accuracy (%)", 4.0)
-        draw_over_seeds(axes, arms, lambda found: [found["groups"][n]["accuracy"] for n in names])
+        draw_over_seeds(axes, arms, lambda seed: [seed["groups"][n]["accuracy"] for n in names])
         axes.set_xticks(range(len(names)), list(names.values()))
         exhibits.add_legend(axes)
         caption = (

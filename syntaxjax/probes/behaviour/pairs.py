@@ -1,7 +1,8 @@
 """Minimal pairs: does the model prefer the grammatical sentence?"""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,20 +10,30 @@ import numpy as np
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
-from syntaxjax.inference.scoring import scored_tokens, scoring_of
+from syntaxjax.inference.scoring import scored_tokens
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.drawing import by_category
-from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Exhibit, Plot, Table, add_legend
+from syntaxjax.probes.reporting.exhibits import (
+    GREY,
+    ArmResults,
+    Plot,
+    add_legend,
+    by_category,
+    by_seed,
+)
+from syntaxjax.probes.reporting.formats import Table
 from syntaxjax.probes.results import Result, item_writer, mean_accuracy, result
-from syntaxjax.runs.loading import Model, ModelLike, load_model
+from syntaxjax.runs.loading import ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
 if TYPE_CHECKING:
     import pandas
 
-#: Pairs, correct pairs and ties, by phenomenon and paradigm.
-_Outcomes = dict[tuple[str, str], np.ndarray]
 _MOST_PHENOMENA_DRAWN = 30
+_SCORINGS = {
+    "original": "pseudo-log-likelihood, with one token masked at a time",
+    "mntp": "pseudo-log-likelihood, with each masked token predicted from the position before it",
+    "causal": "log-probability after a start token",
+}
 
 
 def minimal_pairs(
@@ -45,8 +56,7 @@ def minimal_pairs(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Minimal pairs: a published suite, a table with good and bad columns, a list or a
-            DataFrame.
+        data: A published suite of pairs, a table with good and bad columns, a list or a DataFrame.
         limit: Use the first N pairs of each paradigm.
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
             one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
@@ -63,24 +73,24 @@ def minimal_pairs(
         raise UserError("--tokens writes to the file of --items. Name one.")
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
-    scoring = scoring_of(model, scoring)
     scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
-    outcomes: _Outcomes = collections.defaultdict(lambda: np.zeros(3, int))
+    # Pairs, correct pairs and ties, by phenomenon and paradigm.
+    tallies: dict[tuple[str, str], np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
     with item_writer(items, pairs.files) as write:
         for scored in scorer:
-            outcomes[scored.pair.phenomenon, scored.pair.paradigm] += 1, scored.correct, scored.tied
-            write(_item(scored, model, scoring, tokens))
+            tallies[scored.pair.phenomenon, scored.pair.paradigm] += 1, scored.correct, scored.tied
+            write(_item(scored, scorer, tokens))
 
-    def by(part: int) -> dict[str, Any]:
+    def by(part: int) -> dict[str, dict[str, float | list[float]]]:
         return {
-            name: _accuracy((key, tally) for key, tally in outcomes.items() if key[part] == name)
-            for name in sorted({key[part] for key in outcomes})
+            name: _accuracy({key: tally for key, tally in tallies.items() if key[part] == name})
+            for name in sorted({key[part] for key in tallies})
         }
 
-    values = _accuracy(outcomes.items()) | {"chance": 0.5}
+    values: Result = _accuracy(tallies) | {"chance": 0.5}
     if pairs.partial:  # printed beside the accuracy
         values = {"accuracy": values["accuracy"], "partial": pairs.partial} | values
-    values["pooled_accuracy"] = sum(tally[1] for tally in outcomes.values()) / pairs.count
+    values["pooled_accuracy"] = sum(correct for _, correct, _ in tallies.values()) / pairs.count
     return result(model, values | scorer.summary() | {"paradigms": by(1), "phenomena": by(0)})
 
 
@@ -101,12 +111,9 @@ def score_pairs(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Minimal pairs: a published suite, a table with good and bad columns, a list or a
-            DataFrame.
+        data: A published suite of pairs, a table with good and bad columns, a list or a DataFrame.
         limit: Use the first N pairs of each paradigm.
-        scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
-            default) and `mntp_within_word_l2r`.
+        scoring: As for `minimal_pairs`.
         per_token: Compare means over tokens, and not sums.
         per_byte: Compare sums divided by the UTF-8 bytes of the scored text.
         tokens: Give each pair's scored tokens too, with their log-probabilities.
@@ -117,32 +124,29 @@ def score_pairs(
     import pandas
 
     pairs = PairFiles.of(data, limit, encoding, order, columns)
-    model = load_model(model)
-    scoring = scoring_of(model, scoring)
-    scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
-    return pandas.DataFrame(_item(scored, model, scoring, tokens) for scored in scorer)
+    scorer = PairScorer(load_model(model), pairs, scoring, per_token, per_byte, keep=pairs is data)
+    return pandas.DataFrame(_item(scored, scorer, tokens) for scored in scorer)
 
 
-def _accuracy(outcomes: Iterable[tuple[tuple[str, str], np.ndarray]]) -> dict[str, Any]:
-    paradigms: dict[str, Any] = collections.defaultdict(int)
-    for (_, paradigm), tally in outcomes:
-        paradigms[paradigm] = paradigms[paradigm] + tally
+def _accuracy(tallies: Mapping[tuple[str, str], np.ndarray]) -> dict[str, float | list[float]]:
+    paradigms: dict[str, np.ndarray] = {}
+    for (_, paradigm), tally in tallies.items():
+        paradigms[paradigm] = paradigms.get(paradigm, 0) + tally
     pairs, correct, ties = np.transpose([paradigms[name] for name in sorted(paradigms)])
-    return mean_accuracy(correct, pairs) | {"pairs": pairs.sum(), "ties": ties.sum()}
+    return {**mean_accuracy(correct, pairs), "pairs": pairs.sum(), "ties": ties.sum()}
 
 
-def _item(scored: ScoredPair, model: Model, scoring: str, tokens: bool) -> dict[str, Any]:
-    pair = scored.pair
+def _item(scored: ScoredPair, scorer: PairScorer, tokens: bool) -> dict[str, Any]:
+    """A line of --items, or a row of the DataFrame."""
+    pair, model = scored.pair, scorer.model
     item: dict[str, Any] = {"paradigm": pair.paradigm, "phenomenon": pair.phenomenon}
-    item |= {"sentence_good": pair.good, "sentence_bad": pair.bad} | pair.as_row()
+    item |= {"sentence_good": pair.good, "sentence_bad": pair.bad, **pair.as_row()}
     item |= {"good_score": scored.good, "bad_score": scored.bad, "correct": scored.correct}
     if tokens:
-        for side, sequence, scores in zip(
-            ("good", "bad"), scored.sequences, scored.tokens, strict=True
-        ):
-            ids = scored_tokens(model, sequence, scoring).tolist()
+        for index, side in enumerate(("good", "bad")):
+            ids = scored_tokens(model, scored.sequences[index], scorer.scoring).tolist()
             item[f"{side}_tokens"] = list(map(model.tokenizer.piece, ids))
-            item[f"{side}_token_scores"] = scores.tolist()
+            item[f"{side}_token_scores"] = scored.tokens[index].tolist()
     return item
 
 
@@ -153,7 +157,12 @@ class MinimalPairs(Probe):
     measure = staticmethod(minimal_pairs)
     needs = ("pairs",)
     headline = Headline(
-        *("accuracy", "Minimal-pair accuracy (%)", 100, 1, "chance", "Chance"),
+        key="accuracy",
+        label="Minimal-pair accuracy (%)",
+        scale=100,
+        digits=1,
+        control="chance",
+        control_label="Chance",
         onset="capability",
         trials="pairs",
     )
@@ -163,13 +172,21 @@ class MinimalPairs(Probe):
     def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
         return not writes_text
 
-    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Exhibit]:
+    def methods_sentences(self, result: Mapping[str, Any]) -> Iterator[str]:
+        yield (
+            f"Minimal-pair accuracy is the mean over {len(result['paradigms'])} paradigms "
+            f"({result['pairs']:,} pairs, from {Path(result['data']).name}), with ties as errors."
+        )
+        score = _SCORINGS.get(result["scoring"], f"summed {result['scoring']} scores")
+        yield f"Sentences were compared by their {score}."
+
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot | Table]:
         names = list(arms[0].first["phenomena"])
         if len(names) < 2 or any(list(arm.first["phenomena"]) != names for arm in arms):
             return
 
-        def accuracies(found: Mapping[str, Any]) -> list[float]:
-            return [found["phenomena"][name]["accuracy"] for name in names]
+        def accuracies(seed: Mapping[str, Any]) -> list[float]:
+            return [seed["phenomena"][name]["accuracy"] for name in names]
 
         if len(names) <= _MOST_PHENOMENA_DRAWN:
             axes = by_category(arms, names, accuracies, "Accuracy (%)")
@@ -177,7 +194,7 @@ class MinimalPairs(Probe):
             add_legend(axes)
             caption = "Minimal pairs by phenomenon: the mean and the range over seeds."
             yield Plot("pairs_by_phenomenon", caption, axes)
-        means = [100 * np.mean([*map(accuracies, arm.results.values())], axis=0) for arm in arms]
+        means = [by_seed(arm, accuracies).mean(axis=0) for arm in arms]
         rows = [
             [name, arms[0].first["phenomena"][name]["pairs"], *values]
             for name, values in zip(names, np.transpose(means).tolist(), strict=True)

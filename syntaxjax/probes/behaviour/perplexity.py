@@ -1,16 +1,15 @@
 """Perplexity and pseudo-perplexity, and how they depend on token frequency."""
 
 import collections
-from typing import Any
 
 import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError
+from syntaxjax.inference.batches import chunks
 from syntaxjax.inference.scoring import scored_tokens, scoring_of, token_scores
 from syntaxjax.inference.text import (
     Text,
-    chunks,
     counts_source,
     frequency_bins,
     knows_its_counts,
@@ -40,12 +39,9 @@ def perplexity(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
-            one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
-            default) and `mntp_within_word_l2r`.
+        scoring: As for `pairs`.
         counts: A corpus to count tokens in; by default the run's training text.
         encoding: The encoding of the input files.
     """
@@ -65,13 +61,14 @@ def perplexity(
     if not sources:
         raise UserError(f"{text.name} has no token that {scoring} scores.")
 
-    def summary(totals: np.ndarray) -> dict[str, Any]:
+    def summary(totals: np.ndarray) -> dict[str, float]:
         nats = totals[0] / totals[1]
         return {"perplexity": np.exp(nats), "nats_per_token": nats, "scored_tokens": int(totals[1])}
 
-    values = summary(np.sum(list(sources.values()), axis=0))
-    values |= {"uniform_perplexity": model.architecture.vocab_size}
-    values |= frequency.summary() | counts_source(counts) if frequency else {}
+    values: Result = summary(np.sum(list(sources.values()), axis=0))
+    values["uniform_perplexity"] = model.architecture.vocab_size
+    if frequency:
+        values |= frequency.summary() | counts_source(counts)
     values |= {"scoring": scoring, **text.summary()}
     return result(model, values | {"sources": {name: summary(t) for name, t in sources.items()}})
 
@@ -92,7 +89,7 @@ class FrequencyEffects:
         point = np.array([1, self._log_counts[tokens].mean(), losses.mean()])
         self._moments += np.outer(point, point)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> dict[str, float | dict[str, dict[str, float]] | None]:
         if not self._seen.any():
             return {}
         moments = self._moments / self._moments[0, 0]
@@ -117,6 +114,6 @@ class Perplexity(Probe):
     name = "perplexity"
     measure = staticmethod(perplexity)
     needs = ("text",)
-    headline = Headline("perplexity", "Perplexity", control="")
+    headline = Headline(key="perplexity", label="Perplexity", control="")
     comparable = ("scoring", "scored_tokens")
     in_every_study = False

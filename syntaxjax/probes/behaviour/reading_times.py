@@ -1,5 +1,6 @@
 """Reading times: how much does a model's surprisal add to a regression that predicts them?"""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -10,8 +11,8 @@ from syntaxjax.corpus.readers.files import Paths
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.reading_times import PREDICTORS, SELF_PACED, InContext, read_reading_times
 from syntaxjax.eval_data.rows import NamedRows, is_path
+from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
-from syntaxjax.inference.text import with_progress
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, bootstrap_interval, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model
@@ -52,10 +53,10 @@ def reading_times(
     model = load_model(model)
     scorer = RegionScorer(model, scoring, incremental=True, trailing_space=trailing_space)
     distinct = list(dict.fromkeys([*table.words, *filter(None, table.previous)]))
-    scored = scorer((each, Regions.of_last_word(*each)) for each in distinct)
+    scored = scorer((word, Regions.of_last_word(*word)) for word in distinct)
     known: dict[InContext | None, float] = {None: np.nan}
     known |= {key: nats.sum() for key, (nats,) in with_progress(scored, "words", len(distinct))}
-    surprisals = np.array([known[each] for each in table.words])
+    surprisals = np.array([known[word] for word in table.words])
 
     baselines, usual = {}, [table.numbers[name] for name in PREDICTORS]
     for name in table.times:
@@ -65,19 +66,16 @@ def reading_times(
         baselines[name] = _with_products([*usual, *spillover])
 
     def mean_gain(names: Sequence[str], added: np.ndarray, rows: Any = slice(None)) -> float:
-        gains = [
-            gain_in_fit(table.numbers[n][rows], baselines[n][rows], added[rows]) for n in names
-        ]
-        return float(np.mean(gains))
+        fits = ((table.numbers[name][rows], baselines[name][rows]) for name in names)
+        return float(np.mean([gain_in_fit(times, terms, added[rows]) for times, terms in fits]))
 
-    def summary(names: Sequence[str]) -> dict[str, Any]:
+    def summary(names: Sequence[str]) -> dict[str, float | list[float] | None]:
         shuffled = [mean_gain(names, random.permutation(surprisals)) for _ in range(_SHUFFLES)]
+        gain = functools.partial(mean_gain, names, surprisals)
         return {
-            "gain": mean_gain(names, surprisals),
-            "interval": bootstrap_interval(
-                lambda rows: mean_gain(names, surprisals, rows), len(surprisals), seed
-            ),
-            "shuffled_gain": np.mean(shuffled),
+            "gain": gain(),
+            "interval": bootstrap_interval(gain, len(surprisals), seed),
+            "shuffled_gain": float(np.mean(shuffled)),
         }
 
     measures = {}
@@ -134,7 +132,9 @@ class ReadingTimeGain(Probe):
     measure = staticmethod(reading_times)
     needs = ("files",)
     headline = Headline(
-        *("gain", "Reading times: gain in fit (%)", 1, 2),
+        key="gain",
+        label="Reading times: gain in fit (%)",
+        digits=2,
         control="shuffled_gain",
         control_label="Shuffled surprisals",
     )

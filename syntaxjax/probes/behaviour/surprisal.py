@@ -3,7 +3,6 @@
 import array
 import collections
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -55,7 +54,7 @@ def surprisal(
     if context and limit and text.is_dataset:
         raise UserError("With --limit, a dataset's sentences are not neighbours. Drop --context.")
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         scorer = RegionScorer(model, scoring, trailing_space=trailing_space)
         totals, counts = array.array("d"), array.array("q")
         with item_writer(items if model is trained else None, text.files) as write:
@@ -80,13 +79,13 @@ def _words(text: Text, context: int) -> Iterator[tuple[tuple[int, list[str]], Re
     for place, sentence in text.sentences():
         if sentence.starts_document or place.source != source:
             earlier.clear()
-        own, source = sentence.text.strip(), place.source
-        whole = " ".join([*earlier, own])
-        shift = len(whole) - len(own)
-        if spans := [(start + shift, end + shift) for start, end in spaced_words(own)]:
+        current, source = sentence.text.strip(), place.source
+        whole = " ".join([*earlier, current])
+        shift = len(whole) - len(current)
+        if spans := [(start + shift, end + shift) for start, end in spaced_words(current)]:
             words = [whole[start:end] for start, end in spans]
             yield (place.number + 1, words), Regions(whole, spans)
-            earlier.append(own)
+            earlier.append(current)
 
 
 class Surprisal(Probe):
@@ -95,6 +94,6 @@ class Surprisal(Probe):
     name = "surprisal"
     measure = staticmethod(surprisal)
     needs = ("text",)
-    headline = Headline("surprisal", "Surprisal of a word (nats)")
+    headline = Headline(key="surprisal", label="Surprisal of a word (nats)")
     comparable = ("words", "scoring")
     in_every_study = False

@@ -3,15 +3,14 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from syntaxjax.corpus.readers.files import Paths, as_list, find_files
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.syntaxgym import METRICS, Item, Suite, read_suites
+from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
-from syntaxjax.inference.text import with_progress
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, controlled, item_writer, mean_accuracy
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -50,7 +49,7 @@ def syntaxgym(
     chosen = [(suite, item) for suite in suites for item in suite.items[:limit]]
     trained = load_model(model)
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         scorer = RegionScorer(model, scoring, incremental=True, trailing_space=trailing_space)
         scored = scorer(_conditions(chosen))
         tallies = {suite.name: np.zeros(2, int) for suite in suites}
@@ -68,8 +67,8 @@ def syntaxgym(
         }
         beyond = sum(len(suite.items) for suite in suites) - len(chosen)
         values = {"items": len(chosen), "items_beyond_the_limit": beyond, **scorer.summary()}
-        values |= {"data": " ".join(as_list(data)), "suites": by_suite}
-        return mean_accuracy(correct, counts) | values
+        name = " ".join(as_list(data))
+        return {**mean_accuracy(correct, counts), **values, "data": name, "suites": by_suite}
 
     return controlled(trained, measure, control, "accuracy")
 
@@ -109,7 +108,9 @@ class SyntaxGym(Probe):
     name = "syntaxgym"
     measure = staticmethod(syntaxgym)
     needs = ("files",)
-    headline = Headline("accuracy", "SyntaxGym accuracy (%)", 100, 1, trials="items")
+    headline = Headline(
+        key="accuracy", label="SyntaxGym accuracy (%)", scale=100, digits=1, trials="items"
+    )
     may_differ = ("scoring",)
     in_every_study = False
     rank = 12

@@ -1,7 +1,5 @@
 """The size of a model's weights."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
@@ -18,7 +16,7 @@ def weight_norm(model: ModelLike, *, control: bool = True) -> Result:
         control: Whether to measure the untrained model too.
     """
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         leaves = jax.tree.leaves(model.params)
         squares = sum(np.square(np.asarray(leaf), dtype=np.float64).sum() for leaf in leaves)
         return {"weight_norm": np.sqrt(squares), "parameters": sum(leaf.size for leaf in leaves)}
@@ -31,5 +29,5 @@ class WeightNorm(Probe):
 
     name = "weight_norm"
     measure = staticmethod(weight_norm)
-    headline = Headline("weight_norm", "Weight norm", control="")
+    headline = Headline(key="weight_norm", label="Weight norm", control="")
     in_every_study = False

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
 from syntaxjax.inference.text import counts_source, frequency_bins, token_counts
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, pearson, result, seeded
@@ -48,18 +48,15 @@ def frequency_direction(
     frequencies = token_counts(model, counts, encoding)[ids]
     initial = initial_model(model)
     untrained = embedding_tables(initial or untrained_model(model))
-    tables = {
-        name: probe_table(
-            table[ids], untrained[name][ids], initial is not None, frequencies, well_trained, seed
-        )
-        for name, table in embedding_tables(model).items()
-    }
+    tables = {}
+    for name, table in embedding_tables(model).items():
+        rows, start = table[ids], untrained[name][ids]
+        tables[name] = probe_table(rows, start, bool(initial), frequencies, well_trained, seed)
     first = next(iter(tables.values()))
     values = {key: first[key] for key in ("held_out_pearson", "untrained_pearson")}
     values |= {"tokens": len(ids), "unseen_tokens": (frequencies == 0).sum()}
-    return result(
-        model, values | {"tokens_counted": frequencies.sum()} | counts_source(counts) | tables
-    )
+    values["tokens_counted"] = frequencies.sum()
+    return result(model, values | counts_source(counts) | tables)
 
 
 def probe_table(
@@ -69,7 +66,8 @@ def probe_table(
     counts: np.ndarray,
     well_trained: int,
     seed: int,
-) -> dict[str, Any]:
+) -> Result:
+    """The result for one [V, D] table. `started_there` says that training began at `untrained`."""
     y = np.log10(counts + 1)
     predicted = held_out_predictions(table, y, seed)
     (generator,) = seeded(seed).spawn(1)
@@ -102,12 +100,12 @@ def probe_table(
         cosines = np.sum(unit_rows(table) * unit_rows(untrained), axis=1)
         bins, names = frequency_bins(counts)
         values["by_count"] = {
-            names[each]: {
-                "tokens": np.sum(bins == each),
-                "displacement": sizes["displacement"][bins == each].mean(),
-                "cosine_to_start": cosines[bins == each].mean(),
+            names[number]: {
+                "tokens": np.sum(bins == number),
+                "displacement": sizes["displacement"][bins == number].mean(),
+                "cosine_to_start": cosines[bins == number].mean(),
             }
-            for each in np.unique(bins)
+            for number in np.unique(bins)
         }
     return values
 
@@ -158,7 +156,9 @@ class FrequencyDirection(Probe):
     measure = staticmethod(frequency_direction)
     needs = ("counts",)
     headline = Headline(
-        "held_out_pearson", "Frequency direction (held-out r)", control="untrained_pearson"
+        key="held_out_pearson",
+        label="Frequency direction (held-out r)",
+        control="untrained_pearson",
     )
     rank = 50
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids
+from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids
 from syntaxjax.inference.text import token_counts
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.frequency.frequency_direction import held_out_predictions
@@ -17,12 +17,12 @@ from syntaxjax.runs.loading import Model
 _MOST_POINTS = 5000
 
 
-def frequency_points(model: Model) -> dict[str, Any]:
+def frequency_points(model: Model) -> dict[str, int | np.ndarray]:
     """Each token's count, and the ridge probe's held-out guess at log10(count + 1)."""
     ids = ordinary_ids(model)
     counts, table = token_counts(model, None)[ids], next(iter(embedding_tables(model).values()))
     guesses = held_out_predictions(table[ids], np.log10(counts + 1), seed=0)
-    suspects = [each["id"] for each in undertrained_tokens(model)["candidates"]]
+    suspects = [token["id"] for token in undertrained_tokens(model)["candidates"]]
     is_suspect = np.isin(ids, suspects)
     kept = is_suspect | (np.arange(len(ids)) % -(-len(ids) // _MOST_POINTS) == 0)
     points = {"count": counts, "guess": guesses.round(3), "undertrained": is_suspect.astype(int)}
@@ -48,10 +48,10 @@ class FrequencyPoints(Probe):
             true, guess = np.log10(np.array(points["count"]) + 1), np.array(points["guess"])
             suspect = np.array(points["undertrained"], bool)
             axes = exhibits.new_axes("log10(count + 1)", "Read from the embedding", title=arm.name)
-            dots: Any = {"color": exhibits.colour(arm), "rasterized": True}
-            axes.plot(true, guess, ".", markersize=3, alpha=0.3, label="a token", **dots)
-            ring: Any = {"markersize": 5, "mfc": "white", "mec": "black"}
-            axes.plot(true[suspect], guess[suspect], "o", label="under-trained", **ring)
+            colour = exhibits.colour(arm)
+            axes.plot(true, guess, ".", ms=3, alpha=0.3, c=colour, rasterized=True, label="a token")
+            rings = true[suspect], guess[suspect]
+            axes.plot(*rings, "o", ms=5, mfc="white", mec="black", label="under-trained")
             axes.axline((0, 0), slope=1, color=GREY, linestyle=":", label="exact")
             exhibits.add_legend(axes)
             caption = (

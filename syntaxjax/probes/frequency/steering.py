@@ -1,7 +1,7 @@
 """Steering along the frequency direction."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,13 @@ import numpy as np
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.inference.scoring import question
+from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
 from syntaxjax.inference.text import Text, counts_source, token_counts
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
+from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.frequency.frequency_direction import ridge_weights
 from syntaxjax.probes.results import Result, result, seeded
@@ -41,8 +41,7 @@ def frequency_steering(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         counts: A corpus to count tokens in; by default the run's training text.
         strengths: Multiples of the direction to add, as in --strengths=-1,1.
@@ -61,16 +60,17 @@ def frequency_steering(
     scales = sorted({0.0, 1.0, *map(float, strengths)})
     additions = np.multiply.outer(scales, directions).reshape(2 * len(scales), -1)
 
-    rows = (
-        (None, question(model, sequence, generator.choice(sequence.text_positions)))
-        for _, sequence in text.sequences(model)
-    )
+    def rows() -> Iterator[tuple[None, Row]]:
+        for _, sequence in text.sequences(model):
+            position = generator.choice(sequence.text_positions)
+            yield None, model.objective.question(model.tokenizer, sequence, position)
+
     total, positions = np.zeros((len(additions), 3)), 0
-    for _, values in map_rows(_steered, model, rows, jnp.array(additions), jnp.array(log_counts)):
+    for _, values in map_rows(_steered, model, rows(), jnp.array(additions), jnp.array(log_counts)):
         total, positions = total + values, positions + 1
     means = total.reshape(len(scales), 2, 3) / positions
     unsteered = means[scales.index(0), 0, 0]
-    table_of_strengths = [
+    shifts = [
         {
             "strength": scale,
             "shift": steered[0] - unsteered,
@@ -80,11 +80,9 @@ def frequency_steering(
         }
         for scale, (steered, random) in zip(scales, means, strict=True)
     ]
-    values = {key: table_of_strengths[scales.index(1)][key] for key in ("shift", "random_shift")}
+    values = {key: shifts[scales.index(1)][key] for key in ("shift", "random_shift")}
     values |= {"expected_log10_count": unsteered, "vector_length": length, "positions": positions}
-    return result(
-        model, values | counts_source(counts) | text.summary() | {"strengths": table_of_strengths}
-    )
+    return result(model, values | counts_source(counts) | text.summary() | {"strengths": shifts})
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -109,5 +107,5 @@ class Steering(Probe):
     name = "steering"
     measure = staticmethod(frequency_steering)
     needs = ("text", "counts")
-    headline = Headline("shift", "Steered shift in log10 count", control="")
+    headline = Headline(key="shift", label="Steered shift in log10 count", control="")
     in_every_study = False

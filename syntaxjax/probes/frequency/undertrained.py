@@ -8,11 +8,12 @@ import numpy as np
 
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.embeddings import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
 from syntaxjax.inference.scoring import score_at
 from syntaxjax.inference.text import knows_its_counts, token_counts
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.exhibits import ArmResults, Table
+from syntaxjax.probes.reporting.exhibits import ArmResults
+from syntaxjax.probes.reporting.formats import Table
 from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -51,11 +52,12 @@ def undertrained_tokens(model: ModelLike, *, share: float = 0.02, verify: bool =
     reachable = np.array([i for i in ordinary.tolist() if tokenizer.is_reachable(i)], int)
     ranked = reachable[np.argsort(indicator[reachable], kind="stable")]
 
-    def described(token: int) -> dict[str, Any]:
+    def described(token: int) -> dict[str, float | str]:
         entry = {"id": token, "token": tokenizer.piece(token), "indicator": indicator[token]}
         return entry if counts is None else entry | {"count": counts[token]}
 
-    candidates = [described(i) for i in ranked[: math.ceil(share * len(ranked))].tolist()]
+    suspects = ranked[: math.ceil(share * len(ranked))].tolist()
+    candidates = list(map(described, suspects))
     values = {
         "indicator": name,
         "reference_tokens": reference,
@@ -65,7 +67,14 @@ def undertrained_tokens(model: ModelLike, *, share: float = 0.02, verify: bool =
         "tokens_set_aside": tokenizer.size - len(ranked),
     }
     if verify:
-        values |= _verify(model, candidates, typical=ranked[len(ranked) // 2 :][:50].tolist())
+        typical = ranked[len(ranked) // 2 :][:50].tolist()
+        repeats = _repeat_probabilities(model, suspects + typical)
+        control = float(np.median([repeats[token] for token in typical]))
+        for token, entry in zip(suspects, candidates, strict=True):
+            entry["repeat_probability"] = repeats[token]
+            entry["verdict"] = _verdict(repeats[token], control)
+        values["confirmed"] = sum(entry["verdict"] == "confirmed" for entry in candidates)
+        values["typical_repeat_probability"] = control
     specials = list(map(described, tokenizer.special_ids))
     return result(model, values | {"special_tokens": specials, "candidates": candidates})
 
@@ -84,12 +93,12 @@ def _indicator(model: Model, counts: np.ndarray | None) -> tuple[str, np.ndarray
     return "cosine_distance_to_unused", distances, len(unused)
 
 
-def _verify(model: Model, candidates: list[dict[str, Any]], typical: list[int]) -> dict[str, Any]:
-    """Adds verdicts. A model that cannot repeat mid-ranked tokens either confirms nothing."""
-    best = dict.fromkeys([entry["id"] for entry in candidates] + typical, 0.0)
+def _repeat_probabilities(model: Model, ids: list[int]) -> dict[int, float]:
+    """By token, the highest over the prompts."""
+    best = dict.fromkeys(ids, 0.0)
     prompts = [[part.ids for part in model.tokenizer.encode(parts)] for parts in _REPEAT_PROMPTS]
 
-    def row(token: int, parts: list[list[int]]) -> dict[str, Any]:
+    def row(token: int, parts: list[list[int]]) -> dict[str, int | list[int]]:
         tokens = [model.tokenizer.special("start"), *(i for part in parts for i in (*part, token))]
         tokens = tokens[:-1][-model.architecture.max_positions :]
         return {"tokens": tokens, "at": len(tokens) - 1, "label": token}
@@ -97,16 +106,15 @@ def _verify(model: Model, candidates: list[dict[str, Any]], typical: list[int]) 
     rows = ((token, row(token, parts)) for token in list(best) for parts in prompts)
     for token, log_probability in map_rows(score_at, model, rows):
         best[token] = max(best[token], math.exp(log_probability))
-    control = np.median([best[token] for token in typical])
-    for entry in candidates:
-        probability = entry["repeat_probability"] = best[entry["id"]]
-        confirmed = probability < _CONFIRMED_BELOW and control > _REJECTED_ABOVE
-        verdict = "confirmed" if confirmed else "unclear"
-        entry["verdict"] = "rejected" if probability > _REJECTED_ABOVE else verdict
-    return {
-        "confirmed": sum(entry["verdict"] == "confirmed" for entry in candidates),
-        "typical_repeat_probability": control,
-    }
+    return best
+
+
+def _verdict(probability: float, typical: float) -> str:
+    """A model that cannot repeat mid-ranked tokens either confirms nothing."""
+    if probability > _REJECTED_ABOVE:
+        return "rejected"
+    is_confirmed = probability < _CONFIRMED_BELOW and typical > _REJECTED_ABOVE
+    return "confirmed" if is_confirmed else "unclear"
 
 
 class Undertrained(Probe):
@@ -114,7 +122,9 @@ class Undertrained(Probe):
 
     name = "undertrained"
     measure = staticmethod(undertrained_tokens)
-    headline = Headline("lowest_indicator", "Indicator of the least trained token", control="")
+    headline = Headline(
+        key="lowest_indicator", label="Indicator of the least trained token", control=""
+    )
     has_verdict = False
     rank = 52
     section = "Frequency and anisotropy"
@@ -123,12 +133,11 @@ class Undertrained(Probe):
         return not writes_text
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Table]:
-        rows = [
-            [arm.name, each["token"], each.get("count"), each["indicator"], median]
-            for arm in arms
-            for median in [arm.first["median_indicator"]]
-            for each in arm.first["candidates"][:_LISTED_TOKENS]
-        ]
+        rows = []
+        for arm in arms:
+            median = arm.first["median_indicator"]
+            for row in arm.first["candidates"][:_LISTED_TOKENS]:
+                rows.append([arm.name, row["token"], row.get("count"), row["indicator"], median])
         caption = (
             "The tokens that look least trained, in each arm's first seed. The indicator is the "
             "distance to unused tokens or, with untied embeddings, the input row's norm."

@@ -1,4 +1,4 @@
-"""Figures and tables, and the files that each is saved as."""
+"""Plots for a report: their style, their files, and the drawings that several probes share."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ import dataclasses
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
 
 from syntaxjax.probes.reporting.formats import Table, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 # Okabe and Ito's colour-blind safe palette, with a darker yellow.
 _COLOURS = ("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#999933")
@@ -31,7 +34,10 @@ STYLE: dict[Any, Any] = AS_TEXT | {
     "legend.fontsize": 9,
     "pdf.fonttype": 42,
 }
-_LONGEST_LABEL = 28
+_LONGEST_LABEL, _MOST_NAMED_HEADS = 28, 12
+
+#: Picks the values to draw from a probe's result.
+Points = Callable[[Mapping[str, Any]], Sequence[float]]
 
 
 class Named(Protocol):
@@ -112,13 +118,13 @@ def new_axes(x_label: str, y_label: str, height: float = 3.6, title: str = "") -
     return axes
 
 
-def named_lines(axes: Axes) -> list[Any]:
-    return [each for each in axes.lines if not re.fullmatch(r"_child\d+", str(each.get_label()))]
+def named_lines(axes: Axes) -> list[Line2D]:
+    return [line for line in axes.lines if not re.fullmatch(r"_child\d+", str(line.get_label()))]
 
 
 def add_legend(axes: Axes) -> None:
     shown = named_lines(axes)
-    labels = [str(each.get_label()) for each in shown]
+    labels = [str(line.get_label()) for line in shown]
     columns = 2 if max(map(len, labels)) > 14 else 3
     if axes in (_panels.get() or Panels()).lent.values():  # the rest of that figure is not ours
         axes.legend(shown, labels)
@@ -152,3 +158,73 @@ class Plot:
 
 
 Exhibit = Plot | Table
+
+
+def by_seed(arm: ArmResults, points: Points) -> np.ndarray:
+    """[seeds, points] times 100."""
+    return 100 * np.array([points(result) for result in arm.results.values()], float)
+
+
+def draw_over_seeds(axes: Axes, arms: Sequence[ArmResults], points: Points) -> None:
+    """For each arm, the mean of its results' `points` x 100, with a bar over their range."""
+    for place, arm in enumerate(arms):
+        values = by_seed(arm, points)
+        at = np.arange(values.shape[1]) + 0.2 / len(arms) * (place - (len(arms) - 1) / 2)
+        axes.plot(at, values.mean(axis=0), marker=marker(arm), markersize=5, **line_style(arm))
+        axes.vlines(at, values.min(axis=0), values.max(axis=0), color=colour(arm), linewidth=1)
+
+
+def by_layer(
+    arms: Sequence[ArmResults], y_label: str, key: str = "", floors: Mapping[str, str] | None = None
+) -> Axes:
+    """Draws the results' `per_layer`, or the `key` of its rows. `floors` has keys by label."""
+
+    def values(layers: Sequence[Any]) -> Sequence[float]:
+        return [layer[key] for layer in layers] if key else layers
+
+    axes = new_axes("Layer (0 is the embeddings)", y_label, 4.0)
+    draw_over_seeds(axes, arms, lambda result: values(result["per_layer"]))
+    untrained = by_seed(arms[0], lambda result: values(result["untrained_per_layer"])).mean(axis=0)
+    axes.plot(untrained, color=GREY, linestyle=":", label=label(f"untrained {arms[0].name}"))
+    for name, floor in (floors or {}).items():
+        axes.axhline(100 * (arms[0].first[floor] or np.nan), color=GREY, linestyle="--", label=name)
+    axes.locator_params(axis="x", integer=True)
+    add_legend(axes)
+    return axes
+
+
+def by_category(arms: Sequence[ArmResults], names: list[str], points: Points, x_label: str) -> Axes:
+    """A row for each name, with each arm's mean of its results' `points` x 100, and their range."""
+    axes = new_axes(x_label, "", 1.6 + len(names) * max(0.25, 0.06 * len(arms)))
+    for place, arm in enumerate(arms):
+        values, style = by_seed(arm, points), line_style(arm)
+        style["linestyle"] = ""
+        at = np.arange(len(names)) + 0.7 / len(arms) * (place - (len(arms) - 1) / 2)
+        axes.plot(values.mean(axis=0), at, marker=marker(arm), markersize=4, **style)
+        axes.hlines(at, values.min(axis=0), values.max(axis=0), color=colour(arm), linewidth=1)
+    axes.set_yticks(range(len(names)), [label(name.replace("_", " ")) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    for row in range(1, len(names), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f2f2f2", zorder=0)
+    return axes
+
+
+def head_map(arm: ArmResults, relations: Mapping[str, np.ndarray], meaning: str) -> Axes:
+    """A heat map of each relation's [layers, heads] shares."""
+    shares = 100 * np.array(list(relations.values()))
+    count, layers, heads = shares.shape
+    named = layers * heads <= _MOST_NAMED_HEADS
+    x_label = "Layer.head" if named else f"Layer ({heads} heads in each)"
+    axes = new_axes(x_label, "Relation", max(3.0, 1.2 + 0.19 * count), arm.name)
+    rows = shares.reshape(count, -1)
+    image = axes.imshow(rows, "cividis", aspect="auto", interpolation="nearest", vmin=0, vmax=100)
+    axes.figure.colorbar(image, label=meaning)
+    axes.set_yticks(range(count), list(map(label, relations)))
+    if named:
+        names = [f"{layer}.{head}" for layer, head in np.ndindex(layers, heads)]
+        axes.set_xticks(range(len(names)), names, fontsize=8)
+    else:
+        ticks = np.arange(0, layers, -(-layers // _MOST_NAMED_HEADS))
+        axes.set_xticks(ticks * heads + (heads - 1) / 2, list(map(str, ticks)))
+    axes.vlines(np.arange(1, layers) * heads - 0.5, -0.5, count - 0.5, "white", linewidth=1)
+    return axes

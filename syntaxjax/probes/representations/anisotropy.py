@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,15 +10,13 @@ import numpy as np
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.embeddings import embedding_tables, unit_rows
+from syntaxjax.inference.hidden_states import embedding_tables, unit_rows
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.drawing import draw_over_seeds
-from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, by_layer
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -40,8 +37,7 @@ def anisotropy(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         control: Whether to measure the untrained model too.
         encoding: The encoding of the input files.
@@ -49,19 +45,19 @@ def anisotropy(
     model = load_model(model)
     text = Text(model, data, limit, encoding)
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         layers = model.architecture.layers + 1
-        total, own = np.zeros((layers, model.architecture.width)), np.zeros(layers)
-        tokens = own_pairs = 0
+        total, within = np.zeros((layers, model.architecture.width)), np.zeros(layers)
+        tokens = pairs_within = 0
         rows = ((len(s.text_positions), s._asdict()) for _, s in text.sequences(model))
         for count, sums in map_rows(_unit_sums, model, rows):
             sums = sums.astype(np.float64)
-            total, own = total + sums, own + np.square(sums).sum(axis=1)
-            tokens, own_pairs = tokens + count, own_pairs + count**2
-        pairs = tokens**2 - own_pairs
+            total, within = total + sums, within + np.square(sums).sum(axis=1)
+            tokens, pairs_within = tokens + count, pairs_within + count**2
+        pairs = tokens**2 - pairs_within
         if not pairs:
             raise UserError(f"Anisotropy needs two sentences or more, and {text.name} gave one.")
-        per_layer = (np.square(total).sum(axis=1) - own) / pairs
+        per_layer = (np.square(total).sum(axis=1) - within) / pairs
         tables = embedding_tables(model)
         return {
             "anisotropy": per_layer[1:].mean(),
@@ -98,17 +94,12 @@ class Anisotropy(Probe):
     name = "anisotropy"
     measure = staticmethod(anisotropy)
     needs = ("text",)
-    headline = Headline("anisotropy", "Anisotropy (x 100)", 100, 1)
+    headline = Headline(key="anisotropy", label="Anisotropy (x 100)", scale=100, digits=1)
     comparable = ("tokens",)
     rank = 40
     section = "Frequency and anisotropy"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
-        axes = exhibits.new_axes("Layer (0 is the embeddings)", "Mean cosine (x 100)", 4.0)
-        draw_over_seeds(axes, arms, lambda found: found["per_layer"])
-        untrained = np.mean([each["untrained_per_layer"] for each in arms[0].results.values()], 0)
-        axes.plot(100 * untrained, color=GREY, linestyle=":", label=f"untrained {arms[0].name}")
-        axes.locator_params(axis="x", integer=True)
-        exhibits.add_legend(axes)
+        axes = by_layer(arms, "Mean cosine (x 100)")
         caption = "Anisotropy by layer: the mean and the range over seeds."
         yield Plot("anisotropy_by_layer", caption, axes)

@@ -4,9 +4,9 @@ import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
+from syntaxjax.inference.hidden_states import POOLINGS, sentence_vectors
 from syntaxjax.inference.text import Text
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.representations.sentence_vectors import POOLINGS, sentence_vectors
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model, untrained_model
 
@@ -28,12 +28,10 @@ def cka(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         other: The model to compare with; by default the untrained one.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        pooling: `cls` is the start token's vector, or a causal model's or T5's last; or the text's
-            `mean`.
+        pooling: The text's `mean`, or `cls`: the start token, or a causal model's or T5's last.
         seed: The seed of the random draws.
         encoding: The encoding of the input files.
     """
@@ -41,9 +39,8 @@ def cka(
     model = load_model(model)
     second = untrained_model(model) if other is None else load_model(other)
     text = Text(model, data, limit, encoding)
-    ours, theirs = (
-        sentence_vectors(each, text, pooling, distinct=False) for each in (model, second)
-    )
+    ours = sentence_vectors(model, text, pooling, distinct=False)
+    theirs = sentence_vectors(second, text, pooling, distinct=False)
     between = [[linear_cka(x, y) for y in theirs] for x in ours]
     shuffled = linear_cka(ours[-1], seeded(seed).permutation(theirs[-1]))
     name = second.name + (f", step {second.step}" if second.step is not None else "")
@@ -64,5 +61,5 @@ class Cka(Probe):
     name = "cka"
     measure = staticmethod(cka)
     needs = ("text",)
-    headline = Headline("cka", "CKA with the untrained model", control="")
+    headline = Headline(key="cka", label="CKA with the untrained model", control="")
     in_every_study = False

@@ -1,16 +1,14 @@
 """The intrinsic dimension of sentence vectors, by two nearest neighbours."""
 
-from typing import Any
-
 import numpy as np
 from jax.typing import ArrayLike
 from scipy.spatial import distance as distances
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.inference.hidden_states import POOLINGS, sentence_vectors
 from syntaxjax.inference.text import Text
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.representations.sentence_vectors import POOLINGS, sentence_vectors
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -35,11 +33,9 @@ def intrinsic_dimension(
 
     Args:
         model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, or sentences in a list or a DataFrame; by default the run's
-            held-out text.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        pooling: `cls` is the start token's vector, or a causal model's or T5's last; or the text's
-            `mean`.
+        pooling: The text's `mean`, or `cls`: the start token, or a causal model's or T5's last.
         distance: `euclidean` or `cosine`.
         fraction: The share of the points to fit.
         control: Whether to measure the untrained model too.
@@ -49,7 +45,7 @@ def intrinsic_dimension(
     model = load_model(model)
     text = Text(model, data, limit, encoding)
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         vectors = sentence_vectors(model, text, pooling, distinct=True)
         per_block = [twonn(block, distance=distance, fraction=fraction) for block in vectors]
         values = {"dimension": per_block[-1], "per_block": per_block, "points": vectors.shape[1]}
@@ -96,5 +92,5 @@ class IntrinsicDimension(Probe):
     name = "twonn"
     measure = staticmethod(intrinsic_dimension)
     needs = ("text",)
-    headline = Headline("dimension", "Intrinsic dimension", control="")
+    headline = Headline(key="dimension", label="Intrinsic dimension", control="")
     in_every_study = False

@@ -3,15 +3,13 @@
 Shape letters: L layers with the embeddings, W words in a batch, D width.
 """
 
-import collections
 import contextlib
 import functools
-import itertools
 import math
 import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO
 
 import jax
 import numpy as np
@@ -19,10 +17,10 @@ import optax
 
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.inference.text import Text, with_progress
-from syntaxjax.inference.trees import trees_summary
+from syntaxjax.inference.batches import with_progress
+from syntaxjax.inference.hidden_states import WordStates, numbered_states
+from syntaxjax.inference.text import DataSummary, Text
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.representations.word_states import WordStates, numbered_states
 from syntaxjax.runs.loading import Model
 
 WORDS_IN_A_BATCH = 256
@@ -30,8 +28,9 @@ _EPOCHS, _FEWEST_STEPS = 8, 300
 _VALIDATION_EVERY = 10
 _MOST_TRAINING_SENTENCES = 10_000
 
+Targets = dict[str, np.ndarray]
 #: (parameters, [L, W, D] states, targets) -> the sum over the layers of each one's loss.
-ProbeLoss = Callable[[Params, jax.Array, Any], jax.Array]
+ProbeLoss = Callable[[Params, jax.Array, Targets], jax.Array]
 
 
 class Spool:
@@ -65,20 +64,18 @@ class Splits:
         self,
         model: Model,
         data: TextData | None,
+        limit: int | None,
         train: TextData | None,
-        limits: tuple[int | None, int | None],
+        train_limit: int | None,
         encoding: str,
     ) -> None:
-        """`limits` are of `data` and of `train`; the second is by default twice the first."""
-        limit, train_limit = limits
         require_positive(train_limit=train_limit)
         self._scored, self._fitted = Text(model, data, limit, encoding), None
         if is_named(train) or self._scored.is_dataset:
             train_limit = train_limit or (2 * limit if limit else _MOST_TRAINING_SENTENCES)
             source = train if is_named(train) else data
-            self._fitted = Text(model, source, train_limit, encoding, "train")
-            if self._scored.shares_files_with(self._fitted):
-                raise UserError("--train names a file of --data. Name other trees, or drop it.")
+            self._fitted = Text(model, source, train_limit, encoding, part="train")
+            self._scored.require_separate(self._fitted, "--train")
         elif train_limit:
             raise UserError("--train_limit needs --train, or a dataset in --data.")
 
@@ -92,26 +89,25 @@ class Splits:
             def to_fit(number: int) -> Spool:
                 return train if number % _VALIDATION_EVERY else validation
 
+            fitted_on: DataSummary | str = "every second sentence"
             if self._fitted:
                 read = _spool(model, self._scored, lambda number: test)
-                read["fitted_on"] = _spool(model, self._fitted, to_fit)
+                fitted_on = _spool(model, self._fitted, to_fit)
             else:
                 read = _spool(model, self._scored, lambda n: test if n % 2 else to_fit(n // 2))
-                read["fitted_on"] = "every second sentence"
             if not (train.sizes and validation.sizes and test.sizes):
                 raise UserError(f"{self._scored.name} has too few trees to fit and score a probe.")
             sizes = {"sentences_fitted": len(train.sizes), "sentences_scored": len(test.sizes)}
-            yield States(train, validation, test, sizes | read)
+            yield States(train, validation, test, {**sizes, **read, "fitted_on": fitted_on})
 
 
-def _spool(model: Model, text: Text, place: Callable[[int], Spool]) -> dict[str, Any]:
-    skipped = collections.Counter[str]()
-    for number, sentence in numbered_states(model, text, skipped):
+def _spool(model: Model, text: Text, place: Callable[[int], Spool]) -> DataSummary:
+    for number, sentence in numbered_states(model, text):
         if len(sentence.forms) > WORDS_IN_A_BATCH:
-            skipped["too_long"] += 1
+            text.skipped["too_long"] += 1
         else:
             place(number).append(sentence)
-    return trees_summary(text, skipped)
+    return text.trees_summary()
 
 
 class States:
@@ -120,19 +116,18 @@ class States:
     A few dimensions of a trained model are far larger than the rest, and would set the step size.
     """
 
-    def __init__(self, train: Spool, validation: Spool, test: Spool, read: dict[str, Any]) -> None:
+    def __init__(self, train: Spool, validation: Spool, test: Spool, read: DataSummary) -> None:
         self.train, self.validation, self.test, self.read = train, validation, test, read
-        total: Any = 0
-        squares: Any = 0
+        self.layers, _, self.width = train.read(0).hidden.shape
+        total, squares = np.zeros((2, self.layers, self.width))
         for sentence in train:
-            hidden = sentence.hidden.astype(np.float64)
-            total, squares = total + hidden.sum(1), squares + np.square(hidden).sum(1)
+            total += sentence.hidden.sum(axis=1, dtype=np.float64)
+            squares += np.square(sentence.hidden, dtype=np.float64).sum(axis=1)
         mean = total / sum(train.sizes)
         deviation = np.sqrt(np.maximum(squares / sum(train.sizes) - mean**2, 0))
         is_constant = deviation <= 1e-6 * np.abs(mean)
         self._mean = mean[:, None].astype(np.float32)
         self._scale = (1 / np.where(is_constant, np.inf, deviation))[:, None].astype(np.float32)
-        self.layers, self.width = mean.shape
 
     def standardised(self, sentence: WordStates) -> np.ndarray:
         """[L, words, D]"""
@@ -142,7 +137,7 @@ class States:
         self,
         loss: ProbeLoss,
         params: Params,
-        targets_of: Callable[[Sequence[WordStates]], Any],
+        targets_of: Callable[[Sequence[WordStates]], Targets],
         rate: float,
         random: np.random.Generator,
     ) -> Params:
@@ -150,21 +145,18 @@ class States:
 
         `targets_of` gets a batch's sentences, whose words lie end to end and are padded to W.
         """
-        batches: list[list[int]] = []
-        for epoch in itertools.count():
-            if epoch >= _EPOCHS and len(batches) >= _FEWEST_STEPS:
-                break
+        batches = [batch for _ in range(_EPOCHS) for batch in _batches(self.train.sizes, random)]
+        while len(batches) < _FEWEST_STEPS:
             batches += _batches(self.train.sizes, random)
-        moments = optax.adam(1.0).init(params)
+        opt_state = optax.adam(1.0).init(params)
         for step, batch in enumerate(with_progress(batches, "updates")):
             sentences = list(map(self.train.read, batch))
-            hidden, used = np.zeros((self.layers, WORDS_IN_A_BATCH, self.width), np.float32), 0
-            for sentence in sentences:
-                hidden[:, used : (used := used + len(sentence.forms))] = self.standardised(sentence)
-            now = np.float32(rate / math.sqrt(self.width) * (1 - step / len(batches)))
-            # Waiting for the last update keeps batches from queueing up in memory.
-            inputs = jax.block_until_ready(params), moments, hidden, targets_of(sentences), now
-            params, moments = _update(loss, *inputs)
+            hidden = np.concatenate(list(map(self.standardised, sentences)), axis=1)
+            hidden = np.pad(hidden, [(0, 0), (0, WORDS_IN_A_BATCH - hidden.shape[1]), (0, 0)])
+            targets = targets_of(sentences)
+            step_size = np.float32(rate / math.sqrt(self.width) * (1 - step / len(batches)))
+            jax.block_until_ready(params)  # keeps batches from queueing up in memory
+            params, opt_state = _update(loss, params, opt_state, hidden, targets, step_size)
         return jax.device_get(params)
 
 
@@ -183,7 +175,12 @@ def _batches(sizes: Sequence[int], random: np.random.Generator) -> Iterator[list
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update(
-    loss: ProbeLoss, params: Params, moments: Any, hidden: jax.Array, targets: Any, rate: jax.Array
-) -> tuple[Any, Any]:
-    changes, moments = optax.adam(rate).update(jax.grad(loss)(params, hidden, targets), moments)
-    return optax.apply_updates(params, changes), moments
+    loss: ProbeLoss,
+    params: Params,
+    opt_state: optax.OptState,
+    hidden: jax.Array,
+    targets: Targets,
+    rate: jax.Array,
+) -> tuple[optax.Params, optax.OptState]:
+    updates, opt_state = optax.adam(rate).update(jax.grad(loss)(params, hidden, targets), opt_state)
+    return optax.apply_updates(params, updates), opt_state

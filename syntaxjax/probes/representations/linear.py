@@ -14,13 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.drawing import by_layer
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
-from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States
-from syntaxjax.probes.representations.word_states import WordStates
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, by_layer
+from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States, Targets
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -41,16 +40,12 @@ class _Labels:
                 if label:
                     by_word[form.lower()][label] += 1
         counts = collections.Counter[str]()
-        for own in by_word.values():
-            counts.update(own)
+        for labels in by_word.values():
+            counts.update(labels)
         #: By name, from the commonest. Any other gets the next number, and is never predicted.
         self.numbers = {label: number for number, (label, _) in enumerate(counts.most_common())}
-        self._cumulative = np.cumsum([counts[label] for label in self.numbers]) / max(
-            1, counts.total()
-        )
-        self._usual = {
-            word: self.numbers[own.most_common(1)[0][0]] for word, own in by_word.items()
-        }
+        self._cumulative = np.cumsum(sorted(counts.values(), reverse=True)) / max(1, counts.total())
+        self._usual = {word: self.numbers[n.most_common(1)[0][0]] for word, n in by_word.items()}
 
     def _names(self, sentence: WordStates) -> list[str]:
         return [label.lower() for label in getattr(sentence, self._attribute)]
@@ -58,9 +53,8 @@ class _Labels:
     def of(self, sentence: WordStates) -> np.ndarray:
         """[3, W] the true labels, the control task's, and each word type's commonest."""
         unseen, words = len(self.numbers), [form.lower() for form in sentence.forms]
-        true = [
-            self.numbers.get(name, unseen) if name else _MISSING for name in self._names(sentence)
-        ]
+        names = self._names(sentence)
+        true = [self.numbers.get(name, unseen) if name else _MISSING for name in names]
         control = np.searchsorted(self._cumulative, [_draw(word, self._seed) for word in words])
         labels = np.array([true, control, [self._usual.get(word, 0) for word in words]])
         return np.where(labels[0] == _MISSING, _MISSING, labels)
@@ -102,20 +96,20 @@ def linear_probes(
     """
     seeded(seed)  # checked before the slow part
     model = load_model(model)
-    splits = Splits(model, data, train, (limit, train_limit), encoding)
+    splits = Splits(model, data, limit, train, train_limit, encoding)
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         with splits.states(model) as states:
             kinds = {kind: _Labels(name, states.train, seed) for kind, name in _KINDS.items()}
             kinds = {kind: labels for kind, labels in kinds.items() if labels.numbers}
             params = _fitted(states, kinds, seed)
-            values: dict[str, Any] = {"relation_accuracy": None}
+            values: Result = {"relation_accuracy": None}
             layers = [{"layer": number} for number in range(states.layers)]
             for kind, labels in kinds.items():
                 overall, of_layers = _scored(states, labels, params[kind])
                 values |= {f"{kind}_{name}": value for name, value in overall.items()}
                 for number, layer in enumerate(layers):
-                    layer |= {f"{kind}_{name}": each[number] for name, each in of_layers.items()}
+                    layer |= {f"{kind}_{name}": of_layers[name][number] for name in of_layers}
         values["interval"] = values.pop("relation_interval", None)  # the headline's
         return values | states.read | {"per_layer": layers}
 
@@ -126,13 +120,13 @@ def linear_probes(
 def _fitted(states: States, kinds: dict[str, _Labels], seed: int) -> Params:
     """For each kind, the classifiers of the true task and of the control, side by side."""
 
-    def targets(sentences: Sequence[WordStates]) -> dict[str, np.ndarray]:
-        found = {}
+    def targets(sentences: Sequence[WordStates]) -> Targets:
+        padded = {}
         for kind, labels in kinds.items():
             both = np.concatenate([labels.of(sentence)[:2].T for sentence in sentences])
             padding = (0, WORDS_IN_A_BATCH - len(both)), (0, 0)
-            found[kind] = np.pad(both, padding, constant_values=_MISSING).astype(np.int32)
-        return found
+            padded[kind] = np.pad(both, padding, constant_values=_MISSING).astype(np.int32)
+        return padded
 
     params = {
         kind: {
@@ -150,7 +144,7 @@ def _logits(params: Params, hidden_LWD: Any) -> Any:
     return logits.reshape(*logits.shape[:2], 2, -1)
 
 
-def _loss(params: Params, hidden_LWD: jax.Array, targets: dict[str, jax.Array]) -> jax.Array:
+def _loss(params: Params, hidden_LWD: jax.Array, targets: Targets) -> jax.Array:
     total = jnp.float32(0)
     for kind, labels_WK in targets.items():
         logits = _logits(params[kind], hidden_LWD)
@@ -160,7 +154,7 @@ def _loss(params: Params, hidden_LWD: jax.Array, targets: dict[str, jax.Array]) 
 
 def _scored(
     states: States, labels: _Labels, params: Params
-) -> tuple[dict[str, Any], dict[str, Any]]:
+) -> tuple[dict[str, float | list[float] | None], dict[str, np.ndarray]]:
     """The figures of the best layer, and [L] those of every layer."""
 
     def counted(sentences: Iterable[WordStates]) -> list[np.ndarray]:
@@ -170,20 +164,16 @@ def _scored(
             true, control, usual = labels.of(sentence)
             guesses = _logits(params, states.standardised(sentence)).argmax(axis=-1)
             right = (guesses == np.stack([true, control], axis=1)).sum(axis=1)
-            rows.append(
-                (right, np.sum(true != _MISSING), np.sum((usual == true) & (true != _MISSING)))
-            )
+            is_labelled = true != _MISSING
+            rows.append((right, is_labelled.sum(), np.sum((usual == true) & is_labelled)))
         return list(map(np.array, zip(*rows, strict=True)))
 
     best = int(np.argmax(counted(states.validation)[0].sum(axis=0)[:, 0]))
     right, words, by_word = counted(states.test)
     total = words.sum() or np.nan
     accuracy, control = right.sum(axis=0).T / total
-    of_layers = {
-        "accuracy": accuracy,
-        "control_accuracy": control,
-        "selectivity": accuracy - control,
-    }
+    selectivity = accuracy - control
+    of_layers = {"accuracy": accuracy, "control_accuracy": control, "selectivity": selectivity}
     overall = {name: values[best] for name, values in of_layers.items()} | {
         "interval": ratio_interval(right[:, best, 0], words),
         "selectivity_interval": ratio_interval(right[:, best, 0] - right[:, best, 1], words),
@@ -201,18 +191,22 @@ class LinearProbes(Probe):
     measure = staticmethod(linear_probes)
     needs = ("treebank",)
     headline = Headline(
-        *("relation_accuracy", "Linear probe for relations (%)", 100, 1),
+        key="relation_accuracy",
+        label="Linear probe for relations (%)",
+        scale=100,
+        digits=1,
         control="relation_word_floor",
         control_label="Each word's commonest relation",
     )
     comparable = ("relation_words",)
     in_every_study = in_all = False  # fitting takes longer than all the rest
+    reads_training_part = True
     rank = 23
     section = "Syntax in the hidden states"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         for kind in (kind for kind in _KINDS if all(f"{kind}_layer" in arm.first for arm in arms)):
-            axes = by_layer(arms, f"{kind}_selectivity", f"Selectivity for {kind}s (points)", {})
+            axes = by_layer(arms, f"Selectivity for {kind}s (points)", key=f"{kind}_selectivity")
             caption = (
                 f"A linear probe's accuracy on {kind}s, less that on its control task: the mean "
                 "and the range over seeds."

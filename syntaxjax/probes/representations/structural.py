@@ -15,12 +15,11 @@ from scipy import stats
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_positive
+from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.models.architecture import Params
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.drawing import by_layer
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot
-from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States
-from syntaxjax.probes.representations.word_states import WordStates
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, by_layer
+from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States, Targets
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -71,22 +70,22 @@ def structural_probe(
     require_positive(rank=rank)
     seeded(seed)  # checked before the slow part
     model = load_model(model)
-    splits = Splits(model, data, train, (limit, train_limit), encoding)
+    splits = Splits(model, data, limit, train, train_limit, encoding)
     rank = min(rank, model.architecture.width)
 
-    def measure(model: Model) -> dict[str, Any]:
+    def measure(model: Model) -> Result:
         random = seeded(seed)
         with splits.states(model) as states:
             shape = states.layers, states.width, 2 * rank  # B and C, side by side
             first = random.normal(0, 1 / math.sqrt(states.width * rank), shape).astype(np.float32)
             maps = states.fit(_loss, {"maps": first}, _targets, _RATE, random)["maps"]
-            on_validation = _means(list(_of_probe(states, maps, states.validation)))
-            scores = list(_of_probe(states, maps, states.test))
+            on_validation = _means(_of_probe(states, maps, states.validation))
+            scores = _of_probe(states, maps, states.test)
             chain = _means([_of_chain(sentence) for sentence in states.test])
         means, best = _means(scores), int(np.argmax(on_validation["uuas"]))
-        arcs = [each.arcs for each in scores]
+        arcs = [score.arcs for score in scores]
         values = {"uuas": means["uuas"][best], "layer": best}
-        values["interval"] = ratio_interval([each.arcs_found[best] for each in scores], arcs)
+        values["interval"] = ratio_interval([score.arcs_found[best] for score in scores], arcs)
         for name in means:
             values |= {name: means[name][best], f"chain_{name}": chain[name][0]}
         layers = [{"layer": n} | {k: v[n] for k, v in means.items()} for n in range(states.layers)]
@@ -101,20 +100,21 @@ def _root(sentence: WordStates) -> int:
     return int(np.argmax((sentence.heads < 0) * (sentence.distances >= 0).sum(axis=1)))
 
 
-def _targets(sentences: Sequence[WordStates]) -> dict[str, np.ndarray]:
+def _targets(sentences: Sequence[WordStates]) -> Targets:
     """The weights give each sentence's mean error, summed over the batch's sentences."""
-    size, start = WORDS_IN_A_BATCH, 0
-    targets: dict[str, np.ndarray] = {
-        name: np.zeros((size, size), np.float32) for name in ("distances", "pair_weights")
-    }
-    targets |= {name: np.zeros(size, np.float32) for name in ("depths", "word_weights")}
+    distances, pair_weights = np.zeros((2, WORDS_IN_A_BATCH, WORDS_IN_A_BATCH), np.float32)
+    depths, word_weights = np.zeros((2, WORDS_IN_A_BATCH), np.float32)
+    start = 0
     for sentence in sentences:
-        count, depths = len(sentence.forms), sentence.distances[_root(sentence)]
-        own = slice(start, start := start + count)
-        targets["distances"][own, own], targets["depths"][own] = sentence.distances, depths
-        targets["pair_weights"][own, own] = (sentence.distances >= 0) / count**2
-        targets["word_weights"][own] = (depths >= 0) / count
-    return targets
+        count = len(sentence.forms)
+        words = slice(start, start + count)
+        distances[words, words] = sentence.distances
+        pair_weights[words, words] = (sentence.distances >= 0) / count**2
+        depths[words] = sentence.distances[_root(sentence)]
+        word_weights[words] = (depths[words] >= 0) / count
+        start += count
+    of_pairs = {"distances": distances, "pair_weights": pair_weights}
+    return of_pairs | {"depths": depths, "word_weights": word_weights}
 
 
 def _predictions(maps_LD2R: Any, hidden_LWD: Any) -> tuple[Any, Any]:
@@ -126,19 +126,15 @@ def _predictions(maps_LD2R: Any, hidden_LWD: Any) -> tuple[Any, Any]:
     return distances, (for_depth**2).sum(axis=-1)
 
 
-def _loss(params: Params, hidden_LWD: jax.Array, targets: dict[str, jax.Array]) -> jax.Array:
+def _loss(params: Params, hidden_LWD: jax.Array, targets: Targets) -> jax.Array:
     distances, depths = _predictions(params["maps"], hidden_LWD)
     of_distances = jnp.abs(distances - targets["distances"]) * targets["pair_weights"]
-    return (
-        of_distances.sum() + (jnp.abs(depths - targets["depths"]) * targets["word_weights"]).sum()
-    )
+    of_depths = jnp.abs(depths - targets["depths"]) * targets["word_weights"]
+    return of_distances.sum() + of_depths.sum()
 
 
-def _of_probe(
-    states: States, maps: np.ndarray, sentences: Iterable[WordStates]
-) -> Iterator[_Scores]:
-    for sentence in sentences:
-        yield score_tree(sentence, *_predictions(maps, states.standardised(sentence)))
+def _of_probe(states: States, maps: np.ndarray, sentences: Iterable[WordStates]) -> list[_Scores]:
+    return [score_tree(tree, *_predictions(maps, states.standardised(tree))) for tree in sentences]
 
 
 def _of_chain(sentence: WordStates) -> _Scores:
@@ -167,44 +163,39 @@ def score_tree(sentence: WordStates, distances_LWW: np.ndarray, depths_LW: np.nd
 def spanning_trees(distances_LWW: np.ndarray) -> np.ndarray:
     """[L, W - 1, 2] the edges of each layer's minimum spanning tree, by Prim's algorithm."""
     layers, count, _ = distances_LWW.shape
-    each, edges = np.arange(layers), np.zeros((layers, count - 1, 2), int)
+    layer, edges = np.arange(layers), np.zeros((layers, count - 1, 2), int)
     is_joined = np.tile(np.arange(count) == 0, (layers, 1))
     gaps, nearest = distances_LWW[:, 0], np.zeros((layers, count), int)
     for edge in range(count - 1):
         word = np.where(is_joined, np.inf, gaps).argmin(axis=1)
-        edges[:, edge, 0], edges[:, edge, 1], is_joined[each, word] = (
-            nearest[each, word],
-            word,
-            True,
-        )
-        from_word = distances_LWW[each, word]
-        nearest, gaps = (
-            np.where(from_word < gaps, word[:, None], nearest),
-            np.minimum(gaps, from_word),
-        )
+        edges[:, edge, 0], edges[:, edge, 1] = nearest[layer, word], word
+        is_joined[layer, word] = True
+        from_word = distances_LWW[layer, word]
+        nearest = np.where(from_word < gaps, word[:, None], nearest)
+        gaps = np.minimum(gaps, from_word)
     return edges
 
 
 def _spearman(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     """Along the last axis; 0 where one side is constant."""
-    x, y = (stats.rankdata(each, axis=-1) - (each.shape[-1] + 1) / 2 for each in (predicted, true))
+    x, y = (stats.rankdata(side, axis=-1) - (side.shape[-1] + 1) / 2 for side in (predicted, true))
     return (x * y).sum(-1) / np.maximum(np.sqrt((x * x).sum(-1) * (y * y).sum(-1)), 1e-12)
 
 
 def _means(scores: Sequence[_Scores]) -> dict[str, np.ndarray]:
     """[L] each. A correlation is the mean over sentences of one length, then over the lengths."""
-    found = np.sum([each.arcs_found for each in scores], axis=0)
+    right = np.sum([score.arcs_found for score in scores], axis=0)
     means = {
-        "uuas": found / (sum(each.arcs for each in scores) or np.nan),
-        "root_accuracy": np.mean([each.root_found for each in scores], axis=0),
+        "uuas": right / (sum(score.arcs for score in scores) or np.nan),
+        "root_accuracy": np.mean([score.root_found for score in scores], axis=0),
     }
     for name in ("distance_spearman", "depth_spearman"):
         by_length = collections.defaultdict(list)
-        for each in scores:
-            if each.words in _SPEARMAN_LENGTHS:
-                by_length[each.words].append(getattr(each, name))
+        for score in scores:
+            if score.words in _SPEARMAN_LENGTHS:
+                by_length[score.words].append(getattr(score, name))
         of_lengths = [np.mean(values, axis=0) for values in by_length.values()]
-        means[name] = np.mean(of_lengths or [np.full(len(found), np.nan)], axis=0)
+        means[name] = np.mean(of_lengths or [np.full(len(right), np.nan)], axis=0)
     return means
 
 
@@ -215,17 +206,21 @@ class Structural(Probe):
     measure = staticmethod(structural_probe)
     needs = ("treebank",)
     headline = Headline(
-        *("uuas", "Structural probe UUAS (%)", 100, 1),
+        key="uuas",
+        label="Structural probe UUAS (%)",
+        scale=100,
+        digits=1,
         control="chain_uuas",
         control_label="Each word joined to the next",
         trials="arcs",
     )
     comparable = ("arcs",)
     in_every_study = in_all = False  # fitting takes longer than all the rest
+    reads_training_part = True
     rank = 22
     section = "Syntax in the hidden states"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
-        axes = by_layer(arms, "uuas", "UUAS (%)", {"a chain of words": "chain_uuas"})
+        axes = by_layer(arms, "UUAS (%)", key="uuas", floors={"a chain of words": "chain_uuas"})
         caption = "The structural probe by layer: the mean and the range over seeds."
         yield Plot("structural_by_layer", caption, axes)

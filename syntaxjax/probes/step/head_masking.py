@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
+from numpy.random import Generator
 
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
@@ -17,6 +18,17 @@ from syntaxjax.step.examples.packing import Example, Layout
 Head = tuple[int, int]
 
 _EXAMPLES_PACKED_AT_ONCE = 128
+
+
+class MaskingScores(TypedDict):
+    """Exact match under each mask. Both controls mask as many heads as `masked` does."""
+
+    examples: int
+    heads: int
+    unmasked: float
+    masked: float
+    random_heads: float  # any heads, at random keys
+    other_lookup_heads: float | None  # on the prefix; None if there are too few
 
 
 class HeadMasker:
@@ -33,37 +45,26 @@ class HeadMasker:
         heads: Collection[Head],
         others: Collection[Head],
         draws: int,
-        generator: np.random.Generator,
-    ) -> dict[str, Any]:
-        """Both controls mask as many heads, drawn anew for each example.
+        generator: Generator,
+    ) -> MaskingScores:
+        """`others` are the other look-up heads. The controls are drawn anew for each example."""
 
-        One takes any heads, at random keys. The other takes some of `others`, on the prefix, and
-        is None if they are too few.
-        """
-        everywhere, elsewhere = list(np.ndindex(self._shape)), sorted(others)
-
-        def some(pool: Sequence[Any], count: int) -> list[Any]:
-            return [pool[index] for index in generator.permutation(len(pool))[:count]]
-
-        def at_random(example: Example) -> np.ndarray:
-            keys = some(range(example.input_length - 1), len(example.prefix))
-            return self.blocked(example, some(everywhere, len(heads)), keys)
-
-        def of_others(example: Example) -> np.ndarray:
-            return self.blocked(example, some(elsewhere, len(heads)))
-
-        def mean(block: Callable[[Example], np.ndarray], repeats: int = 1) -> float:
+        def accuracy(block: Callable[[Example], np.ndarray], repeats: int = 1) -> float:
             masked = ([e._replace(blocked=block(e)) for e in examples] for _ in range(repeats))
-            return float(np.mean([self.correct(each) for each in masked]))
+            return float(np.mean(list(map(self.correct, masked))))
 
-        return {
-            "examples": len(examples),
-            "heads": len(heads),
-            "unmasked": mean(functools.partial(self.blocked, heads=())),
-            "masked": mean(functools.partial(self.blocked, heads=heads)),
-            "random_heads": mean(at_random, draws),
-            "other_lookup_heads": mean(of_others, draws) if len(others) >= len(heads) else None,
-        }
+        at_random = functools.partial(self.at_random, count=len(heads), generator=generator)
+        of_others = functools.partial(
+            self.some_of, pool=others, count=len(heads), generator=generator
+        )
+        return MaskingScores(
+            examples=len(examples),
+            heads=len(heads),
+            unmasked=accuracy(functools.partial(self.blocked, heads=())),
+            masked=accuracy(functools.partial(self.blocked, heads=heads)),
+            random_heads=accuracy(at_random, draws),
+            other_lookup_heads=accuracy(of_others, draws) if len(others) >= len(heads) else None,
+        )
 
     def blocked(
         self, example: Example, heads: Collection[Head], keys: Sequence[int] | None = None
@@ -75,6 +76,16 @@ class HeadMasker:
             blocked[slice(None) if self._whole_head else where, layer, head] = True
         return blocked
 
+    def at_random(self, example: Example, count: int, generator: Generator) -> np.ndarray:
+        """Blocks any `count` heads, at as many keys as the prefix has, but never the end token."""
+        keys = _sample(range(example.input_length - 1), len(example.prefix), generator)
+        return self.blocked(example, _sample(list(np.ndindex(self._shape)), count, generator), keys)
+
+    def some_of(
+        self, example: Example, pool: Collection[Head], count: int, generator: Generator
+    ) -> np.ndarray:
+        return self.blocked(example, _sample(sorted(pool), count, generator))
+
     def correct(self, examples: Sequence[Example]) -> np.ndarray:
         """Whether every teacher-forced argmax is right, which is greedy exact match on ids."""
         architecture, correct = self._model.t5, np.ones(len(examples), bool)
@@ -83,6 +94,10 @@ class HeadMasker:
                 chosen = np.asarray(_chosen(architecture, self._model.params, rows))
             correct[rows["example_ids"][(chosen != rows["labels"]) & (rows["labels"] >= 0)]] = False
         return correct
+
+
+def _sample(pool: Sequence[Any], count: int, generator: Generator) -> list[Any]:
+    return [pool[index] for index in generator.permutation(len(pool))[:count]]
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -3,8 +3,8 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,16 @@ import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.batches import map_rows, with_progress
 from syntaxjax.inference.generation import rule_space
-from syntaxjax.inference.text import with_progress
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.probes.base import Probe
-from syntaxjax.probes.reporting.drawing import head_map
-from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit, Plot, Table
+from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, head_map
+from syntaxjax.probes.reporting.formats import Cell, Table
 from syntaxjax.probes.results import Result, result, seeded
-from syntaxjax.probes.step.head_masking import Head, HeadMasker
+from syntaxjax.probes.step.head_masking import Head, HeadMasker, MaskingScores
 from syntaxjax.probes.step.step_accuracy import held_out_examples
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples.packing import Example
@@ -31,7 +30,14 @@ from syntaxjax.step.rules import OPERATION_NAMES
 
 _LEAST_WEIGHT, _MOST_PIECES = 0.5, 60
 _END, _TOKEN = " end", " token"  # no relation starts with a space
-ACCURACIES = ("unmasked", "masked", "random_heads", "other_lookup_heads")
+
+
+class LookupHead(TypedDict):
+    relation: str
+    layer: int
+    head: int
+    count: int  # of confident queries that land on the relation's rule
+    share: float
 
 
 def lookup_heads(
@@ -70,42 +76,39 @@ def lookup_heads(
     space = dataclasses.replace(rule_space(model), padded=pad_prefix)
     maker, examples, summary = held_out_examples(model, data, None, limit, encoding)
     maker = dataclasses.replace(maker, space=space)
-    found = discover(model, maker, examples, min_count, min_share)
-    by_relation = heads_by_relation(found)
+    discovered = discover(model, maker, examples, min_count, min_share)
+    by_relation = heads_by_relation(discovered)
     every = {head for heads in by_relation.values() for head in heads}
     values = {"lookup_heads": len(every), "encoder_heads": model.t5.layers * model.t5.heads}
-    values |= summary
     if not draws:
-        return result(model, values | {"heads": found})
+        return result(model, {**values, **summary, "heads": discovered})
 
-    unseen = (
-        examples if is_named(data) else held_out_examples(model, None, "test", limit, encoding)[1]
-    )
+    if not is_named(data):
+        _, examples, _ = held_out_examples(model, None, "test", limit, encoding)
     relations = [name for name in by_relation if name != "root"]  # its rule does nothing
-    sets = {name: [*_one_rule_examples(maker, unseen, name, generator)] for name in relations}
+    sets = {name: [*_one_rule_examples(maker, examples, name, generator)] for name in relations}
     masking = {}
-    if sets := {name: each for name, each in sets.items() if each}:
-        masker = HeadMasker(model, [e for each in sets.values() for e in each], whole_head)
-        for name in with_progress(sets, "relations", len(sets)):
+    if sample := [example for name in relations for example in sets[name]]:
+        masker = HeadMasker(model, sample, whole_head)
+        for name in with_progress([name for name in relations if sets[name]], "relations"):
             heads = by_relation[name]
             masking[name] = masker.compare(sets[name], heads, every - heads, draws, generator)
-    return result(
-        model, values | {"mean_loss": _losses(masking), "masking": masking, "heads": found}
-    )
+    scores = {"mean_loss": _losses(masking.values()), "masking": masking, "heads": discovered}
+    return result(model, {**values, **summary, **scores})
 
 
-def _losses(masking: dict[str, dict[str, Any]]) -> dict[str, Any]:
+def _losses(rows: Collection[MaskingScores]) -> dict[str, dict[str, float | None]]:
     """The fall in accuracy under each mask, over the relations for which it is defined."""
     losses = {}
-    for mask in ACCURACIES[1:]:
-        falls = [row["unmasked"] - row[mask] for row in masking.values() if row[mask] is not None]
-        losses[mask] = {"loss": np.mean(falls) if falls else None, "relations": len(falls)}
+    for mask in ("masked", "random_heads", "other_lookup_heads"):
+        falls = [row["unmasked"] - score for row in rows if (score := row[mask]) is not None]
+        losses[mask] = {"loss": float(np.mean(falls)) if falls else None, "relations": len(falls)}
     return losses
 
 
-def heads_by_relation(found: Sequence[dict[str, Any]]) -> dict[str, set[Head]]:
+def heads_by_relation(discovered: Sequence[LookupHead]) -> dict[str, set[Head]]:
     heads = collections.defaultdict(set)
-    for row in found:
+    for row in discovered:
         heads[row["relation"]].add((row["layer"], row["head"]))
     return dict(heads)
 
@@ -116,15 +119,15 @@ def discover(
     examples: Sequence[TreeExample],
     min_count: int = 1,
     min_share: float = 0.0,
-) -> list[dict[str, Any]]:
+) -> list[LookupHead]:
     """Heads whose confident attention from words of a relation lands most often on its rule."""
     require_positive(min_count=min_count)
     if not 0 <= min_share <= 1:
         raise UserError(f"min_share is {min_share}, but must be from 0 to 1.")
     counts: dict[tuple[str, int, int], collections.Counter[str]]
     counts = collections.defaultdict(collections.Counter)
-    prefixed = [each.example._replace(prefix=maker.space.prefix(each.rules)) for each in examples]
-    rows = ((index, each.encoder_row()) for index, each in enumerate(prefixed))
+    prefixed = [tree.example._replace(prefix=maker.space.prefix(tree.rules)) for tree in examples]
+    rows = enumerate(example.encoder_row() for example in prefixed)
     for index, (keys_TLH, weights_TLH) in map_rows(_most_attended, model, rows):
         example = prefixed[index]
         classes = [maker.space.rule_of(slot)[0] for slot in example.prefix]
@@ -134,14 +137,15 @@ def discover(
             if model.tokenizer.piece(piece).strip("▁Ġ"):
                 for layer, head in np.argwhere(weights_TLH[query] >= _LEAST_WEIGHT).tolist():
                     counts[relation, layer, head][classes[keys_TLH[query, layer, head]]] += 1
-    found = []
+    discovered: list[LookupHead] = []
     for (relation, layer, head), seen in sorted(counts.items()):
         count, share = seen[relation], seen[relation] / seen.total()
         rival = max((seen[name] for name in seen if name != relation), default=0)
         if count > rival and count >= min_count and share >= min_share:
-            row = {"relation": relation, "layer": layer, "head": head}
-            found.append(row | {"count": count, "share": share})
-    return found
+            discovered.append(
+                LookupHead(relation=relation, layer=layer, head=head, count=count, share=share)
+            )
+    return discovered
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -153,13 +157,13 @@ def _most_attended(
     layers = network.encode(
         rows, observe=lambda h: (h.weights.argmax(-1).mT, h.weights.max(-1).mT)
     ).observed
-    return jax.tree.map(lambda *each: jnp.stack(each, axis=2), *layers)
+    return jax.tree.map(lambda *arrays: jnp.stack(arrays, axis=2), *layers)
 
 
 def _one_rule_examples(
     maker: ExampleMaker, trees: Sequence[TreeExample], relation: str, generator: np.random.Generator
 ) -> Iterator[Example]:
-    for words in dict.fromkeys(tuple(each.words) for each in trees):
+    for words in dict.fromkeys(tuple(tree.words) for tree in trees):
         if any(word.relation == relation for word in words):
             made = maker.make(words, {relation: str(generator.choice(OPERATION_NAMES[1:]))})
             if not isinstance(made, str) and len(made.example.source) - 1 <= _MOST_PIECES:
@@ -173,6 +177,7 @@ class LookupHeads(Probe):
     measure = staticmethod(lookup_heads)
     needs = ("treebank",)
     commands = ("eval",)
+    reads_training_part = True
     rank = 80
     section = "STEP's look-up heads"
 
@@ -182,12 +187,12 @@ class LookupHeads(Probe):
     def study_options(self, limit: int | None) -> dict[str, Any]:
         return {"limit": limit, "draws": 0}
 
-    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Exhibit]:
-        rows: list[list[Any]] = []
+    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot | Table]:
+        rows: list[list[Cell]] = []
         for arm in arms:
-            found, shape = arm.first, (arm.architecture["layers"], arm.architecture["heads"])
+            first, shape = arm.first, (arm.architecture["layers"], arm.architecture["heads"])
             relations: dict[str, np.ndarray] = {}
-            for head in found["heads"]:
+            for head in first["heads"]:
                 shares = relations.setdefault(head["relation"], np.zeros(shape))
                 shares[head["layer"], head["head"]] = head["share"]
                 rows.append([arm.name, *head.values()])
@@ -195,7 +200,7 @@ class LookupHeads(Probe):
                 rows.append([arm.name, "none found", None, None, None, None])
                 continue
             caption = (
-                f"{arm.first_run}: {found['lookup_heads']} of {found['encoder_heads']} encoder "
+                f"{arm.first_run}: {first['lookup_heads']} of {first['encoder_heads']} encoder "
                 "heads attend from a word to the rule for its relation."
             )
             axes = head_map(arm, relations, "Confident attention on the rule (%)")

@@ -9,7 +9,7 @@ import numpy as np
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.inference.generation import decode_examples, rule_space
-from syntaxjax.inference.text import Text
+from syntaxjax.inference.text import DataSummary, Text
 from syntaxjax.objectives.step import Step
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, result, wilson_interval
@@ -43,23 +43,22 @@ def step_accuracy(
     """
     model = load_model(model)
     maker, drawn, summary = held_out_examples(model, data, split, limit, encoding)
-    examples = [each.example for each in drawn]
+    examples = [tree.example for tree in drawn]
     inputs = {"own prefix": examples}
     if maker.objective != "parse" and len(examples) > 1:
         # Neighbours share a sentence, so the other prefix comes from far away.
         others = examples[len(examples) // 2 :] + examples[: len(examples) // 2]
         inputs["another's prefix"] = list(map(_with_rules_of, examples, others))
-    gold = [scored_text(model.tokenizer, each.target) for each in examples]
+    gold = [scored_text(model.tokenizer, example.target) for example in examples]
     scores = {}
     for name, rows in inputs.items():
         outputs = decode_examples(model, rows, maker.max_target + 1)
         texts = [scored_text(model.tokenizer, output.ids) for output in outputs]
-        scores[name] = edit_scores(texts, gold) | {"cut": sum(each.cut for each in outputs)}
+        scores[name] = edit_scores(texts, gold) | {"cut": sum(output.cut for output in outputs)}
     scores["copy"] = edit_scores([scored_text(model.tokenizer, e.source) for e in examples], gold)
     share = scores["own prefix"]["exact_match"]
-    values: Result = {"exact_match": share, "interval": wilson_interval(share, len(examples))}
-    values["objective"] = maker.objective
-    return result(model, values | summary | {"scores": scores})
+    values = {"exact_match": share, "interval": wilson_interval(share, len(examples))}
+    return result(model, {**values, "objective": maker.objective, **summary, "scores": scores})
 
 
 def _with_rules_of(example: Example, other: Example) -> Example:
@@ -70,7 +69,7 @@ def _with_rules_of(example: Example, other: Example) -> Example:
 
 def held_out_examples(
     model: Model, data: TextData | None, split: str | None, limit: int | None, encoding: str
-) -> tuple[ExampleMaker, list[TreeExample], dict[str, Any]]:
+) -> tuple[ExampleMaker, list[TreeExample], DataSummary]:
     """Returns the object that made the held-out examples, the examples, and a description."""
     require_positive(limit=limit)
     architecture, run, facts = model.t5, model.run, model.step_facts
@@ -87,8 +86,8 @@ def held_out_examples(
         maker = ExampleMaker(model.tokenizer, space, objective, *limits)
         text, generator = Text(model, data, limit, encoding), np.random.default_rng(0)
         drawn = [maker.draw(sentence.words, generator) for _, sentence in text.sentences()]
-        examples = [each for each in drawn if not isinstance(each, str)]
-        dropped = collections.Counter(each for each in drawn if isinstance(each, str))
+        examples = [tree for tree in drawn if not isinstance(tree, str)]
+        dropped = collections.Counter(reason for reason in drawn if isinstance(reason, str))
         summary = text.summary() | {"dropped": dict(dropped)}
     elif run:
         require_choice("split", split := split or SPLITS[0], SPLITS)
@@ -112,9 +111,16 @@ class StepAccuracy(Probe):
     name = "step"
     measure = staticmethod(step_accuracy)
     needs = ("treebank",)
-    headline = Headline("exact_match", "Pre-training task: exact match (%)", 100, 1, control="")
+    headline = Headline(
+        key="exact_match",
+        label="Pre-training task: exact match (%)",
+        scale=100,
+        digits=1,
+        control="",
+    )
     comparable = ("examples", "objective")
     commands = ("eval",)
+    reads_training_part = True
     rank = 70
 
     def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:

@@ -11,6 +11,7 @@ from syntaxjax.eval_data.rows import RowSource
 from syntaxjax.eval_data.source_target import SourceTargetRows, pairs_of, shown
 from syntaxjax.eval_data.summaries import summarise
 from syntaxjax.inference.generation import require_fits, rule_space
+from syntaxjax.inference.hidden_states import unit_rows
 from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.results import Result, result, seeded
@@ -51,11 +52,8 @@ def read_prefix(model: ModelLike, *, rules: str | Rules | None = None) -> Result
     model = _tuned(model)
     space, true = RuleSpace(model.t5.relations), set(_true_rules(model, rules).items())
     network = bind_t5(model.t5, model.params)
-    tuned, known = (
-        np.asarray(vectors, np.float64) / np.linalg.norm(vectors, axis=1, keepdims=True)
-        for vectors in (network.prefix.embedding[...], network.rules())
-    )
-    cosines = tuned @ known.T
+    tuned = unit_rows(np.asarray(network.prefix.embedding[...], np.float64))
+    cosines = tuned @ unit_rows(np.asarray(network.rules(), np.float64)).T
     nearest = [space.rule_of(slot) for slot in cosines.argmax(axis=1).tolist()]
     read = {rule for rule in nearest if rule[0]}
     values: Result = {"rules": ",".join(map("=".join, sorted(read)))}
@@ -112,7 +110,7 @@ def prefix_masking(
     require_positive(limit=limit, draws=draws)
     model, before, generator = _tuned(model), load_model(heads_from), seeded(seed)
     space = dataclasses.replace(rule_space(before), padded=pad_prefix)
-    tables = [each.params["rules"]["relations"]["embedding"] for each in (model, before)]
+    tables = [t5.params["rules"]["relations"]["embedding"] for t5 in (model, before)]
     if not np.array_equal(*tables):
         raise UserError(f"{model.name} was not fine-tuned from {before.name}.")
     table, examples = RowSource(data, encoding), []
@@ -122,16 +120,15 @@ def prefix_masking(
         examples.append(pair_example(model.tokenizer, pair, model.t5.tuned_prefix))
         require_fits(model, examples[-1], pair.place)
     maker, dev, _ = held_out_examples(before, trees, None, None, encoding)
-    found = discover(before, dataclasses.replace(maker, space=space), dev, min_count, min_share)
-    by_relation = heads_by_relation(found)
+    maker = dataclasses.replace(maker, space=space)
+    by_relation = heads_by_relation(discover(before, maker, dev, min_count, min_share))
     relations = sorted(_true_rules(model, rules) or by_relation)
     heads = {head for name in relations for head in by_relation.get(name, ())}
     if not heads:
         raise UserError(f"{before.name} has no look-up heads for this task, so none can be masked.")
     others = set().union(*by_relation.values()) - heads
-    scores = HeadMasker(model, examples, whole_head).compare(
-        examples, heads, others, draws, generator
-    )
+    masker = HeadMasker(model, examples, whole_head)
+    scores = masker.compare(examples, heads, others, draws, generator)
     return result(model, {"data": table.name, **scores, "relations": relations, "read": read})
 
 

@@ -1,0 +1,226 @@
+"""A model's vectors: its embedding tables, and hidden states by token, word and sentence."""
+
+import collections
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple, NotRequired, TypedDict
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.sparse import csgraph
+
+from syntaxjax.corpus.readers.frames import Sentences, sentence_list
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.corpus.sentence import ROOT
+from syntaxjax.corpus.tags import is_punctuation
+from syntaxjax.errors import UserError
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.scoring import encode_sentences
+from syntaxjax.inference.text import Text
+from syntaxjax.losses.attention_penalty import word_attention, word_membership
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.layers.attention import Heads
+from syntaxjax.models.layers.basic import take_positions
+from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.networks import bind
+from syntaxjax.objectives.base import Framed
+from syntaxjax.runs.loading import Model, ModelLike, load_model
+
+POOLINGS = ("cls", "mean")
+
+
+def embedding_tables(model: Model) -> dict[str, np.ndarray]:
+    """[tokenizer size, D] by name: `tied`, or `input` and `output`. They are float64."""
+    tables = {"tied": model.params["body"]["tokens"]}
+    if not model.architecture.tie_embeddings:
+        tables = {"input": tables["tied"], "output": model.params["output"]}
+    size = model.tokenizer.size
+    return {name: np.asarray(t["embedding"], np.float64)[:size] for name, t in tables.items()}
+
+
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Each row scaled to length 1. A row of zeros is left as it is."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-300)
+
+
+def ordinary_ids(model: Model) -> np.ndarray:
+    """The tokens that are not special."""
+    return np.setdiff1d(np.arange(model.tokenizer.size), model.tokenizer.special_ids)
+
+
+class Activations(TypedDict):
+    ids: list[int]
+    tokens: list[str]
+    hidden_states: np.ndarray
+    attention: NotRequired[np.ndarray]
+    logits: NotRequired[np.ndarray]
+
+
+def activations(
+    model: ModelLike, sentences: Sentences, *, attention: bool = False, logits: bool = False
+) -> list[Activations]:
+    """For each sentence: `ids` and `tokens` [T], with the start and end tokens, and NumPy arrays.
+
+    `hidden_states` is [layers + 1, T, D]: the embeddings, then each block's output, before any
+    final LayerNorm. On request, `attention` is [layers, heads, T, T] and `logits` is [T, V].
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        sentences: A list, a Series or a DataFrame.
+        attention: Whether to give the attention weights.
+        logits: Whether to give the logits.
+    """
+    sentences = sentence_list(sentences)
+    model = load_model(model)
+    if logits and model.objective.writes_text:
+        raise UserError("Of a T5, activations reads the encoder, which has no logits.")
+    all_ids = [sequence.tokens.tolist() for sequence in encode_sentences(model, sentences)]
+    rows = enumerate({"tokens": ids} for ids in all_ids)
+    entries = {}
+    for index, arrays in map_rows(_forward, model, rows, attention, logits):
+        ids, length = all_ids[index], len(all_ids[index])
+        entry = entries[index] = Activations(
+            ids=ids,
+            tokens=list(map(model.tokenizer.piece, ids)),
+            hidden_states=arrays["hidden_states"][:, :length].copy(),
+        )
+        if attention:
+            entry["attention"] = arrays["attention"][:, :, :length, :length].copy()
+        if logits:
+            entry["logits"] = arrays["logits"][:length].copy()
+    return [entries[index] for index in range(len(all_ids))]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+def _forward(
+    architecture: Architecture, params: Params, rows: Rows, attention: bool, logits: bool
+) -> dict[str, jax.Array]:
+    network = bind(architecture, params)
+    outputs = network.body(rows, observe=(lambda heads: heads.weights) if attention else None)
+    arrays = {"hidden_states": jnp.stack(outputs.layers, 1)}
+    if attention:
+        arrays["attention"] = jnp.stack(outputs.observed, 1)
+    if logits:
+        arrays["logits"] = network.logits(outputs.final)
+    return arrays
+
+
+class WordStates(NamedTuple):
+    """One sentence of W words, in a model of L blocks with H heads.
+
+    Args:
+        forms: The words.
+        tags: Their parts of speech.
+        relations: Their relations to their parents.
+        heads: [W] the index of each word's parent, from 0; -1 for a root or a word without one.
+        distances: [W, W] the number of arcs between two words; -1 if no path joins them.
+        hidden: [L + 1, W, D] the mean over a word's pieces: the embeddings, then each block.
+        attention: [L, H, W, W] the mean over a word's pieces, summed over the other's; or None.
+        is_punctuation: [W]
+    """
+
+    forms: list[str]
+    tags: list[str]
+    relations: list[str]
+    heads: np.ndarray
+    distances: np.ndarray
+    hidden: np.ndarray
+    attention: np.ndarray | None
+    is_punctuation: np.ndarray
+
+
+def word_states(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = None,
+    attention: bool = False,
+    encoding: str = "utf-8",
+) -> Iterator[WordStates]:
+    """Yields each sentence of a treebank with the model's states, short sentences often first.
+
+    Sentences without a tree, or too long for the model, are left out and counted in the log. A
+    word that the tokenizer gives no piece has a state of zeros, and no arcs.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: CoNLL-U files or a dataset; by default the run's held-out trees.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        attention: Whether to give the attention between words too.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    text = Text(model, data, limit, encoding)
+    yield from (states for _, states in numbered_states(model, text, attention))
+    text.trees_summary()
+
+
+def numbered_states(
+    model: Model, text: Text, attention: bool = False
+) -> Iterator[tuple[int, WordStates]]:
+    """Each with its place among the sentences that have a tree and fit the model."""
+    rows = text.trees(model)
+    for (number, sentence), (hidden, weights) in map_rows(_by_word, model, rows, attention):
+        words, count = sentence.words, len(sentence.words)
+        heads = np.array([max(word.head, ROOT) - 1 for word in words])
+        distances = csgraph.shortest_path(heads[:, None] == np.arange(count), directed=False)
+        states = WordStates(
+            forms=[word.form for word in words],
+            tags=[word.tag for word in words],
+            relations=[word.relation for word in words],
+            heads=heads,
+            distances=np.where(np.isfinite(distances), distances, -1).astype(int),
+            hidden=hidden[:, :count].copy(),
+            attention=weights[:, :, :count, :count].copy() if attention else None,
+            is_punctuation=np.array(list(map(is_punctuation, words))),
+        )
+        yield number, states
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _by_word(
+    architecture: Architecture, params: Params, rows: Rows, attention: bool
+) -> tuple[jax.Array, jax.Array | None]:
+    word_ids, words = rows["word_ids"], rows["tokens"].shape[1]
+
+    def observe(heads: Heads) -> jax.Array:
+        return word_attention(heads.weights, word_ids, words)
+
+    outputs = bind(architecture, params).body(rows, observe=observe if attention else None)
+    member = word_membership(word_ids, words)
+    shares = member / jnp.maximum(member.sum(axis=1, keepdims=True), 1)
+    hidden = jnp.einsum("btw,bltd->blwd", shares, jnp.stack(outputs.layers, 1))
+    return hidden, jnp.stack(outputs.observed, 1) if attention else None
+
+
+def sentence_vectors(model: Model, text: Text, pooling: str, distinct: bool) -> np.ndarray:
+    """[blocks, sentences, D]. A sentence that comes in parts gets the mean of their vectors."""
+    parts: dict[int, list[Framed]] = collections.defaultdict(list)
+    for place, sequence in text.sequences(model):
+        parts[place.number].append(sequence)
+    if len(parts) < text.counts["sentences"] and not distinct:
+        raise UserError(f"{model.name} finds no tokens in a sentence of {text.name}. Remove it.")
+    sentences = list(parts.values())
+    if distinct:
+        keys = (b"".join(part.tokens.tobytes() for part in sentence) for sentence in sentences)
+        sentences = list(dict(zip(keys, sentences, strict=True)).values())
+    vectors = np.zeros((model.architecture.layers, len(sentences), model.architecture.width))
+    reads_last = model.objective.causal or not model.objective.starts_text
+    rows = (
+        (index, part._asdict() | {"at": len(part.tokens) - 1 if reads_last else 0})
+        for index, sentence in enumerate(sentences)
+        for part in sentence
+    )
+    for index, pooled in map_rows(_pooled, model, rows, pooling):
+        vectors[:, index] += pooled / len(sentences[index])
+    return vectors
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _pooled(architecture: Architecture, params: Params, rows: Rows, pooling: str) -> jax.Array:
+    """[B, blocks, D]"""
+    states = jnp.stack(bind(architecture, params).body(rows).layers[1:], axis=2)
+    if pooling == "cls":
+        return take_positions(states, rows["at"][:, None])[:, 0]
+    return states.mean(axis=1, where=(rows["word_ids"] >= 0)[..., None, None])

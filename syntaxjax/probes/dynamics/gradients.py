@@ -1,0 +1,118 @@
+"""Derivatives of a model's loss: the loss as a pure function, and the empirical Fisher."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy import stats
+
+from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.inference.batches import map_rows, stack
+from syntaxjax.inference.scoring import log_probabilities
+from syntaxjax.inference.text import Text
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.batch import Batch
+from syntaxjax.objectives.base import Row
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result, controlled, seeded
+from syntaxjax.runs.loading import Model, ModelLike, load_model
+
+
+def loss_function(model: ModelLike) -> Callable[[Params, Batch], jax.Array]:
+    """The function (params, batch) -> the objective's mean cross-entropy, without dropout.
+
+    Every label of the batch counts alike, also where a hybrid's training weights its rows.
+    It works under `jax.jit`, `jax.grad` and `jax.jvp`. A Hessian-vector product is
+    `jax.jvp(lambda p: jax.grad(loss)(p, batch), (model.params,), (vector,))[1]`.
+
+    Args:
+        model: Gives the architecture. Any parameters of its shape can be passed in.
+    """
+    architecture = load_model(model).architecture.replace(custom_gradients=False)
+    return functools.partial(mean_cross_entropy, architecture)
+
+
+def example_batch(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = 32,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> dict[str, np.ndarray]:
+    """A batch for `loss_function`, with one sentence in each row, labelled by the objective.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        seed: The seed of the random draws.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    rows = list(_examples(model, Text(model, data, limit, encoding), seed))
+    return stack(rows, len(rows), max(len(row["tokens"]) for row in rows))
+
+
+def _examples(model: Model, text: Text, seed: int) -> Iterator[Row]:
+    objective, random = model.objective, seeded(seed)
+    for _, sequence in text.sequences(model):
+        yield {"causal": objective.causal, **objective.example(model.tokenizer, sequence, random)}
+
+
+def mean_cross_entropy(architecture: Architecture, params: Params, rows: Batch) -> jax.Array:
+    targets = jnp.sum(rows["labels"] >= 0) if "labels" in rows else len(rows["label"])
+    return -log_probabilities(architecture, params, rows).sum() / targets
+
+
+def empirical_fisher(
+    model: ModelLike,
+    data: TextData | None = None,
+    *,
+    limit: int | None = 200,
+    control: bool = True,
+    seed: int = 0,
+    encoding: str = "utf-8",
+) -> Result:
+    """The trace of the empirical Fisher: the mean squared norm of one sentence's gradient.
+
+    A sentence's loss is the mean over its scored tokens. For a masked model those are 15%, and
+    at least one, and for T5 one; `seed` fixes them, so all checkpoints get the same masks.
+
+    Args:
+        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
+        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
+        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
+        control: Whether to measure the untrained model too.
+        seed: The seed of the random draws.
+        encoding: The encoding of the input files.
+    """
+    model = load_model(model)
+    text = Text(model, data, limit, encoding)
+
+    def measure(model: Model) -> Result:
+        rows = enumerate(_examples(model, text, seed))
+        squares = [float(x) for _, x in map_rows(_squared_gradient, model, rows, batch_rows=1)]
+        error = stats.sem(squares) if len(squares) > 1 else None
+        return {"fisher": np.mean(squares), "standard_error": error, **text.summary()}
+
+    return controlled(model, measure, control, "fisher")
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _squared_gradient(architecture: Architecture, params: Params, row: Batch) -> jax.Array:
+    gradients = jax.grad(mean_cross_entropy, argnums=1)(architecture, params, row)
+    return optax.tree.norm(gradients, squared=True)[None]
+
+
+class Fisher(Probe):
+    """The trace of the empirical Fisher."""
+
+    name = "fisher"
+    measure = staticmethod(empirical_fisher)
+    needs = ("text",)
+    headline = Headline(key="fisher", label="Trace of the empirical Fisher", control="")
+    in_every_study = False
