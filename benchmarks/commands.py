@@ -24,7 +24,7 @@ def _new(folder: Path) -> Path:
 
 
 def _start(
-    arguments: list[str], keys: Mapping[str, Path | int], cache: Path, cwd: Path
+    arguments: list[str], keys: Mapping[str, object], cache: Path, cwd: Path
 ) -> subprocess.Popen[bytes]:
     flags = [f"--config.{key}={value}" for key, value in keys.items()]
     inherited = {key: os.environ[key] for key in os.environ if "JAX_COMPILATION" not in key}

@@ -25,18 +25,19 @@ _PREPARED_WORDS = 200_000
 def pipeline(dataset: str, rounds: int) -> Measurement:
     """Batches of `mlm:small`, masked and with arcs, in one thread."""
     config = syntaxjax.load_config("mlm:small", {"data.path": dataset})
-    with planned(config, jax.devices()[:1]) as (program, _):
-        task: Any = program.turns[0].task
+    with planned(config, jax.devices()[:1]) as setup:
+        input_pipeline: Any = setup.trainer.task.pipeline
     steps = itertools.count()
 
     def rate() -> float:
         start = time.perf_counter()
-        batches = map(task.batch, itertools.islice(steps, 100))
+        batches = map(input_pipeline.batch, itertools.islice(steps, 100))
         tokens = sum(map(tokens_in, batches))
         return tokens / (time.perf_counter() - start)
 
     results = race({"ours": Contender(rate)}, rounds)
-    return {"unit": "tokens/s", "contenders": results, "padding": task.rows.summary()["padding"]}
+    padding = input_pipeline.rows.summary["padding"]
+    return {"unit": "tokens/s", "contenders": results, "padding": padding}
 
 
 def start_up(rounds: int) -> Measurement:
@@ -45,7 +46,7 @@ def start_up(rounds: int) -> Measurement:
     return {"unit": "runs/s", "contenders": results, "seconds": 1 / results["--help"]["median"]}
 
 
-def ten_epochs(dataset: str, folder: Path) -> Measurement:
+def ten_epochs(dataset: str, folder: Path) -> dict[str, float | None]:
     """100M words on `mlm:small` as shipped, once, from the command to its exit, with no cache."""
     run, settings = folder / "ten epochs", {"data.path": dataset, "train.words": 100_000_000}
     flags = [f"--config.{key}={value}" for key, value in settings.items()]

@@ -32,7 +32,7 @@ def _compare(
     peer: Callable[[str], Callable[[int], Any]],
     items: int,
     rounds: int,
-    agreement: Callable[[Any, Any], dict[str, float]],
+    agreement: Callable[[Any, Any], Measurement],
 ) -> Measurement:
     """The peer, a function of its batch size, races at the size that was fastest in a trial."""
     contenders = {"ours": Contender(timed(ours, items))}

@@ -5,7 +5,7 @@ import logging
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 log = logging.getLogger("benchmarks")
 
@@ -16,25 +16,41 @@ class Spread(TypedDict):
     most: float
 
 
-class Timings(Spread):
-    """One contender's, with its facts as further keys."""
+class Facts(TypedDict, total=False):
+    """What a contender can say of itself."""
 
+    peak_bytes: int | None
+    flops_per_token: float
+    batch_size: int
+    words: int
+
+
+class Timings(Spread, Facts, total=False):
     rates: list[float]  # of each round
-    first_round_seconds: NotRequired[float]
+    first_round_seconds: float
+    share_of_matmul_rate: float
 
 
 class Measurement(TypedDict, total=False):
-    """What one benchmark returns, with any facts of its own as further keys."""
+    """What a benchmark returns. Each has only some of the fields."""
 
     unit: str
     contenders: dict[str, Timings]
     ratios: dict[str, Spread]
+    seconds: float
+    settings: dict[str, str | float]
+    matmul_flops_per_second: dict[str, float]
+    padding: float
+    sentences: int
+    largest_difference: float
+    outputs_that_differ: int
+    cores_busy: dict[int, list[float]]
 
 
 @dataclasses.dataclass
 class Contender:
     round: Callable[[], float]  # does a share of the work, and returns its rate or its time
-    facts: Callable[[], dict[str, float | None]] = dict  # asked for after the last round
+    facts: Callable[[], Facts] = Facts  # asked for after the last round
 
 
 def timed(work: Callable[[], Any], items: int) -> Callable[[], float]:

@@ -11,15 +11,19 @@ from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
-from syntaxjax.runs.settings import updates_per_call
 
 import syntaxjax
 from benchmarks import machine
-from benchmarks.timing import Contender, Measurement, race, ratio, timed
+from benchmarks.timing import Contender, Facts, Measurement, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import costliest_step, peak_bytes, planned
+from syntaxjax.hardware.costs import step_flops
+from syntaxjax.models.batch import HostBatch
+from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
+from syntaxjax.runs.validation import validate
 from syntaxjax.storage.records import read_records
+from syntaxjax.training.boards import LogLine
 
 BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}
 T5 = {
@@ -40,7 +44,7 @@ PEER, PAPERS, COMPILED = "PyTorch, plain", "PyTorch, the papers' way", ", torch.
 class Work(NamedTuple):
     config: str
     kind: str
-    settings: dict[str, Any]
+    settings: dict[str, str | float]
     contenders: tuple[str, ...]
     on_cpu: bool = True
 
@@ -51,7 +55,7 @@ def _rows(count: int, length: int) -> dict[str, int]:
     return {"data.batch_size": rows, "data.sequence_length": length}
 
 
-def _watched(config: str, dataset: str, settings: dict[str, Any]) -> ConfigDict:
+def _watched(config: str, dataset: str, settings: dict[str, str | float]) -> ConfigDict:
     """An endless run, which logs and pauses after each round's steps."""
     steps = 25 if config.endswith(("tiny", "laptop")) or not machine.on_cpu() else 3
     keys = settings | {"data.path": dataset, "train.devices": 1, "train.steps": 10**6}
@@ -95,11 +99,11 @@ class _PausedRun:
 
     def _train(self) -> None:
         try:
-            pretrain(self.config, self.folder, probe=self._pause)
+            pretrain(set_up_run(validate(self.config)), self.folder, probe=self._pause)
         except BaseException as error:  # for the main thread to raise
             self._done.put(error)
 
-    def _pause(self, model: Any) -> list[dict[str, Any]]:
+    def _pause(self, model: syntaxjax.Model) -> list[LogLine]:
         if model.step:
             self._done.put(None)
             if not self._go.get():
@@ -119,12 +123,11 @@ class _PausedRun:
 
 
 def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Contender:
-    def facts() -> dict[str, float | None]:
-        with planned(config, jax.devices()[:1]) as (program, _):
-            step = costliest_step(config, program)
-            most = updates_per_call(config, program.parameters, program.mesh)
-            compiled = program.traced_update(step, most).lower().compile()  # as the loop's
-            flops = program.flops(step) / tokens_in(program.turns[0].task.batch(0))
+    def facts() -> Facts:
+        with planned(config, jax.devices()[:1]) as setup:
+            trainer, step = setup.trainer, costliest_step(setup)
+            compiled = trainer.trace(step).lower().compile()
+            flops = step_flops(trainer, step) / tokens_in(trainer.task.pipeline.batch(0))
         return {"peak_bytes": peak_bytes(compiled), "flops_per_token": flops}
 
     return Contender(
@@ -132,7 +135,7 @@ def _ours(config: ConfigDict, folder: Path, stack: contextlib.ExitStack) -> Cont
     )
 
 
-def tokens_in(batch: dict[str, Any]) -> int:
+def tokens_in(batch: HostBatch) -> int:
     return sum(int((batch[name] > 0).sum()) for name in batch if name.endswith("segments"))
 
 
@@ -142,8 +145,8 @@ def _peer(name: str, work: Work, config: ConfigDict, run: Path, device: str) -> 
 
     from benchmarks import torch_training as peer
 
-    with planned(config, jax.devices()[:1]) as (program, _):
-        arrays = list(map(program.turns[0].task.batch, range(config.train.log_every)))
+    with planned(config, jax.devices()[:1]) as setup:
+        arrays = list(map(setup.trainer.task.pipeline.batch, range(config.train.log_every)))
     batches = [peer.tensors(batch, device) for batch in arrays]
     loss = getattr(peer, f"{work.kind}_loss")
     if papers := name.startswith(PAPERS):
@@ -162,7 +165,7 @@ def _peer(name: str, work: Work, config: ConfigDict, run: Path, device: str) -> 
         if device == "cuda":
             torch.cuda.synchronize()
 
-    def facts() -> dict[str, float | None]:
+    def facts() -> Facts:
         used = peer.peak_bytes(made[0], lambda: train(1), device)
         return {"peak_bytes": used + (targets.nbytes if papers else 0)}
 

@@ -1,12 +1,14 @@
 """The commands that work on text and trees: `parser`, `prepare`, `merge` and `transform`."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Final, cast
 
 import syntaxjax
 from syntaxjax.cli.flags import Parser, set_command
 from syntaxjax.cli.signatures import flags_of
-from syntaxjax.cli.tables import Printable
+from syntaxjax.cli.tables import Json, Printable
+
+if TYPE_CHECKING:
+    from syntaxjax.corpus.datasets.manifest import Manifest, ShardRecord
 
 
 def train_parser(parser: Parser) -> None:
@@ -24,8 +26,9 @@ def prepare(parser: Parser) -> None:
 def _prepare(out: str, **options: Any) -> Printable:
     record = syntaxjax.prepare(out=out, **options)
     if "shard" in options:
-        return {"shard": options["shard"], "folder": out, "chunks": record["chunks"]}
-    return _summary(record, out)
+        chunks = cast("ShardRecord", record)["chunks"]
+        return {"shard": options["shard"], "folder": out, "chunks": chunks}
+    return _summary(cast("Manifest", record), out)
 
 
 def merge(parser: Parser) -> None:
@@ -39,13 +42,20 @@ def _merge(shards: list[str], out: str) -> Printable:
     return _summary(syntaxjax.merge_shards(shards, out), out)
 
 
-def _summary(manifest: Mapping[str, Any], out: str) -> Printable:
-    facts = {key: manifest[key] for key in ("vocab_size", "unigram_entropy", "synthetic")}
-    facts["tree_schemes"] = list(manifest["tree_schemes"]) or "none"
-    shown = ("sentences", "words", "tokens", "sentences_with_trees")
-    parts = {part: {key: manifest[part][key] for key in shown} for part in ("train", "dev")}
-    read = {"read": manifest["read"]} if "read" in manifest else {}  # release 0.1 stored none
-    return {"dataset": out, **facts, **read, "parts": parts}
+def _summary(manifest: "Manifest", out: str) -> Printable:
+    counts: Final = ("sentences", "words", "tokens", "sentences_with_trees")
+    return {
+        "dataset": out,
+        "vocab_size": manifest["vocab_size"],
+        "unigram_entropy": manifest["unigram_entropy"],
+        "synthetic": manifest["synthetic"],
+        "tree_schemes": manifest["tree_schemes"] or "none",
+        "read": cast(Json, manifest["read"]),
+        "parts": {
+            "train": {key: manifest["train"][key] for key in counts},
+            "dev": {key: manifest["dev"][key] for key in counts},
+        },
+    }
 
 
 def transform(parser: Parser) -> None:

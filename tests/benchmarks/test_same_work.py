@@ -41,8 +41,8 @@ def test_the_peer_computes_our_loss_and_gradient(dataset, tmp_path, name, kind, 
     loss, papers = getattr(peer, f"{kind}_loss"), settings is BOTH_LOSSES
     if papers:
         loss = peer.papers_loss(peer.dense_targets(Dataset(dataset).pos_counts, 0.2, 0.025), 0.1)
-    with planned(config, jax.devices()[:1]) as (program, _):
-        batch = peer.tensors(program.turns[0].task.batch(0), "cpu")
+    with planned(config, jax.devices()[:1]) as setup:
+        batch = peer.tensors(setup.trainer.task.pipeline.batch(0), "cpu")
     model = peer.load(kind, folder, "cpu", attention_maps=papers)
     value = loss(model, batch)
     value.backward()
