@@ -15,10 +15,9 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.axes import WeightAxes
-from syntaxjax.models.layers.attention import AttentionMask, KeysValues, PositionBias
+from syntaxjax.models.layers.attention import AttentionMask, KeysValues, PositionBias, segment_mask
 from syntaxjax.models.layers.basic import TokenTable, norm_layer, small_table, take_positions
 from syntaxjax.models.layers.dropout import dropout
-from syntaxjax.models.layers.fused_attention import segment_mask
 from syntaxjax.models.layers.transformer import Block, Outputs, Rows, Transformer, stack_seeds
 from syntaxjax.models.networks import LanguageModel, bind
 

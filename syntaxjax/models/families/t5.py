@@ -12,6 +12,7 @@ from syntaxjax.models.stock import (
     Names,
     Stock,
     StockConfig,
+    prefixed,
     stock_values,
     table_names,
     tensor_names,
@@ -37,6 +38,9 @@ _KEYS = {
     "end_id": ("eos_token_id", 1),
 }
 _FEEDFORWARDS = {False: "relu", True: "gated-gelu"}
+_ATTENTION = {"q": "query", "k": "key", "v": "value", "o": "attention_out"}
+_MLP = {"wi": "feedforward_in", "wo": "feedforward_out"}
+_GATED_MLP = {"wi_0": "feedforward_in", "wi_1": "feedforward_gate", "wo": "feedforward_out"}
 
 
 class T5(Family):
@@ -129,30 +133,28 @@ class T5(Family):
 def _names(architecture: Seq2SeqArchitecture) -> Names:
     decoder = architecture.replace(layers=architecture.decoder_layers)
     names = tensor_names(architecture, {"shared": "body.tokens", "lm_head": "output"})
-    names |= _stack_names(architecture, "encoder") | _stack_names(decoder, "decoder")
+    names |= _stack_names(architecture, "encoder", "body")
+    names |= _stack_names(decoder, "decoder", "decoder")
     stored = renamed({tuple(tensor.paths[0].split(".")): name for name, tensor in names.items()})
     return {name: names[name]._replace(paths=(".".join(path),)) for path, name in stored.items()}
 
 
-def _stack_names(architecture: Architecture, stack: str) -> Names:
-    attention = {"q": "query", "k": "key", "v": "value", "o": "attention_out"}
-    block = {f"0.SelfAttention.{theirs}": ours for theirs, ours in attention.items()}
-    block["0.layer_norm"] = "attention_norm"
-    if stack == "decoder":
-        for theirs, ours in attention.items():
-            block[f"1.EncDecAttention.{theirs}"] = f"cross_attention.{ours}"
-        block["1.layer_norm"] = "cross_attention_norm"
-    mlp, our_stack = (2, "decoder") if stack == "decoder" else (1, "body")
-    block[f"{mlp}.DenseReluDense.{'wi_0' if architecture.gated else 'wi'}"] = "feedforward_in"
-    if architecture.gated:
-        block[f"{mlp}.DenseReluDense.wi_1"] = "feedforward_gate"
-    block[f"{mlp}.DenseReluDense.wo"] = "feedforward_out"
-    block[f"{mlp}.layer_norm"] = "feedforward_norm"
-    layers = {f"{stack}.block.{{}}.layer.{theirs}": ours for theirs, ours in block.items()}
-    position_bias = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
-    layers[position_bias] = f"{our_stack}.position_bias"
-    layers[f"{stack}.final_layer_norm"] = f"{our_stack}.final_norm"
-    return tensor_names(architecture, layers, blocks=f"{our_stack}.blocks")
+def _stack_names(architecture: Architecture, theirs: str, ours: str) -> Names:
+    sublayers = [("SelfAttention", _ATTENTION, "attention_norm")]
+    if theirs == "decoder":
+        cross = {name: f"cross_attention.{path}" for name, path in _ATTENTION.items()}
+        sublayers.append(("EncDecAttention", cross, "cross_attention_norm"))
+    mlp = _GATED_MLP if architecture.gated else _MLP
+    sublayers.append(("DenseReluDense", mlp, "feedforward_norm"))
+    layers = {
+        "block.0.layer.0.SelfAttention.relative_attention_bias": f"{ours}.position_bias",
+        "final_layer_norm": f"{ours}.final_norm",
+    }
+    for number, (kind, linear_layers, norm) in enumerate(sublayers):
+        start = "block.{}.layer." + str(number)
+        layers |= {f"{start}.{kind}.{name}": path for name, path in linear_layers.items()}
+        layers[f"{start}.layer_norm"] = norm
+    return prefixed(f"{theirs}.", tensor_names(architecture, layers, blocks=f"{ours}.blocks"))
 
 
 def _prefix_names(architecture: Seq2SeqArchitecture) -> Names:

@@ -52,6 +52,15 @@ class AttentionMask:
         )
 
 
+def segment_mask(segments_BT: jax.Array, causal: bool | jax.Array) -> jax.Array:
+    """[B, T, T], true where a query may attend to a key. `causal` is for all rows, or is [B]."""
+    visible = segments_BT[:, :, None] == segments_BT[:, None, :]
+    if causal is False:
+        return visible
+    sees_later = jnp.logical_not(jnp.reshape(causal, (-1, 1, 1)))
+    return visible & (jnp.tri(visible.shape[-1], dtype=bool) | sees_later)
+
+
 @dataclasses.dataclass(frozen=True)
 class Heads:
     """What an observer can read of one attention layer."""

@@ -7,7 +7,6 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
@@ -38,15 +37,6 @@ def _is_ampere_or_later(gpu: Any) -> bool:
     return float(getattr(gpu, "compute_capability", 0) or 0) >= 8 and "NVIDIA" in gpu.device_kind
 
 
-def segment_mask(segments_BT: jax.Array, causal: bool | jax.Array) -> jax.Array:
-    """[B, T, T], true where a query may attend to a key. `causal` is for all rows, or is [B]."""
-    visible = segments_BT[:, :, None] == segments_BT[:, None, :]
-    if causal is False:
-        return visible
-    sees_later = jnp.logical_not(jnp.reshape(causal, (-1, 1, 1)))
-    return visible & (jnp.tri(visible.shape[-1], dtype=bool) | sees_later)
-
-
 def fused_attention(
     architecture: Architecture,
     queries: jax.Array,
@@ -71,7 +61,7 @@ def fused_attention(
 def _cudnn(
     causal: bool, queries: jax.Array, keys: jax.Array, values: jax.Array, segments: jax.Array
 ) -> jax.Array:
-    mask = segment_mask(segments, causal=False)[:, None]
+    mask = (segments[:, :, None] == segments[:, None, :])[:, None]
     return jax.nn.dot_product_attention(
         queries, keys, values, mask=mask, is_causal=causal, implementation="cudnn"
     )

@@ -20,6 +20,7 @@ from syntaxjax.models.layers.attention import (
     KeysValues,
     Observer,
     PositionBias,
+    segment_mask,
 )
 from syntaxjax.models.layers.basic import (
     INITIAL_STD,
@@ -32,7 +33,6 @@ from syntaxjax.models.layers.basic import (
     take_positions,
 )
 from syntaxjax.models.layers.dropout import dropout, dropout_seeds
-from syntaxjax.models.layers.fused_attention import segment_mask
 
 #: `Transformer.__call__` says which arrays these are.
 Rows = Mapping[str, Any]
