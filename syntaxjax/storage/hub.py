@@ -16,6 +16,13 @@ def name_and_revision(name: str) -> tuple[str, str | None]:
     return repository, revision or None
 
 
+def cache_options() -> dict[str, str | bool]:
+    """For transformers to find the files where we do, even from another process."""
+    from huggingface_hub import constants
+
+    return {"cache_dir": str(constants.HF_HUB_CACHE), "local_files_only": constants.HF_HUB_OFFLINE}
+
+
 def read_optional_json(name: str, filename: str) -> dict[str, Any]:
     """Empty if the model has no such file."""
     file = find_file(name, filename)

@@ -8,7 +8,7 @@ import pytest
 import sentencepiece
 from support import AWKWARD_TEXT, write
 
-from syntaxjax import UserError
+from syntaxjax import UserError, prepare
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 
 ACCENTED = ["Con mèo ngủ ở bếp", "고양이가 잔다", "子猫がパンを食べる", "ẹ́ ọ̀ ᾅδης й"]
@@ -131,6 +131,43 @@ def test_a_prefix_space_in_tokenizer_json_alone_is_not_added(tmp_path, config, c
     expected = AutoTokenizer.from_pretrained(tmp_path)(TEXTS)["input_ids"]
     assert [each.ids for each in load_tokenizer(tmp_path).encode(TEXTS)] == expected
     assert "disagree on add_prefix_space" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["RobertaTokenizer", "BertTokenizer"])
+def test_a_class_for_another_kind_of_vocabulary_is_passed_over(dataset, tmp_path, caplog, name):
+    shutil.copy(dataset / "tokenizer" / "tokenizer.json", tmp_path)
+    write(tmp_path / "tokenizer_config.json", json.dumps({"tokenizer_class": name}))
+    assert load_tokenizer(tmp_path).fingerprint == load_tokenizer(dataset).fingerprint
+    assert "does not suit its vocabulary" in caplog.text
+
+
+def test_a_class_that_overrules_tokenizer_json_is_warned_of(dataset, tmp_path, caplog):
+    shutil.copy(dataset / "tokenizer" / "tokenizer.json", tmp_path)
+    write(tmp_path / "tokenizer_config.json", '{"tokenizer_class": "LlamaTokenizer"}')
+    assert not load_tokenizer(tmp_path).encodes_like(load_tokenizer(dataset))
+    assert "other rules than those in tokenizer.json" in caplog.text
+    write(tmp_path / "tokenizer_config.json", '{"tokenizer_class": "TokenizersBackend"}')
+    assert load_tokenizer(tmp_path).fingerprint == load_tokenizer(dataset).fingerprint
+
+
+def test_one_vocabulary_with_and_without_capitals_is_two_tokenizers(cases, tmp_path):
+    shutil.copy(cases / "tokenizers/cased/vocab.txt", tmp_path)
+    write(tmp_path / "tokenizer_config.json", '{"do_lower_case": true}')
+    text = cases / "text/plain.txt"
+    prepare(text, tmp_path / "out", tokenizer=tmp_path)
+    with pytest.raises(UserError, match="another dataset"):
+        prepare(text, tmp_path / "out", tokenizer=cases / "tokenizers/cased")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [BERT, ROBERTA, GPT2, T5, "google/flan-t5-small"])
+def test_a_dataset_with_tokenizer_json_as_it_is_suits_the_model(cases, tmp_path, name):
+    from huggingface_hub import hf_hub_download
+
+    text = cases / "text/plain.txt"
+    made = prepare(text, tmp_path, tokenizer=hf_hub_download(name, "tokenizer.json"))
+    assert load_tokenizer(name).encodes_like(load_tokenizer(tmp_path))
+    assert prepare(text, tmp_path, tokenizer=name) == made
 
 
 def assert_same_pieces(file, texts, tmp_path):

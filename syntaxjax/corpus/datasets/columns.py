@@ -68,10 +68,10 @@ def encode_sentences(
         spans = word_spans(sentence, unspaced)
         word_of_token = words_of_pieces(encoding.offsets, spans)
         first_piece: dict[int, int] = {}
+        for position, word_index in enumerate(word_of_token):
+            first_piece.setdefault(word_index, position)
         values["token_id"] += encoding.ids
-        values["token_piece"] += [
-            i - first_piece.setdefault(w, i) for i, w in enumerate(word_of_token)
-        ]
+        values["token_piece"] += [i - first_piece[w] for i, w in enumerate(word_of_token)]
 
         parents = [0] * len(word_of_token)
         for index, word in enumerate(words):
@@ -82,9 +82,7 @@ def encode_sentences(
                 counts["arcs_without_pieces"] += 1
         values["token_parent"] += parents
         tags = [pos_column(word.tag) if word.tag else UNTAGGED for word in words]
-        values["token_pos"] += (
-            [tags[w] for w in word_of_token] if words else [UNTAGGED] * len(word_of_token)
-        )
+        values["token_pos"] += [tags[w] if words else UNTAGGED for w in word_of_token]
 
         for field in ("start", "end", "tag", "head", "relation"):
             values[f"word_{field}"] += [getattr(word, field) for word in words]

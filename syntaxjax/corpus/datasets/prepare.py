@@ -264,8 +264,9 @@ def _encode_all(
     share: tuple[int, int],
 ) -> None:
     parser = encoder.parser
-    chunks = itertools.islice(text.chunks(), share[0], None, share[1])
-    characters = max(1, text.characters // share[1])
+    shard_index, shard_count = share
+    chunks = itertools.islice(text.chunks(), shard_index, None, shard_count)
+    characters = max(1, text.characters // shard_count)
     done = sum(chunk.characters for chunk in itertools.islice(chunks, writer.chunks))
     if done:
         log.info("Resuming at %.0f%%.", 100 * done / characters)

@@ -86,9 +86,10 @@ class SplitInput:
                 yield PassageBatch(part, index, passages, source["unspaced"])
 
     def first_unspaced_lines(self, count: int) -> list[str]:
-        pairs = zip(self._origins, self.sources, strict=True)
         origins = [
-            origin for origin, source in pairs if source["unspaced"] and source["raw_passages"]
+            origin
+            for origin, source in zip(self._origins, self.sources, strict=True)
+            if source["unspaced"] and source["raw_passages"]
         ]
         lines = (passage.text for origin in origins for passage in self._reader.read(origin))
         return list(itertools.islice(filter(is_unspaced, lines), count))

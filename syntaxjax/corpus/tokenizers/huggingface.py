@@ -60,11 +60,17 @@ def read_folder(location: str) -> TokenizerParts:
     written = read_backend(file) if file else None
     has_class = "tokenizer_class" in config or {"tokenizer_class", "model_type"} & set(model_config)
     options = {} if file else _options_for_older_files(location, bool(has_class))
-    request = {"location": location, "has_file": bool(file), "needs_code": "auto_map" in config}
-    state, special_tokens = _ask_transformers(json.dumps(request | options), _file_times(location))
-    backend = tokenizers.Tokenizer.from_str(state)
+    parts = _ask_transformers(location, options, has_file=bool(file), plain="auto_map" in config)
+    if written and _kind(parts.backend) != _kind(written):
+        log.warning(
+            "The tokenizer class of %s does not suit its vocabulary, so tokenizer.json is used as "
+            "it is. transformers' AutoTokenizer would give other ids.",
+            location,
+        )
+        parts = _ask_transformers(location, options, has_file=True, plain=True)
+    backend = parts.backend
 
-    _check_vocabulary(location, TokenizerParts(backend, special_tokens), options.get("vocab"))
+    _check_vocabulary(location, parts, options.get("vocab"))
     declared = config.get("added_tokens_decoder") or {}
     added = {token["content"]: int(number) for number, token in declared.items()}
     if not added and not file:
@@ -75,8 +81,12 @@ def read_folder(location: str) -> TokenizerParts:
     if written:
         stated = {key: config[key] for key in _settings(written) if config.get(key) is not None}
         _warn_of_disagreement(location, backend, written, stated)
-    parts = TokenizerParts(backend, dict(special_tokens))
     return _within_model(location, parts, model_config.get("vocab_size"))
+
+
+def _kind(backend: tokenizers.Tokenizer) -> tuple[type, bool]:
+    """A vocabulary is of use only with its own algorithm, and on either bytes or characters."""
+    return type(backend.model), "ByteLevel" in repr(backend.pre_tokenizer)
 
 
 def _options_for_older_files(location: str, has_class: bool) -> _Options:
@@ -242,13 +252,20 @@ def _within_model(location: str, parts: TokenizerParts, vocab_size: int | None) 
     return TokenizerParts(tokenizers.Tokenizer.from_str(json.dumps(state)), kept)
 
 
-def _file_times(location: str) -> tuple[tuple[Path, int], ...]:
+def _ask_transformers(
+    location: str, options: _Options, has_file: bool, plain: bool
+) -> TokenizerParts:
+    """`plain` takes tokenizer.json as it is, whatever class the folder names."""
+    request = {"location": location, "has_file": has_file, "plain": plain}
+    request |= {**options, **hub.cache_options()}
     files = Path(location).expanduser().absolute().glob("*")
-    return tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
+    file_times = tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
+    state, special_tokens = _reply(json.dumps(request), file_times)
+    return TokenizerParts(tokenizers.Tokenizer.from_str(state), dict(special_tokens))
 
 
 @functools.lru_cache(maxsize=2)
-def _ask_transformers(request: str, file_times: object) -> tuple[str, dict[str, str]]:
+def _reply(request: str, file_times: tuple[tuple[Path, int], ...]) -> tuple[str, dict[str, str]]:
     """`request` has `_load`'s arguments as JSON. `file_times` tells an edited folder apart."""
     if "torch" in sys.modules or importlib.util.find_spec("torch") is None:
         return _load(**json.loads(request))
@@ -267,9 +284,7 @@ def _ask_transformers(request: str, file_times: object) -> tuple[str, dict[str, 
     return reply[0], reply[1]
 
 
-def _load(
-    location: str, has_file: bool, needs_code: bool, **options: Any
-) -> tuple[str, dict[str, str]]:
+def _load(location: str, has_file: bool, plain: bool, **options: Any) -> tuple[str, dict[str, str]]:
     """The tokenizer in the form of a tokenizer.json, and its special tokens."""
     logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
     from transformers import AutoTokenizer, TokenizersBackend
@@ -278,7 +293,7 @@ def _load(
     options |= {"revision": revision, "trust_remote_code": False}
     try:
         try:
-            tokenizer = None if needs_code else AutoTokenizer.from_pretrained(name, **options)
+            tokenizer = None if plain else AutoTokenizer.from_pretrained(name, **options)
         except ImportError:  # its class needs a package such as MeCab
             tokenizer = None
         if has_file and not isinstance(tokenizer, TokenizersBackend):
