@@ -7,12 +7,12 @@ import sys
 
 import pytest
 from support import SMALL, command, write
-from syntaxjax.training.program import _CPU_OPTIONS
 
 import syntaxjax
 from syntaxjax.cli.main import COMMANDS, main
 from syntaxjax.cli.tables import render, render_comparison, render_report
 from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.models.cpu_kernels import COMPILER_OPTIONS
 
 
 def python(*arguments):
@@ -239,7 +239,8 @@ def test_the_demo_learns(tmp_path, capsys, monkeypatch):
     def shortened(design, folder, **options):
         return study(design | {"seeds": [0]}, folder, **options)
 
-    monkeypatch.setitem(_CPU_OPTIONS, "xla_backend_optimization_level", 3)  # worth it for this long
+    # Optimising the program is worth its time in a run this long.
+    monkeypatch.setitem(COMPILER_OPTIONS, "xla_backend_optimization_level", 3)
     monkeypatch.setattr(demo, "study", shortened)
     monkeypatch.setattr(demo, "_T5", demo._T5 | short)
     result = command(capsys, "demo", "--out", tmp_path)
