@@ -21,10 +21,7 @@ def dev(step):
     return held_out_examples(step, None, None, None, "utf-8")[:2]
 
 
-@pytest.fixture(scope="module")
-def own(step, dev):
-    """The examples, with the model's greedy outputs as their targets."""
-    examples = [tree.example for tree in dev[1]]
+def with_greedy_targets(step, examples):
     outputs = decode_examples(step, examples, 48)
     return [
         example._replace(target=output.ids + [step.t5.end_id] * (not output.cut))
@@ -32,7 +29,8 @@ def own(step, dev):
     ]
 
 
-def test_teacher_forcing_agrees_with_greedy_decoding(step, own):
+def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
+    own = with_greedy_targets(step, [tree.example for tree in dev[1]])
     wrong = [each._replace(target=[*each.target[:-1], 7]) for each in own]
     mixed = [each for pair in zip(own, wrong, strict=True) for each in pair]
     assert HeadMasker(step, mixed).correct(mixed).tolist() == [True, False] * len(own)
@@ -74,11 +72,14 @@ def test_the_controls_mask_as_many_heads_and_keys(step, dev):
     assert too_few["other_lookup_heads"] is None
 
 
-def test_a_control_with_no_choice_scores_as_the_mask_does(step, own):
-    every_head, generator = set(np.ndindex(2, 2)), np.random.default_rng(0)
-    scores = HeadMasker(step, own, whole_head=True).compare(
-        own, every_head, every_head, 1, generator
-    )
+def test_a_control_with_no_choice_scores_as_the_mask_does(step, dev):
+    """Random weights make the outputs depend on the encoder's attention."""
+    generator, every_head = np.random.default_rng(0), set(np.ndindex(2, 2))
+    params = jax.tree.map(lambda x: generator.normal(size=x.shape).astype(x.dtype), step.params)
+    model = dataclasses.replace(step, params=params)
+    examples = with_greedy_targets(model, [tree.example for tree in dev[1]])
+    masker = HeadMasker(model, examples, whole_head=True)
+    scores = masker.compare(examples, every_head, every_head, 1, generator)
     assert scores["random_heads"] == scores["other_lookup_heads"] == scores["masked"]
     assert scores["masked"] < scores["unmasked"] == 1
 
