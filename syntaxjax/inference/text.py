@@ -13,7 +13,6 @@ import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
 from syntaxjax.corpus.readers.contents import hash_of_sources
-from syntaxjax.corpus.readers.offsets import split_fused_tokens
 from syntaxjax.corpus.readers.passages import (
     PassageReader,
     TextData,
@@ -22,9 +21,7 @@ from syntaxjax.corpus.readers.passages import (
     named_paths,
     text_sources,
 )
-from syntaxjax.corpus.readers.reading import Passage
 from syntaxjax.corpus.sentence import ROOT, Sentence
-from syntaxjax.corpus.tags import universal_tag
 from syntaxjax.corpus.tokenizers.alignment import (
     encode_word_by_word,
     stripped,
@@ -57,8 +54,12 @@ class NumberedTree(NamedTuple):
 
 def frame(model: Model, ids: Iterable[int], word_ids: Iterable[int]) -> Framed:
     """A text's tokens, between the special tokens that the model expects around them."""
-    start = [model.tokenizer.special("start")] if model.objective.starts_text else []
-    end = [model.tokenizer.special("end")] if model.objective.ends_text else []
+    objective, tokenizer = model.objective, model.tokenizer
+    if model.run is None and objective.starts_text and objective.ends_text:
+        start, end = tokenizer.own_frame  # a published masked model was trained on these
+    else:
+        start = [tokenizer.special("start")] if objective.starts_text else []
+        end = [tokenizer.special("end")] if objective.ends_text else []
     words = [*[-1] * len(start), *word_ids, *[-1] * len(end)]
     return Framed(np.array([*start, *ids, *end], np.int32), np.array(words, np.int32))
 
@@ -221,11 +222,9 @@ class Text:
         count = min(len(part), self._limit or len(part))
         for number in range(count):
             index = number * len(part) // count
-            source, sentence = sources[part.columns["sentence_source"][index]]["name"], part[index]
-            if "rules_version" not in dataset.manifest:  # release 0.1 stored the literal words
-                words = (word._replace(tag=universal_tag(word.tag)) for word in sentence.words)
-                sentence = split_fused_tokens(sentence._replace(words=tuple(words)))
-            self._reader.reading.add(source, Passage(sentence, sentence))
+            source = sources[part.columns["sentence_source"][index]]["name"]
+            sentence = part.corrected(index)
+            self._reader.reading.add_sentence(source, sentence)
             yield source, sentence
 
 
@@ -263,8 +262,9 @@ def content_hash(data: TextData, encoding: str) -> str:
     """Identifies the contents of files, a dataset, TFDS records or text in memory, not a path."""
     if dataset := _dataset_named(data):
         # The fingerprint is of the columns, which number the tags and relations.
-        keys = ("fingerprint", "tokenizer_fingerprint", "tags", "relations")
-        facts = [dataset.manifest[key] for key in keys]
+        manifest = dataset.manifest
+        fingerprints = manifest["fingerprint"], manifest["tokenizer_fingerprint"]
+        facts = [*fingerprints, manifest["tags"], manifest["relations"]]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
     return hash_of_sources(text_sources(data), encoding)
 

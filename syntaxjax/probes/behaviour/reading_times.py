@@ -141,5 +141,5 @@ class ReadingTimeGain(Probe):
     comparable = ("scoring",)
     in_every_study = False
 
-    def study_options(self, limit: int | None) -> dict[str, Any]:
+    def study_options(self, limit: int | None) -> dict[str, int | None]:
         return {}  # a regression needs all its rows

@@ -14,14 +14,14 @@ from syntaxjax.inference.batches import map_rows, stack
 from syntaxjax.inference.scoring import log_probabilities
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.batch import Batch
+from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
-def loss_function(model: ModelLike) -> Callable[[Params, Batch], jax.Array]:
+def loss_function(model: ModelLike) -> Callable[[Params, Rows], jax.Array]:
     """The function (params, batch) -> the objective's mean cross-entropy, without dropout.
 
     Every label of the batch counts alike, also where a hybrid's training weights its rows.
@@ -63,7 +63,7 @@ def _examples(model: Model, text: Text, seed: int) -> Iterator[Row]:
         yield {"causal": objective.causal, **objective.example(model.tokenizer, sequence, random)}
 
 
-def mean_cross_entropy(architecture: Architecture, params: Params, rows: Batch) -> jax.Array:
+def mean_cross_entropy(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
     targets = jnp.sum(rows["labels"] >= 0) if "labels" in rows else len(rows["label"])
     return -log_probabilities(architecture, params, rows).sum() / targets
 
@@ -103,7 +103,7 @@ def empirical_fisher(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _squared_gradient(architecture: Architecture, params: Params, row: Batch) -> jax.Array:
+def _squared_gradient(architecture: Architecture, params: Params, row: Rows) -> jax.Array:
     gradients = jax.grad(mean_cross_entropy, argnums=1)(architecture, params, row)
     return optax.tree.norm(gradients, squared=True)[None]
 

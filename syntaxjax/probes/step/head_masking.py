@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypedDict
+from typing import TypedDict
 
 import jax
 import numpy as np
@@ -53,16 +53,15 @@ class HeadMasker:
             masked = ([e._replace(blocked=block(e)) for e in examples] for _ in range(repeats))
             return float(np.mean(list(map(self.correct, masked))))
 
-        at_random = functools.partial(self.at_random, count=len(heads), generator=generator)
-        of_others = functools.partial(
-            self.some_of, pool=others, count=len(heads), generator=generator
-        )
+        def of_others(example: Example) -> np.ndarray:
+            return self.some_of(example, others, len(heads), generator)
+
         return MaskingScores(
             examples=len(examples),
             heads=len(heads),
-            unmasked=accuracy(functools.partial(self.blocked, heads=())),
-            masked=accuracy(functools.partial(self.blocked, heads=heads)),
-            random_heads=accuracy(at_random, draws),
+            unmasked=accuracy(lambda example: self.blocked(example, heads=())),
+            masked=accuracy(lambda example: self.blocked(example, heads)),
+            random_heads=accuracy(lambda e: self.at_random(e, len(heads), generator), draws),
             other_lookup_heads=accuracy(of_others, draws) if len(others) >= len(heads) else None,
         )
 
@@ -78,13 +77,14 @@ class HeadMasker:
 
     def at_random(self, example: Example, count: int, generator: Generator) -> np.ndarray:
         """Blocks any `count` heads, at as many keys as the prefix has, but never the end token."""
-        keys = _sample(range(example.input_length - 1), len(example.prefix), generator)
-        return self.blocked(example, _sample(list(np.ndindex(self._shape)), count, generator), keys)
+        keys = generator.permutation(example.input_length - 1)[: len(example.prefix)]
+        heads = generator.permutation(list(np.ndindex(self._shape)))[:count]
+        return self.blocked(example, heads.tolist(), keys.tolist())
 
     def some_of(
         self, example: Example, pool: Collection[Head], count: int, generator: Generator
     ) -> np.ndarray:
-        return self.blocked(example, _sample(sorted(pool), count, generator))
+        return self.blocked(example, generator.permutation(sorted(pool))[:count].tolist())
 
     def correct(self, examples: Sequence[Example]) -> np.ndarray:
         """Whether every teacher-forced argmax is right, which is greedy exact match on ids."""
@@ -94,10 +94,6 @@ class HeadMasker:
                 chosen = np.asarray(_chosen(architecture, self._model.params, rows))
             correct[rows["example_ids"][(chosen != rows["labels"]) & (rows["labels"] >= 0)]] = False
         return correct
-
-
-def _sample(pool: Sequence[Any], count: int, generator: Generator) -> list[Any]:
-    return [pool[index] for index in generator.permutation(len(pool))[:count]]
 
 
 @functools.partial(jax.jit, static_argnums=0)

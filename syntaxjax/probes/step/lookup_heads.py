@@ -184,7 +184,7 @@ class LookupHeads(Probe):
     def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
         return writes_text and run_config["step.objective"] == "transform"
 
-    def study_options(self, limit: int | None) -> dict[str, Any]:
+    def study_options(self, limit: int | None) -> dict[str, int | None]:
         return {"limit": limit, "draws": 0}
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot | Table]:

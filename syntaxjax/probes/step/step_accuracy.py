@@ -126,5 +126,5 @@ class StepAccuracy(Probe):
     def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
         return writes_text and run_config["step.objective"] in TREE_OBJECTIVES
 
-    def study_options(self, limit: int | None) -> dict[str, Any]:
+    def study_options(self, limit: int | None) -> dict[str, int | None]:
         return {"limit": limit}
