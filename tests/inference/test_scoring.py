@@ -5,12 +5,14 @@ import json
 import jax
 import numpy as np
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from support import SENTENCES, command, config_for, log_probabilities, write
 
 import syntaxjax
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.inference.batches import bucket_length
 from syntaxjax.probes.results import wilson_interval
 
@@ -174,3 +176,14 @@ def test_a_pair_that_shares_its_prefix_scores_as_its_two_sentences(dataset, tmp_
         expected = [[x.sum() if len(x) else np.nan for x in pair] for pair in alone]
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
         assert found[3, 0] == found[3, 1]
+
+
+def test_only_a_published_masked_model_is_framed_as_its_tokenizer_frames_it(masked):
+    backend = tokenizers.Tokenizer.from_file(f"{masked.name}/tokenizer/tokenizer.json")
+    backend.post_processor = None
+    run = dataclasses.replace(masked, tokenizer=Tokenizer(backend, {}))
+    published = dataclasses.replace(run, run=None)
+    ids = run.tokenizer.encode([SENTENCES[1]])[0].ids
+    start, end = map(run.tokenizer.special, ("start", "end"))
+    assert syntaxjax.activations(run, [SENTENCES[1]])[0]["ids"] == [start, *ids, end]
+    assert syntaxjax.activations(published, [SENTENCES[1]])[0]["ids"] == ids
