@@ -6,15 +6,13 @@ Shape letters: B rows, T source tokens, M target tokens, D width.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.layers.attention import AttentionMask, KeysValues, PositionBias, segment_mask
 from syntaxjax.models.layers.basic import TokenTable, norm_layer, small_table, take_positions
 from syntaxjax.models.layers.dropout import dropout
@@ -22,28 +20,6 @@ from syntaxjax.models.layers.transformer import Block, Outputs, Rows, Transforme
 from syntaxjax.models.networks import LanguageModel, bind
 
 _DROPOUT_SITES = 6  # two in each of a decoder block's three sublayers
-#: T5's checkpoints keep a block's weights by sublayer.
-_STORED = {
-    "query": "attention.query",
-    "key": "attention.key",
-    "value": "attention.value",
-    "attention_out": "attention.out",
-    "attention_norm": "attention.norm",
-    "cross_attention.attention_out": "cross_attention.out",
-    "cross_attention_norm": "cross_attention.norm",
-    "feedforward_in": "feedforward.activated",
-    "feedforward_gate": "feedforward.gated",
-    "feedforward_out": "feedforward.out",
-    "feedforward_norm": "feedforward.norm",
-}
-
-
-def renamed(by_path: Any, names: dict[str, str] = _STORED) -> dict[Any, Any]:
-    def new(path: tuple[Any, ...]) -> tuple[Any, ...]:
-        layer = names.get(".".join(map(str, path[3:-1])))
-        return (*path[:3], *layer.split("."), path[-1]) if layer else path
-
-    return {new(path): value for path, value in by_path.items()}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -151,19 +127,6 @@ class EncoderDecoder(LanguageModel):
             self.rules = RuleTables(architecture, rngs)
         if architecture.tuned_prefix:
             self.prefix = small_table(architecture.tuned_prefix, width, rngs, 1)
-
-    @classmethod
-    def initial_params(cls, architecture: Architecture, key: jax.Array, *more: Any) -> Params:
-        return unflatten_dict(renamed(flatten_dict(super().initial_params(architecture, key))))
-
-    @classmethod
-    def bind(cls, architecture: Architecture, params: Params, *more: Any) -> Self:
-        weights = renamed(flatten_dict(params), {old: new for new, old in _STORED.items()})
-        return super().bind(architecture, unflatten_dict(weights))
-
-    @classmethod
-    def weight_axes(cls, architecture: Architecture, *more: Any) -> WeightAxes:
-        return renamed(super().weight_axes(architecture))
 
     def features(self, hidden: jax.Array) -> jax.Array:
         architecture = self.architecture

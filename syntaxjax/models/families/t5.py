@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from syntaxjax.config.fields import field
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture, renamed
+from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (
     SECTION,
@@ -134,9 +134,7 @@ def _names(architecture: Seq2SeqArchitecture) -> Names:
     decoder = architecture.replace(layers=architecture.decoder_layers)
     names = tensor_names(architecture, {"shared": "body.tokens", "lm_head": "output"})
     names |= _stack_names(architecture, "encoder", "body")
-    names |= _stack_names(decoder, "decoder", "decoder")
-    stored = renamed({tuple(tensor.paths[0].split(".")): name for name, tensor in names.items()})
-    return {name: names[name]._replace(paths=(".".join(path),)) for path, name in stored.items()}
+    return names | _stack_names(decoder, "decoder", "decoder")
 
 
 def _stack_names(architecture: Architecture, theirs: str, ours: str) -> Names:

@@ -1,6 +1,6 @@
 """Checkpoints of format versions 1 and 2, which have no item `format`.
 
-Their weights are laid out as today's. Their training state was nested, as Optax nested it then.
+A T5's blocks kept their weights by sublayer. The training state was nested as Optax nested it then.
 """
 
 import re
@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 #: The item that every new checkpoint has, and its content.
 FORMAT_ITEM, FORMAT = "format", {"version": 3}
@@ -21,6 +22,20 @@ _MOVED_IN_CHAIN = {
     r"^1\.(count|mu|nu)\b": r"1.0.0.\1",
     r"^(1\.inner_states\.adam\.inner_state)\.1\.": r"\1.",
 }
+#: The layers of a T5's block: by the old path, today's. Other families' have not changed.
+_T5_LAYERS = {
+    "attention.query": "query",
+    "attention.key": "key",
+    "attention.value": "value",
+    "attention.out": "attention_out",
+    "attention.norm": "attention_norm",
+    "cross_attention.out": "cross_attention.attention_out",
+    "cross_attention.norm": "cross_attention_norm",
+    "feedforward.activated": "feedforward_in",
+    "feedforward.gated": "feedforward_gate",
+    "feedforward.out": "feedforward_out",
+    "feedforward.norm": "feedforward_norm",
+}
 
 
 def is_current(checkpoint: Path) -> bool:
@@ -29,7 +44,16 @@ def is_current(checkpoint: Path) -> bool:
 
 def leaves_in_first_order(params: Any) -> list[Any]:
     """In the order of version 1, in which stored fine-tuning folders hashed them."""
-    return jax.tree.leaves(params)
+    if "decoder" not in params:  # not a T5
+        return jax.tree.leaves(params)
+    old_layers = {new: old for old, new in _T5_LAYERS.items()}
+    by_old_path = {}
+    for path, array in flatten_dict(params).items():
+        layer = ".".join(map(str, path[3:-1]))  # after, say, decoder.blocks.0
+        if layer in old_layers:
+            path = (*path[:3], *old_layers[layer].split("."), path[-1])
+        by_old_path[path] = array
+    return jax.tree.leaves(unflatten_dict(by_old_path))
 
 
 def upgrade_checkpoint(items: Mapping[str, Any], average_decay: float) -> dict[str, np.ndarray]:
@@ -94,4 +118,12 @@ def _by_path(node: Any, *path: str) -> Iterator[tuple[str, np.ndarray]]:
         for name, child in node.items() if isinstance(node, Mapping) else enumerate(node):
             yield from _by_path(child, *path, str(name))
     elif node is not None:
-        yield ".".join(path), node
+        yield _with_new_t5_layer(".".join(path)), node
+
+
+def _with_new_t5_layer(path: str) -> str:
+    in_block = re.fullmatch(r"(.*\b(?:body|decoder)\.blocks\.\d+)\.(\w+\.\w+)\.(\w+)", path)
+    if not in_block:
+        return path
+    block, layer, weight = in_block.groups()
+    return f"{block}.{_T5_LAYERS.get(layer, layer)}.{weight}"
