@@ -16,6 +16,7 @@ import syntaxjax
 from syntaxjax.cli.train import config_of
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import planned
+from syntaxjax.hardware.costs import step_flops
 from syntaxjax.losses.words import Words
 from syntaxjax.objectives import task as packed
 from syntaxjax.training.train_step import weighted_sum
@@ -46,9 +47,9 @@ class Looks(syntaxjax.WeightedLoss):
         return syntaxjax.LossTerm(1.0, 0.5)
 
 
-def program_of(dataset, settings, name="mlm:tiny"):
-    with planned(config_for(dataset, settings, name), jax.devices()[:1]) as (program, _):
-        return program
+def trainer_of(dataset, settings, name="mlm:tiny"):
+    with planned(config_for(dataset, settings, name), jax.devices()[:1]) as setup:
+        return setup.trainer
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +66,7 @@ def test_it_is_trained_on_and_its_parameters_stay_out_of_the_model(trained, data
     assert start.shape == (16, 4) and not np.allclose(start, end)
     np.testing.assert_array_equal(end, trained.loss_params["tree_distance"]["projection"])
 
-    plain = program_of(dataset, {}).first_state({}).params
+    plain = trainer_of(dataset, {}).initial_state({}).params
     jax.tree.map(np.testing.assert_array_equal, first.params, plain)
     sizes = sum(leaf.size for leaf in jax.tree.leaves(plain))
     assert syntaxjax.weight_norm(trained, control=False)["parameters"] == sizes
@@ -147,14 +148,15 @@ def test_a_term_is_its_total_over_its_divisor(divisor, expected):
 @pytest.mark.parametrize("name", ["mlm:tiny", "causal:tiny"])
 def test_it_sees_the_states_attention_and_logits_of_the_model(dataset, name, monkeypatch):
     monkeypatch.setattr(packed, "MOST_LOGITS", 9000)  # so that the head runs in blocks
-    program = program_of(dataset, {"components": Looks, "looks.weight": 3}, name)
-    task = program.turns[0].task
+    trainer = trainer_of(dataset, {"components": Looks, "looks.weight": 3}, name)
+    task = trainer.task
     # Large enough for uneven attention, and small enough for float32 to hold its scores.
-    params, batch = jax.tree.map(lambda x: 5 * x, program.first_state({}).params), task.batch(0)
+    params = jax.tree.map(lambda x: 5 * x, trainer.initial_state({}).params)
+    batch = task.pipeline.batch(0)
 
     @jax.jit
     def run():
-        terms = task.loss_terms(params, batch, 0, None, program.schedule(0))
+        terms = task.loss_terms(params, batch, 0, None, trainer.loss_schedule(0))
         seen = task.losses.by_name["looks"].seen
         plain = task.loss_terms(params, batch, 0, None, {})["cross_entropy"].total
         heads = seen.attention[-1], seen.queries[1], seen.keys[1]
@@ -176,8 +178,8 @@ def test_it_sees_the_states_attention_and_logits_of_the_model(dataset, name, mon
 def assert_annotation_is_the_treebanks(dataset):
     """In every sentence of a batch. Returns the number of words that have no piece."""
     settings = {"components": Looks, "looks.weight": 1, "data.sequence_length": 64}
-    task, opened = program_of(dataset, settings, "causal:tiny").turns[0].task, Dataset(dataset)
-    batch, context = task.batch(0), task.losses.by_name["looks"].context
+    task, opened = trainer_of(dataset, settings, "causal:tiny").task, Dataset(dataset)
+    batch, context = task.pipeline.batch(0), task.losses.by_name["looks"].context
     words = Words(batch, ["tags", "heads", "relations", "depths", "distances"])
     tags, relations, heads, depths, distances = (
         np.asarray(getattr(words, name))
@@ -222,20 +224,24 @@ def test_a_word_without_a_piece_does_not_shift_the_later_words_tags(dataset, tmp
     assert assert_annotation_is_the_treebanks(tmp_path / "data") > 0
 
 
+def batch_shapes(trainer):
+    return {name: (rows.shape, rows.dtype) for name, rows in trainer.batch(0).items()}
+
+
 def test_a_run_pays_only_for_what_its_losses_ask_for(dataset):
     plain, off, on = (
-        program_of(dataset, keys) for keys in ({}, OWN | {"tree_distance.weight": 0}, OWN)
+        trainer_of(dataset, keys) for keys in ({}, OWN | {"tree_distance.weight": 0}, OWN)
     )
-    assert plain.flops(0) == off.flops(0) < on.flops(0)
-    assert plain.batch_shapes == off.batch_shapes
-    assert program_of(dataset, BOTH_LOSSES).batch_shapes == plain.batch_shapes
+    assert step_flops(plain, 0) == step_flops(off, 0) < step_flops(on, 0)
+    assert batch_shapes(plain) == batch_shapes(off)
+    assert batch_shapes(trainer_of(dataset, BOTH_LOSSES)) == batch_shapes(plain)
 
 
 def test_seeds_rates_and_weights_share_one_compiled_update(dataset):
     other = {"seed": 5, "optimizer.learning_rate": 0.3, "train.steps": 70, "smoothing.alpha": 0.6}
     other |= {"attention_penalty.weight": -2.0, "tree_distance.weight": 9.0}
-    programs = (program_of(dataset, OWN | BOTH_LOSSES | keys) for keys in ({}, other))
-    first, second = (program.traced_update(0).lower().as_text() for program in programs)
+    trainers = (trainer_of(dataset, OWN | BOTH_LOSSES | keys) for keys in ({}, other))
+    first, second = (trainer.trace(0).lower().as_text() for trainer in trainers)
     assert first == second
 
 

@@ -14,18 +14,20 @@ from syntaxjax.models.encoder_decoder import EncoderDecoder, bind_t5
 from syntaxjax.models.layers.attention import position_buckets
 from syntaxjax.step.examples.packing import Example, Layout
 from syntaxjax.step.examples.sources import FixedSource
-from syntaxjax.step.task import Seq2SeqTask
-from syntaxjax.training.optimizer import adafactor, rate_schedule
+from syntaxjax.step.task import Seq2SeqPipeline, Seq2SeqTask
+from syntaxjax.training.optimizer import adafactor
 
 pytestmark = pytest.mark.slow
 
 
 def mean_loss(architecture, examples):
     """A function of the parameters, through the training task's packed rows."""
-    task = Seq2SeqTask(architecture, FixedSource(examples, len(examples), 0))
+    source = FixedSource(examples, len(examples), 0)
+    layout = Layout.fitted(source.sample(), source.batch_size, longest=source.longest)
+    task = Seq2SeqTask(Seq2SeqPipeline(source, layout, architecture.padding_id), architecture)
 
     def loss(params):
-        term = task.loss_terms(params, task.batch(0), 0, None, {})["cross_entropy"]
+        term = task.loss_terms(params, task.pipeline.batch(0), 0, None, {})["cross_entropy"]
         return term.total / term.divisor
 
     return loss
@@ -162,7 +164,7 @@ def test_adafactor_with_two_rates():
     tensors = {name: torch.tensor(value, requires_grad=True) for name, value in params.items()}
     groups = [{"params": [t], "lr": 1.0 if n == "prefix" else 0.01} for n, t in tensors.items()]
     theirs = Adafactor(groups, lr=0.01, relative_step=False, scale_parameter=False)
-    ours = adafactor(rate_schedule(0.01), {"prefix": 100}).at_rate(0.01)
+    ours = optax.chain(adafactor({"prefix": 100}), optax.scale(0.01))
     state = ours.init(params)
     for scale in (1, 0.1, 5, 1):
         gradient = {n: generator.normal(0, scale, shape).astype("f") for n, shape in shapes.items()}

@@ -8,13 +8,13 @@ import jax
 import pytest
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from support import BOTH_LOSSES, config_for
-from syntaxjax.training.task import Turn
 
 import syntaxjax
 from syntaxjax.hardware import compilation
 from syntaxjax.hardware.agreement import errors, loss_and_gradients, sharpened
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.layers.fused_attention import obstacle, splash_block
+from syntaxjax.training.mesh import Mesh
 
 ROWS = BOTH_LOSSES | {"data.sequence_length": 128, "model.max_positions": 128}
 
@@ -28,12 +28,14 @@ def test_splash_gives_the_plain_loss_and_gradients_with_the_penalty(
     monkeypatch.setattr(splash, "make_splash_mha_single_device", interpreted)
     keys = {"data.batch_size": 1, "data.sequence_length": length, "model.max_positions": length}
     config, cpu = config_for(dataset, ROWS | keys | {"model.layers": 1}, name), jax.devices()[0]
-    with compilation.planned(config, [cpu]) as (program, architecture):
-        task = program.turns[0].task
-    with_kernel = dataclasses.replace(task, architecture=architecture.replace(attention="splash"))
-    fused = dataclasses.replace(program, turns=[Turn(with_kernel)])
+    with compilation.planned(config, [cpu]) as plain:
+        task = plain.trainer.task
+    with_kernel = dataclasses.replace(
+        task, architecture=task.architecture.replace(attention="splash")
+    )
+    fused = dataclasses.replace(plain, trainer=dataclasses.replace(plain.trainer, task=with_kernel))
     params = sharpened(jax.jit(task.initial_params)(jax.random.key(0)))
-    found = errors(*(loss_and_gradients(each, params) for each in (fused, program)))
+    found = errors(*(loss_and_gradients(each, params) for each in (fused, plain)))
     assert found["loss_error"] < 1e-6 and 0 < found["gradient_error"] < 1e-4
 
 
@@ -42,15 +44,16 @@ def test_splash_takes_the_widest_blocks_that_divide_a_row():
 
 
 def test_the_fused_update_lowers_for_a_tpu_mesh(dataset, monkeypatch):
-    class Tpus(compilation.Mesh):
+    class Tpus(Mesh):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             self.platform = "tpu"
 
-    monkeypatch.setattr(compilation, "Mesh", Tpus)
+    monkeypatch.setattr("syntaxjax.runs.setup.Mesh", Tpus)
     config = config_for(dataset, ROWS | {"model.attention": "fused", "mesh.tensor": 2})
-    with compilation.planned(config, jax.devices()) as (program, _):
-        text = program.traced_update(0, 4).lower(lowering_platforms=("tpu",)).as_text()
+    with compilation.planned(config, jax.devices()) as setup:
+        trainer = dataclasses.replace(setup.trainer, steps_per_call=4)
+        text = trainer.trace(0).lower(lowering_platforms=("tpu",)).as_text()
     assert "tpu_custom_call" in text
 
 

@@ -1,14 +1,18 @@
 """Export and import without PyTorch."""
 
+import dataclasses
 import json
 
 import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+import tokenizers
 from support import BOTH_LOSSES, SENTENCES, config_for, logged
 
 import syntaxjax
+from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
+from syntaxjax.models.families.roberta import Roberta
 
 
 @pytest.fixture
@@ -22,6 +26,16 @@ def test_export_then_import_keeps_weights_and_scores(model, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, imported.params, model.params)
     scores = [syntaxjax.score_sentences(each, SENTENCES[:2]) for each in (imported, model)]
     assert scores[0] == scores[1]
+
+
+def test_a_runs_export_adds_the_start_and_end_that_it_was_trained_with(masked, exported, tmp_path):
+    file = exported / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"post_processor": None}))
+    bare = load_tokenizer(exported)
+    assert bare.own_frame == ([], [])
+    (folder,) = syntaxjax.export(dataclasses.replace(masked, tokenizer=bare), tmp_path / "framed")
+    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode("Birds fly").ids
+    assert (ids[0], ids[-1]) == (bare.special("start"), bare.special("end"))
 
 
 def test_a_series_has_a_card_for_each_step(masked, tmp_path):
@@ -50,6 +64,12 @@ def test_a_missing_weight_is_named(exported):
     del tensors["lm_head.dense.weight"]
     safetensors.numpy.save_file(tensors, exported / "model.safetensors")
     with pytest.raises(syntaxjax.UserError, match=r"lm_head\.dense\.weight"):
+        syntaxjax.load_model(exported)
+
+
+def test_a_weight_that_a_family_leaves_out_is_named(exported, monkeypatch):
+    monkeypatch.setattr(Roberta, "head_layers", {"dense": "head_dense"})
+    with pytest.raises(syntaxjax.UserError, match="no tensor for head_norm"):
         syntaxjax.load_model(exported)
 
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from syntaxjax import __version__
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS
 from syntaxjax.errors import abridged
 from syntaxjax.runs.loading import Model
+from syntaxjax.runs.record import Identity, Stage
 from syntaxjax.runs.run import Run
 
 #: By the kind of head: the Hub's tag, and the word in `AutoModelFor...LM`.
@@ -58,7 +58,7 @@ def model_card(model: Model, head: str, notes: Sequence[str] = ()) -> str:
         for stage in model.run.stages_until(model.step or 0):
             if first <= stage["until_step"]:
                 lines.append(f"- Steps {first:,} to {stage['until_step']:,}:")
-                lines += [f"  - {line}" for line in _objectives(stage)]
+                lines += [f"  - {line}" for line in _objectives(model.run, stage)]
             first = stage["until_step"] + 1
         if not model.step:
             lines.append("- None yet: these are the initial weights.")
@@ -66,20 +66,20 @@ def model_card(model: Model, head: str, notes: Sequence[str] = ()) -> str:
 
 
 def _data(model: Model, run: Run) -> list[str]:
-    dataset, progress, config = run.record["dataset"], model.progress, run.config
+    dataset, progress, values = run.record["dataset"], model.progress, run.values
     sources = [_code(Path(s["name"]).name) for s in dataset["sources"] if s["part"] == "train"]
     lines = [
         f"- Training text: {abridged(sources, 20)}; {dataset['train']['whitespace_words']:,} "
         "words, counted by white space where the script has it.",
         f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
-        f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {config['seed']}.",
+        f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {values['seed']}.",
     ]
     if packing := run.record.get("packing"):
         longest = int(min(packing["longest_segment"], progress.get("length_limit", math.inf)))
         lines.append(
             f"- Longest input seen: {longest} tokens. Later positions were not trained here."
         )
-    if decay := run.values["optimizer.average_decay"]:
+    if decay := values["optimizer.average_decay"]:
         lines.append(f"- The weights are a moving average over the steps, with decay {decay}.")
     if dataset["synthetic"]:
         lines.append(
@@ -98,18 +98,17 @@ def _data(model: Model, run: Run) -> list[str]:
             lines.append("- The words that trained that pipeline are unknown, and are not counted.")
     if dataset["tree_schemes"]:
         lines.append(f"- Trees: {' and '.join(dataset['tree_schemes'])}.")
-    if pretrained := config["model"]["pretrained"]:
+    if pretrained := values["model.pretrained"]:
         lines.append(f"- Continued from {_code(pretrained)}, whose own data is not counted here.")
     return lines
 
 
-def _objectives(stage: dict[str, Any]) -> list[str]:
-    """A user's own words stay text."""
-    lines = [
-        f"The user's own: {_code(each['description'])}" if each["source"] else each["description"]
-        for each in stage["components"]
-        if each["sort"] != "family"
-    ]
-    if (kind := stage["config"]["data"].get("false_syntax", "none")) != "none":
+def _objectives(run: Run, stage: Stage) -> list[str]:
+    lines = []
+    for component in stage["components"]:
+        if component["sort"] != "family":
+            text = component["description"]
+            lines.append(f"The user's own: {_code(text)}" if component["source"] else text)
+    if (kind := Identity.of(run.record, stage).values["data.false_syntax"]) != "none":
         lines.append(f"**This is a control**: the losses were given false syntax ({kind}).")
     return lines

@@ -1,5 +1,6 @@
 """Models as folders that stock transformers classes load."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Sequence
@@ -98,10 +99,10 @@ def _start_series(folder: Path, run: Run, steps: dict[str, int], head: str) -> l
 
 def _by_words(run: Run) -> tuple[dict[str, int], list[str]]:
     """Each folder's step, and the folders whose names lie past the end of the run."""
-    asked, marks = run.values["checkpoint.words"], run.record.get("word_checkpoints", {})
+    asked, last = run.values["checkpoint.words"], run.values["train.steps"]
     if not asked:
         raise UserError(f"{run.path} was trained without checkpoint.words. Drop --by_words.")
-    last, marks = run.values["train.steps"], {int(words): step for words, step in marks.items()}
+    marks = {int(words): step for words, step in run.record["word_checkpoints"].items()}
     seen = load_checkpoint(run, last).progress["words_seen"] if last in run.steps else math.inf
     named = {f"chck_{words / 1e6:.12g}M": words for words in sorted({*asked, *marks})}
     steps = {name: last if words > seen else marks.get(words) for name, words in named.items()}
@@ -173,6 +174,9 @@ def _export_language_model(
         notes = [note, *notes]
     if ours:
         stock = stock._replace(config=stock.config | {SECTION: ours})
+    if model.run and model.objective.starts_text and model.objective.ends_text:
+        # Our training puts both tokens around a text, even if this tokenizer would not.
+        model = dataclasses.replace(model, tokenizer=model.tokenizer.with_start_and_end())
     with whole_or_nothing(folder) as unfinished:
         _write(model, model.params, stock, unfinished)
         write_text(unfinished / "README.md", model_card(model, chosen.head, notes))
