@@ -1,5 +1,6 @@
 """Files of a Hugging Face repository, or of a folder laid out like one."""
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,21 @@ def name_and_revision(name: str) -> tuple[str, str | None]:
     return repository, revision or None
 
 
-def cache_options() -> dict[str, str | bool]:
-    """For transformers to find the files where we do, even from another process."""
-    from huggingface_hub import constants
+def fetch_files(name: str, filenames: list[str]) -> str:
+    """Puts those files that the model has in the cache, and returns the cache's folder.
 
-    return {"cache_dir": str(constants.HF_HUB_CACHE), "local_files_only": constants.HF_HUB_OFFLINE}
+    Without a connection this leaves the cache as it is, where asking for each absent file would
+    retry for minutes.
+    """
+    from huggingface_hub import constants, errors, snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    repository, revision = name_and_revision(name)
+    if not Path(repository).is_dir():
+        unreachable = (errors.LocalEntryNotFoundError, errors.HfHubHTTPError)
+        with contextlib.suppress(*unreachable), disable_progress_bars():
+            snapshot_download(repository, revision=revision, allow_patterns=filenames)
+    return str(constants.HF_HUB_CACHE)
 
 
 def read_optional_json(name: str, filename: str) -> dict[str, Any]:

@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 #: Tells most rules for case, accents, digits, punctuation and other scripts apart.
 SAMPLE_TEXT = "The baker's 12345 Caf\xe9s (cafe\u0301s?) \ufb01t, e.g. \u5c0f\u732b \u041c\u0438."
 _SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "tokenizer.model")
+_FILES = ["config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json"]
 _LEAST_CAPITALISED_SHARE = 0.01  # of a cased vocabulary
 _USE_ANOTHER = "Use a model that has a tokenizer.json, or let `prepare` train a tokenizer."
 
@@ -257,7 +258,7 @@ def _ask_transformers(
 ) -> TokenizerParts:
     """`plain` takes tokenizer.json as it is, whatever class the folder names."""
     request = {"location": location, "has_file": has_file, "plain": plain}
-    request |= {**options, **hub.cache_options()}
+    request |= {**options, "cache_dir": hub.fetch_files(location, _FILES)}
     files = Path(location).expanduser().absolute().glob("*")
     file_times = tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
     state, special_tokens = _reply(json.dumps(request), file_times)
@@ -290,7 +291,7 @@ def _load(location: str, has_file: bool, plain: bool, **options: Any) -> tuple[s
     from transformers import AutoTokenizer, TokenizersBackend
 
     name, revision = hub.name_and_revision(location)
-    options |= {"revision": revision, "trust_remote_code": False}
+    options |= {"revision": revision, "local_files_only": True, "trust_remote_code": False}
     try:
         try:
             tokenizer = None if plain else AutoTokenizer.from_pretrained(name, **options)
