@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -44,6 +45,18 @@ def test_a_series_has_a_card_for_each_step(masked, tmp_path):
     card = (folders[1] / "README.md").read_text()
     for fact in ("Words seen", "in 20 steps", "synthetic", "Masked language modelling"):
         assert fact in card
+
+
+def test_a_series_is_completed_by_its_own_run_alone(masked, dataset, tmp_path):
+    series = tmp_path / "series"
+    first, second, *_ = syntaxjax.export(masked, series, all_checkpoints=True)
+    (first / "README.md").write_text("edited")
+    shutil.rmtree(second)
+    syntaxjax.export(masked, series, all_checkpoints=True)
+    assert (first / "README.md").read_text() == "edited" and second.is_dir()
+    other = syntaxjax.train(config_for(dataset, {"seed": 1, "train.steps": 1}), tmp_path / "other")
+    with pytest.raises(syntaxjax.UserError, match="other weights"):
+        syntaxjax.export(other, series, all_checkpoints=True)
 
 
 def test_sharded_weights_load(masked, exported):
