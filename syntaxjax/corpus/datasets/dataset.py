@@ -13,7 +13,7 @@ import numpy as np
 from syntaxjax.corpus.datasets.columns import COLUMNS
 from syntaxjax.corpus.datasets.manifest import MANIFEST, PARTS, PROGRESS, SHARD, Manifest, PartName
 from syntaxjax.corpus.markers import without_speaker
-from syntaxjax.corpus.readers.offsets import split_fused_tokens
+from syntaxjax.corpus.readers.treebank import split_fused_tokens
 from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word
 from syntaxjax.corpus.tags import universal_tag
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer

@@ -63,8 +63,6 @@ class ReadStatistics:
         self.counts.update(counts)
         self.sources[source].update(counts)
 
-    add = add_sentence
-
     def is_unspaced(self, source: str) -> bool:
         """Whether more than a trace of the source is written without spaces."""
         counts = self.sources[source]
@@ -183,7 +181,3 @@ def _shown(sentence: Sentence) -> str:
     text = text if len(text) <= 60 else text[:57] + "..."
     words = textwrap.shorten(" ".join(map(annotated, sentence.words)), 80, placeholder=" ...")
     return f"{text} ({words})" if words else text
-
-
-def Passage(sentence: Sentence, literal: Sentence) -> Sentence:
-    return sentence
