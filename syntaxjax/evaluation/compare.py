@@ -1,30 +1,28 @@
 """Any models on the same items, with paired intervals over those items."""
 
 import collections
-import dataclasses
 import itertools
 import logging
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.errors import UserError
+from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
-from syntaxjax.evaluation.selection import (
-    ProbeData,
-    ProbeFiles,
-    files_by_probe,
-    tracked_measurements,
-)
+from syntaxjax.evaluation.measurement import LazyModel, Measurement
+from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
+from syntaxjax.evaluation.selection import select_measurements
+from syntaxjax.evaluation.statistics import verdict_of
+from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scoring_of
+from syntaxjax.probes.records import ProbeRecord
 from syntaxjax.probes.results import Z_95, Result, effective_count, mean_accuracy
-from syntaxjax.reports.summary import HIGHER, LOWER, NO_EVIDENCE
 from syntaxjax.runs.loading import Model, ModelLike, load_model, require_model
 from syntaxjax.storage.records import plain
 
@@ -35,6 +33,13 @@ _NOTE = (
     "a small model's score as much: to compare methods, run a study."
 )
 _COUNTS = ("ties", "non_finite", "sentences_with_unknown_tokens", "sentences_past_trained_length")
+
+
+class _Reader(NamedTuple):
+    """How a model reads text, which decides the items that a probe sees."""
+
+    tokenizer: str
+    writes_text: bool
 
 
 def compare(
@@ -59,10 +64,12 @@ def compare(
 
     Args:
         models: Two or more runs, checkpoints, or Hugging Face names or folders.
-        pairs: Minimal pairs: a published suite, a table, a list or a DataFrame.
-        limit: Use the first N pairs of each paradigm, and items of each subset in `files`.
+        pairs: Minimal pairs, such as BLiMP's data folder or a table. In Python, also a list or a
+            DataFrame.
+        limit: Use the first N pairs of each paradigm, and items of each subset in `files`; by
+            default all.
         scoring: One for all models, or one for each; by default each model's own.
-        probes: Further probes, whose headlines are shown side by side.
+        probes: Further probes, such as `uas,structural`, whose headlines are shown side by side.
         treebank: Trees, for those probes.
         text: Text, for those probes.
         counts: A corpus to count tokens in, for those probes.
@@ -76,64 +83,104 @@ def compare(
 
     Returns:
         `models`, each with its accuracy; the `differences` of each from each earlier one; and by
-        `phenomena`, those from the first. A difference is `model` less `baseline`.
+        `phenomena`, those from the first. A difference is `model` less `baseline`. Each
+        result under `probes` says why it is `not_comparable` with the first model's, if it is not.
     """
     if isinstance(models, str) or not isinstance(models, Sequence) or len(models) < 2:
         raise UserError("Name two models or more. For one, use `syntaxjax eval pairs`.")
     scorings = [scoring] if isinstance(scoring, str) else [*scoring] or [""]
     if len(scorings) not in (1, len(models)):
         raise UserError(f"Name one --scoring, or one for each of the {len(models)} models.")
-    for each in models:
-        require_model(each, components)
-    opened = PairFiles(pairs, limit, encoding, order, columns)
-    further = []
-    if probes or files:
-        data = ProbeData(opened, treebank, text, counts, encoding, files=files)
-        catalogue = Catalogue(components)
-        names = probes or list(files_by_probe(files, catalogue))
-        further = tracked_measurements(names, catalogue, data, (sentences, limit), None, True)
-
-    rows, correct, measured = [], [], []
-    for each, asked in zip(models, itertools.cycle(scorings)):
-        model = load_model(each, components=components)
-        name = model.name if isinstance(each, Model) else str(each)
-        log.info("Scoring %s.", name)
-        scorer = PairScorer(model, opened, scoring_of(model, asked or None))
-        correct.append(np.fromiter((scored.correct for scored in scorer), bool))
-        read = scorer.summary()
-        rows.append({"model": name, "scoring": read["scoring"], **{k: read[k] for k in _COUNTS}})
-        with code_as_loaded():
-            for each_probe in further:
-                options = {**each_probe.options, "scoring": read["scoring"]}
-                measurement = dataclasses.replace(each_probe, options=options, control=control)
-                measured.append({"model": name, **measurement(model)})
-
+    for model in models:
+        require_model(model, components)
+    require_positive(limit=limit)
+    catalogue = Catalogue(components)
+    files = files_by_probe(files, catalogue)
+    request = Request(
+        probes=probe_names(probes) or list(files),
+        limit=limit,
+        sentences=sentences,
+        pairs=pairs,
+        order=order,
+        columns=columns,
+        treebank=treebank,
+        text=text,
+        counts=counts,
+        files=files,
+        encoding=encoding,
+    )
+    opened, further = request.opened_pairs, []
+    if request.probes:
+        further = select_measurements(request, catalogue, dataset=None, is_pretrained=True)
     groups = _groups(opened)
-    every: dict[str, list[int]] = collections.defaultdict(list)
+    by_paradigm: dict[str, list[int]] = collections.defaultdict(list)
     for paradigms in groups.values():
-        for paradigm, at in paradigms.items():
-            every[paradigm] += at
-    whole = list(every.values())
-    rows = [
-        {"model": row["model"], **_accuracy(own, whole), **row}
-        for row, own in zip(rows, correct, strict=True)
-    ]
+        for paradigm, numbers in paradigms.items():
+            by_paradigm[paradigm] += numbers
+    whole = list(by_paradigm.values())
 
-    def difference(first: int, second: int, paradigms: Sequence[list[int]]) -> dict[str, Any]:
+    rows, correct, stores, probe_rows = [], [], list[ResultStore](), []
+    first_results: dict[str, tuple[ProbeRecord, _Reader]] = {}
+    for source, named_scoring in zip(models, itertools.cycle(scorings)):
+        model = load_model(source, components=components)
+        name = model.name if isinstance(source, Model) else str(source)
+        log.info("Scoring %s.", name)
+        scorer = PairScorer(model, opened, scoring_of(model, named_scoring or None))
+        correct.append(np.fromiter((scored.correct for scored in scorer), bool))
+        summary = scorer.summary()
+        facts = {key: summary[key] for key in ("scoring", *_COUNTS)}
+        rows.append({"model": name, **_accuracy(correct[-1], whole), **facts})
+
+        # A model in memory may differ from its run's in more than its weights.
+        run = None if isinstance(source, Model) else model.run
+        store = ResultStore.of_run(run, saves=False) if run else ResultStore(None)
+        lazy = LazyModel(model)
+        reader = _Reader(model.tokenizer.fingerprint, model.objective.writes_text)
+        with code_as_loaded():
+            for chosen in further:
+                options = chosen.options | {"scoring": summary["scoring"]}
+                measurement = Measurement(chosen.probe, request, options, control)
+                record = store.measure_or_load(measurement, lazy, others=stores)
+                first = first_results.setdefault(record.probe, (record, reader))
+                reason = _why_not_comparable(record, reader, *first)
+                probe_rows.append({"model": name, **record.as_line(), "not_comparable": reason})
+        stores.append(store)
+
+    def difference(first: int, second: int, paradigms: Sequence[list[int]]) -> Result:
         names = {"model": rows[second]["model"], "baseline": rows[first]["model"]}
         return names | paired_difference(correct[second], correct[first], paradigms)
 
-    values: dict[str, Any] = {"pairs": opened.count, "note": _NOTE}
+    values: Result = {"pairs": opened.count, "note": _NOTE}
     values |= {"partial": opened.partial} if opened.partial else {}
     values |= {"data": opened.name, "data_hash": opened.hash, "read": opened.read, "models": rows}
-    numbers = range(len(models))
-    values["differences"] = [difference(*two, whole) for two in itertools.combinations(numbers, 2)]
+    values["differences"] = [
+        difference(first, second, whole)
+        for first, second in itertools.combinations(range(len(models)), 2)
+    ]
     values["phenomena"] = [
         {"phenomenon": phenomenon, **difference(0, number, list(paradigms.values()))}
         for phenomenon, paradigms in sorted(groups.items())
-        for number in numbers[1:]
+        for number in range(1, len(models))
     ]
-    return plain(values | {"probes": measured})
+    return plain(values | {"probes": probe_rows})
+
+
+def _why_not_comparable(
+    record: ProbeRecord, reader: _Reader, first: ProbeRecord, first_reader: _Reader
+) -> str:
+    """The report's rule, for two results on the same data. Empty if they can be compared."""
+    reasons = [
+        f"{key.replace('_', ' ')}: {value}, against {of_first}"
+        for key, value, of_first in record.differences(first, record.comparable)
+    ]
+    # Trees and pairs are scored by word or by sentence, and so is text whose words are counted.
+    reads_text = bool({"text", "counts"} & record.inputs.data.keys())
+    scores_tokens = reads_text and "words" not in record.comparable
+    if scores_tokens and reader.tokenizer != first_reader.tokenizer:
+        reasons.append("another tokenizer")
+    if reader.writes_text != first_reader.writes_text:
+        reasons.append("only one has a decoder")
+    return "; ".join(reasons)
 
 
 def _groups(pairs: PairFiles) -> dict[str, dict[str, list[int]]]:
@@ -144,22 +191,20 @@ def _groups(pairs: PairFiles) -> dict[str, dict[str, list[int]]]:
     return groups
 
 
-def _accuracy(correct: np.ndarray, paradigms: Sequence[list[int]]) -> dict[str, Any]:
+def _accuracy(correct: np.ndarray, paradigms: Sequence[list[int]]) -> Result:
     return mean_accuracy([correct[at].sum() for at in paradigms], list(map(len, paradigms)))
 
 
 def paired_difference(
     correct: np.ndarray, baseline: np.ndarray, paradigms: Sequence[list[int]]
-) -> dict[str, Any]:
+) -> Result:
     """Of the means over paradigms. Only the pairs on which the two models disagree count.
 
     The interval is Agresti and Min's (2005), which adds half a pair to each of the four outcomes,
     so that it has a width even where the models always agree.
     """
-    won, lost = (
-        _accuracy(each, paradigms)["accuracy"]
-        for each in (correct & ~baseline, baseline & ~correct)
-    )
+    won = _accuracy(correct & ~baseline, paradigms)["accuracy"]
+    lost = _accuracy(baseline & ~correct, paradigms)["accuracy"]
     count = effective_count(list(map(len, paradigms)))
     up, down = ((share * count + 0.5) / (count + 2) for share in (won, lost))
     half = Z_95 * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
@@ -169,5 +214,5 @@ def paired_difference(
         "baseline_accuracy": _accuracy(baseline, paradigms)["accuracy"],
         "difference": won - lost,
         "interval": [low, high],
-        "verdict": HIGHER if low > 0 else LOWER if high < 0 else NO_EVIDENCE,
+        "verdict": verdict_of(low, high),
     }

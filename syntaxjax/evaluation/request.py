@@ -1,123 +1,201 @@
-"""What a run's last weights are to be measured on: a limit, any pairs, and any further probes."""
+"""Which probes are asked for, and on which data. Training and every command ask in this form."""
 
 import dataclasses
 import functools
+import glob
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, cast
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.corpus.readers import files, tfds
+from syntaxjax.corpus.readers import tfds
 from syntaxjax.corpus.readers.contents import hash_of_files
+from syntaxjax.corpus.readers.files import FileName
+from syntaxjax.corpus.readers.passages import TextData, is_named, named_paths
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.eval_data.rows import is_path
-from syntaxjax.evaluation.selection import ProbeFiles, files_by_probe, probe_names, trackable
+from syntaxjax.inference.text import content_hash
+from syntaxjax.probes.base import Probe
 from syntaxjax.storage.buckets import cache_folder
-from syntaxjax.storage.paths import local_path
+from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import digest_of, write_records
+from syntaxjax.storage.results import StoredRequest
 
 DEFAULT_LIMIT = 200
+#: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
+ProbeFiles = Mapping[str, PathLike] | Sequence[str]
 
 
-@dataclasses.dataclass(frozen=True)
+def probe_names(names: str | Sequence[str]) -> list[str]:
+    """They may be separated by commas."""
+    return (names if isinstance(names, str) else ",".join(names)).replace(",", " ").split()
+
+
+def trackable(catalogue: Catalogue) -> dict[str, Probe]:
+    return {probe.name: probe() for probe in catalogue.all(Probe) if "track" in probe.commands}
+
+
+def files_by_probe(files: ProbeFiles, catalogue: Catalogue) -> dict[str, str]:
+    """As paths that mean the same from any working folder."""
+    if isinstance(files, str):
+        files = re.split(r",\s*(?=\w+=)", files) if files else []
+    named = files.items() if isinstance(files, Mapping) else (x.partition("=")[::2] for x in files)
+    readers = [name for name, probe in trackable(catalogue).items() if "files" in probe.needs]
+    paths = {}
+    for name, path in named:
+        if not path:
+            raise UserError(f"Name a probe's files as PROBE=PATH, such as {readers[0]}={name}.")
+        require_choice("A probe that takes files", name, readers)
+        paths[name] = str(local_path(path))
+    return paths
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Request:
-    """It is stored, so that a later command need not name its parts again."""
+    """What a user has named. Text, trees and counts that are not named are the run's own.
 
-    limit: int = DEFAULT_LIMIT  # pairs of each paradigm, and a tenth of the sentences; 0 is all
-    pairs: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    order: str | None = dataclasses.field(default=None, compare=False)
-    columns: tuple[str, ...] = dataclasses.field(default=(), compare=False)
-    pairs_hash: str | None = None
-    probes: tuple[str, ...] = ()  # beyond those of every study
-    files: tuple[tuple[str, str], ...] = ()  # (probe, path), for those that read their own
+    A request reads and hashes its data once, however many models are measured on it.
+    """
 
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        pairs, columns = (tuple(record.get(key, ())) for key in ("pairs", "columns"))
-        return cls(
-            *(record["limit"], pairs, record.get("order"), columns, record.get("pairs_hash")),
-            probes=tuple(record.get("probes", ())),
-            files=tuple(map(tuple, record.get("files", ()))),
-        )
-
-    def updated(self, named: "Asked", catalogue: Catalogue) -> "Request":
-        """With what a user has named now in place of what was stored. Probes are added."""
-        new_files = files_by_probe(named.files, catalogue)
-        paths = dict(self.files) | new_files
-        known, asked = trackable(catalogue), probe_names(named.probes)
-        for name in asked:
-            require_choice("A probe", name, known)
-            if "files" in known[name].needs and name not in paths:
-                raise UserError(f"The probe {name} needs data. Name it with --files {name}=PATH.")
-        for path in new_files.values():
-            hash_of_files(Path(path))  # so that a wrong path is found before any training
-        probes = tuple(sorted({*self.probes, *asked, *paths}))
-        added = dataclasses.replace(self, probes=probes, files=tuple(sorted(paths.items())))
-        return added._with_pairs(named)
-
-    def _with_pairs(self, named: "Asked") -> "Request":
-        limit = self.limit if named.limit is None else named.limit
-        if named.pairs is not None:
-            new = Request(
-                limit, _as_paths(named), *_how_to_read(named), None, self.probes, self.files
-            )
-        elif named.order or named.columns:
-            order, columns = named.order or self.order, tuple(named.columns) or self.columns
-            new = dataclasses.replace(self, limit=limit, order=order, columns=columns)
-        elif limit != self.limit:
-            new = dataclasses.replace(self, limit=limit)
-        else:
-            return self
-        if not new.pairs:
-            return new
-        try:
-            read = new._read
-        except UserError as error:
-            if named.pairs is not None:
-                raise
-            raise UserError(f"{error} Name the minimal pairs again, with --pairs.") from None
-        new = dataclasses.replace(new, pairs_hash=read.hash)
-        vars(new)["_read"] = read
-        return new
-
-    @functools.cached_property
-    def _read(self) -> PairFiles:
-        return PairFiles(self.pairs, self.limit or None, order=self.order, columns=self.columns)
-
-    def open_pairs(self) -> PairFiles:
-        if self._read.hash != self.pairs_hash:
-            raise UserError(f"{self._read.name} has changed. Name the pairs again, with --pairs.")
-        return self._read
-
-
-class Asked(NamedTuple):
-    """The parts of a request that a user has named."""
-
-    limit: int | None = None
+    probes: Sequence[str] = ()  # in a study or report, beyond those of every study
+    limit: int | None = None  # pairs of each paradigm; 0 is all
+    sentences: int | None = None  # a study or report leaves this to `Probe.study_options`
     pairs: PairData | None = None
     order: str | None = None
     columns: Sequence[str] = ()
-    probes: Sequence[str] = ()
-    files: ProbeFiles = ()
+    treebank: TextData | None = None
+    text: TextData | None = None
+    counts: TextData | None = None
+    files: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by probe
+    encoding: str = "utf-8"
+    stored_hash: str | None = None  # stands for pairs that are not, or cannot be, read again
+
+    def names(self, kind: str, probe: str) -> bool:
+        """Whether it names data of this kind for that probe."""
+        return probe in self.files if kind == "files" else is_named(getattr(self, kind))
+
+    def data_for(self, kind: str, probe: str) -> Any:
+        """What the probe is given. Paths are marked, so that it cannot score one as a sentence."""
+        if not self.names(kind, probe):
+            return None
+        if kind == "pairs":
+            return self.opened_pairs
+        data = self.files[probe] if kind == "files" else getattr(self, kind)
+        return [FileName(path) for path in named_paths(data)] or data
+
+    def hash_for(self, kind: str, probe: str) -> str:
+        if kind == "files":
+            return hash_of_files(Path(self.files[probe]))
+        if kind == "pairs":
+            return self.stored_hash or self.opened_pairs.hash
+        if kind not in self._text_hashes:
+            self._text_hashes[kind] = content_hash(getattr(self, kind), self.encoding)
+        return self._text_hashes[kind]
+
+    @functools.cached_property
+    def _text_hashes(self) -> dict[str, str]:
+        return {}
+
+    @functools.cached_property
+    def opened_pairs(self) -> PairFiles:
+        pairs = () if self.pairs is None else self.pairs
+        return PairFiles(pairs, self.limit or None, self.encoding, self.order, self.columns)
+
+    def with_limit(self, limit: int | None) -> "Request":
+        if (limit or None) == (self.limit or None):
+            return self
+        if self.stored_hash:
+            raise UserError("The pairs cannot be read again. Name them with --pairs.")
+        return self._by_limit.setdefault(limit, dataclasses.replace(self, limit=limit))
+
+    @functools.cached_property
+    def _by_limit(self) -> dict[int | None, "Request"]:
+        return {}
+
+    # A study or report stores its request, so that a later command need not name it again.
+
+    @classmethod
+    def from_record(cls, record: StoredRequest) -> Self:
+        return cls(
+            probes=record["probes"],
+            limit=record["limit"],
+            pairs=record["pairs"],
+            order=record["order"],
+            columns=record["columns"],
+            files=dict(record["files"]),
+            stored_hash=record["pairs_hash"],
+        )
+
+    def as_record(self) -> StoredRequest:
+        return StoredRequest(
+            limit=self.limit or 0,
+            pairs=self.pair_paths,
+            order=self.order,
+            columns=list(self.columns),
+            pairs_hash=self.hash_for("pairs", "") if self.pair_paths else None,
+            probes=list(self.probes),
+            files=sorted(self.files.items()),
+        )
+
+    @property
+    def pair_paths(self) -> list[str]:
+        """Those of a request that `updated` or `from_record` has made."""
+        return list(cast(Sequence[str], self.pairs or ()))
+
+    @property
+    def digest(self) -> str:
+        """Equal for stored requests that ask the same, wherever their pairs lie."""
+        record = self.as_record()
+        return digest_of([record["limit"], record["pairs_hash"], record["probes"], record["files"]])
+
+    def updated(self, named: "Request", catalogue: Catalogue) -> "Request":
+        """This stored request, with what a user has named now. Probes are added to its own.
+
+        The pairs are read again, since their file may have been edited.
+        """
+        files, known = {**self.files, **named.files}, trackable(catalogue)
+        for name in named.probes:
+            require_choice("A probe", name, known)
+            if "files" in known[name].needs and name not in files:
+                raise UserError(f"The probe {name} needs data. Name it with --files {name}=PATH.")
+        for name in named.files:
+            named.hash_for("files", name)  # so that a wrong path is found before any training
+        if is_named(named.pairs):
+            paths, order, columns = storable_pairs(named)
+        else:
+            paths, order = self.pair_paths, named.order or self.order
+            columns = named.columns or self.columns
+        request = Request(
+            probes=sorted({*self.probes, *named.probes, *files}),
+            limit=self.limit if named.limit is None else named.limit,
+            pairs=paths,
+            order=order,
+            columns=columns,
+            files=files,
+        )
+        try:
+            request.as_record()
+        except UserError as error:
+            if is_named(named.pairs):
+                raise
+            is_gone = not any(Path(path).exists() or glob.glob(path) for path in paths)  # noqa: PTH207
+            is_as_stored = (request.limit, order, columns) == (self.limit, self.order, self.columns)
+            if is_gone and is_as_stored:
+                return dataclasses.replace(request, stored_hash=self.stored_hash)
+            raise UserError(f"{error} Name the minimal pairs again, with --pairs.") from None
+        return request
 
 
-def _is_in_memory(pairs: Any) -> bool:
-    return not (is_path(pairs) or (isinstance(pairs, list | tuple) and all(map(is_path, pairs))))
-
-
-def _how_to_read(named: Asked) -> tuple[str | None, tuple[str, ...]]:
-    return (None, ()) if _is_in_memory(named.pairs) else (named.order, tuple(named.columns))
-
-
-def _as_paths(named: Asked) -> tuple[str, ...]:
-    """Pairs from memory are put in the cache folder, since a config names its pairs by a path."""
-    pairs: Any = named.pairs
-    if not _is_in_memory(pairs):
-        names = files.as_list(pairs)
-        return tuple(name if tfds.is_tfds(name) else str(local_path(name)) for name in names)
-    records = [pair.as_row() for pair in PairFiles(pairs, order=named.order, columns=named.columns)]
-    path = cache_folder("pairs") / f"{digest_of(records)}.jsonl"
+def storable_pairs(request: Request) -> tuple[list[str], str | None, Sequence[str]]:
+    """The pairs' paths, order and columns. Pairs in memory are written to the cache folder."""
+    names = request.pairs if isinstance(request.pairs, list | tuple) else [request.pairs]
+    if all(map(is_path, names)):
+        paths = [name if tfds.is_tfds(name) else str(local_path(name)) for name in map(str, names)]
+        return paths, request.order, request.columns
+    rows = [pair.as_row() for pair in request.with_limit(None).opened_pairs]
+    path = cache_folder("pairs") / f"{digest_of(rows)}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_records(path, records)
-    return (str(path),)
+    write_records(path, rows)
+    return [str(path)], None, ()

@@ -1,104 +1,51 @@
-"""Probes over time: choosing them with their data, and reading back what they measured."""
+"""Choosing the probes of a request that have data to read: in training, `track` and `compare`."""
 
 import logging
-import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
 
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_choice, require_positive
-from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
-from syntaxjax.evaluation.measurement import Measurement
-from syntaxjax.inference.text import content_hash
-from syntaxjax.probes.base import DATA_KINDS, Probe
+from syntaxjax.evaluation.measurement import LazyModel, Measurement
+from syntaxjax.evaluation.request import Request, files_by_probe, probe_names, trackable
+from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import Model
-from syntaxjax.storage.paths import PathLike, local_path
 
 log = logging.getLogger(__name__)
 
 
-#: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
-ProbeFiles = Mapping[str, PathLike] | Sequence[str]
-_SHARED = tuple(kind for kind in DATA_KINDS if kind != "files")
-
-
-class ProbeData(NamedTuple):
-    """What a user has named. Text, trees and counts default to the run's own."""
-
-    pairs: PairData | PairFiles | None = None
-    treebank: TextData | None = None
-    text: TextData | None = None
-    counts: TextData | None = None
-    encoding: str = "utf-8"
-    order: str | None = None
-    columns: Sequence[str] = ()
-    files: ProbeFiles = ()
-
-
-def files_by_probe(files: ProbeFiles, catalogue: Catalogue) -> dict[str, str]:
-    """As paths that mean the same from any working folder."""
-    if isinstance(files, str):
-        files = re.split(r",\s*(?=\w+=)", files) if files else []
-    named = files.items() if isinstance(files, Mapping) else (x.partition("=")[::2] for x in files)
-    readers = [name for name, probe in trackable(catalogue).items() if "files" in probe.needs]
-    found = {}
-    for name, path in named:
-        if not path:
-            raise UserError(f"Name a probe's files as PROBE=PATH, such as {readers[0]}={name}.")
-        require_choice("A probe that takes files", name, readers)
-        found[name] = str(local_path(path))
-    return found
-
-
-def probe_names(names: str | Sequence[str]) -> list[str]:
-    """They may be separated by commas."""
-    return (names if isinstance(names, str) else ",".join(names)).replace(",", " ").split()
-
-
-def trackable(catalogue: Catalogue) -> dict[str, Probe]:
-    return {each.name: each() for each in catalogue.all(Probe) if "track" in each.commands}
-
-
-def tracked_measurements(
-    names: str | Sequence[str],
-    catalogue: Catalogue,
-    data: ProbeData,
-    limits: tuple[int | None, int | None],
-    dataset: Dataset | None,
-    is_pretrained: bool,
+def select_measurements(
+    request: Request, catalogue: Catalogue, dataset: Dataset | None, is_pretrained: bool
 ) -> list[Measurement]:
-    """`limits` are of sentences, and of each paradigm's pairs. Step 0 is the control of a series.
+    """`all` leaves out the probes that have no data to read. A probe with files is always chosen.
 
-    `all` leaves out the probes that have no data to read. A probe with files is always chosen.
+    Args:
+        request: What the user has named.
+        catalogue: The probes that there are.
+        dataset: The run's, whose held-out part stands in for text and trees that are not named.
+        is_pretrained: Whether the model has seen more than that dataset, so that its counts are
+            unknown.
     """
-    require_positive(limit=limits[0])
-    probes, listed = trackable(catalogue), probe_names(names)
-    files = files_by_probe(data.files, catalogue)
-    named = {kind: each for kind in _SHARED if is_named(each := getattr(data, kind))}
+    require_positive(limit=request.sentences)
+    probes, names = trackable(catalogue), list(request.probes)
     held_out = dataset.dev.counts if dataset else {"arcs": 0, "tokens": 0}
-    own = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not is_pretrained}
+    in_run = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not is_pretrained}
 
     def lacking(name: str) -> list[str]:
-        there = {
-            *named,
-            *(kind for kind in own if own[kind]),
-            *(["files"] if name in files else []),
-        }
-        return [kind for kind in probes[name].needs if kind not in there]
+        needs = probes[name].needs
+        return [kind for kind in needs if not (request.names(kind, name) or in_run.get(kind))]
 
-    if listed == ["all"]:
+    if names == ["all"]:
         usual = [name for name, x in probes.items() if x.in_all and "files" not in x.needs]
-        listed = [name for name in usual if not lacking(name)]
-        if left_out := [name for name in usual if name not in listed]:
+        names = [name for name in usual if not lacking(name)]
+        if left_out := [name for name in usual if name not in names]:
             kinds = dict.fromkeys(kind for name in left_out for kind in lacking(name))
             log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(kinds))
-    if not listed:
+    if not names:
         raise UserError(f"Name some probes, or all: {', '.join(probes)}.")
-    for name in listed:
+    for name in names:
         require_choice("A probe", name, probes, "Name the file of one of your own in components.")
         if absent := lacking(name):
             form = f", as {name}=PATH" if absent[0] == "files" else ""
@@ -107,45 +54,39 @@ def tracked_measurements(
                 f"probes.{absent[0]}{form}."
             )
 
-    chosen = [probes[name] for name in dict.fromkeys([*listed, *files])]
-    needed = {"counts", *(kind for probe in chosen for kind in probe.needs)}
-    named = {kind: each for kind, each in named.items() if kind in needed}
-    hashes = {kind: content_hash(named[kind], data.encoding) for kind in named.keys() - {"pairs"}}
-    if "pairs" in named:
-        named["pairs"] = PairFiles.of(
-            named["pairs"], limits[1], data.encoding, data.order, data.columns
-        )
-        hashes["pairs"] = named["pairs"].hash
     measurements = []
-    for probe in chosen:
-        options = {"limit": limits[1] if "pairs" in probe.needs else limits[0]}
+    for name in dict.fromkeys([*names, *request.files]):
+        probe = probes[name]
+        options = {"limit": request.limit if "pairs" in probe.needs else request.sentences}
         if "files" in probe.needs:
-            options = probe.study_options(limits[1])
-        measurement = Measurement(probe, {**options, "encoding": data.encoding}, named, hashes)
-        measurements.append(measurement.with_files(files.get(probe.name)))
+            options = probe.study_options(request.limit)
+        measurements.append(Measurement(probe, request, options))
     return measurements
 
 
-def measurements_in_training(config: ConfigDict) -> list[Measurement]:
+def probes_in_training(config: ConfigDict) -> Callable[[Model], list[Result]] | None:
+    """What the trainer calls at the steps that `probes` names. It gives lines for the log."""
     keys = config.probes
     if not keys.names:
-        return []
-    data = ProbeData(
+        return None
+    catalogue = Catalogue(config.components)
+    request = Request(
+        probes=probe_names(keys.names),
+        limit=keys.pairs_limit or keys.limit or None,
+        sentences=keys.limit or None,
         pairs=keys.pairs or None,
+        order=keys.pairs_order or None,
+        columns=keys.pairs_columns.split(",") if keys.pairs_columns else (),
         treebank=keys.treebank or None,
         text=keys.text or None,
         counts=keys.counts or None,
-        order=keys.pairs_order or None,
-        columns=keys.pairs_columns.split(",") if keys.pairs_columns else (),
-        files=keys.files,
+        files=files_by_probe(keys.files, catalogue),
     )
-    limits = keys.limit or None, keys.pairs_limit or keys.limit or None
     dataset, is_pretrained = Dataset(config.data.path), bool(config.model.pretrained)
-    catalogue = Catalogue(config.components)
-    return tracked_measurements(keys.names, catalogue, data, limits, dataset, is_pretrained)
+    measurements = select_measurements(request, catalogue, dataset, is_pretrained)
 
+    def lines_for_log(model: Model) -> list[Result]:
+        lazy = LazyModel(model)
+        return [measurement.run(lazy).as_line() for measurement in measurements]
 
-def probes_in_training(config: ConfigDict) -> Callable[[Model], list[dict[str, Any]]] | None:
-    """What the trainer calls at the steps that `probes` names. It gives lines for the log."""
-    measurements = measurements_in_training(config)
-    return (lambda model: [each(model) for each in measurements]) if measurements else None
+    return lines_for_log

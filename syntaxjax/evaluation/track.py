@@ -1,9 +1,8 @@
 """Probes over a series of checkpoints: a run's, a folder of exports, or a model's revisions."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 
@@ -12,20 +11,21 @@ from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.evaluation.measurement import Measurement
-from syntaxjax.evaluation.selection import ProbeData, ProbeFiles, tracked_measurements
+from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
+from syntaxjax.evaluation.measurement import LazyModel, Measurement
+from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
+from syntaxjax.evaluation.selection import select_measurements
+from syntaxjax.evaluation.store import ResultStore
+from syntaxjax.probes.records import PROBES, SERIES_RECORD, SERIES_VERSION, history_of
 from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.results import Result
-from syntaxjax.reports.over_time import Course, curves_and_onsets
-from syntaxjax.runs.history import SERIES_RECORD, SERIES_VERSION, TRACKED, history_of
-from syntaxjax.runs.loading import Model, ModelLike, stored_weights_id, weights_id
+from syntaxjax.runs.loading import ModelLike
 from syntaxjax.runs.series import Series, open_series
 from syntaxjax.storage.buckets import cache_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import digest_of, write_bytes, write_json
-from syntaxjax.storage.results import Results
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +54,11 @@ def track(
 
     Args:
         model: A run's folder, a folder of exports, or with `revisions` a Hugging Face name.
-        probes: Their names, or `all`.
-        pairs: Minimal pairs, for the probes that need them.
+        probes: Those of `eval` that measure one model. The default, `all`, leaves out `structural`
+            and `linear`.
+        pairs: Minimal pairs, for `pairs` and `frequency_bias`.
         treebank: Trees; by default the run's held-out ones.
-        text: Text; by default the run's held-out text.
+        text: Text for the other probes; by default the run's held-out text.
         counts: A corpus to count tokens in; by default the run's training text.
         limit: Sentences, and pairs of each paradigm; None is all.
         encoding: The encoding of the input files.
@@ -67,7 +68,8 @@ def track(
         files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         revisions: A published model's checkpoints, such as step1000 or chck_10M; or some of a
             folder's exports.
-        out: For a series that is not a run; by default FOLDER/probes, or the cache folder.
+        out: For the results and figures of a series that is not a run; by default FOLDER/probes, or
+            the cache folder.
     """
     series, dataset = open_series(model, revisions, components), None
     run, folder = series.run, results_folder(series, out)
@@ -76,65 +78,77 @@ def track(
             dataset = run.dataset()
         except UserError:
             log.info("The run's dataset has moved, so its held-out text is not available.")
-    data = ProbeData(pairs, treebank, text, counts, encoding, order, columns, files)
-    is_pretrained = not run or bool(run.values["model.pretrained"])
     catalogue = run.catalogue if run else Catalogue(components)
-    wanted = tracked_measurements(probes, catalogue, data, (limit, limit), dataset, is_pretrained)
+    request = Request(
+        probes=probe_names(probes),
+        limit=limit,
+        sentences=limit,
+        pairs=pairs,
+        order=order,
+        columns=columns,
+        treebank=treebank,
+        text=text,
+        counts=counts,
+        files=files_by_probe(files, catalogue),
+        encoding=encoding,
+    )
+    is_pretrained = not run or bool(run.values["model.pretrained"])
+    measurements = select_measurements(request, catalogue, dataset, is_pretrained)
     with code_as_loaded():
-        if run:
-            with exclusive(folder):
-                return list(_measured(series, wanted, folder, {}))
-        return _track_published(series, wanted, folder)
+        if not run:
+            return _track_published(series, measurements, folder)
+        with exclusive(folder):
+            return _measure_checkpoints(series, measurements, folder)
 
 
 def results_folder(series: Series, out: PathLike | None) -> Path:
     if series.run:
         if out:
             raise UserError("A run keeps its own results, and `report` draws them. Drop --out.")
-        return series.run.path / TRACKED.parent
+        return series.run.path / PROBES
     if out:
         return local_path(out)
     if Path(series.name).is_dir():
-        return Path(series.name) / TRACKED.parent
+        return Path(series.name) / PROBES
     return cache_folder("series") / digest_of(series.name)
 
 
-def _measured(
-    series: Series, wanted: Sequence[Measurement], folder: Path, weights: dict[str, str]
-) -> Iterator[Result]:
-    """Each checkpoint's hash is put in `weights`."""
-    results, run, seen = Results(folder / TRACKED.name), series.run, dict[str, int]()
-    for step, name in series.checkpoints.items():
-        # A run knows its hashes without loading its weights.
-        source = run or series.load(step)
-        model = source if isinstance(source, Model) else None
-        own = weights_id(source) if isinstance(source, Model) else stored_weights_id(source, step)
-        weights[str(step)] = own
-        series.warn_if_seen(step, own, seen)
-        stored = [results.find(step, each.inputs(source, own)) for each in wanted]
-        missing = [each.probe.name for each, old in zip(wanted, stored, strict=True) if not old]
-        log.info("%s: %s", Path(name).name, ", ".join(missing) or "already measured")
-        for measurement, old in zip(wanted, stored, strict=True):
-            yield old or results.add(measurement(model := model or series.load(step)))
+def _measure_checkpoints(
+    series: Series, measurements: Sequence[Measurement], folder: Path
+) -> list[Result]:
+    store, lines, seen = ResultStore(folder, series.run), [], dict[str, int]()
+    for step in series.checkpoints:
+        model = LazyModel(series.run or series.load(step), step)
+        series.warn_if_seen(step, str(model.weights), seen)
+        for measurement in measurements:
+            lines.append(store.measure_or_load(measurement, model).as_line())
+    return lines
 
 
-def _track_published(series: Series, wanted: Sequence[Measurement], folder: Path) -> list[Result]:
-    record: dict[str, Any] = {"format_version": SERIES_VERSION, "model": series.name}
-    record |= {"unit": series.unit, "weights": {}}
+def _track_published(
+    series: Series, measurements: Sequence[Measurement], folder: Path
+) -> list[Result]:
+    """It also draws the series' curves, since there is no report on a series."""
+    record = {"format_version": SERIES_VERSION, "model": series.name, "unit": series.unit}
     moves_with_it = folder.parent == Path(series.name)
     same = ["unit"] if moves_with_it else ["model", "unit"]
     # The earlier hashes stay, so that a later command can add revisions.
-    record["weights"] = claim(folder, SERIES_RECORD, record, same=same)["weights"]
+    weights = claim(folder, SERIES_RECORD, {**record, "weights": {}}, same=same)["weights"]
     with exclusive(folder):
-        found = list(_measured(series, wanted, folder, record["weights"]))
-        write_json(folder / SERIES_RECORD, record)
-        course = Course(Path(series.name).name, 0, {None: history_of(folder)[1]})
+        lines = _measure_checkpoints(series, measurements, folder)
+        weights |= {str(line["step"]): line["inputs"]["weights"] for line in lines}
+        write_json(folder / SERIES_RECORD, {**record, "weights": weights})
+
+        _, history = history_of(folder)
+        arm = ArmHistories(Path(series.name).name, number=0, by_seed={None: history})
         axis = "Words seen" if series.unit == "words" else "Training step"
+        files: dict[str, bytes] = {}
         with matplotlib.rc_context(exhibits.STYLE):
-            drawn = [exhibit.files() for exhibit in curves_and_onsets([course], axis)]
+            for exhibit in curves_and_onsets([arm], axis):
+                files |= exhibit.files()
         for stale in (*folder.glob("figures/*_over_time.*"), *folder.glob("tables/onsets.*")):
             stale.unlink()
-        for name, content in (file for files in drawn for file in files.items()):
+        for name, content in files.items():
             (folder / name).parent.mkdir(exist_ok=True)
             write_bytes(folder / name, content)
-    return found
+    return lines

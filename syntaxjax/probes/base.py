@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from syntaxjax.config.component import Component
+from syntaxjax.config.keys import KeyValues
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit
 
@@ -63,6 +64,7 @@ class Probe(Component):
             still compares them, and names the difference.
         commands: Where it can run. `track` includes training.
         in_every_study: Whether a study measures it unasked, on each run's last weights.
+        suits_t5: False if a study leaves it out for a model that writes text.
         in_all: Whether `all` includes it, in `track` and in training.
         has_verdict: False if its headline gets a curve, but cannot be compared between arms.
         rank: Reports show probes of a lower rank first.
@@ -81,6 +83,7 @@ class Probe(Component):
     may_differ: ClassVar[Sequence[str]] = ()
     commands: ClassVar[Sequence[str]] = ("eval", "track")
     in_every_study: ClassVar[bool] = True
+    suits_t5: ClassVar[bool] = True
     in_all: ClassVar[bool] = True
     has_verdict: ClassVar[bool] = True
     rank: ClassVar[int] = 100
@@ -99,11 +102,11 @@ class Probe(Component):
         if cls.fields():
             raise UserError(f"The probe {cls.name} has a field. Make it an argument of measure().")
 
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+    def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         """Whether a study should measure it on a run with these dotted config keys."""
-        return True
+        return self.suits_t5 or not writes_text
 
-    def study_options(self, limit: int | None) -> dict[str, Any]:
+    def study_options(self, limit: int | None) -> dict[str, int | None]:
         """Arguments of `measure` on a run's last weights. `limit` is the study's; None is all."""
         if {"pairs", "files"} & set(self.needs) or limit is None:
             return {"limit": limit}

@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.config.shipped import SHIPPED
 from syntaxjax.errors import UserError
-from syntaxjax.probes.base import Probe
 from syntaxjax.runs.loading import Model, untrained_model
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import plain
@@ -34,16 +31,22 @@ def controlled(
 ) -> Result:
     """The measurement, with its `keys` on the untrained model as `untrained_KEY` after each."""
     values = measure(model)
-    untrained: Mapping[str, Any] = {}
     if control:
         twin = untrained_model(model)
         untrained = values if twin is model else measure(twin)
+        of_keys = {f"untrained_{key}": untrained[key] for key in keys if key in untrained}
+        values = with_untrained(values, of_keys)
+    return result(model, values)
+
+
+def with_untrained(values: Mapping[str, Any], control: Mapping[str, Any]) -> Result:
+    """After each KEY of the values, the `untrained_KEY` of `control`, unless they have it."""
     merged = {}
     for key, value in values.items():
         merged[key] = value
-        if key in keys and key in untrained:
-            merged[f"untrained_{key}"] = untrained[key]
-    return result(model, merged)
+        if (name := f"untrained_{key}") in control and name not in values:
+            merged[name] = control[name]
+    return merged
 
 
 def seeded(seed: int) -> np.random.Generator:
@@ -54,10 +57,9 @@ def seeded(seed: int) -> np.random.Generator:
 
 def wilson_interval(share: float, trials: float) -> list[float]:
     """The 95% Wilson score interval of a proportion."""
-    spread = Z_95**2 / trials
-    centre = (share + spread / 2) / (1 + spread)
-    half = np.sqrt(share * (1 - share) * spread + spread**2 / 4) / (1 + spread)
-    return [max(0.0, centre - half), min(1.0, centre + half)]
+    from statsmodels.stats.proportion import proportion_confint  # it takes a second to import
+
+    return list(map(float, proportion_confint(share * trials, trials, method="wilson")))
 
 
 def effective_count(counts: ArrayLike) -> float:
@@ -66,7 +68,7 @@ def effective_count(counts: ArrayLike) -> float:
     return float(len(sizes) ** 2 / np.sum(1 / sizes))
 
 
-def mean_accuracy(correct: ArrayLike, counts: ArrayLike) -> dict[str, Any]:
+def mean_accuracy(correct: ArrayLike, counts: ArrayLike) -> Result:
     """The mean over groups of each one's accuracy, and its interval."""
     accuracy = float(np.mean(np.divide(correct, counts)))
     return {"accuracy": accuracy, "interval": wilson_interval(accuracy, effective_count(counts))}
@@ -104,7 +106,7 @@ def item_writer(
         yield lambda item: None
         return
     path = local_path(items)
-    if path.exists() and any(Path(each).exists() and path.samefile(each) for each in inputs):
+    if path.exists() and any(Path(name).exists() and path.samefile(name) for name in inputs):
         raise UserError(f"--items {items} is one of the inputs. Name a file outside --data.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8") as file:
@@ -116,20 +118,3 @@ def pearson(x: np.ndarray, y: np.ndarray) -> float:
     if len(x) < 2 or not np.ptp(x) or not np.ptp(y):
         return np.nan
     return float(np.corrcoef(x, y)[0, 1])
-
-
-def declared_of(probe: Probe) -> dict[str, Any]:
-    """Stored with each result, so that a report shows it without the probe's code."""
-    if not probe.headline:
-        return {}
-    label = probe.headline.label or f"{probe.name}: {probe.headline.key}".replace("_", " ")
-    about = {"comparable": probe.comparable, "has_verdict": probe.has_verdict, "rank": probe.rank}
-    about["may_differ"] = probe.may_differ
-    return plain({"headline": probe.headline._replace(label=label)._asdict() | about})
-
-
-def headline_of(record: Mapping[str, Any]) -> dict[str, Any] | None:
-    """That of a stored result. Those of format version 1 were all made by shipped probes."""
-    if "headline" in record or record["probe"] not in SHIPPED[Probe.component_type]:
-        return record.get("headline")
-    return declared_of(Catalogue().find(Probe, record["probe"])()).get("headline")

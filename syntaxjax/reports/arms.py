@@ -6,56 +6,27 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from syntaxjax.config.catalogue import Catalogue, References
+from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.evaluation import study_folder
-from syntaxjax.evaluation.final import Final, final_measurements, last_request
-from syntaxjax.evaluation.request import Asked, Request
+from syntaxjax.evaluation.final import MeasuredRun, last_request, measure_run
+from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request
+from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.probes.reporting.exhibits import COLOUR_COUNT, ArmResults
-from syntaxjax.runs.history import open_run, run_history
 from syntaxjax.runs.run import Run
+from syntaxjax.runs.series import open_run
+from syntaxjax.storage import study_folder
 from syntaxjax.storage.paths import location
 from syntaxjax.storage.records import digest_of
-
-_FALSE = "data.false_syntax"
-
-
-@dataclasses.dataclass(frozen=True)
-class Member:
-    """One run, with its log and its final measurements."""
-
-    run: Run
-    records: list[dict[str, Any]]
-    final: Final
-    tuned: Mapping[str, Any]
-
-    @property
-    def seed(self) -> int:
-        return self.run.values["seed"]
-
-    @property
-    def step(self) -> int:
-        return self.final.step
-
-    @property
-    def earlier_lengths(self) -> list[tuple[int, Any]]:
-        """Until which step it followed the schedule of another `train.steps`, and of which."""
-        length = self.run.identity.settings.get("train.steps")
-        lengths = [(until, settings.get("train.steps")) for until, settings in self.run.history]
-        return [each for each in lengths if each[1] != length]
-
-    def result(self, probe: str) -> dict[str, Any]:
-        """Empty if it was not measured."""
-        return self.final.results.get(probe, {})
 
 
 @dataclasses.dataclass
 class Arm:
     name: str
-    members: list[Member] = dataclasses.field(default_factory=list)
+    runs: list[MeasuredRun] = dataclasses.field(default_factory=list)
     number: int = 0  # decides its colour; the baseline is 0
     own_label: str = ""
 
@@ -64,38 +35,49 @@ class Arm:
         """What figures and tables call it."""
         return self.own_label or self.name
 
+    @property
+    def earlier_lengths(self) -> list[tuple[int, int | None]]:
+        """Until which step it followed the schedule of another `train.steps`, and of which."""
+        run = self.runs[0].run
+        lengths = [(until, settings.get("train.steps")) for until, settings in run.history]
+        now = run.identity.settings.get("train.steps")
+        return [(until, length) for until, length in lengths if length != now]
+
     def is_control_of(self, other: "Arm") -> bool:
         """Whether the two differ in nothing but that this one's losses had false syntax."""
-        mine, theirs = (_course(arm.members[0].run) for arm in (self, other))
-        if_true = [(until, {k: v for k, v in each.items() if k != _FALSE}) for until, each in mine]
-        return mine != theirs == if_true
+        mine, theirs = self.runs[0].run, other.runs[0].run
+        with_true_syntax = _stages(mine, without="data.false_syntax")
+        return _stages(mine) != _stages(theirs) and with_true_syntax == _stages(theirs)
 
     @property
     def is_uniform(self) -> bool:
         """Whether its runs differ in their seed alone, so that a mean over them means something."""
-        first = self.members[0]
+        first = self.runs[0]
         return all(
-            each.step == first.step
-            and _course(each.run) == _course(first.run)
-            and _have_like_parents(each.run, first.run)
-            for each in self.members
+            measured.step == first.step
+            and _stages(measured.run) == _stages(first.run)
+            and _have_like_parents(measured.run, first.run)
+            for measured in self.runs
         )
 
     def results_of(self, probe: str) -> ArmResults | None:
         """None if the probe has not measured it, or has not measured its seeds alike."""
-        results = {each.seed: found for each in self.members if (found := each.result(probe))}
-        if len({found["series"] for found in results.values()}) != 1 or not self.is_uniform:
+        records = {run.seed: run.results[probe] for run in self.runs if probe in run.results}
+        if len({record.series for record in records.values()}) != 1 or not self.is_uniform:
             return None
-        architecture = self.members[0].run.record["architecture"]
-        return ArmResults(self.label, self.number, results, architecture)
+        results = {seed: record.as_line() for seed, record in records.items()}
+        return ArmResults(self.label, self.number, results, self.runs[0].run.record["architecture"])
 
 
-def _course(run: Run) -> list[tuple[int | None, dict[str, Any]]]:
+def _stages(run: Run, without: str = "") -> list[tuple[int | None, KeyValues]]:
     """Its settings stage by stage, without those that the runs of one arm may differ in."""
-    free = ("train.accumulate", "model.pretrained")
-    stages = [*run.history, (None, run.identity.settings)]
-    kept = [(until, {k: v for k, v in each.items() if k not in free}) for until, each in stages]
-    return [stage for stage, after in itertools.pairwise(kept) if stage[1] != after[1]] + kept[-1:]
+    free = ("train.accumulate", "model.pretrained", without)
+    stages = [
+        (until, {key: value for key, value in settings.items() if key not in free})
+        for until, settings in [*run.history, (None, run.identity.settings)]
+    ]
+    changed = [stage for stage, after in itertools.pairwise(stages) if stage[1] != after[1]]
+    return [*changed, stages[-1]]
 
 
 def _have_like_parents(*runs: Run) -> bool:
@@ -124,88 +106,109 @@ class Comparison:
 
     def controls(self) -> list[tuple[Arm, Arm]]:
         """Each arm that has a control, with that control."""
-        return [(arm, each) for arm in self.arms for each in self.arms if each.is_control_of(arm)]
+        pairs = itertools.product(self.arms, repeat=2)
+        return [(arm, control) for arm, control in pairs if control.is_control_of(arm)]
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
 
-    def members(self) -> Iterator[tuple[Arm, Member]]:
-        return ((arm, member) for arm in self.arms for member in arm.members)
+    def runs(self) -> Iterator[tuple[Arm, MeasuredRun]]:
+        return ((arm, measured) for arm in self.arms for measured in arm.runs)
+
+    def changed_settings(self) -> dict[str, str]:
+        """By label, the settings in which each later arm differs from the first."""
+        before, by_label = self.arms[0].runs[0].run.identity, {}
+        for arm in self.arms[1:]:
+            run = arm.runs[0].run
+            now = run.identity
+            values = {**now.values, **now.settings}
+            changes = [
+                f"{key}={values[key]}"
+                for key in dict.fromkeys([*now.settings, *before.settings])
+                if before.settings.get(key) != now.settings.get(key) and key in values
+            ]
+            changes += [f"other settings until step {step}" for step, _ in run.history]
+            by_label[arm.label] = ", ".join(changes)
+        return by_label
 
     def new_arm(self, name: str, path: Path) -> Arm:
         """A name that is taken gives way to more of the path."""
         taken = {arm.name for arm in self.arms}
         longer = (name, f"{path.parent.name}/{name}", f"{path}/{name}")
-        self.arms.append(Arm(next(each for each in longer if each not in taken)))
+        self.arms.append(Arm(next(name for name in longer if name not in taken)))
         return self.arms[-1]
 
 
-class _Found(NamedTuple):
+class _FinishedRun(NamedTuple):
     arm: Arm
     run: Run
-    tuned: Mapping[str, Any]
+    note: study_folder.TrialNote
 
 
 def collect(
     runs: Paths,
     baseline: str | None,
-    asked: Asked,
+    named: Request,
     components: References = (),
     labels: Mapping[str, str] | None = None,
 ) -> Comparison:
-    """A study brings its own arms. Other runs are one arm if they differ in their seed alone."""
-    comparison, found, of_studies = Comparison(), list[_Found](), list[Request]()
-    loose: dict[str, Arm] = {}
+    """A study brings its own arms. Other runs are one arm if they differ in their seed alone.
+
+    All are measured on one request: what was stored, with what is `named` in its place.
+    """
+    require_labels(labels or {})
+    comparison, finished, of_studies = Comparison(), list[_FinishedRun](), list[Request]()
+    by_settings: dict[str, Arm] = {}
     for path in dict.fromkeys(map(location, as_list(runs))):
         if (path / study_folder.RECORD).is_file():
             study = study_folder.read_study(path)
-            of_studies += [study.request] if study.request else []
-            found += _of_study(comparison, study, components)
+            of_studies += [Request.from_record(study.request)] if study.request else []
+            finished += _runs_of_study(comparison, study, components)
             continue
         run = open_run(path, components)
-        key, seed = (
-            digest_of([run.identity.settings, run.history, run.steps[-1:]]),
-            run.values["seed"],
-        )
-        seeds = [each.run.values["seed"] for each in found if each.arm is loose.get(key)]
-        if key not in loose or seed in seeds:
-            named = path.parent if path.name == f"seed_{seed}" else path
-            loose[key] = comparison.new_arm(named.name, named)
-        found.append(_Found(loose[key], run, {}))
+        key = digest_of([run.identity.settings, run.history, run.steps[-1:]])
+        seeds = [other.values["seed"] for arm, other, _ in finished if arm is by_settings.get(key)]
+        if key not in by_settings or run.values["seed"] in seeds:
+            folder = path.parent if path.name == f"seed_{run.values['seed']}" else path
+            by_settings[key] = comparison.new_arm(folder.name, folder)
+        finished.append(_FinishedRun(by_settings[key], run, {"status": "finished"}))
     if baseline is not None:
         require_choice("baseline", baseline, [arm.name for arm in comparison.arms])
     _relabel(comparison.arms, labels or {})
-    if not found:
+    if not finished:
         raise UserError("There is no finished run to report on.")
 
-    request = _shared_request([each.run for each in found], of_studies).updated(
-        asked, Catalogue(components)
-    )
-    comparison.request = request
-    for arm, run, tuned in found:
-        # Without weights, a run has only what it was last measured on.
-        final = final_measurements(run, request if run.steps else last_request(run) or request)
-        records = [each for each in run_history(run) if each["step"] <= final.step]
-        arm.members.append(Member(run, records, final, tuned))
+    stored = _shared_request([run for _, run, _ in finished], of_studies)
+    comparison.request = request = stored.updated(named, Catalogue(components))
+    stores = [ResultStore.of_run(run) for _, run, _ in finished]
+    for (arm, run, note), store in zip(finished, stores, strict=True):
+        measured = measure_run(run, request, store, stores, note.get("has_own_pairs", False))
+        measured.tuned = note.get("tuned", {})
+        arm.runs.append(measured)
     comparison.baseline = baseline or comparison.arms[0].name
     # An arm keeps its colour, whichever others have finished.
     ordered = sorted(comparison.arms, key=lambda arm: arm.name != comparison.baseline)
     numbers = _numbers([arm.name for arm in ordered])
     numbered = (dataclasses.replace(arm, number=numbers[arm.name]) for arm in ordered)
-    comparison.arms = [arm for arm in numbered if arm.members]
+    comparison.arms = [arm for arm in numbered if arm.runs]
     return comparison
 
 
 def _numbers(names: Sequence[str]) -> dict[str, int]:
     """By arm. While there are colours enough, ARM_control gets its arm's, with other dashes."""
-    true = names[:1]
+    true = list(names[:1])
     for name in names[1:]:
-        if name not in [f"{each}_control" for each in true]:
-            true = [*true, name]
+        if name not in [f"{arm}_control" for arm in true]:
+            true.append(name)
     if len(true) > COLOUR_COUNT:
         return {name: number for number, name in enumerate(names)}
     controls = {f"{name}_control": COLOUR_COUNT + number for number, name in enumerate(true)}
     return controls | {name: number for number, name in enumerate(true)}
+
+
+def require_labels(labels: object) -> None:
+    if not (isinstance(labels, Mapping) and all(isinstance(x, str) for x in labels.values())):
+        raise UserError('labels must be like {"ARM": "Its name in the paper"}.')
 
 
 def _relabel(arms: Sequence[Arm], labels: Mapping[str, str]) -> None:
@@ -219,28 +222,33 @@ def _relabel(arms: Sequence[Arm], labels: Mapping[str, str]) -> None:
             arm.own_label = f"{arm.own_label} ({arm.name})"
 
 
-def _of_study(
+def _runs_of_study(
     comparison: Comparison, study: study_folder.Study, components: References
-) -> list[_Found]:
+) -> list[_FinishedRun]:
+    """Adds its question and its arms to the comparison."""
     if study.question not in comparison.question:
         comparison.question = f"{comparison.question} {study.question}".strip()
-    arms, found = dict[str, Arm](), []
+    arms, finished = dict[str, Arm](), []
     for trial in study.trials:
         if trial.arm not in arms:
             arms[trial.arm] = comparison.new_arm(trial.arm, trial.run.parent)
             arms[trial.arm].own_label = study.labels.get(trial.arm, "")
-    for trial in sorted(study.trials, key=lambda each: each.seed):
-        if (outcome := trial.outcome())["status"] == "finished":
-            found.append(_Found(arms[trial.arm], open_run(trial.run, components), outcome["tuned"]))
+    for trial in sorted(study.trials, key=lambda trial: trial.seed):
+        note = trial.outcome()
+        if note["status"] == "finished":
+            finished.append(_FinishedRun(arms[trial.arm], open_run(trial.run, components), note))
         else:
-            why = f"failed: {outcome['error']}" if "error" in outcome else "unfinished."
+            why = f"failed: {note['error']}" if "error" in note else "unfinished."
             comparison.left_out.setdefault(why, []).append(f"{trial.arm} {trial.seed}")
-    return found
+    return finished
 
 
 def _shared_request(runs: Sequence[Run], of_studies: Sequence[Request]) -> Request:
     """What the runs were last measured on. If they differ: the study's own, or the commonest."""
-    last = collections.Counter(filter(None, map(last_request, runs)))
-    if len(last) != 1 and of_studies:
+    last = [request for run in runs if (request := last_request(run))]
+    uses = collections.Counter(request.digest for request in last)
+    if len(uses) != 1 and of_studies:
         return of_studies[0]
-    return max(last, key=lambda each: (bool(each.pairs_hash), last[each]), default=Request())
+    if not last:
+        return Request(limit=DEFAULT_LIMIT)
+    return max(last, key=lambda request: (bool(request.pairs), uses[request.digest]))

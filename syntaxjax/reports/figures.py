@@ -1,5 +1,6 @@
 """A report's figures: all of them by section, or one on a user's own axes."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,17 +13,19 @@ from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.user_code import code_as_loaded, explained
 from syntaxjax.corpus.readers.files import Paths
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.evaluation.request import Asked
+from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
+from syntaxjax.evaluation.request import Request
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import Exhibit, Panels, Plot
-from syntaxjax.reports import differences
-from syntaxjax.reports.arms import Comparison, collect
-from syntaxjax.reports.over_time import over_time
-from syntaxjax.reports.summary import all_findings
-from syntaxjax.studies.design import require_labels
+from syntaxjax.probes.reporting.exhibits import GREY, Exhibit, Panels, Plot
+from syntaxjax.probes.reporting.formats import Cell
+from syntaxjax.reports.arms import Arm, Comparison, collect
+from syntaxjax.reports.measures import tidy_table
+from syntaxjax.reports.summary import Difference, Findings, all_findings
 
-_OWN_ENDINGS = ("_over_time", differences.SUFFIX)
+_CONTROL_SHIFT = 0.3  # of a row
+_AGAINST_BASELINE = "_against_baseline"
+_OWN_ENDINGS = ("_over_time", _AGAINST_BASELINE)
 _OWN_TABLES = ("summary", "onsets", "arms", "runs", "results", "controls", "curves", "drawn_points")
 
 
@@ -45,44 +48,94 @@ def draw(
         labels: By arm, what the legend calls it.
         components: Files of your own probes, for their figures.
     """
-    require_labels(labels or {})
     with code_as_loaded():
-        comparison = collect(runs, baseline, Asked(), components, labels)
+        comparison = collect(runs, baseline, Request(), components, labels)
+    findings = all_findings(tidy_table(comparison), comparison)
 
     def plots(panels: Panels) -> dict[str, Plot]:
         with panels.in_use(), matplotlib.rc_context(exhibits.AS_TEXT):
-            sections = figures_by_section(comparison, Catalogue(components))
-        return {x.name: x for each in sections.values() for x in each if isinstance(x, Plot)}
+            sections = figures_by_section(comparison, findings, Catalogue(components))
+        shown = itertools.chain.from_iterable(sections.values())
+        return {plot.name: plot for plot in shown if isinstance(plot, Plot)}
 
     # A probe draws all its figures in one go. A first pass finds which of the panels is wanted.
-    found = plots(first := Panels())
-    require_choice("The figure", figure, found)
+    first_pass = Panels()
+    by_name = plots(first_pass)
+    require_choice("The figure", figure, by_name)
     if axes is None:
-        return found[figure].axes
-    if found[figure].axes not in first.made:
+        return by_name[figure].axes
+    if by_name[figure].axes not in first_pass.made:
         raise UserError(f"The probe that draws {figure} makes its own axes. Pass none.")
-    return plots(Panels({first.made.index(found[figure].axes): axes}))[figure].axes
+    return plots(Panels({first_pass.made.index(by_name[figure].axes): axes}))[figure].axes
 
 
-def figures_by_section(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:
-    own: dict[str, list[Exhibit]] = {
-        "The arms in order": list(
-            differences.difference_plots(comparison, all_findings(comparison))
-        ),
-        "Over training": list(over_time(comparison.arms)),
+def figures_by_section(
+    comparison: Comparison, findings: Sequence[Findings], catalogue: Catalogue
+) -> dict[str, list[Exhibit]]:
+    histories = [_histories(arm) for arm in comparison.arms]
+    sections: dict[str, list[Exhibit]] = {
+        "The arms in order": list(_difference_plots(comparison, findings)),
+        "Over training": list(curves_and_onsets(histories, "Training step")),
     }
-    return own | _of_probes(comparison, catalogue)
+    return sections | _of_probes(comparison, catalogue)
 
 
-def drawn_points(shown: Sequence[Exhibit]) -> Iterator[list[Any]]:
+def _histories(arm: Arm) -> ArmHistories:
+    return ArmHistories(
+        arm.label,
+        arm.number,
+        by_seed={measured.seed: measured.history for measured in arm.runs},
+        finals=[record for measured in arm.runs for record in measured.results.values()],
+        is_uniform=arm.is_uniform,
+    )
+
+
+def drawn_points(shown: Sequence[Exhibit]) -> Iterator[list[Cell]]:
     """A header, and a row for each point of each named line."""
     yield ["figure", "line", "x_label", "x", "y_label", "y"]
-    for plot in (each for each in shown if isinstance(each, Plot)):
+    for plot in (exhibit for exhibit in shown if isinstance(exhibit, Plot)):
         axes = plot.axes
         for line in exhibits.named_lines(axes):
             if line.get_transform() is axes.transData:  # and not a rule across the panel
+                label = str(line.get_label())
                 for x, y in np.asarray(line.get_xydata()).tolist():
-                    yield [plot.name, line.get_label(), axes.get_xlabel(), x, axes.get_ylabel(), y]
+                    yield [plot.name, label, axes.get_xlabel(), x, axes.get_ylabel(), y]
+
+
+def _difference_plots(comparison: Comparison, findings: Sequence[Findings]) -> Iterator[Plot]:
+    """For each measure with intervals, the arms in order of their difference from the baseline."""
+    for measure, rows, _ in findings:
+        by_arm = {row.arm: row for row in rows if row.low is not None}
+        if not by_arm:
+            continue
+        pairs = [pair for pair in comparison.controls() if all(arm.name in by_arm for arm in pair)]
+        controls = {control.name for _, control in pairs}
+        arms = [arm for arm in comparison.arms if arm.name in by_arm.keys() - controls]
+        arms.sort(key=lambda arm: -(by_arm[arm.name].difference or 0))
+
+        axes = exhibits.new_axes(f"{measure.name},\nminus the baseline's", "", 1.2 + len(arms) / 2)
+        axes.axvline(0, color=GREY, linewidth=1)
+        for place, arm in enumerate(arms):
+            of_arm = [control for true, control in pairs if true is arm]
+            _draw_interval(axes, by_arm[arm.name], place, arm)
+            for number, control in enumerate(of_arm, start=1):
+                below = place + _CONTROL_SHIFT * number / len(of_arm)
+                _draw_interval(axes, by_arm[control.name], below, arm, markerfacecolor="white")
+        axes.set_yticks(range(len(arms)), [exhibits.label(arm.label) for arm in arms])
+        axes.set_ylim(len(arms) - 0.4, -0.5)
+
+        caption = f"{measure.name}: the mean difference from the baseline, with its 95% interval."
+        if controls:
+            caption += " A hollow point is the control of the arm above it."
+        if any(row.caveat for row in by_arm.values()):
+            caption += " Some arms were trained or scored otherwise, as their verdicts say."
+        yield Plot(measure.key + _AGAINST_BASELINE, caption, axes)
+
+
+def _draw_interval(axes: Axes, row: Difference, at: float, arm: Arm, **style: Any) -> None:
+    assert row.difference is not None and row.low is not None and row.high is not None
+    axes.hlines(at, row.low, row.high, color=exhibits.colour(arm), linewidth=1.2)
+    axes.plot(row.difference, at, "o", color=exhibits.colour(arm), **style)
 
 
 def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:
@@ -90,7 +143,7 @@ def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[E
     sections: dict[str, list[Exhibit]] = {}
     names = set()
     for probe in catalogue.all(Probe):
-        arms = [found for arm in comparison.arms if (found := arm.results_of(probe.name))]
+        arms = [results for arm in comparison.arms if (results := arm.results_of(probe.name))]
         with explained():
             drawn = list(probe().figures(arms)) if arms else []
         for exhibit in drawn:

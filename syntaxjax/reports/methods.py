@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from syntaxjax.errors import abridged
-from syntaxjax.evaluation.study_folder import tuning_folder
 from syntaxjax.finetuning.seeds import FORMAT_VERSION, RESULTS
-from syntaxjax.reports.arms import Arm, Comparison, Member
-from syntaxjax.reports.run_tables import changed_settings
+from syntaxjax.probes.base import Probe
+from syntaxjax.reports.arms import Arm, Comparison
+from syntaxjax.runs.run import Run
 from syntaxjax.storage.records import read_versioned
+from syntaxjax.storage.study_folder import tuning_folder
 
 _OPTIMISERS = {"adamw": "AdamW", "lamb": "LAMB", "muon": "Muon", "adafactor": "Adafactor"}
 _FALSE_SYNTAX = {
@@ -17,11 +18,6 @@ _FALSE_SYNTAX = {
     "random_trees": "each sentence had the tree of another of its length",
     "chains": "each word's parent was the word before it",
     "permuted_tags": "tags were permuted among word types of like frequency",
-}
-_SCORINGS = {
-    "original": "pseudo-log-likelihood, with one token masked at a time",
-    "mntp": "pseudo-log-likelihood, with each masked token predicted from the position before it",
-    "causal": "log-probability after a start token",
 }
 _PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "Optax"}
 
@@ -39,9 +35,10 @@ def methods_paragraph(comparison: Comparison) -> str:
             sentences.append(
                 sentence if len(labels) == len(arms) else f"{_listed(labels)}: {sentence}"
             )
-    if changes := [f"{arm} ({keys})" for arm, keys in changed_settings(comparison).items() if keys]:
+    changed = comparison.changed_settings()
+    if changes := [f"{arm} ({keys})" for arm, keys in changed.items() if keys]:
         sentences.append(f"The settings that differed from {arms[0].label}: {'; '.join(changes)}.")
-    if sum(len(arm.members) > 1 for arm in arms) > 1:  # one seed allows no test
+    if sum(len(arm.runs) > 1 for arm in arms) > 1:  # one seed allows no test
         sentences.append(
             "Arms were compared by two-sided paired t-tests over their shared seeds, at the 5% "
             "level, with and without Holm's correction for the comparisons on each measure."
@@ -59,8 +56,8 @@ def _counted(number: int, noun: str) -> str:
 
 
 def _data(arm: Arm) -> Iterator[str]:
-    dataset = arm.members[0].run.record["dataset"]
-    files = [Path(each["name"]).name for each in dataset["sources"] if each["part"] == "train"]
+    dataset = arm.runs[0].run.record["dataset"]
+    files = [Path(file["name"]).name for file in dataset["sources"] if file["part"] == "train"]
     kind = "synthetic " if dataset["synthetic"] else ""
     yield (
         f"The training text had {dataset['train']['whitespace_words']:,} {kind}words "
@@ -71,7 +68,7 @@ def _data(arm: Arm) -> Iterator[str]:
 
 
 def _model(arm: Arm) -> Iterator[str]:
-    run = arm.members[0].run
+    run = arm.runs[0].run
     shape, start = run.record["architecture"], run.values["model.pretrained"]
     yield (
         f"The model was a {shape['family']} of {shape['layers']} layers, width {shape['width']} "
@@ -81,38 +78,37 @@ def _model(arm: Arm) -> Iterator[str]:
 
 
 def _training(arm: Arm) -> Iterator[str]:
-    member = arm.members[0]
-    keys = member.run.values
-    words = [each["words_seen"] for each in member.records if "words_seen" in each]
-    seen = f" ({words[-1]:,.0f} words)" if words else ""
+    measured = arm.runs[0]
+    keys = measured.run.values
+    seen = "" if measured.words_seen is None else f" ({measured.words_seen:,.0f} words)"
     yield (
-        f"Training took {_counted(member.step, 'step')} of {keys['data.batch_size']} rows of "
+        f"Training took {_counted(measured.step, 'step')} of {keys['data.batch_size']} rows of "
         f"{keys['data.sequence_length']} tokens{seen}, with "
         f"{_OPTIMISERS[keys['optimizer.kind']]} at a peak learning rate of "
         f"{keys['optimizer.learning_rate']:g} ({keys['optimizer.decay']} schedule)."
     )
-    if changes := [f"{step:,}" for step, _ in member.run.history]:
+    if changes := [f"{step:,}" for step, _ in measured.run.history]:
         yield f"Other settings held until step {changes[-1]}."
     if not arm.is_uniform:
-        yield f"The seeds differ in their settings, and these are those of seed {member.seed}."
+        yield f"The seeds differ in their settings, and these are those of seed {measured.seed}."
 
 
 def _seeds(arm: Arm) -> Iterator[str]:
-    seeds = sorted(member.seed for member in arm.members)
+    seeds = sorted(measured.seed for measured in arm.runs)
     yield f"The seeds were {_listed(seeds)}." if len(seeds) > 1 else f"The seed was {seeds[0]}."
 
 
 def _objectives(arm: Arm) -> Iterator[str]:
-    run = arm.members[0].run
+    run = arm.runs[0].run
     yield from (x["description"] for x in run.record["components"] if x["sort"] != "family")
     if false := _FALSE_SYNTAX.get(run.values["data.false_syntax"]):
         yield f"As a control, {false}; probes used the true annotation."
 
 
 def _fine_tuning(arm: Arm) -> Iterator[str]:
-    member = arm.members[0]
-    for task in member.tuned:
-        file = tuning_folder(member.run.path, member.step, task) / RESULTS
+    measured = arm.runs[0]
+    for task in measured.tuned:
+        file = tuning_folder(measured.run.path, measured.step, task) / RESULTS
         if not file.is_file():  # the score outlives the folder, which may have been removed
             yield f"The settings of fine-tuning on {task} are no longer stored."
             continue
@@ -127,21 +123,18 @@ def _fine_tuning(arm: Arm) -> Iterator[str]:
 
 
 def _scoring(arm: Arm) -> Iterator[str]:
-    if pairs := arm.members[0].result("pairs"):
-        yield (
-            f"Minimal-pair accuracy is the mean over {len(pairs['paradigms'])} paradigms "
-            f"({pairs['pairs']:,} pairs, from {Path(pairs['data']).name}), with ties as errors."
-        )
-        score = _SCORINGS.get(pairs["scoring"], f"summed {pairs['scoring']} scores")
-        yield f"Sentences were compared by their {score}."
+    measured = arm.runs[0]
+    for probe in measured.run.catalogue.all(Probe):
+        if record := measured.results.get(probe.name):
+            yield from probe().methods_sentences(record.values)
 
 
 def _software(arm: Arm) -> Iterator[str]:
-    yield from dict.fromkeys(map(_software_of, arm.members))
+    yield from dict.fromkeys(_software_of(measured.run) for measured in arm.runs)
 
 
-def _software_of(member: Member) -> str:
-    record = member.run.record
+def _software_of(run: Run) -> str:
+    record = run.record
     used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
     dtype = record["architecture"]["dtype"]
     numbers = "float32 with bfloat16 matrix products" if dtype == "bfloat16_products" else dtype

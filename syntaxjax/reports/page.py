@@ -3,7 +3,7 @@
 import base64
 import dataclasses
 import importlib.resources
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +14,23 @@ from syntaxjax import __version__
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.files import Paths, as_list
-from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.evaluation.request import Asked
-from syntaxjax.evaluation.selection import ProbeFiles
+from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.probes.reporting import exhibits, formats
-from syntaxjax.probes.reporting.exhibits import Table
 from syntaxjax.probes.results import Result
-from syntaxjax.reports import summary
+from syntaxjax.reports import tables
 from syntaxjax.reports.arms import Arm, Comparison, collect
 from syntaxjax.reports.figures import drawn_points, figures_by_section
+from syntaxjax.reports.measures import held_out_id, tidy_table
 from syntaxjax.reports.methods import methods_paragraph
-from syntaxjax.reports.notes import notes_on
-from syntaxjax.reports.over_time import curve_points
 from syntaxjax.reports.references import reference_rows
-from syntaxjax.reports.results_table import results_table
-from syntaxjax.reports.run_tables import run_tables
+from syntaxjax.reports.summary import Difference, all_findings, in_words
 from syntaxjax.runs.loading import require_model
+from syntaxjax.runs.plateau import plateau_warning
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import read_versioned, write_bytes, write_json
-from syntaxjax.studies.design import require_labels
 
 FORMAT_VERSION = 1
 RECORD, PAGE = "report.json", "index.html"
@@ -62,11 +57,12 @@ def report(
         runs: Studies' folders and runs. Runs that differ only in their seed form an arm.
         out: A new folder, or an earlier report's, which is replaced.
         baseline: An arm's name; by default the first.
-        pairs: Minimal pairs; by default those that the runs were last scored on.
+        pairs: Minimal pairs, such as BLiMP's data folder; by default those that the runs were last
+            scored on, as their files are now.
         limit: Score N pairs of each paradigm and 10 N sentences; 0 is all. By default it is as
             the runs were last measured, or 200. All runs are measured alike.
         order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The pairs' good and bad column, if they have unusual names.
+        columns: The pairs' good and bad column, and any paradigm's, if they have unusual names.
         components: Files of your own probes, to measure them and to draw their figures. Their
             stored results are shown without these.
         probes: Further probes to measure on the last weights, such as `structural`.
@@ -81,7 +77,6 @@ def report(
     """
     if limit is not None and limit < 0:
         raise UserError(f"limit is {limit}, but must not be negative.")
-    require_labels(labels or {})
     folder = location(out)
     claim(folder, RECORD)
     is_report = (folder / RECORD).is_file()
@@ -90,64 +85,128 @@ def report(
     for name in references:
         require_model(name, components)
     references = references or earlier.get("references", [])
-    asked = Asked(limit, pairs if is_named(pairs) else None, order, columns, probes, files)
+
     with code_as_loaded():
-        comparison = collect(runs, baseline, asked, components, labels)
-        notes = list(notes_on(comparison))
+        catalogue = Catalogue(components)
+        named = Request(
+            probes=probe_names(probes),
+            limit=limit,
+            pairs=pairs,
+            order=order,
+            columns=columns,
+            files=files_by_probe(files, catalogue),
+        )
+        comparison = collect(runs, baseline, named, components, labels)
         if references:  # their results are kept in the folder, which must be known as a report's
             claim(folder, RECORD, {"format_version": FORMAT_VERSION, "files": []})
-        outside = list(reference_rows(references, comparison, folder, components, notes))
-    found = summary.all_findings(comparison)
-    for each in found:
-        each.rows.extend(row for row in outside if row.measure == each.measure.name)
+        of_references, failures = reference_rows(references, comparison, folder, components)
+    notes = [*_notes_on_runs(comparison), *_notes_on_results(comparison), *failures]
     methods = methods_paragraph(comparison)
-    made = _files(comparison, found, notes, methods, Catalogue(components))
-    values: Result = {"baseline": comparison.baseline, "notes": notes, "methods": methods}
-    values["summary"] = [dataclasses.asdict(row) for each in found for row in each.rows]
-    values["controls"] = [dataclasses.asdict(row) for each in found for row in each.controls]
-    _replace(folder, made, earlier["files"], values | {"references": references})
-    return {**values, "report": str(folder / PAGE)}
 
+    tidy = tidy_table(comparison)
+    findings = all_findings(tidy, comparison)
+    for of_measure in findings:
+        of_measure.rows.extend(of_references.get(of_measure.measure.key, []))
+    rows = [row for of_measure in findings for row in of_measure.rows]
+    controls = [row for of_measure in findings for row in of_measure.controls]
 
-def _files(
-    comparison: Comparison,
-    found: Sequence[summary.Findings],
-    notes: Sequence[str],
-    methods: str,
-    catalogue: Catalogue,
-) -> dict[str, bytes]:
-    """By their paths in the report's folder."""
-    rows = [row for each in found for row in each.rows]
-    controls = [row for each in found for row in each.controls]
-    results = results_table(comparison, found)
-    tables = [_table_of("summary", rows), *([_table_of("controls", controls)] if controls else [])]
+    results, made = tables.results_table(comparison, tidy, findings)
+    shown: list[exhibits.Exhibit] = [tables.differences_table("summary", rows)]
+    shown += [tables.differences_table("controls", controls)] if controls else []
     with matplotlib.rc_context(exhibits.STYLE):
-        sections = figures_by_section(comparison, catalogue)
-        sections["Runs"] = list(run_tables(comparison, [each.measure for each in found]))
-        shown = [*tables, *(exhibit for each in sections.values() for exhibit in each)]
-        made = results.files() | {name: x for each in shown for name, x in each.files().items()}
-    made["tables/curves.csv"] = formats.as_csv(curve_points(comparison.arms)).encode()
+        sections = figures_by_section(comparison, findings, catalogue)
+        sections["Runs"] = list(tables.run_tables(comparison, tidy))
+        shown += [exhibit for section in sections.values() for exhibit in section]
+        for exhibit in shown:
+            made |= exhibit.files()
+    made["tables/curves.csv"] = formats.as_csv(tables.curve_points(comparison)).encode()
     made["tables/drawn_points.csv"] = formats.as_csv(drawn_points(shown)).encode()
     made["methods.txt"] = f"{methods}\n".encode()
-
-    def in_words(arm: Arm, other: Arm, among: Sequence[summary.Difference]) -> str:
-        own = [row for row in among if row.arm == arm.name and row.against in ("", other.name)]
-        return summary.in_words(own)
-
-    first, *others = comparison.arms
     made[PAGE] = _html(
         comparison=comparison,
         notes=notes,
-        found=found,
+        findings=findings,
         results=results,
         methods=methods,
-        in_words=[(arm, in_words(arm, first, rows)) for arm in others if comparison.has_baseline],
-        of_controls=[(*two, in_words(*two, controls)) for two in comparison.controls()],
+        against_baseline=lambda arm: _verdicts(rows, arm, comparison.arms[0]),
+        against_control=lambda arm, control: _verdicts(controls, arm, control),
         tested=sum(row.p is not None for row in (*rows, *controls)),
         sections=sections,
         embedded=lambda name: base64.b64encode(made[name]).decode(),
     ).encode()
-    return made
+
+    values: Result = {"baseline": comparison.baseline, "notes": notes, "methods": methods}
+    values["summary"] = [dataclasses.asdict(row) for row in rows]
+    values["controls"] = [dataclasses.asdict(row) for row in controls]
+    _replace(folder, made, earlier["files"], values | {"references": references})
+    return {**values, "report": str(folder / PAGE)}
+
+
+def _verdicts(rows: Sequence[Difference], arm: Arm, other: Arm) -> str:
+    return in_words([r for r in rows if r.arm == arm.name and r.against in ("", other.name)])
+
+
+def _notes_on_runs(comparison: Comparison) -> Iterator[str]:
+    """What a reader must know of the training before trusting the figures."""
+    runs = [measured for _, measured in comparison.runs()]
+    if not comparison.has_baseline:
+        yield f"The baseline, {comparison.baseline}, has no finished run, so there are no verdicts."
+    if any(measured.run.record["dataset"]["synthetic"] for measured in runs):
+        yield "The text is synthetic, so these figures say nothing about a natural language."
+    for reason, names in comparison.left_out.items():
+        yield f"Left out, by arm and seed: {', '.join(names)}. Reason: {reason}"
+    for arm in comparison.arms:
+        if not arm.is_uniform:
+            yield f"The seeds of {arm.label} differ in their settings, so they are not averaged."
+    if len({measured.step for measured in runs}) > 1:
+        yield "The runs were measured after different numbers of steps."
+    if len({measured.run.record["dataset"]["fingerprint"] for measured in runs}) > 1:
+        if len(set(map(held_out_id, runs))) > 1:
+            yield "The runs were trained on different datasets, and each is measured on its own."
+        else:
+            yield "The runs were trained on different datasets, with the same held-out text."
+    for arm, measured in comparison.runs():
+        if measured.step < measured.run.values["train.steps"]:
+            yield f"{arm.label}, seed {measured.seed}, has stopped at step {measured.step:,}."
+    for arm in comparison.arms:
+        if seeds := [str(m.seed) for m in arm.runs if plateau_warning(m.run, m.history.log)]:
+            yield (
+                f"{arm.label} has learned little more than token frequencies (seeds: "
+                f"{', '.join(seeds)}). Its held-out loss is near the unigram entropy, or above it."
+            )
+
+
+def _notes_on_results(comparison: Comparison) -> Iterator[str]:
+    """What a reader must know of the measuring."""
+    request, runs = comparison.request, [measured for _, measured in comparison.runs()]
+    records = [record for measured in runs for record in measured.results.values()]
+    if any(record.inputs.weights is None for record in records):
+        yield "Some figures are as an earlier release stored them: they cannot be measured again."
+    if request.stored_hash:
+        paths = ", ".join(request.pair_paths)
+        yield f"The pairs are no longer at {paths}, so their figures are those last measured."
+    for arm, measured in comparison.runs():
+        if measured.request.digest != request.digest:
+            yield (
+                f"{arm.label}, seed {measured.seed}, has no weights, so its figures are of the "
+                "pairs and the limit that it was last measured on, and not of the present ones."
+            )
+    for probe in sorted({probe for measured in runs for probe in measured.thinned_curves}):
+        yield (
+            f"The curve of {probe} was measured on other data than the tables. Those points are "
+            "left out, and only those that have a checkpoint could be measured again."
+        )
+    for path in dict.fromkeys(measured.own_pairs for measured in runs if measured.own_pairs):
+        yield f"Some curves are of the pairs that the design names, {path}, unlike the tables."
+    for partial in dict.fromkeys(r.values["partial"] for r in records if "partial" in r.values):
+        yield f"{partial}. A published score is of the whole suite."
+    has_pairs = any("pairs" in record.inputs.data for record in records)
+    if not (has_pairs or any(measured.run.writes_text for measured in runs)):
+        yield "Minimal pairs and frequency bias were not measured. Name some with --pairs."
+    missing = {name: why for measured in runs for name, why in measured.missing.items()}
+    yield from (f"Not measured in every run, {name}: {why}" for name, why in missing.items())
+    if past := max((r.values.get("sentences_past_trained_length", 0) for r in records), default=0):
+        yield f"{past:,} sentences of the pairs are longer than any that a model trained on."
 
 
 def _as_stored(model: str) -> str:
@@ -175,8 +234,3 @@ def _html(**context: Any) -> str:
     )
     environment.filters |= {"cell": formats.cell, "colour": exhibits.colour}
     return environment.from_string(source).render(version=__version__, **context)
-
-
-def _table_of(name: str, rows: Sequence[summary.Difference]) -> Table:
-    names = [field.name.replace("_", " ") for field in dataclasses.fields(summary.Difference)]
-    return Table(name, "", list(map(str.capitalize, names)), [*map(dataclasses.astuple, rows)])

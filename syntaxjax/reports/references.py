@@ -1,77 +1,64 @@
 """Models from outside a study, measured on its items, as rows to read its arms against."""
 
+import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from syntaxjax.config.catalogue import References
 from syntaxjax.errors import UserError
-from syntaxjax.evaluation.final import measure, measurements_of
-from syntaxjax.inference.text import content_hash
-from syntaxjax.probes.results import declared_of
+from syntaxjax.evaluation.final import study_probes
+from syntaxjax.evaluation.measurement import LazyModel, Measurement
+from syntaxjax.evaluation.store import ResultStore
+from syntaxjax.probes.records import ProbeRecord
 from syntaxjax.reports.arms import Comparison
 from syntaxjax.reports.summary import REFERENCE, Difference
-from syntaxjax.runs.loading import load_model, weights_id
-from syntaxjax.storage.results import Results
-
-STORED = "references.jsonl"
+from syntaxjax.runs.loading import load_model
 
 
 def reference_rows(
-    names: Sequence[str],
-    comparison: Comparison,
-    folder: Path,
-    components: References,
-    notes: list[str],
-) -> Iterator[Difference]:
-    """On the pairs and the held-out text of the first arm. What fails is added to `notes`."""
-    first, request = comparison.arms[0].members[0], comparison.request
-    planned = [
-        each
-        for each in measurements_of(first.run, request)
-        if each.probe.headline and each.probe.has_verdict and first.result(each.probe.name)
+    names: Sequence[str], comparison: Comparison, folder: Path, components: References
+) -> tuple[dict[str, list[Difference]], list[str]]:
+    """By probe, a row for each model; and notes of what failed. The results stay in `folder`.
+
+    The models read the first arm's held-out text. Its training text stands in for their counts.
+    """
+    first, store = comparison.arms[0].runs[0], ResultStore(folder)
+    path = first.run.values["data.path"]
+    request = dataclasses.replace(comparison.request, treebank=path, text=path, counts=path)
+    probes = [
+        probe
+        for probe in study_probes(first.run, request)
+        if probe.headline and probe.has_verdict and probe.name in first.results
     ]
-    results = Results(folder / STORED)
+    rows, notes = collections.defaultdict(list), []
     for name in names:
         try:
-            model = load_model(name, components=components)
+            model = LazyModel(load_model(name, components=components))
         except UserError as error:  # one from an earlier report may have been removed since
             notes.append(f"The reference {name} is left out: {error}")
             continue
-        weights, step = weights_id(model), model.step
-        for each in planned:
+        for probe in probes:
             try:
-                # The study's training text stands in for the counts of what the model saw.
-                own = dict.fromkeys(("treebank", "text", "counts"), str(first.run.dataset().path))
-                hashes = dict.fromkeys(own, content_hash(own["text"], "utf-8")) | dict(each.hashes)
-                measurement = dataclasses.replace(each, data=own, hashes=hashes, control=False)
-                measurement = measurement.with_files(dict(request.files).get(each.probe.name))
-                found = results.find(step, measurement.inputs(model, weights))
-                found = found or results.add(measure(measurement, model, request))
+                first.run.dataset()  # checks that the path still holds the run's own
+                options = probe.study_options(request.limit or None)
+                record = store.measure_or_load(Measurement(probe, request, options), model)
+                rows[probe.name].append(_row(name, record, first.results[probe.name]))
             except UserError as error:
-                notes.append(f"Not measured on {name}, {each.probe.name}: {error}")
-            else:
-                declared = declared_of(each.probe)["headline"]
-                yield _row(name, declared, found, first.result(each.probe.name))
+                notes.append(f"Not measured on {name}, {probe.name}: {error}")
+    return rows, notes
 
 
-def _row(
-    name: str, declared: dict[str, Any], found: dict[str, Any], of_arm: dict[str, Any]
-) -> Difference:
-    unlike = [
-        f"{key.replace('_', ' ')}: {found.get(key)}, and the arms' {of_arm.get(key)}"
-        for key in (*declared["comparable"], *declared["may_differ"])
-        if found.get(key) != of_arm.get(key)
-    ]
-    value = found[declared["key"]]
-    value = None if value is None else declared["scale"] * value
+def _row(name: str, record: ProbeRecord, of_arm: ProbeRecord) -> Difference:
+    assert record.headline
+    unlike = record.differences(of_arm, [*record.comparable, *record.may_differ])
+    caveats = [f"{key.replace('_', ' ')}: {its}, and the arms' {ours}" for key, its, ours in unlike]
     return Difference(
-        declared["label"],
-        name,
-        1,
-        value,
-        REFERENCE,
-        caveat="; ".join(unlike),
-        partial=found.get("partial", ""),
+        measure=record.headline.label,
+        arm=name,
+        seeds=1,
+        mean=record.score,
+        verdict=REFERENCE,
+        caveat="; ".join(caveats),
+        partial=record.values.get("partial", ""),
     )

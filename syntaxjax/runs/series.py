@@ -53,8 +53,17 @@ class Series(NamedTuple):
             log.warning(
                 "%s has the same weights as %s, so any curve is flat between them. One may have "
                 "been saved or uploaded in place of the other.",
-                *(self.checkpoints[number], self.checkpoints[first]),
+                self.checkpoints[number],
+                self.checkpoints[first],
             )
+
+
+def open_run(model: ModelLike, components: References = ()) -> Run:
+    name = model.name if isinstance(model, Model) else str(model)
+    run, step = find_run(name, components) or (None, None)
+    if run is None or step is not None:
+        raise UserError(f"{name} is not a run. Name the --workdir of `syntaxjax train`.")
+    return run
 
 
 def open_series(
@@ -63,45 +72,41 @@ def open_series(
     """`revisions` are a published model's branches, or some of the sub-folders of a folder."""
     name = model.name if isinstance(model, Model) else str(model)
     revisions = revisions.split(",") if isinstance(revisions, str) else revisions
-    revisions = [str(each).strip() for each in revisions]
-    if (found := find_run(name, components)) and found[1] is None:
+    revisions = [str(revision).strip() for revision in revisions]
+    run, step = find_run(name, components) or (None, None)
+    if run and step is None:
         if revisions:
             raise UserError(f"{name} is a run, which has its own checkpoints. Drop --revisions.")
-        run = found[0]
         return Series(name, "steps", {n: f"{name}, step {n}" for n in run.steps}, run)
     if (folder := local_path(name)).is_dir():
         exports = sorted(path.parent.name for path in folder.glob("[!.]*/config.json"))
-        if not revisions and (others := [each for each in exports if not _number_of(each)]):
+        if not revisions and (others := [export for export in exports if not _number_of(export)]):
             log.info("Leaving out %s: no step or word count is in the name.", abridged(others))
         chosen = revisions or filter(_number_of, exports)
-        name, sources = str(folder), {each: str(folder / each) for each in chosen}
-        if absent := [each for each in sources if each not in exports]:
+        name, sources = str(folder), {export: str(folder / export) for export in chosen}
+        if absent := [export for export in sources if export not in exports]:
             raise UserError(f"{folder} has no exported model {absent[0]}.")
     else:
-        sources = {each: f"{name}@{each}" for each in revisions}
+        sources = {revision: f"{name}@{revision}" for revision in revisions}
     if not sources:
         raise UserError(
             f"{name} is not a run or a folder of exports. Name the --workdir of `syntaxjax train`, "
             "or a published model with --revisions step1000,step2000."
         )
     unit, checkpoints = _numbered(sources)
-    return Series(
-        name,
-        unit,
-        _by_words_seen(checkpoints) if unit == "words" else checkpoints,
-        None,
-        components,
-    )
+    if unit == "words":
+        checkpoints = _by_words_seen(checkpoints)
+    return Series(name, unit, checkpoints, run=None, components=components)
 
 
 def _by_words_seen(checkpoints: dict[int, str]) -> dict[int, str]:
     """Our exports fill the names past a run's end with its last weights, and record that."""
-    found: dict[int, str] = {}
+    by_words: dict[int, str] = {}
     for words, source in checkpoints.items():
         seen = read_config(source).values.get(SECTION, {}).get("words_seen", words)
-        if found.setdefault(seen, source) != source:
+        if by_words.setdefault(seen, source) != source:
             log.info("Leaving out %s: the run had ended after %s words.", source, f"{seen:,}")
-    return found
+    return by_words
 
 
 def _number_of(revision: str) -> tuple[str, int] | None:
@@ -115,16 +120,17 @@ def _number_of(revision: str) -> tuple[str, int] | None:
 def _numbered(sources: dict[str, str]) -> tuple[str, dict[int, str]]:
     units, checkpoints = set(), dict[int, str]()
     for revision, source in sources.items():
-        if not (found := _number_of(revision)):
+        if not (saved_at := _number_of(revision)):
             raise UserError(
                 f"The revision {revision!r} does not say when it was saved. Use names such as "
                 "step1000 or chck_10M."
             )
-        units.add(found[0])
+        unit, number = saved_at
+        units.add(unit)
         if len(units) > 1:
             raise UserError(
                 "Some checkpoints count steps and others words. Choose with --revisions."
             )
-        if checkpoints.setdefault(found[1], source) != source:
-            raise UserError(f"{checkpoints[found[1]]} and {source} have the same number. Drop one.")
+        if checkpoints.setdefault(number, source) != source:
+            raise UserError(f"{checkpoints[number]} and {source} have the same number. Drop one.")
     return units.pop(), dict(sorted(checkpoints.items()))

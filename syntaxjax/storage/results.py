@@ -1,53 +1,63 @@
-"""Stored results, each of which says what it is a result of.
+"""The files of a store of results, and what identifies a result in it.
 
-A result is reused only if the weights, the data, the probe and its settings all match. Only what
-was measured is stored, so a failure is tried again the next time.
+`results.jsonl` has one line for each result, and is only added to. A run also has `request.json`,
+which says which of those results its last report showed.
 """
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
-from syntaxjax.storage.records import append_record, digest_of, plain, read_records, write_records
+from syntaxjax.storage.records import digest_of
 
 RESULTS = "results.jsonl"
+REQUEST, REQUEST_VERSION = "request.json", 3
+#: The name in `Inputs.data` of token counts that a probe reads, but not for its headline.
+OPTIONAL_COUNTS = "optional_counts"
 
 
 class Inputs(NamedTuple):
-    weights: str | None  # a hash; None if the weights have been removed, and any will do
-    data: Mapping[str, str]  # hashes of contents, so that a file may move
+    """What a result is a result of. It is reused only if all four match."""
+
+    weights: str | None  # a hash; None if they are unknown
+    data: Mapping[str, str]  # by kind, a hash of the contents, so that a file may move
     probe: str
     settings: Mapping[str, Any]
 
     @property
     def series(self) -> str:
-        """Equal for results that were measured alike, on any weights. Only those are compared."""
-        return digest_of([self.data, self.probe, self.settings])
-
-    def labels(self) -> dict[str, Any]:
-        """What is stored with a result."""
-        return plain({"probe": self.probe, "series": self.series, "inputs": self._asdict()})
+        """Equal for headlines that were measured alike, on any weights. Only those are compared."""
+        data = {kind: digest for kind, digest in self.data.items() if kind != OPTIONAL_COUNTS}
+        return digest_of([data, self.probe, self.settings])
 
 
-class Results:
-    """A JSON Lines file that is only added to. A line without `inputs` is kept, and not reused."""
+def whole_dataset(fingerprint: str) -> str:
+    """Stands in `Inputs.data` for a run's dataset, where a probe reads its training part."""
+    return f"all of the dataset {fingerprint}"
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._records, self._is_mended = path, read_records(path), False
 
-    def find(self, step: int | None, inputs: Inputs) -> dict[str, Any] | None:
-        series = inputs.series
-        for record in reversed(self._records):
-            is_alike = "inputs" in record and (record["step"], record["series"]) == (step, series)
-            if is_alike and inputs.weights in (None, record["inputs"]["weights"]):
-                return record
-        return None
+def part_of_dataset(fingerprint: str) -> str:
+    """Stands for the held-out part or the counts, while the dataset cannot be read to hash them."""
+    return f"of the dataset {fingerprint}"
 
-    def add(self, record: dict[str, Any]) -> dict[str, Any]:
-        if not self._is_mended:  # an interruption may have left half a line
-            self._path.parent.mkdir(exist_ok=True)
-            write_records(self._path, read_records(self._path))
-            self._is_mended = True
-        append_record(self._path, record)
-        self._records.append(record)
-        return record
+
+class StoredRequest(TypedDict):
+    """Which probes a study or report measures, on which data."""
+
+    limit: int
+    pairs: list[str]
+    order: str | None
+    columns: list[str]
+    pairs_hash: str | None
+    probes: list[str]
+    files: list[tuple[str, str]]  # a probe's name and a path
+
+
+class LastMeasured(TypedDict):
+    """The content of `request.json`. It lets a report do without weights, data and code."""
+
+    format_version: int
+    step: int
+    request: StoredRequest
+    series: dict[str, str]  # by probe, that of its result at this step
+    outdated: list[str]  # the series of the curves that are of other data than the request's
+    dataset: dict[str, str]  # hashes of the parts of the run's dataset, if it could be read

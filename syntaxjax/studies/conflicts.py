@@ -9,7 +9,6 @@ from syntaxjax.config.keys import Config
 from syntaxjax.config.loading import flat_config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
-from syntaxjax.evaluation.study_folder import Trial
 from syntaxjax.runs.components import Components
 from syntaxjax.runs.record import ORIGIN_KEYS, Identity, RunRecord
 from syntaxjax.runs.resuming import changes_from, has_trained
@@ -17,6 +16,7 @@ from syntaxjax.runs.run import RECORD, Run
 from syntaxjax.runs.setup import quiet, set_up_run
 from syntaxjax.runs.train import new_record
 from syntaxjax.storage.records import digest_of
+from syntaxjax.storage.study_folder import Trial
 
 #: Keys that name other folders. What is in those may change while the config stays the same.
 _POINTERS = (*ORIGIN_KEYS, "step.denoising_path")

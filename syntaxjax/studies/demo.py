@@ -8,18 +8,18 @@ from typing import Any
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.evaluation.final import final_measurements, last_request
+from syntaxjax.evaluation.final import last_request, measure_run
 from syntaxjax.evaluation.request import Request
+from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
 from syntaxjax.probes.results import Result
 from syntaxjax.reports.page import report
-from syntaxjax.runs.history import open_run
 from syntaxjax.runs.loading import load_checkpoint
+from syntaxjax.runs.series import open_run
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, local_path
-from syntaxjax.storage.records import read_records, write_json
+from syntaxjax.storage.records import write_json
 from syntaxjax.studies.running import study
-from syntaxjax.training.metrics_log import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -113,19 +113,17 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
     return summary
 
 
-def _scores(path: Path, pairs: Path) -> dict[str, Any]:
+def _scores(path: Path, pairs: Path) -> dict[str, dict[str, float | str]]:
     run = open_run(path)
-    final = final_measurements(run, last_request(run) or Request()).results
-    losses = [r["dev_cross_entropy"] for r in read_records(path / METRICS) if "dev_targets" in r]
+    measured = measure_run(run, last_request(run) or Request(), ResultStore.of_run(run))
+    losses = [line["dev_cross_entropy"] for line in measured.history.log if "dev_targets" in line]
     untrained = minimal_pairs(load_checkpoint(run, 0), pairs, limit=_LIMIT)["accuracy"]
-    entropy, uas = run.record["dataset"]["unigram_entropy"], final["uas"]
+    accuracy, uas = measured.results["pairs"].values["accuracy"], measured.results["uas"].values
+    entropy, offsets = run.record["dataset"]["unigram_entropy"], "best offset for each relation"
     rows = {
         "held-out cross-entropy": (losses[0], losses[-1], entropy, "token frequencies alone"),
-        "minimal-pair accuracy": (untrained, final["pairs"]["accuracy"], 0.5, "chance"),
-        "attention UAS": (
-            *(uas[key] for key in ("untrained_uas", "uas", "offset_floor")),
-            "best offset for each relation",
-        ),
+        "minimal-pair accuracy": (untrained, accuracy, 0.5, "chance"),
+        "attention UAS": (uas["untrained_uas"], uas["uas"], uas["offset_floor"], offsets),
     }
     columns = "untrained", "trained", "baseline", "baseline_is"
     return {name: dict(zip(columns, row, strict=True)) for name, row in rows.items()}

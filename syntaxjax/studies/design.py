@@ -9,10 +9,12 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import References
+from syntaxjax.config.keys import KeyValues
 from syntaxjax.config.loading import execute_config_file, load_config, override
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.evaluation.request import DEFAULT_LIMIT
 from syntaxjax.finetuning.seeds import require_seeds
+from syntaxjax.reports.arms import require_labels
 from syntaxjax.storage.paths import PathLike
 
 REPORT_FOLDER = "report"
@@ -22,9 +24,9 @@ REPORT_FOLDER = "report"
 class Design:
     """docs/studies.md describes the fields. The first arm is the baseline."""
 
-    arms: Mapping[str, Mapping[str, Any]]
+    arms: Mapping[str, KeyValues]
     config: str = "mlm:tiny"
-    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    overrides: KeyValues = dataclasses.field(default_factory=dict)
     seeds: Sequence[int] = (0, 1, 2)
     question: str = ""
     limit: int = DEFAULT_LIMIT
@@ -37,7 +39,7 @@ class Design:
 
     def __post_init__(self) -> None:
         settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []
-        if not settings or not all(isinstance(each, Mapping) for each in settings):
+        if not settings or not all(isinstance(keys, Mapping) for keys in settings):
             raise UserError('A study\'s arms must be like {"baseline": {}, "NAME": {KEY: VALUE}}.')
         for names in (self.arms, self.finetune):
             taken = {REPORT_FOLDER}
@@ -48,7 +50,7 @@ class Design:
                         f"differ in more than case, and avoid {REPORT_FOLDER!r}."
                     )
                 taken.add(name.lower())
-        if any("seed" in each for each in (self.overrides, *settings)):
+        if any("seed" in keys for keys in (self.overrides, *settings)):
             raise UserError("A study sets each run's seed. Name them with --seeds.")
         require_labels(self.labels)
         require_seeds(self.seeds)
@@ -60,7 +62,7 @@ class Design:
             require_choice("An arm", name, self.arms)
         return dataclasses.replace(self, arms={name: self.arms[name] for name in names})
 
-    def with_overrides(self, overrides: Mapping[str, Any]) -> "Design":
+    def with_overrides(self, overrides: KeyValues) -> "Design":
         """An arm's own settings still win, or an override could make all arms the same."""
         for key in overrides:
             if all(key in arm for arm in self.arms.values()):
@@ -69,20 +71,15 @@ class Design:
 
     def config_of(self, arm: str, seed: int) -> ConfigDict:
         """`{seed}` in a value stands for the seed, so that each can have a parent of its own."""
-        own = dict(self.arms[arm])
-        config = load_config(own.pop("config", self.config), {"components": self.components})
-        for source in (self.overrides, own):
-            override(config, {"components": source.get("components", ())})
-        values = {**self.overrides, **own, "seed": seed}
+        of_arm = dict(self.arms[arm])
+        config = load_config(of_arm.pop("config", self.config), {"components": self.components})
+        for source in (self.overrides, of_arm):
+            config = override(config, {"components": source.get("components", ())})
+        values = {**self.overrides, **of_arm, "seed": seed}
         for key, value in values.items():
             if isinstance(value, str | os.PathLike):
                 values[key] = os.fspath(value).replace("{seed}", str(seed))
         return override(config, values)
-
-
-def require_labels(labels: Any) -> None:
-    if not (isinstance(labels, Mapping) and all(isinstance(x, str) for x in labels.values())):
-        raise UserError('labels must be like {"ARM": "Its name in the paper"}.')
 
 
 def load_design(design: str | Mapping[str, Any]) -> Design:

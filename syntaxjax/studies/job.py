@@ -10,16 +10,19 @@ from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import References
 from syntaxjax.errors import UserError
-from syntaxjax.evaluation.final import final_measurements
+from syntaxjax.evaluation.final import measure_run
 from syntaxjax.evaluation.request import Request
-from syntaxjax.evaluation.study_folder import Trial, tuning_folder
+from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.sequences import finetune_seq2seq
 from syntaxjax.pretraining import train
+from syntaxjax.probes.records import PROBES
 from syntaxjax.runs.loading import Model, load_checkpoint
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.locks import Busy
+from syntaxjax.storage.paths import local_path
 from syntaxjax.storage.records import digest_of
+from syntaxjax.storage.study_folder import Trial, TunedScore, read_study, tuning_folder
 from syntaxjax.studies.conflicts import match_digest, stored_run
 from syntaxjax.training.compiled import make_room_for_programs
 
@@ -49,21 +52,38 @@ class Job:
         make_room_for_programs()
         trial, config = self.trial, self.config
         note, run = trial.outcome(), stored_run(trial, self.components)
+        # A finished run may have had its weights removed. Any other note is of a removed run.
         is_finished = note["status"] == "finished"
-        if not (run and is_finished and run.steps[-1:] in ([], [run.values["train.steps"]])):
-            trial.record("unfinished")  # any note is of a run that has since been removed
-            note = {}
-        if not (note and run) or (run.steps and run.values["eval.tokens"] != config.eval.tokens):
+        if run and is_finished and run.steps[-1:] in ([], [run.values["train.steps"]]):
+            needs_training = bool(run.steps) and run.values["eval.tokens"] != config.eval.tokens
+        else:
+            note, needs_training = {"status": "unfinished"}, True
+            trial.record(note)
+        if needs_training or not run:
             train(config, trial.run)
             run = Run.open(trial.run, self.components)
-        final_measurements(run, self.request)
-        scores = note.get("tuned", {})
+
+        of_curves = config.probes.pairs
+        has_own_pairs = bool(of_curves) and not (
+            {of_curves, str(local_path(of_curves))} & set(self.request.pair_paths)
+        )
+        measure_run(run, self.request, ResultStore.of_run(run), self._other_stores(), has_own_pairs)
+        tuned = note.get("tuned", {})
         if self.tuning and run.steps:
             model = load_checkpoint(run)
-            scores |= {name: self._tuned(model, run.steps[-1], name) for name in self.tuning}
-        trial.record("finished", digest=match_digest(config, run), tuned=scores)
+            tuned |= {task: self._tuned(model, run.steps[-1], task) for task in self.tuning}
+        digest = match_digest(config, run)
+        trial.record(
+            {"status": "finished", "digest": digest, "tuned": tuned, "has_own_pairs": has_own_pairs}
+        )
 
-    def _tuned(self, model: Model, step: int, task: str) -> dict[str, Any]:
+    def _other_stores(self) -> list[ResultStore]:
+        """Those of its own seed come first, since they are likeliest to hold its controls."""
+        others = [trial for trial in read_study(self.trial.study).trials if trial != self.trial]
+        others.sort(key=lambda trial: trial.seed != self.trial.seed)
+        return [ResultStore(trial.run / PROBES) for trial in others]
+
+    def _tuned(self, model: Model, step: int, task: str) -> TunedScore:
         tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
         out, options = tuning_folder(self.trial.run, step, task), self.tuning[task]
         result = tune(model, out=out, seeds=[self.trial.seed], **options)
@@ -79,5 +99,5 @@ class Job:
         log.error("%s failed: %s", self.trial, message, exc_info=not is_expected)
         # A busy run's outcome is its other writer's to record. A finished one keeps its results.
         if not isinstance(error, Busy) and self.trial.outcome()["status"] != "finished":
-            self.trial.record("failed", error=message)
+            self.trial.record({"status": "failed", "error": message})
         return {"run": str(self.trial), "error": message}

@@ -8,16 +8,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import Catalogue, as_references
+from syntaxjax.config.keys import KeyValues
+from syntaxjax.config.loading import override
 from syntaxjax.config.user_code import code_as_loaded, explained
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.shards import parse_shard
 from syntaxjax.corpus.readers.files import as_list
-from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.evaluation.request import Asked, Request
-from syntaxjax.evaluation.selection import ProbeFiles, files_by_probe, probe_names, trackable
-from syntaxjax.evaluation.study_folder import RECORD, Study, Trial, read_study, write_study
+from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names, trackable
 from syntaxjax.probes.results import Result
 from syntaxjax.reports.page import report
 from syntaxjax.runs.loading import require_model
@@ -25,9 +24,10 @@ from syntaxjax.runs.validation import validate
 from syntaxjax.storage.buckets import is_remote
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, local_path, location
+from syntaxjax.storage.study_folder import RECORD, Study, Trial, read_study, write_study
 from syntaxjax.studies.conflicts import conflict, settings_digest, stored_run
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.job import Job
+from syntaxjax.studies.job import Failure, Job
 from syntaxjax.studies.workers.choice import chosen_workers
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def study(
     design: str | Mapping[str, Any],
     out: PathLike,
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: KeyValues | None = None,
     pairs: PairData | None = None,
     tasks: PathLike | None = None,
     arms: Sequence[str] = (),
@@ -58,17 +58,19 @@ def study(
     other settings, nothing is trained, and those runs are returned as `failed`.
 
     Args:
-        design: A shipped study such as `smoothing:laptop`, `FILE.py[:VARIANT]`, or a dictionary.
-        out: A new folder, or this study's own.
+        design: which_syntax, smoothing, sudden_drops, step, frequency_direction or combined, each
+            with `:laptop` or `:paper`; or `FILE.py[:VARIANT]`. In Python, also a dictionary.
+        out: A new folder or `gs://` path, or this study's own.
         overrides: Config keys for all arms, such as `data.path`. An arm's own keys win.
-        pairs: Minimal pairs, such as BLiMP's data folder; by default those of the last call.
+        pairs: Minimal pairs, such as BLiMP's data folder; by default those of the last call, as
+            their files are now.
         tasks: The folder of the tasks that the study fine-tunes on, if it has any.
         arms: Some of the design's. The first of several is the baseline.
         seeds: In place of the design's.
         limit: At the end, score N pairs of each paradigm and 10 N sentences; 0 is all.
         shard: `I/N` does every Nth run from run I, and writes no report.
         order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The pairs' good and bad column, if they have unusual names.
+        columns: The pairs' good and bad column, and any paradigm's, if they have unusual names.
         probes: Further probes to measure on the last weights, such as `structural`.
         files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         references: Published models or other runs, to measure on the same items as rows of their
@@ -92,35 +94,40 @@ def study(
         raise UserError("A study that fine-tunes needs a local --out.")
     claim(folder, RECORD)
     earlier = read_study(folder)
-    catalogue = Catalogue([each for arm in plan.arms for each in plan.config_of(arm, 0).components])
-    asked = Asked(
-        *(plan.limit, pairs if is_named(pairs) else None, order, columns),
+    catalogue = Catalogue([file for arm in plan.arms for file in plan.config_of(arm, 0).components])
+    named = Request(
         probes=[*probe_names(plan.probes), *probe_names(probes)],
+        limit=plan.limit,
+        pairs=pairs,
+        order=order,
+        columns=columns,
         files=files_by_probe(plan.files, catalogue) | files_by_probe(files, catalogue),
     )
-    request = (earlier.request or Request()).updated(asked, catalogue)
+    stored = Request.from_record(earlier.request) if earlier.request else Request()
+    request = stored.updated(named, catalogue)
     references = as_list(references or plan.references)
     for name in references:
         require_model(name, plan.components)  # before any training
     # Seed by seed, so that a study cut short has whole comparisons.
     trials = [Trial(folder, arm, seed) for seed in plan.seeds for arm in plan.arms]
-    kept = [each for each in earlier.trials if each not in trials]
+    kept = [trial for trial in earlier.trials if trial not in trials]
     plan.config_of(trials[0].arm, 0)  # reads the user's files as they are now
     with code_as_loaded(), explained():
         configs = _configs(plan, [*trials, *(t for t in kept if t.arm in plan.arms)], request)
         if refused := _refusals(configs):
             return {"study": str(folder), "finished": 0, "failed": refused}
         # One arm alone is no comparison, so it becomes the baseline only if it is the design's.
-        is_new_baseline = usual_baseline in {*plan.arms} - {each.arm for each in earlier.trials}
+        is_new_baseline = usual_baseline in {*plan.arms} - {trial.arm for trial in earlier.trials}
         is_first = len(plan.arms) > 1 or is_new_baseline
         in_order = [*trials, *kept] if is_first else [*earlier.trials, *trials]
         question, labels = plan.question or earlier.question, {**earlier.labels, **plan.labels}
-        write_study(folder, Study(question, list(dict.fromkeys(in_order)), request, labels))
+        in_order = list(dict.fromkeys(in_order))
+        write_study(folder, Study(question, in_order, request.as_record(), labels))
         _point_to_datasets(earlier.trials, configs.values())
-        components = as_references([each for c in configs.values() for each in c.components])
+        components = as_references([file for c in configs.values() for file in c.components])
 
         mine = trials[index::shards]
-        failed = do_all([Job(each, configs[each], request, tuning, components) for each in mine])
+        failed = do_all([Job(trial, configs[trial], request, tuning, components) for trial in mine])
         if shard is not None or len(failed) == len(mine):
             return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
         made = report(folder, folder / REPORT_FOLDER, components=components, references=references)
@@ -133,8 +140,7 @@ def _configs(plan: Design, trials: Sequence[Trial], request: Request) -> dict[Tr
         log.info("There are no --pairs, so minimal pairs and frequency bias are not measured.")
     configs, first_arm = {}, dict[str, str]()
     for trial in trials:
-        configs[trial] = config = plan.config_of(trial.arm, trial.seed)
-        _give_pairs(config, request)
+        configs[trial] = config = _with_pairs(plan.config_of(trial.arm, trial.seed), request)
         validate(config)
         same = first_arm.setdefault(f"{settings_digest(config)} {trial.seed}", trial.arm)
         if same != trial.arm:
@@ -142,24 +148,29 @@ def _configs(plan: Design, trials: Sequence[Trial], request: Request) -> dict[Tr
     return configs
 
 
-def _give_pairs(config: ConfigDict, request: Request) -> None:
-    """To the probes that run during training. Without any pairs, those probes are left out."""
-    keys, probes = config.probes, trackable(Catalogue(config.components))
-    names = probe_names(keys.names)
+def _with_pairs(config: ConfigDict, request: Request) -> ConfigDict:
+    """Gives the pairs to the probes that run in training. Without any, those are left out."""
+    probes, names = trackable(Catalogue(config.components)), probe_names(config.probes.names)
     for name in names:
         require_choice("A probe", name, ["all", *probes])
-    if request.pairs and names and not keys.pairs:
-        if len(request.pairs) > 1:
-            raise UserError("A study takes one --pairs: a file, a folder or a quoted pattern.")
-        keys.pairs, keys.pairs_order = request.pairs[0], request.order or ""
-        keys.pairs_columns = ",".join(request.columns)
-    if not keys.pairs:
-        keys.names = ",".join(n for n in names if n == "all" or "pairs" not in probes[n].needs)
+    if config.probes.pairs or not names:
+        return config
+    if not request.pair_paths:
+        kept = [name for name in names if name == "all" or "pairs" not in probes[name].needs]
+        return override(config, {"probes.names": ",".join(kept)})
+    if len(request.pair_paths) > 1:
+        raise UserError("A study takes one --pairs: a file, a folder or a quoted pattern.")
+    keys = {
+        "probes.pairs": request.pair_paths[0],
+        "probes.pairs_order": request.order or "",
+        "probes.pairs_columns": ",".join(request.columns),
+    }
+    return override(config, keys)
 
 
-def _refusals(configs: Mapping[Trial, ConfigDict]) -> list[dict[str, str]]:
-    found = {trial: conflict(trial, config) for trial, config in configs.items()}
-    refused = [{"run": str(trial), "error": error} for trial, error in found.items() if error]
+def _refusals(configs: Mapping[Trial, ConfigDict]) -> list[Failure]:
+    errors = {trial: conflict(trial, config) for trial, config in configs.items()}
+    refused = [{"run": str(trial), "error": error} for trial, error in errors.items() if error]
     if refused:
         log.error("Nothing was trained. %s", refused[0]["error"])
     return refused
@@ -176,7 +187,7 @@ def _point_to_datasets(trials: Sequence[Trial], configs: Iterable[ConfigDict]) -
 def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
     """Each task's arguments. Its `data` is relative to `tasks`."""
     if bool(plan.finetune) != bool(tasks):
-        wanted = ", ".join(sorted({str(each.get("data")) for each in plan.finetune.values()}))
+        wanted = ", ".join(sorted({str(task.get("data")) for task in plan.finetune.values()}))
         raise UserError(
             f"This study fine-tunes. Name the folder that holds {wanted} with --tasks."
             if plan.finetune

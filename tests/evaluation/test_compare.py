@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import command, write
+from support import command, config_for, write
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.evaluation import final
 from syntaxjax.evaluation.compare import paired_difference
+from syntaxjax.evaluation.measurement import Measurement
 from syntaxjax.runs.series import open_series
 from syntaxjax.storage import hub
 from syntaxjax.storage.records import read_records
@@ -55,6 +55,27 @@ def test_compare_gives_each_models_own_accuracy_and_their_differences(
     assert f"{syntaxjax.anisotropy(causal, synthetic[1], limit=4)['anisotropy']:.4f}" in printed
     with pytest.raises(syntaxjax.UserError, match="--treebank"):
         syntaxjax.compare([masked, causal], synthetic[2], probes="uas")
+
+
+def test_compare_marks_results_that_are_of_other_items(dataset, synthetic, tmp_path, capsys):
+    def trained(name, dataset, length):
+        keys = {"train.steps": 1, "model.layers": 1, "data.sequence_length": length}
+        return syntaxjax.train(config_for(dataset, keys), tmp_path / name).name
+
+    syntaxjax.prepare(synthetic[0], tmp_path / "d", dev=synthetic[1], vocab_size=410, workers=1)
+    models = [trained("long", dataset, 64), trained("short", dataset, 12)]
+    models.append(trained("other_pieces", tmp_path / "d", 64))
+    text = write(tmp_path / "text.txt", "1 2 3")  # as many tokens for both tokenizers
+    flags = ["--pairs", synthetic[2], "--limit", 1, "--probes", "uas,perplexity", "--sentences", 9]
+    flags = ["compare", "--models", *models, *flags, "--treebank", synthetic[1], "--text", text]
+    rows = command(capsys, *flags)["probes"]
+    uas, perplexity = rows[::2], rows[1::2]
+    assert uas[0]["words"] == uas[2]["words"] > uas[1]["words"]
+    fewer = f"words: {uas[1]['words']}, against {uas[0]['words']}"
+    assert [row["not_comparable"] for row in uas] == ["", fewer, ""]
+    assert [row["not_comparable"] for row in perplexity] == ["", "", "another tokenizer"]
+    assert main(list(map(str, flags))) == 0
+    assert f"not comparable ({fewer})" in capsys.readouterr().out
 
 
 @pytest.fixture
@@ -167,7 +188,7 @@ def test_a_report_has_reference_rows_and_further_probes(
     assert reference in Path(made["report"]).read_text()
 
     with monkeypatch.context() as patch:
-        patch.setattr(final.Measurement, "__call__", None)  # nothing is measured again
+        patch.setattr(Measurement, "run", None)  # nothing is measured again
         assert syntaxjax.report(run, tmp_path / "r")["summary"] == made["summary"]
     suite.write_text(suite.read_text().replace(">", "<"))
     again = syntaxjax.report(run, tmp_path / "r")["summary"]

@@ -6,8 +6,8 @@ from support import command, write
 
 import syntaxjax
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.evaluation import selection
-from syntaxjax.runs import history, series
+from syntaxjax.evaluation import measurement
+from syntaxjax.evaluation.request import trackable
 from syntaxjax.storage.records import read_records, write_records
 
 STEPS = np.arange(0, 60_001, 1000)
@@ -77,18 +77,18 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     first = command(capsys, *arguments)["headlines"]
     assert [row["step"] for row in first] == [0, 20, 40, 60]
     on_request = {"structural", "linear", "syntaxgym", "reading_times", "babylm"}
-    usual = selection.trackable(Catalogue()).keys() - on_request
+    usual = trackable(Catalogue()).keys() - on_request
     assert all(row.keys() == {"step", *usual} for row in first)
     assert all(None not in row.values() for row in first)
     assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]
     assert first[0]["cka"] == pytest.approx(1)
     assert set(syntaxjax.onsets(run)["onsets"]) == {"structure", "capability"}
-    monkeypatch.setattr(series, "load_checkpoint", lambda *_: pytest.fail("measured again"))
+    monkeypatch.setattr(measurement, "load_checkpoint", lambda *_: pytest.fail("measured again"))
     assert command(capsys, *arguments)["headlines"] == first
 
 
 def test_changed_data_and_a_cut_line_are_measured_again(run, tmp_path):
-    text, results = write(tmp_path / "text.txt", "Birds fly."), run / history.TRACKED
+    text, results = write(tmp_path / "text.txt", "Birds fly."), run / "probes" / "results.jsonl"
     before = syntaxjax.track(run, "perplexity", text=text)
     results.write_text(results.read_text()[:-20])
     assert syntaxjax.track(run, "perplexity", text=text) == before

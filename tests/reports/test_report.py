@@ -1,5 +1,4 @@
 import csv
-import dataclasses
 import json
 import os
 import shutil
@@ -7,34 +6,34 @@ from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pandas
 import pytest
 from scipy import stats
 from support import SMALL, logged
 
 import syntaxjax
-from syntaxjax.evaluation.request import Asked
+from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
+from syntaxjax.evaluation.request import Request
+from syntaxjax.probes.records import History, parse_lines
 from syntaxjax.probes.reporting.exhibits import Table
 from syntaxjax.probes.reporting.formats import in_latex
 from syntaxjax.reports import summary
-from syntaxjax.reports.arms import Arm, Comparison, collect
-from syntaxjax.reports.over_time import over_time
+from syntaxjax.reports.arms import Comparison, collect
+from syntaxjax.reports.measures import Measure, Row
 
 HOSTILE = "=1+$x_{<img src=x onerror=alert(1)>"
 
 
 def compare(baseline, other, basis="same"):
-    def arm(name, values, basis):
-        members = [
-            SimpleNamespace(
-                seed=seed, reading=summary.Reading(x, basis), step=9, earlier_lengths=[]
-            )
-            for seed, x in values.items()
-        ]
-        return SimpleNamespace(name=name, members=members, is_uniform=True)
+    def arm(name):
+        like_all = {"runs": [SimpleNamespace(step=9)], "is_uniform": True, "earlier_lengths": []}
+        return SimpleNamespace(name=name, is_control_of=lambda other: False, **like_all)
 
-    measure = summary.Measure("score", "Score (%)", lambda member: member.reading)
-    arms = [arm("baseline", baseline, "same"), arm("other", other, basis)]
-    return list(summary.differences(measure, Comparison(arms, "baseline")))[1]
+    measure = Measure("score", "Score (%)")
+    rows = [Row(measure, "baseline", seed, value, "same") for seed, value in baseline.items()]
+    rows += [Row(measure, "other", seed, value, basis) for seed, value in other.items()]
+    comparison = Comparison([arm("baseline"), arm("other")], "baseline")
+    return summary.all_findings(pandas.DataFrame(rows), comparison)[0].rows[1]
 
 
 def test_the_interval_is_scipys_over_the_shared_seeds():
@@ -142,17 +141,19 @@ def test_an_onset_between_sparse_probes_is_marked_and_a_failed_run_is_named(comp
     study = shutil.copytree(compared, tmp_path / "study")
     note = study / "smooth" / "seed_1.json"
     note.write_text(json.dumps(json.loads(note.read_text()) | {"status": "failed", "error": "OOM"}))
-    member = collect(study, None, Asked()).arms[0].members[0]
+
+    def drawn(lines):
+        arm = ArmHistories("plain", 0, {0: History.of([], parse_lines(lines))})
+        return curves_and_onsets([arm], "Step")
+
     curve = {n: min(0.55, max(0.2, 0.2 + (n - 400) / 1000)) for n in range(0, 2001, 100)}
-    records = [{"step": n, "probe": "uas", "uas": uas, "words": 1300} for n, uas in curve.items()]
-    member = dataclasses.replace(member, records=records)
-    plot, table = over_time([Arm("plain", [member])])
+    lines = [{"step": n, "probe": "uas", "uas": uas, "words": 1300} for n, uas in curve.items()]
+    plot, table = drawn(lines)
     assert table.rows == [["plain", 0, "structure", 400, 300, 500, 200]]
     assert "diamond" in plot.caption
-    records = [each | {"uas": 0.02 if each["step"] == 400 else 0.2} for each in records]
-    (dip,) = over_time([Arm("plain", [dataclasses.replace(member, records=records)])])
+    (dip,) = drawn([line | {"uas": 0.02 if line["step"] == 400 else 0.2} for line in lines])
     assert "diamond" not in dip.caption
-    assert collect(study, None, Asked()).left_out == {"failed: OOM": ["smooth 1"]}
+    assert collect(study, None, Request()).left_out == {"failed: OOM": ["smooth 1"]}
 
 
 def test_a_folder_of_other_files_is_not_overwritten(compared, tmp_path):

@@ -11,8 +11,9 @@ from scipy import stats
 from support import SMALL, command, logged
 
 import syntaxjax
-from syntaxjax.reports import statistics
-from syntaxjax.reports.over_time import Course, curves_and_onsets
+from syntaxjax.evaluation import statistics
+from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
+from syntaxjax.probes.records import History
 from syntaxjax.studies.design import load_design
 
 LABEL = r"=Tags & 50% | $x_1$ α"
@@ -142,5 +143,5 @@ def test_a_figure_has_each_difference_and_a_control_keeps_its_arms_colour(study)
 @pytest.mark.parametrize(("every", "scale"), [(50, "symlog"), (250, "linear")])
 def test_steps_are_logarithmic_only_where_early_ones_were_measured(every, scale):
     records = [{"step": n, "dev_cross_entropy": 5.0} for n in range(0, 1501, every)]
-    (plot,) = curves_and_onsets([Course("arm", 0, {0: records})], "Step")
+    (plot,) = curves_and_onsets([ArmHistories("arm", 0, {0: History.of(records, [])})], "Step")
     assert plot.axes.get_xscale() == scale

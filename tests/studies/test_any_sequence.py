@@ -1,7 +1,9 @@
 """After any sequence of commands, every figure equals a fresh run's or the command refused, and
 no finished result is lost."""
 
+import collections
 import contextlib
+import csv
 import functools
 import itertools
 import shutil
@@ -21,11 +23,14 @@ from hypothesis.stateful import (
 from support import SMALL, config_for, write
 
 import syntaxjax
-from syntaxjax.storage import results
+from syntaxjax.evaluation.store import ResultStore
+from syntaxjax.probes import results
 from syntaxjax.storage.records import read_json, read_records
 from syntaxjax.training.checkpoints import Saver
 
-ARMS = {"plain": {}, "fast": {"optimizer.learning_rate": 0.05}}
+ARMS = {"plain": {}, "fast": {"optimizer.learning_rate": 0.05}, "other_text": {}}
+CURVES = {"probes.names": "pairs", "probes.every": 1, "probes.pairs_limit": 1}
+ACCURACY = "Minimal-pair accuracy (%)"
 TINY = SMALL | {"model.layers": 1, "checkpoint.every": 1, "eval.tokens": 1}
 LIMITS, SHORT, LONG = (1, 2), "Birds fly.", "The old woman near the river reads."
 # Short sentences win, so the accuracy tells which pairs were scored, and how many.
@@ -43,7 +48,7 @@ interruptions = st.sampled_from([None, None, "checkpoint", "result"])
 @contextlib.contextmanager
 def interrupted(at):
     """Ends the command when it is about to store its second checkpoint or result."""
-    owner, name = (Saver, "save") if at == "checkpoint" else (results.Results, "add")
+    owner, name = (Saver, "save_weights") if at == "checkpoint" else (ResultStore, "add")
     store, calls = getattr(owner, name), itertools.count()
 
     def stores_once(*arguments):
@@ -56,24 +61,46 @@ def interrupted(at):
         yield
 
 
+@contextlib.contextmanager
+def seeds_of_untrained_models():
+    """Gathers the seed of each untrained control that is measured."""
+    seeds, untrained_model = [], results.untrained_model
+
+    def noted(model):
+        seeds.append(model.run.values["seed"])
+        return untrained_model(model)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(results, "untrained_model", noted)
+        yield seeds
+
+
 class Fresh:
     """Each figure from a run of its own, by functions that store nothing."""
 
-    def __init__(self, dataset, folder):
-        self.dataset, self.folder = dataset, folder
-        for name in ("run", "figures", "tuned"):
+    def __init__(self, dataset, other_dataset, folder):
+        self.dataset, self.other_dataset, self.folder = dataset, other_dataset, folder
+        for name in ("run", "short_run", "figures", "curve", "tuned"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
     def run(self, arm, seed, steps):
-        config = config_for(self.dataset, TINY | ARMS[arm] | {"seed": seed, "train.steps": steps})
+        dataset = self.other_dataset if arm == "other_text" else self.dataset
+        config = config_for(dataset, TINY | ARMS[arm] | {"seed": seed, "train.steps": steps})
         return syntaxjax.train(config, self.folder / f"{arm}_{seed}_{steps}")
+
+    def short_run(self):
+        config = config_for(self.dataset, TINY | {"data.sequence_length": 12, "train.steps": 1})
+        return syntaxjax.train(config, self.folder / "short").name
+
+    def curve(self, arm, seed, steps, pairs):
+        run, file = self.run(arm, seed, steps).name, write(self.folder / "pairs.csv", PAIRS[pairs])
+        checkpoints = [f"{run}/checkpoints/{step}" for step in range(steps + 1)]
+        return [100 * syntaxjax.minimal_pairs(at, file, limit=1)["accuracy"] for at in checkpoints]
 
     def figures(self, arm, seed, steps, limit, pairs):
         model, file = self.run(arm, seed, steps), write(self.folder / "pairs.csv", PAIRS[pairs])
         return {
-            "Minimal-pair accuracy (%)": syntaxjax.minimal_pairs(model, file, limit=limit)[
-                "accuracy"
-            ],
+            ACCURACY: syntaxjax.minimal_pairs(model, file, limit=limit)["accuracy"],
             "Anisotropy (x 100)": syntaxjax.anisotropy(model, limit=10 * limit)["anisotropy"],
         }
 
@@ -112,32 +139,58 @@ class Commands(RuleBasedStateMachine):
 
         return all(map(is_fresh, summary))
 
+    def check_curves(self, report, runs):
+        """Each run has one curve of the pairs as they are now, whatever they were in training."""
+        with (report / "tables" / "curves.csv").open() as file:
+            points = [row for row in csv.DictReader(file) if row["measure"] == ACCURACY]
+        for arm, seed, steps in runs:
+            curves = collections.defaultdict(list)
+            for point in points:
+                if (point["arm"], int(point["seed"])) == (arm, seed):
+                    curves[point["series"]].append(float(point["value"]))
+            assert self.fresh.curve(arm, seed, steps, self.pairs) in curves.values()
+            assert len(curves) <= len(LIMITS)  # `track` may have used the other limit
+
+    def seeds_with_a_control(self, limit):
+        return {
+            seed
+            for (_, seed, _), path in self.finished().items()
+            for line in read_records(path / "probes" / "results.jsonl")
+            if line["probe"] == "anisotropy" and line["inputs"]["settings"]["limit"] == 10 * limit
+        }
+
     @initialize()
     def start(self):
-        self.study(("plain",), (0,), 2, 1, None)
+        self.study(("plain",), (0,), steps=2, limit=1, names_pairs=True, at=None)
 
     @rule(
-        arms=st.sampled_from([("plain",), ("fast",), ("plain", "fast")]),
+        arms=st.sampled_from([("plain",), ("fast",), ("plain", "fast"), ("plain", "other_text")]),
         seeds=some_seeds,
         steps=st.sampled_from([2, 2, 3]),
         limit=st.sampled_from(LIMITS),
+        names_pairs=st.booleans(),
         at=interruptions,
     )
-    def study(self, arms, seeds, steps, limit, at):
+    def study(self, arms, seeds, steps, limit, names_pairs, at):
         design = {
-            "arms": ARMS,
-            "overrides": TINY | {"data.path": self.dataset, "train.steps": steps},
+            "arms": ARMS | {"other_text": {"data.path": self.fresh.other_dataset}},
+            "overrides": TINY | CURVES | {"data.path": self.dataset, "train.steps": steps},
         }
-        result = None
-        with interrupted(at):
-            options = {"arms": arms, "seeds": seeds, "limit": limit, "pairs": self.pairs_file}
-            result = syntaxjax.study(design, self.out, **options)
+        result, had_control = None, self.seeds_with_a_control(limit)
+        with interrupted(at), seeds_of_untrained_models() as controls:
+            pairs = self.pairs_file if names_pairs else None
+            result = syntaxjax.study(
+                design, self.out, arms=arms, seeds=seeds, limit=limit, pairs=pairs
+            )
+        assert len(controls) == len(set(controls) - had_control)
         if result and result["failed"]:
             assert all("train.steps" in each["error"] for each in result["failed"])
         elif result:
             assert set(itertools.product(arms, seeds, [steps])) <= self.finished().keys()
             assert len(result["summary"]) == 3 * len({run[0] for run in self.finished()})
             assert self.matches(result["summary"], self.finished(), limit, self.pairs)
+            assert all(row["verdict"] != "not comparable" for row in result["summary"])
+            self.check_curves(self.out / "report", self.finished())
 
     @rule(limit=st.sampled_from([None, *LIMITS]), alone=st.booleans(), names_pairs=st.booleans())
     def report(self, limit, alone, names_pairs):
@@ -146,16 +199,24 @@ class Commands(RuleBasedStateMachine):
         result = syntaxjax.report(
             [*runs.values()] if alone else self.out, self.folder / "report", **options
         )
-        requests = itertools.product(
-            [limit] if limit else LIMITS, [self.pairs] if names_pairs else (0, 1)
-        )
         # A run that could not be measured is named in a note, and is in no mean.
         lacks_some = any("Not measured" in note for note in result["notes"])
         counts = {arm: sum(run[0] == arm for run in runs) for arm in ARMS}
         whole = [
             row for row in result["summary"] if not lacks_some or row["seeds"] == counts[row["arm"]]
         ]
-        assert any(self.matches(whole, runs, *request) for request in requests)
+        assert any(self.matches(whole, runs, n, self.pairs) for n in ([limit] if limit else LIMITS))
+        self.check_curves(self.folder / "report", runs)
+
+    @rule(with_a_shorter_model=st.booleans())
+    def compare(self, with_a_shorter_model):
+        paths = list(self.finished().values())
+        models = [paths[0], self.fresh.short_run() if with_a_shorter_model else paths[-1]]
+        options = {"probes": "uas", "treebank": self.dataset, "sentences": 9}
+        first, second = syntaxjax.compare(models, self.pairs_file, **options)["probes"]
+        assert second["uas"] == syntaxjax.attention_uas(models[1], self.dataset, limit=9)["uas"]
+        assert (first["words"] != second["words"]) == with_a_shorter_model
+        assert bool(second["not_comparable"]) == with_a_shorter_model
 
     @rule(limit=st.sampled_from(LIMITS), at=st.sampled_from([None, "result"]))
     def track(self, limit, at):
@@ -163,7 +224,7 @@ class Commands(RuleBasedStateMachine):
         with interrupted(at):
             last = syntaxjax.track(path, "pairs", pairs=self.pairs_file, limit=limit)[-1]
             figures = self.fresh.figures(*run, limit, self.pairs)
-            assert last["accuracy"] == figures["Minimal-pair accuracy (%)"]
+            assert last["accuracy"] == figures[ACCURACY]
 
     @rule(
         seeds=some_seeds,
@@ -205,8 +266,10 @@ class Commands(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("sequences", [3, pytest.param(6, marks=pytest.mark.slow)])
-def test_any_sequence_of_commands(dataset, tmp_path_factory, quick_reports, sequences):
-    fresh = Fresh(dataset, tmp_path_factory.mktemp("fresh"))
+def test_any_sequence_of_commands(
+    dataset, other_dataset, tmp_path_factory, quick_reports, sequences
+):
+    fresh = Fresh(dataset, other_dataset, tmp_path_factory.mktemp("fresh"))
     run_state_machine_as_test(
         lambda: Commands(fresh, tmp_path_factory.mktemp("commands")),
         settings=settings(

@@ -9,9 +9,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.evaluation.request import Asked
+from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.evaluation.request import Request
 from syntaxjax.reports.arms import collect
-from syntaxjax.reports.over_time import over_time
+from syntaxjax.reports.figures import figures_by_section
 from syntaxjax.runs.huggingface import export
 from syntaxjax.storage.records import read_json, read_records
 from syntaxjax.studies import job
@@ -100,7 +101,9 @@ def test_a_curve_is_of_one_measure_when_its_data_changes_on_resuming(dataset, tm
     syntaxjax.train(config_for(dataset, keys), run)
     write(text, "The old dogs sleep.")
     syntaxjax.train(config_for(dataset, keys | {"train.steps": 4, "eval.tokens": 40}), run)
-    for plot in over_time(collect(run, None, Asked(1)).arms):
+    sections = figures_by_section(collect(run, None, Request(limit=1)), [], Catalogue())
+    assert len(sections["Over training"]) == 2
+    for plot in sections["Over training"]:
         assert list(plot.axes.lines[0].get_xdata()) == [0, 1, 2]
         assert "left out" in plot.caption
     board = EventAccumulator(str(run / "tensorboard")).Reload()

@@ -18,7 +18,7 @@ ARMS = {"plain": {}, "smooth": {"smoothing.kind": "syntactic"}}
 @pytest.fixture
 def unmeasured(monkeypatch):
     """Probes and the page have tests of their own."""
-    monkeypatch.setattr(job, "final_measurements", lambda *arguments: {})
+    monkeypatch.setattr(job, "measure_run", lambda *arguments: {})
     monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
 
 

@@ -3,7 +3,6 @@
 import collections
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from scipy import optimize, special
@@ -54,7 +53,7 @@ def age_of_acquisition(
             f"A sigmoid needs {_SIGMOID_PARAMETERS} checkpoints after step 0, and {series.name} "
             f"has {len(series.checkpoints)}. Save more, as with checkpoint.per_decade."
         )
-    measured = [_surprisals(each, words, limit, scoring) for each in series.models()]
+    measured = [_surprisals(checkpoint, words, limit, scoring) for checkpoint in series.models()]
     exposure, rows = np.log10(list(series.checkpoints)), {}
     for word, entry in words.items():
         curve, chances = np.transpose([surprisals[word] for surprisals, _ in measured])
@@ -82,17 +81,18 @@ def age_of_acquisition(
 
 def _surprisals(
     model: Model, words: Mapping[str, ChildWord], limit: int | None, scoring: str | None
-) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+) -> tuple[dict[str, np.ndarray], Result]:
     """Each word's mean surprisal and that of a uniform guess; and what was scored."""
-    scorer, found = RegionScorer(model, scoring), collections.defaultdict(list)
+    scorer, by_word = RegionScorer(model, scoring), collections.defaultdict(list)
     texts = [
         (word, Regions.of_last_word(context, word))
         for word, entry in words.items()
         for context in entry.contexts[:limit]
     ]
     for word, (nats,) in with_progress(scorer(texts), "contexts", len(texts)):
-        found[word].append((nats.sum(), len(nats) * math.log(model.architecture.vocab_size)))
-    return {word: np.mean(values, axis=0) for word, values in found.items()}, scorer.summary()
+        by_word[word].append((nats.sum(), len(nats) * math.log(model.architecture.vocab_size)))
+    means = {word: np.mean(values, axis=0) for word, values in by_word.items()}
+    return means, scorer.summary()
 
 
 def crossing(x: np.ndarray, y: np.ndarray, level: float) -> float:

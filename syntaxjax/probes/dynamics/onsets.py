@@ -1,28 +1,22 @@
 """Onsets (Chen et al., 2024): the step at which a curve bends upwards most sharply."""
 
-import collections
-from collections.abc import Iterable, Mapping, Sequence
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from syntaxjax.config.shipped import SHIPPED
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.probes.base import Probe
-from syntaxjax.probes.results import Result, headline_of
-from syntaxjax.runs.history import history_of
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.records import HELD_OUT_LOSS, LOSS_HEADLINE, History, history_of
+from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import ModelLike
 from syntaxjax.storage.records import plain
-from syntaxjax.training.boards import series_of
 
 # The paper's window is 5,000 steps of 300,000.
 _WINDOWS_IN_A_RUN = 60
 _CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
 _WEIGHT = "attention_penalty_weight"
-#: The onset in the held-out loss, while syntactic attention is suppressed.
-LOSS_ONSET = "alternative_strategy"
 
 
 def find_onset(
@@ -100,67 +94,61 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
         window: Steps on either side; by default a sixtieth of the run, or twice the probes' usual
             spacing if that is more.
     """
-    folder, records = history_of(model)
-    return {"model": str(folder), **onsets_in(records, window)}
+    folder, history = history_of(model)
+    return {"model": str(folder), **onsets_in(history, window)}
 
 
-def onsets_in(records: Sequence[Mapping[str, Any]], window: int | None = None) -> Result:
-    window = _usual_window(records) if window is None else window
+def onsets_in(history: History, window: int | None = None) -> Result:
+    window = _usual_window(history) if window is None else window
     require_positive(window=window)
-    curves = {}
-    of_shipped = [{"probe": name} for name in SHIPPED[Probe.component_type]]
-    for probe, record in {r["probe"]: r for r in [*of_shipped, *records] if "probe" in r}.items():
-        if (headline := headline_of(record)) and headline["onset"]:
-            curve, noise = _curve(records, probe, headline["key"], headline["trials"])
-            curves[headline["onset"]] = curve, noise, False
-    weights = {r["step"]: r[_WEIGHT] for r in records if _WEIGHT in r}
+    headlines = {probe.name: probe.headline for probe in Catalogue().all(Probe)}
+    headlines |= {point.probe: point.headline for point in history.points}
+    curves = {
+        headline.onset: _longest_curve(history, probe, headline)
+        for probe, headline in headlines.items()
+        if headline and headline.onset and probe != HELD_OUT_LOSS
+    }
+    weights = {line["step"]: line[_WEIGHT] for line in history.log if _WEIGHT in line}
     if suppressed := [step for step, weight in weights.items() if weight > 0]:
-        loss, _ = _curve(records, None, "dev_cross_entropy")
+        loss, _ = _longest_curve(history, HELD_OUT_LOSS, LOSS_HEADLINE)
         start = 0 if suppressed[0] == min(weights) else suppressed[0]
-        within = {step: value for step, value in loss.items() if start <= step <= suppressed[-1]}
-        curves[LOSS_ONSET] = within, 0.0, True
-    found, missing = {}, {}
-    for name, (curve, noise, falling) in curves.items():
+        negated = {step: -value for step, value in loss.items() if start <= step <= suppressed[-1]}
+        curves[LOSS_HEADLINE.onset] = negated, 0.0
+
+    by_name, missing = {}, {}
+    for name, (curve, noise) in curves.items():
         try:
-            found[name] = find_onset(
-                list(curve), list(curve.values()), window, falling=falling, standard_error=noise
-            )
+            steps, values = list(curve), list(curve.values())
+            by_name[name] = find_onset(steps, values, window, standard_error=noise)
         except UserError as error:
             missing[name] = str(error) if curve else "Not measured. Run `syntaxjax track`."
-    if not found:
+    if not by_name:
         raise UserError(" ".join(f"{name}: {reason}" for name, reason in missing.items()))
-    return {"window": window, "onsets": found, "missing": missing}
+    return {"window": window, "onsets": by_name, "missing": missing}
 
 
-def _usual_window(records: Sequence[Mapping[str, Any]]) -> int:
+def _usual_window(history: History) -> int:
     """One narrower than the probes' spacing would see only interpolation, and miss a bend."""
-    last = max((record["step"] for record in records), default=0)
-    probed = np.unique([record["step"] for record in records if "probe" in record])
-    window = max(1, last // _WINDOWS_IN_A_RUN)
+    probed = np.unique([p.step or 0 for p in history.points if p.probe != HELD_OUT_LOSS])
+    last = max([0, *probed, *(line["step"] for line in history.log)])
+    window = max(1, int(last) // _WINDOWS_IN_A_RUN)
     if len(probed) < 3:
         return window
     widest = np.minimum(probed - probed[0], probed[-1] - probed).max()  # that leaves a step to try
     return max(window, int(min(2 * np.median(np.diff(probed)), widest)))
 
 
-def curves_in(
-    records: Iterable[Mapping[str, Any]], probe: str | None, key: str
-) -> dict[Any, dict[int, Mapping[str, Any]]]:
-    """The records that have `key`, by series and by step. Only one series makes one curve."""
-    series: dict[Any, dict[int, Mapping[str, Any]]] = collections.defaultdict(dict)
-    for record in records:
-        if record.get("probe") == probe and record.get(key) is not None:
-            series[series_of(record)][record["step"]] = record
-    return series
-
-
-def _curve(
-    records: Sequence[Mapping[str, Any]], probe: str | None, key: str, trials: str = ""
+def _longest_curve(
+    history: History, probe: str, headline: Headline
 ) -> tuple[dict[int, float], float]:
     """The latest of the longest curves and, for a share, its largest binomial standard error."""
-    chosen = max(reversed(curves_in(records, probe, key).values()), key=len, default={})
-    variances = [r[key] * (1 - r[key]) / r[trials] for r in chosen.values() if r.get(trials)]
-    return {step: record[key] for step, record in chosen.items()}, max([0, *variances]) ** 0.5
+    points = max(reversed(history.curves(probe).values()), key=len, default={})
+    curve, variances = {}, [0.0]
+    for step, point in points.items():
+        curve[step] = share = point.values[(point.headline or headline).key]
+        if trials := point.values.get(headline.trials):
+            variances.append(share * (1 - share) / trials)
+    return curve, max(variances) ** 0.5
 
 
 class Onsets(Probe):

@@ -3,13 +3,30 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
 
-from syntaxjax.evaluation.request import Request
+from syntaxjax.storage.migrations.studies import upgrade_note, upgrade_study
 from syntaxjax.storage.records import read_versioned, write_json
+from syntaxjax.storage.results import StoredRequest
 
 FORMAT_VERSION = 2
 RECORD = "study.json"
+
+
+class TunedScore(TypedDict):
+    metric: str
+    score: float
+    series: str | None  # equal for scores of the same data and settings
+
+
+class TrialNote(TypedDict):
+    """The content of `ARM/seed_N.json`."""
+
+    status: Literal["finished", "failed", "unfinished"]
+    error: NotRequired[str]
+    digest: NotRequired[str]  # of the settings that the run was found to have
+    tuned: NotRequired[dict[str, TunedScore]]  # by task
+    has_own_pairs: NotRequired[bool]  # whether the design names other pairs for its curves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,15 +48,16 @@ class Trial:
     def _note(self) -> Path:
         return self.run.with_name(f"{self.run.name}.json")
 
-    def outcome(self) -> dict[str, Any]:
-        """Its `status` is finished, failed or unfinished."""
-        note = read_versioned(self._note, FORMAT_VERSION) if self._note.is_file() else {}
-        is_gone = note.get("status") == "finished" and not self.run.is_dir()
-        return note if note and not is_gone else {"status": "unfinished"}
+    def outcome(self) -> TrialNote:
+        if self._note.is_file():
+            note = cast(TrialNote, upgrade_note(read_versioned(self._note, FORMAT_VERSION)))
+            if note["status"] != "finished" or self.run.is_dir():
+                return note
+        return {"status": "unfinished"}
 
-    def record(self, status: str, **facts: Any) -> None:
+    def record(self, note: TrialNote) -> None:
         self._note.parent.mkdir(parents=True, exist_ok=True)
-        write_json(self._note, {"format_version": FORMAT_VERSION, "status": status, **facts})
+        write_json(self._note, {"format_version": FORMAT_VERSION, **note})
 
 
 def tuning_folder(run: Path, step: int, task: str) -> Path:
@@ -50,21 +68,21 @@ def tuning_folder(run: Path, step: int, task: str) -> Path:
 class Study(NamedTuple):
     question: str
     trials: list[Trial]  # the first is of the baseline
-    request: Request | None
+    request: StoredRequest | None
     labels: Mapping[str, str]  # by arm
 
 
 def read_study(folder: Path) -> Study:
     """Runs that have a note are part of it, whichever command last wrote its record."""
     if not (folder / RECORD).is_file():
-        return Study("", [], None, {})
-    record = read_versioned(folder / RECORD, FORMAT_VERSION)
-    trials = [Trial(folder, each["arm"], each["seed"]) for each in record["runs"]]
+        return Study(question="", trials=[], request=None, labels={})
+    record = upgrade_study(read_versioned(folder / RECORD, FORMAT_VERSION))
+    trials = [Trial(folder, run["arm"], run["seed"]) for run in record["runs"]]
     for note in sorted(folder.glob("*/seed_*.json")):
         if (seed := note.stem.removeprefix("seed_")).isdecimal():
             trials.append(Trial(folder, note.parent.name, int(seed)))
-    request = Request.from_record(record["request"]) if "request" in record else None
-    return Study(record["question"], list(dict.fromkeys(trials)), request, record.get("labels", {}))
+    trials = list(dict.fromkeys(trials))
+    return Study(record["question"], trials, record["request"], record["labels"])
 
 
 def write_study(folder: Path, study: Study) -> None:
@@ -72,8 +90,8 @@ def write_study(folder: Path, study: Study) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         "question": study.question,
-        "runs": [{"arm": each.arm, "seed": each.seed} for each in study.trials],
-        "request": dataclasses.asdict(study.request or Request()),
+        "runs": [{"arm": trial.arm, "seed": trial.seed} for trial in study.trials],
+        "request": study.request,
         "labels": study.labels,
     }
     write_json(folder / RECORD, record)

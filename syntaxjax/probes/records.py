@@ -1,0 +1,232 @@
+"""A probe's result as it is stored, and reading back what a run or a series has stored."""
+
+import collections
+import dataclasses
+import functools
+import hashlib
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+
+from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.errors import UserError
+from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.results import Result
+from syntaxjax.runs.loading import Model, ModelLike, stored_weights_id
+from syntaxjax.runs.run import Run
+from syntaxjax.runs.series import open_run
+from syntaxjax.storage.migrations.results import earlier_lines, earlier_request, upgrade_line
+from syntaxjax.storage.paths import location
+from syntaxjax.storage.records import digest_of, plain, read_records, read_versioned
+from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, RESULTS, Inputs, LastMeasured
+from syntaxjax.training.metrics_log import METRICS
+
+#: The folder of a run, or of a series of exports, that holds its results.
+PROBES = "probes"
+#: Marks the results of a series that is not a run.
+SERIES_RECORD, SERIES_VERSION = "series.json", 1
+#: The keys of a line that say what the rest of it is.
+METADATA_KEYS = ("probe", "series", "inputs", "headline")
+#: The held-out loss has a curve as a probe does, under a name that no probe can have.
+HELD_OUT_LOSS = "held-out loss"
+LOSS_HEADLINE = Headline(
+    "dev_cross_entropy", "Held-out cross-entropy (nats)", control="", onset="alternative_strategy"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class ProbeRecord:
+    """One probe's result on one model.
+
+    The probe's declarations are stored with it, so that a report needs none of the probe's code.
+    `Probe` says what those mean.
+    """
+
+    step: int | None
+    series: str  # equal for results that differ in their weights alone
+    inputs: Inputs
+    values: Result  # what the probe returned
+    headline: Headline | None = None
+    comparable: Sequence[str] = ()
+    may_differ: Sequence[str] = ()
+    has_verdict: bool = True
+    rank: int = 0
+    untrained: str | None = None  # identifies the model of its `untrained_*` values
+
+    @property
+    def probe(self) -> str:
+        return self.inputs.probe
+
+    @property
+    def score(self) -> float | None:
+        """The headline, scaled as tables and figures show it."""
+        return self._scaled(self.headline.key) if self.headline else None
+
+    @property
+    def control_score(self) -> float | None:
+        return self._scaled(self.headline.control_key) if self.headline else None
+
+    def _scaled(self, key: str) -> float | None:
+        value = self.values.get(key)
+        return None if value is None or not self.headline else self.headline.scale * value
+
+    @property
+    def is_final(self) -> bool:
+        """A table's results are measured with their controls. A curve's control is its step 0."""
+        return self.inputs.settings.get("control", False)
+
+    def differences(self, other: "ProbeRecord", keys: Iterable[str]) -> list[tuple[str, Any, Any]]:
+        """Those keys in which the two results differ, each with this value and the other's."""
+        both = ((key, self.values.get(key), other.values.get(key)) for key in keys)
+        return [(key, mine, theirs) for key, mine, theirs in both if mine != theirs]
+
+    def as_line(self) -> Result:
+        """The form that files hold and `track` returns, with the values beside the metadata."""
+        inputs = self.inputs._asdict() | ({"untrained": self.untrained} if self.untrained else {})
+        line = {"step": self.step, "probe": self.probe, "series": self.series, "inputs": inputs}
+        if self.headline:
+            line["headline"] = _headline_for_line(self)
+        return plain(line | self.values)
+
+
+def _headline_for_line(source: Probe | ProbeRecord) -> Result | None:
+    if not source.headline:
+        return None
+    declared = ("comparable", "may_differ", "has_verdict", "rank")
+    return source.headline._asdict() | {name: getattr(source, name) for name in declared}
+
+
+def _shipped_headline(name: str) -> Result | None:
+    shipped = Catalogue()
+    return _headline_for_line(shipped.find(Probe, name)()) if name in shipped.names(Probe) else None
+
+
+def parse_lines(lines: Iterable[Result], run: Run | None = None) -> list[ProbeRecord]:
+    """The reverse of `as_line`. `run` is the one that they were measured on, if any."""
+    hashes = functools.cache(lambda: dataset_hashes(run) if run else {})
+    records = []
+    for stored in lines:
+        line = upgrade_line(stored, _shipped_headline, hashes)
+        inputs, declared = dict(line["inputs"]), dict(line["headline"] or {})
+        if declared:
+            fields = {name: declared.pop(name) for name in Headline._fields}
+            declared["headline"] = Headline(**fields)
+        declared["untrained"] = inputs.pop("untrained", None)
+        values = {key: line[key] for key in line if key not in ("step", *METADATA_KEYS)}
+        record = ProbeRecord(line["step"], line["series"], Inputs(**inputs), values, **declared)
+        records.append(record)
+    return records
+
+
+def read_results(folder: Path, run: Run | None = None) -> list[ProbeRecord]:
+    """All that a store holds, oldest first."""
+    return parse_lines([*earlier_lines(folder), *read_records(folder / RESULTS)], run)
+
+
+def last_measured(run: Run) -> LastMeasured | None:
+    """What the last study or report asked of the run."""
+    folder = run.path / PROBES
+    if (folder / REQUEST).is_file():
+        return cast(LastMeasured, read_versioned(folder / REQUEST, REQUEST_VERSION))
+    return earlier_request(folder, lambda line: parse_lines([line], run)[0].series)
+
+
+def dataset_hashes(run: Run) -> dict[str, str]:
+    """By kind of data, hashes of the run's held-out `text` and `treebank`, and of its `counts`.
+
+    They are remembered once the run has been measured. Before that they need the dataset, and
+    without it the result is empty.
+    """
+    file = run.path / PROBES / REQUEST
+    if file.is_file() and (remembered := read_versioned(file, REQUEST_VERSION)["dataset"]):
+        return remembered
+    try:
+        dataset = run.dataset()
+    except UserError:
+        return {}
+    key = digest_of(dataset.manifest)
+    if key not in _hashes_by_manifest:
+        _hashes_by_manifest[key] = _hash_parts(dataset)
+    return _hashes_by_manifest[key]
+
+
+_hashes_by_manifest: dict[str, dict[str, str]] = {}
+
+
+def _hash_parts(dataset: Dataset) -> dict[str, str]:
+    """Each hash includes the tokenizer, and nothing that other training text would change."""
+    manifest, columns = dataset.manifest, dataset.dev.columns
+
+    def hash_of(arrays: Iterable[np.ndarray]) -> str:
+        digests = [hashlib.sha256(array.data).hexdigest() for array in arrays]
+        return digest_of([manifest["tokenizer_fingerprint"], digests])
+
+    def by_name(column: str, names: Sequence[str]) -> np.ndarray:
+        """A dataset numbers its labels in the order in which all its text has them."""
+        return np.array([zlib.crc32(name.encode()) for name in names], "<u4")[columns[column]]
+
+    of_text = ("strings", "word_start", "word_end", "token_id", "sentence_starts_document")
+    text = [columns[name] for name in of_text]
+    tags = by_name("word_tag", manifest["tags"])
+    relations = by_name("word_relation", manifest["relations"])
+    return {
+        "text": hash_of(text),
+        "treebank": hash_of([*text, columns["word_head"], tags, relations]),
+        "counts": hash_of([dataset.token_counts]),
+    }
+
+
+class History(NamedTuple):
+    """What was logged and measured over the steps of a run, or of a published series."""
+
+    log: list[dict[str, float]]  # the training and held-out lines
+    points: list[ProbeRecord]  # of all curves, that of the held-out loss included
+
+    @classmethod
+    def of(cls, log: list[dict[str, float]], records: Iterable[ProbeRecord]) -> Self:
+        inputs = Inputs(weights=None, data={}, probe=HELD_OUT_LOSS, settings={})
+        losses = []
+        for line in log:
+            if LOSS_HEADLINE.key in line:
+                series = str(line.get("dev_targets"))  # other held-out text has another count
+                losses.append(ProbeRecord(int(line["step"]), series, inputs, line, LOSS_HEADLINE))
+        return cls(log, losses + [record for record in records if not record.is_final])
+
+    def curves(self, probe: str) -> dict[str, dict[int, ProbeRecord]]:
+        """The probe's points by series and by step. Only one series makes one curve."""
+        curves: dict[str, dict[int, ProbeRecord]] = collections.defaultdict(dict)
+        for point in self.points:
+            if point.probe == probe and point.score is not None and point.step is not None:
+                curves[point.series][point.step] = point
+        return curves
+
+
+def run_history(run: Run, until: float = np.inf) -> History:
+    """Its log and its store, without what was measured on weights that were since made again."""
+    lines = [line for line in read_records(run.path / METRICS) if line["step"] <= until]
+    records = parse_lines([line for line in lines if "probe" in line], run)
+    saved, weights_at = run.steps, functools.cache(functools.partial(stored_weights_id, run))
+    for record in read_results(run.path / PROBES, run):
+        if record.is_final or record.step is None or record.step > until:
+            continue
+        weights = record.inputs.weights
+        if weights is None or record.step not in saved or weights == weights_at(record.step):
+            records.append(record)
+    return History.of([line for line in lines if "probe" not in line], records)
+
+
+def history_of(model: ModelLike) -> tuple[Path, History]:
+    """The folder and the history of a run, or of a published series that `track` has measured."""
+    path = location(model.name if isinstance(model, Model) else model)
+    for folder in (path, path / PROBES):
+        if (folder / SERIES_RECORD).is_file():
+            weights = read_versioned(folder / SERIES_RECORD, SERIES_VERSION)["weights"]
+            records = read_results(folder)
+            current = [r for r in records if weights.get(str(r.step)) == r.inputs.weights]
+            return folder, History.of([], current)
+    run = open_run(model)
+    return run.path, run_history(run)

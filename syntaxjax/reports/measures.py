@@ -1,0 +1,104 @@
+"""The tidy table that a report is made from: one row for each measure, arm and seed."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import pandas
+
+from syntaxjax.evaluation.final import MeasuredRun
+from syntaxjax.probes.records import HELD_OUT_LOSS, LOSS_HEADLINE, dataset_hashes
+from syntaxjax.reports.arms import Comparison
+from syntaxjax.storage.records import digest_of
+
+
+@dataclasses.dataclass(frozen=True)
+class Measure:
+    key: str  # for the names of files; a probe's is its name
+    name: str
+    control: str = ""  # what its control is called
+    digits: int = 1
+
+
+LOSS = Measure("loss", LOSS_HEADLINE.label, control="Token frequencies alone", digits=3)
+
+
+class Row(NamedTuple):
+    """The table's columns."""
+
+    measure: Measure
+    arm: str
+    seed: int
+    value: float  # scaled as it is shown
+    basis: str  # equal for values that were measured alike, which alone are compared
+    control: float | None = None
+    partial: str = ""  # says so if the value is of a part of a suite
+    settings: Mapping[str, object] = {}  # those in which two arms may differ
+
+
+def tidy_table(comparison: Comparison) -> pandas.DataFrame:
+    """Its measures are in the report's order: fine-tuning, the held-out loss, and the probes."""
+    runs = [(arm.name, measured) for arm, measured in comparison.runs()]
+    rows = [*_tuned_rows(runs), *_loss_rows(runs), *_probe_rows(runs)]
+    return pandas.DataFrame(rows, columns=Row._fields).astype({"control": float})
+
+
+def _tuned_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
+    metrics = {task: tuned["metric"] for _, run in runs for task, tuned in run.tuned.items()}
+    for task, metric in metrics.items():
+        key = "tuned_" + re.sub(r"[^\w-]", "_", task)
+        measure = Measure(key, f"Fine-tuned on {task}: {metric.replace('_', ' ')} (%)")
+        for arm, measured in runs:
+            if tuned := measured.tuned.get(task):
+                basis = digest_of([tuned["metric"], tuned["series"]])
+                yield Row(measure, arm, measured.seed, 100 * tuned["score"], basis)
+
+
+def _loss_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
+    for arm, measured in runs:
+        run, points = measured.run, measured.history.points
+        losses = [p for p in points if (p.probe, p.step) == (HELD_OUT_LOSS, measured.step)]
+        if not losses or losses[-1].score is None:
+            continue
+        objective = run.component_record("objective")
+        keys = ["data.context", "data.sequence_length", *objective["target_keys"]]
+        keys += ["data.short_length"] if run.values["data.short_epochs"] else []
+        targets = [objective["name"], objective["source"], *map(run.values.get, keys)]
+        basis = digest_of([held_out_id(measured), targets, losses[-1].series])
+        floor = None if run.writes_text else run.record["dataset"]["unigram_entropy"]
+        yield Row(LOSS, arm, measured.seed, losses[-1].score, basis, control=floor)
+
+
+def held_out_id(measured: MeasuredRun) -> str:
+    """Equal for runs whose held-out losses are of the same text, in the same tokens."""
+    run = measured.run
+    whole = run.record["dataset"]["fingerprint"]
+    if run.writes_text:  # its held-out examples are drawn from the whole dataset
+        return whole
+    may_read_trees = run.component_record("objective")["source"]  # as a user's objective can
+    return dataset_hashes(run).get("treebank" if may_read_trees else "text", whole)
+
+
+def _probe_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
+    latest = {name: record for _, run in runs for name, record in run.results.items()}
+    for example in sorted(latest.values(), key=lambda record: record.rank):
+        if not (headline := example.headline) or not example.has_verdict:
+            continue
+        measure = Measure(example.probe, headline.label, headline.control_label, headline.digits)
+        for arm, measured in runs:
+            record = measured.results.get(example.probe)
+            if record is None or record.score is None:
+                continue
+            # A model with a decoder reads another frame, and has learnt another kind of task.
+            counts = [record.values.get(key) for key in record.comparable]
+            yield Row(
+                measure,
+                arm,
+                measured.seed,
+                record.score,
+                basis=digest_of([record.series, measured.run.writes_text, counts]),
+                control=record.control_score,
+                partial=record.values.get("partial", ""),
+                settings={key: record.values.get(key) for key in record.may_differ},
+            )
