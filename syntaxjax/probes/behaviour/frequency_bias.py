@@ -2,8 +2,8 @@
 
 import array
 import collections
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -177,11 +177,9 @@ class FrequencyBias(Probe):
     needs = ("pairs", "counts")
     headline = Headline(key="bias", label="Frequency bias (points)", scale=100, digits=1)
     may_differ = ("scoring",)
+    suits_t5 = False
     rank = 30
     section = "Frequency and anisotropy"
-
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
-        return not writes_text
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         names = {"low": "rarer", "middle": "about as common", "high": "commoner"}

@@ -167,10 +167,8 @@ class MinimalPairs(Probe):
         trials="pairs",
     )
     may_differ = ("scoring",)
+    suits_t5 = False
     rank = 10
-
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
-        return not writes_text
 
     def methods_sentences(self, result: Mapping[str, Any]) -> Iterator[str]:
         yield (

@@ -3,9 +3,6 @@
 Throughout, the target is y = log10(count + 1), and special tokens are left out.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 from scipy import stats
 
@@ -160,7 +157,5 @@ class FrequencyDirection(Probe):
         label="Frequency direction (held-out r)",
         control="untrained_pearson",
     )
+    suits_t5 = False
     rank = 50
-
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
-        return not writes_text

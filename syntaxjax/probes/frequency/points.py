@@ -1,7 +1,6 @@
 """Each token's frequency beside what its embedding says of it, for a report's scatter plot."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -36,11 +35,9 @@ class FrequencyPoints(Probe):
     measure = staticmethod(frequency_points)
     needs = ("counts",)
     commands = ()
+    suits_t5 = False
     rank = 51
     section = "Frequency and anisotropy"
-
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
-        return not writes_text
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         for arm in arms:

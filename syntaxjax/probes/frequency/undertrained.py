@@ -1,8 +1,7 @@
 """Under-trained tokens, by the indicators of Land and Bartolo (2024)."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -126,11 +125,9 @@ class Undertrained(Probe):
         key="lowest_indicator", label="Indicator of the least trained token", control=""
     )
     has_verdict = False
+    suits_t5 = False
     rank = 52
     section = "Frequency and anisotropy"
-
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
-        return not writes_text
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Table]:
         rows = []
