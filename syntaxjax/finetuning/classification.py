@@ -6,10 +6,11 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
+from scipy import stats
 
 from syntaxjax.config.keys import OptimizerKeys
 from syntaxjax.config.shipped import SHIPPED, shipped_class
@@ -31,11 +32,10 @@ from syntaxjax.finetuning.seeds import (
     run_seeds,
     tuning_inputs,
 )
-from syntaxjax.finetuning.task_metrics import task_metrics
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.layers.transformer import Rows
-from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.results import Result, pearson, result
 from syntaxjax.runs.huggingface.export import export_classifier
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
@@ -59,6 +59,16 @@ class _Recipe:
     learning_rate: float
     max_length: int
     limit: int | None
+
+
+class Prediction(TypedDict):
+    """A line of predictions.jsonl."""
+
+    split: str
+    texts: Sequence[str]
+    label: str | float
+    prediction: str | float
+    outputs: np.ndarray
 
 
 def finetune(
@@ -109,10 +119,10 @@ def finetune(
     if model.objective.writes_text:
         raise UserError(f"{model.name} is a T5, which writes text. Use finetune_seq2seq.")
 
-    def overall(results: dict[str, dict[str, Any]]) -> Result:
+    def overall(results: dict[str, Result]) -> Result:
         counted = [values for name, values in results.items() if name != "wnli" or len(tasks) == 1]
-        means = {key: np.mean([each[key] for each in counted]) for key in ("score", "baseline")}
-        hashes = {"data_hash": digest_of([each["data_hash"] for each in counted])}
+        means = {key: np.mean([task[key] for task in counted]) for key in ("score", "baseline")}
+        hashes = {"data_hash": digest_of([task["data_hash"] for task in counted])}
         return result(model, means | dataclasses.asdict(recipe) | hashes | results)
 
     tunings = [_Classification(model, name, rows, recipe) for name, rows in tasks.items()]
@@ -159,7 +169,7 @@ class _Classification:
         }
         self._labels = {part: np.array([row.label for row in rows]) for part, rows in parts.items()}
         self._truncated = {
-            part: sum(each.truncated for each in rows) for part, rows in self._encoded.items()
+            part: sum(row.truncated for row in rows) for part, rows in self._encoded.items()
         }
         if cut := sum(self._truncated.values()):
             log.info("%s: %d rows are cut to %d tokens.", name, cut, length)
@@ -178,7 +188,7 @@ class _Classification:
     def check(self, seed: int) -> None:
         """All seeds share their rows, which were checked as they were read."""
 
-    def train(self, seed: int, folder: Path) -> list[dict[str, Any]]:
+    def train(self, seed: int, folder: Path) -> list[Prediction]:
         model, recipe, classes = self._model, self._recipe, self._data.classes
         architecture = model.architecture.replace(dropout=_DROPOUT, attention_dropout=_DROPOUT)
         mesh, examples = Mesh(jax.local_devices()), self._encoded["train"]
@@ -209,30 +219,36 @@ class _Classification:
         if stock is None:
             log.warning("No transformers class holds this classifier, so it is not kept.")
         elif not (folder / "model").is_dir():
-            longest = max(model.trained_length, *(len(each.tokens) for each in examples))
+            longest = max(model.trained_length, *(len(row.tokens) for row in examples))
             base = dataclasses.replace(model, trained_length=longest)
             export_classifier(base, stock, params, classes, folder / "model")
         return self._predict(dataclasses.replace(model, params=params))
 
-    def _predict(self, tuned: Model) -> list[dict[str, Any]]:
+    def _predict(self, tuned: Model) -> list[Prediction]:
         classes, records = self._data.classes, []
 
-        def named(label: float) -> Any:
+        def named(label: float) -> str | float:
             return classes[int(label)] if classes else label
 
         for split, examples in self._data.dev.items():
             rows = (
-                (index, {"tokens": each.tokens, "token_types": each.token_types, "at": each.at})
-                for index, each in enumerate(self._encoded[split])
+                (index, {"tokens": row.tokens, "token_types": row.token_types, "at": row.at})
+                for index, row in enumerate(self._encoded[split])
             )
             outputs = dict(map_rows(_outputs, tuned, rows))
             for index, example in enumerate(examples):
                 guess = named(outputs[index].argmax() if classes else outputs[index][0])
-                record = {"split": split, "texts": example.texts, "label": named(example.label)}
-                records.append(record | {"prediction": guess, "outputs": outputs[index]})
+                record = Prediction(
+                    split=split,
+                    texts=example.texts,
+                    label=named(example.label),
+                    prediction=guess,
+                    outputs=outputs[index],
+                )
+                records.append(record)
         return records
 
-    def summary(self, folders: Mapping[int, Path]) -> dict[str, Any]:
+    def summary(self, folders: Mapping[int, Path]) -> Result:
         data, labels, runs = self._data, self._labels["train"], {}
         for seed, folder in folders.items():
             predictions = self._read_predictions(folder)
@@ -261,12 +277,12 @@ class _Classification:
             "read": data.read,
         }
 
-    def _scores(self, predictions: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    def _scores(self, predictions: Mapping[str, np.ndarray]) -> dict[str, float]:
         metrics: dict[str, float] = {}
         for split, predicted in predictions.items():
-            found = task_metrics(self._data.metrics, self._labels[split], predicted)
-            metrics |= {name + split.removeprefix("dev"): value for name, value in found.items()}
-        return {"score": np.mean(list(metrics.values())), **metrics}
+            scores = task_metrics(self._data.metrics, self._labels[split], predicted)
+            metrics |= {name + split.removeprefix("dev"): value for name, value in scores.items()}
+        return {"score": float(np.mean(list(metrics.values()))), **metrics}
 
     def _read_predictions(self, folder: Path) -> dict[str, np.ndarray]:
         records, classes = read_records(folder / PREDICTIONS), self._data.classes
@@ -282,3 +298,26 @@ class _Classification:
 @functools.partial(jax.jit, static_argnums=0)
 def _outputs(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
     return bind_classifier(architecture, params)(rows, rows["at"][:, None], None)[:, 0]
+
+
+def task_metrics(
+    names: Sequence[str], labels: np.ndarray, predicted: np.ndarray
+) -> dict[str, float]:
+    """As in GLUE, F1 is that of class 1, and constant predictions have a correlation of 0."""
+
+    def f1(of_class: int) -> float:
+        true, guessed = labels == of_class, predicted == of_class
+        return 2 * np.sum(true & guessed) / max(1, true.sum() + guessed.sum())
+
+    def correlation(x: np.ndarray, y: np.ndarray) -> float:
+        return float(np.nan_to_num(pearson(x, y)))
+
+    metrics = {
+        "accuracy": lambda: np.mean(labels == predicted),
+        "f1": lambda: f1(1),
+        "macro_f1": lambda: np.mean([f1(label) for label in np.union1d(labels, predicted)]),
+        "matthews": lambda: correlation(labels, predicted),  # Pearson's, for two classes
+        "pearson": lambda: correlation(labels, predicted),
+        "spearman": lambda: correlation(stats.rankdata(labels), stats.rankdata(predicted)),
+    }
+    return {name: float(metrics[name]()) for name in names}

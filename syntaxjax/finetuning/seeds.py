@@ -18,15 +18,15 @@ from syntaxjax.storage.buckets import remove_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.migrations.checkpoints import leaves_in_first_order
+from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION, upgrade_finetuning
 from syntaxjax.storage.paths import PathLike, local_path
-from syntaxjax.storage.records import digest_of, read_versioned, write_json, write_records
+from syntaxjax.storage.records import digest_of, plain, read_versioned, write_json, write_records
 from syntaxjax.storage.results import Inputs
 from syntaxjax.training import checkpoints
 from syntaxjax.training.loop import Callback, LoopSettings
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
 _RECORD, RESULTS, PREDICTIONS = "finetune.json", "results.json", "predictions.jsonl"
 _LOG_EVERY, _CHECKPOINT_EVERY = 10, 1000
 
@@ -41,10 +41,10 @@ class Tuning(Protocol):
     def check(self, seed: int) -> None:
         """Refuses rows that this seed could not train on or score."""
 
-    def train(self, seed: int, folder: Path) -> list[dict[str, Any]]:
+    def train(self, seed: int, folder: Path) -> Sequence[Mapping[str, object]]:
         """Trains in `folder` or resumes there, and returns the predictions."""
 
-    def summary(self, folders: Mapping[int, Path]) -> dict[str, Any]:
+    def summary(self, folders: Mapping[int, Path]) -> Result:
         """Of these finished seeds. Under `metrics`, each has a row `seed N`."""
 
 
@@ -65,7 +65,7 @@ def tuning_inputs(
     params: Params,
     rows: Iterable[Any],
     sizes: Sequence[int],
-    recipe: Mapping[str, Any],
+    recipe: Mapping[str, float | None],
 ) -> Inputs:
     """`params` are those that are tuned. `rows` are of all splits, which have `sizes`."""
     weights, data = hashlib.sha256(), hashlib.sha256()
@@ -86,13 +86,15 @@ def run_seeds(
     out: PathLike,
     tunings: Sequence[Tuning],
     seeds: Sequence[int],
-    overall: Callable[[dict[str, dict[str, Any]]], Result],
+    overall: Callable[[dict[str, Result]], Result],
 ) -> Result:
     """Trains what is not finished, and returns the `overall` summary of the tasks on `seeds`.
 
     Seeds that earlier commands finished stay: `results.json` summarises them all.
     """
-    folder, asked, stored = local_path(out), dict[str, Any](), dict[str, Any]()
+    folder = local_path(out)
+    asked: dict[str, Result] = {}  # by task, the summary of `seeds`
+    stored: dict[str, Result] = {}  # and that of all finished seeds
     claim(folder, f"*/{_RECORD}")
     for tuning, seed in itertools.product(tunings, seeds):
         tuning.check(seed)  # so that no mistake waits for the end of a training
@@ -107,20 +109,20 @@ def run_seeds(
                 for file in task.glob(f"seed_*/{PREDICTIONS}")
             }
             about = {"data_hash": hashes[tuning.name]}
-            whole: dict[str, Any] = tuning.summary({n: finished[n] for n in seeds}) | about
+            whole = tuning.summary({n: finished[n] for n in seeds}) | about
             asked[tuning.name] = whole
             if others := sorted(finished.keys() - set(seeds)):
                 whole = tuning.summary(dict(sorted(finished.items()))) | about
                 rows = {f"seed {n}": whole["metrics"][f"seed {n}"] for n in others}
                 asked[tuning.name] |= {"other_seeds": rows}
             stored[tuning.name] = whole
-            write_json(task / RESULTS, {"format_version": FORMAT_VERSION, **whole})
+            write_json(task / RESULTS, {"format_version": FINETUNING_VERSION, **whole})
         earlier = {
-            file.parent.name: read_versioned(file, FORMAT_VERSION)
+            file.parent.name: read_versioned(file, FINETUNING_VERSION)
             for file in sorted(folder.glob(f"*/{RESULTS}"))
             if file.parent.name not in stored
         }
-        record = {"format_version": FORMAT_VERSION, **overall(stored)}
+        record = {"format_version": FINETUNING_VERSION, **overall(stored)}
         write_json(folder / RESULTS, record | {"other_tasks": earlier} if earlier else record)
     return overall(asked)
 
@@ -132,9 +134,10 @@ def _claim_task(folder: Path, tuning: Tuning) -> str:
     """
     inputs = tuning.inputs()
     keys = {"model": inputs.weights, **inputs.data, **inputs.settings}
-    record = {"format_version": FORMAT_VERSION, **keys}
-    stored = claim(folder, _RECORD, record)
-    claim(folder, _RECORD, record, same=[key for key in keys if key in stored])  # older have fewer
+    record = {"format_version": FINETUNING_VERSION, **keys}
+    stored = upgrade_finetuning(claim(folder, _RECORD, record), record)
+    if changed := [key for key, value in plain(keys).items() if stored[key] != value]:
+        raise UserError(f"{folder} was made with another {changed[0]}. Name a new folder.")
     return digest_of(inputs.data)
 
 

@@ -5,7 +5,7 @@ import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from syntaxjax.inference.generation import decode_examples, require_fits
 from syntaxjax.models.architecture import Params
 from syntaxjax.runs.huggingface.export import export
 from syntaxjax.runs.loading import Model, load_model
-from syntaxjax.step.examples.packing import Example, Layout, pair_example
+from syntaxjax.step.examples.packing import BatchLayout, Example, pair_example
 from syntaxjax.step.examples.sources import FixedSource
 from syntaxjax.step.prefix import initial_prefix
 from syntaxjax.step.scores.logical_forms import Malformed
@@ -52,8 +52,27 @@ _DROPOUT = 0.1
 _ALL_OF_T5 = ("body", "decoder", "output")
 
 
+class Generation(TypedDict):
+    """A line of predictions.jsonl."""
+
+    source: str
+    target: str
+    category: str
+    scored_target: str  # the target, tokenised and decoded
+    prediction: str
+    cut: bool  # whether it reached `max_tokens`
+    epoch: int
+
+
+class SeedResult(NamedTuple):
+    scores: Scores
+    copy: Scores  # of copying the source
+    counts: dict[str, int]
+    categories: dict[str, Scores]
+
+
 def mean_scores(scores: Sequence[Scores]) -> Scores:
-    return {name: float(np.mean([each[name] for each in scores])) for name in scores[0]}
+    return {name: float(np.mean([run[name] for run in scores])) for name in scores[0]}
 
 
 @dataclasses.dataclass
@@ -82,7 +101,7 @@ class SequenceRun:
             raise UserError(f"{pair.place}: the target does not parse: {error}.") from None
         return example
 
-    def results(self, folder: Path) -> dict[str, Any]:
+    def results(self, folder: Path) -> SeedResult:
         trained_on, tests = {pair.source for pair in self.splits.train}, self._examples["test"]
         counts = {
             "training_rows": len(self.splits.train),
@@ -102,42 +121,45 @@ class SequenceRun:
         counts |= {"last_epoch": final[0]["epoch"], "outputs_cut": sum(r["cut"] for r in final)}
 
         def scores(category: str | None = None) -> Scores:
-            rows = [[r for r in each if category in (None, r["category"])] for each in epochs]
+            rows = [[r for r in epoch if category in (None, r["category"])] for epoch in epochs]
             return mean_scores(list(map(self._score, rows)))
 
-        sources = [scored_text(self.model.tokenizer, each.source) for each in tests]
+        sources = [scored_text(self.model.tokenizer, test.source) for test in tests]
         categories = {record["category"] for record in final}
-        return {
-            "scores": scores(),
-            "copy": self.scorer(sources, [record["scored_target"] for record in final]),
-            "counts": counts,
-            "categories": {
-                name or "(none)": scores(name) for name in categories if any(categories)
-            },
-        }
+        return SeedResult(
+            scores=scores(),
+            copy=self.scorer(sources, [record["scored_target"] for record in final]),
+            counts=counts,
+            categories={name or "(none)": scores(name) for name in categories if any(categories)},
+        )
 
     @property
     def _earlier_scored_epochs(self) -> range:
         last = self.recipe.epochs
         return range(0) if self.splits.dev else range(last - self.recipe.scored_epochs + 1, last)
 
-    def _score(self, records: Sequence[dict[str, Any]]) -> Scores:
+    def _score(self, records: Sequence[Any]) -> Scores:
         return self.scorer(
             [r["prediction"] for r in records], [r["scored_target"] for r in records]
         )
 
-    def _predict(self, tuned: Model, part: str) -> list[dict[str, Any]]:
+    def _predict(self, tuned: Model, part: str) -> list[Generation]:
         examples, tokenizer = self._examples[part], self.model.tokenizer
         outputs = decode_examples(tuned, examples, self.recipe.max_tokens)
         return [
-            {"source": pair.source, "target": pair.target, "category": pair.category}
-            | {"scored_target": scored_text(tokenizer, example.target)}
-            | {"prediction": scored_text(tokenizer, output.ids), "cut": output.cut}
-            | {"epoch": tuned.step_facts["finetuned"]["epoch"]}
+            Generation(
+                source=pair.source,
+                target=pair.target,
+                category=pair.category,
+                scored_target=scored_text(tokenizer, example.target),
+                prediction=scored_text(tokenizer, output.ids),
+                cut=output.cut,
+                epoch=tuned.step_facts["finetuned"]["epoch"],
+            )
             for pair, example, output in zip(self._pairs[part], examples, outputs, strict=True)
         ]
 
-    def train(self, folder: Path) -> list[dict[str, Any]]:
+    def train(self, folder: Path) -> list[Generation]:
         model, recipe, mesh = self.model, self.recipe, Mesh(jax.local_devices())
         architecture = dataclasses.replace(
             model.t5,
@@ -148,7 +170,7 @@ class SequenceRun:
         frozen: tuple[str, ...] = EMBEDDINGS if recipe.freeze_embeddings else ()
         frozen = _ALL_OF_T5 if recipe.prefix_only else frozen
         source = FixedSource(self._examples["train"], recipe.batch_size, self.seed)
-        layout = Layout.fitted(
+        layout = BatchLayout.fitted(
             source.sample(), recipe.batch_size, mesh.size, longest=source.longest
         )
         pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
@@ -183,7 +205,7 @@ class SequenceRun:
             write_records(_file(folder, epoch, part), records)
             yield {f"{part}_{name}": value for name, value in self._score(records).items()}
         if self.splits.dev:
-            so_far = (read_records(_file(folder, each, "dev")) for each in range(1, epoch + 1))
+            so_far = (read_records(_file(folder, n, "dev")) for n in range(1, epoch + 1))
             headlines = [next(iter(self._score(records).values())) for records in so_far]
             keep = headlines[-1] >= max(headlines)
         if keep:

@@ -16,6 +16,7 @@ from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data import source_target, summaries, task_folders
 from syntaxjax.eval_data.rows import RowSource, is_given, is_path
 from syntaxjax.eval_data.source_target import Pair, SourceTargetRows
+from syntaxjax.eval_data.summaries import ReadSummary
 from syntaxjax.eval_data.tables import TABLE_EXTENSIONS, column_name
 from syntaxjax.step.rules import OPERATION_NAMES, Rules
 from syntaxjax.step.scores import metrics
@@ -24,24 +25,25 @@ from syntaxjax.step.transformations import apply_rules, read_rules
 from syntaxjax.storage.paths import PathLike, local_path
 
 
-class Settings(NamedTuple):
-    shots: int | None
-    batch_size: int
-    epochs: int
-    scored_epochs: int
+class PaperSettings(NamedTuple):
+    shots: int | None = None
+    batch_size: int = 16
+    epochs: int = 10
+    scored_epochs: int = 1
 
 
 OWN = "own"
-_FEW_SHOT, _COGS = Settings(100, 16, 80, 10), Settings(None, 24, 50, 1)
+_FEW_SHOT = PaperSettings(shots=100, batch_size=16, epochs=80, scored_epochs=10)
+_COGS = PaperSettings(batch_size=24, epochs=50)
 _STYLE_FOLDERS = {"passivisation": "atp", "verb_emphasis": "vem", "adjective_emphasis": "aem"}
 SETTINGS = {
     "chunking": _FEW_SHOT,
     **dict.fromkeys(_STYLE_FOLDERS, _FEW_SHOT),
     "slog": _COGS,
     "cogs": _COGS,
-    "atis": Settings(None, 16, 50, 1),
-    "transformation": Settings(None, 16, 10, 1),
-    OWN: Settings(None, 16, 10, 1),
+    "atis": PaperSettings(epochs=50),
+    "transformation": PaperSettings(),
+    OWN: PaperSettings(),
 }
 
 # Of the synthetic task. A relation must be in more than 600 of 5,000 sentences.
@@ -57,11 +59,11 @@ class Splits(NamedTuple):
     rules: Rules | None = None
 
 
-class Downstream(NamedTuple):
+class TaskData(NamedTuple):
     splits: Callable[[int], Splits]  # by seed
     scorer: metrics.Scorer
     counts: Mapping[str, int] = {}
-    read: Mapping[str, Any] = {}  # the format, columns, counts and first item
+    read: ReadSummary | None = None
 
 
 def task_name(task: str | None) -> str:
@@ -80,7 +82,7 @@ class TaskFiles:
     rules: str | Rules | None = None
     encoding: str = "utf-8"
 
-    def read(self, task: str, most_rules: int = _RULES) -> Downstream:
+    def read(self, task: str, most_rules: int = _RULES) -> TaskData:
         for option, owner in (("arities", "atis"), ("rules", "transformation")):
             if getattr(self, option) and task != owner:
                 raise UserError(f"--{option} is for --task {owner}.")
@@ -115,24 +117,24 @@ class TaskFiles:
         scorer = {"chunking": metrics.chunk_scores, OWN: metrics.text_scores}.get(task, scorer)
         sizes = {f"{split}_rows": len(rows) for split, rows in pairs.items()}
         read = summaries.summarise([*tables.values()], sizes, source_target.shown(splits.train[0]))
-        return Downstream(lambda seed: splits, scorer, read=read)
+        return TaskData(lambda seed: splits, scorer, read=read)
 
-    def _by_split(self, task: str) -> dict[str, Any]:
+    def _by_split(self, task: str) -> dict[str, SourceTargetRows]:
         """What the user has named, and otherwise the files of the task's folder."""
         named = {"train": self.data, "test": self.test, "dev": self.dev}
-        found: dict[str, Any] = {split: data for split, data in named.items() if is_given(data)}
+        by_split: dict[str, Any] = {split: data for split, data in named.items() if is_given(data)}
         if task == OWN or not is_path(self.data) or local_path(self.data).is_file():
-            if "test" not in found:
+            if "test" not in by_split:
                 raise UserError("--data is not a task's folder, so name the test rows with --test.")
-            return found | {"train": self.data}
+            return by_split | {"train": self.data}
         folder = local_path(self.data)
         extensions = (".txt",) if task == "chunking" else TABLE_EXTENSIONS
-        found["train"] = task_folders.split_file(folder, extensions, "train")
-        if "test" not in found:
-            found["test"] = task_folders.held_out_file(folder, extensions)
-        if "dev" not in found and task == "atis":
-            found["dev"] = task_folders.split_file(folder, extensions, "dev|valid|validation")
-        return found
+        by_split["train"] = task_folders.split_file(folder, extensions, "train")
+        if "test" not in by_split:
+            by_split["test"] = task_folders.held_out_file(folder, extensions)
+        if "dev" not in by_split and task == "atis":
+            by_split["dev"] = task_folders.split_file(folder, extensions, "dev|valid|validation")
+        return by_split
 
     def _pairs(self, task: str, table: RowSource) -> list[Pair]:
         if task == "chunking" and table.path and table.is_plain_text:
@@ -140,15 +142,15 @@ class TaskFiles:
             return source_target.read_chunks(table.path, self.encoding)
         return source_target.pairs_of(table, self.columns)
 
-    def _pooled(self, task: str) -> Downstream:
+    def _pooled(self, task: str) -> TaskData:
         """StylePTB's own test files are tiny, and share sources with its training files."""
-        found: Sequence[SourceTargetRows] = [self.data]
+        sources: Sequence[SourceTargetRows] = [self.data]
         if is_path(self.data):
             folder = task_folders.sub_folder(
                 local_path(self.data), _STYLE_FOLDERS[task], _STYLE_FOLDERS.values(), task
             )
-            found = files.find_files(folder, TABLE_EXTENSIONS, recursive=False)
-        tables = [RowSource(data, self.encoding) for data in found]
+            sources = files.find_files(folder, TABLE_EXTENSIONS, recursive=False)
+        tables = [RowSource(data, self.encoding) for data in sources]
         pairs = [pair for table in tables for pair in self._pairs(task, table)]
         first: dict[str, Pair] = {}
         for pair in pairs:
@@ -157,9 +159,9 @@ class TaskFiles:
         sizes = {"rows": len(first), **counts}
         read = summaries.summarise(tables, sizes, source_target.shown(pairs[0]))
         splits = Splits([*first.values()], [])
-        return Downstream(lambda seed: splits, metrics.text_scores, counts, read)
+        return TaskData(lambda seed: splits, metrics.text_scores, counts, read)
 
-    def _transformation(self, rule_count: int) -> Downstream:
+    def _transformation(self, rule_count: int) -> TaskData:
         treebanks = files.find_files(_treebank_paths(self.data), TREEBANK_EXTENSIONS)
         trees: dict[str, tuple[Sequence[Word], str]] = {}
         sentences = 0
@@ -199,7 +201,7 @@ class TaskFiles:
             table.format = "treebank"
         first = {"source": next(iter(trees))}
         read = summaries.summarise(tables, {"sentences": len(trees), **counts}, first)
-        return Downstream(splits, metrics.edit_scores, counts, read)
+        return TaskData(splits, metrics.edit_scores, counts, read)
 
 
 def _treebank_paths(data: Any) -> files.Paths:
@@ -209,9 +211,9 @@ def _treebank_paths(data: Any) -> files.Paths:
 
 
 def _require_variable_free(pairs: Sequence[Pair]) -> None:
-    if found := next((pair for pair in pairs if has_variables(pair.target)), None):
+    if first := next((pair for pair in pairs if has_variables(pair.target)), None):
         raise UserError(
-            f"{found.place}: the logical form has variables, as in COGS's own files. Tree match "
+            f"{first.place}: the logical form has variables, as in COGS's own files. Tree match "
             "needs variable-free forms, such as 'sneeze ( agent = goat )', which SLOG publishes. "
             "To compare these forms as strings, drop --task and name files with --data and --test."
         )

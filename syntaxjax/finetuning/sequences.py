@@ -4,16 +4,21 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.source_target import SourceTargetRows
-from syntaxjax.finetuning import sequence_tasks as downstream
+from syntaxjax.finetuning import sequence_tasks
 from syntaxjax.finetuning.seeds import require_seeds, run_seeds, tuning_inputs
-from syntaxjax.finetuning.sequence_run import SequenceRecipe, SequenceRun, mean_scores
-from syntaxjax.finetuning.sequence_tasks import Downstream, TaskFiles
+from syntaxjax.finetuning.sequence_run import (
+    Generation,
+    SeedResult,
+    SequenceRecipe,
+    SequenceRun,
+    mean_scores,
+)
+from syntaxjax.finetuning.sequence_tasks import TaskData, TaskFiles
 from syntaxjax.inference.generation import MAX_TOKENS
 from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -79,14 +84,14 @@ def finetune_seq2seq(
         max_tokens: The longest output.
         encoding: The encoding of the input files.
     """
-    name = downstream.task_name(task)
+    name = sequence_tasks.task_name(task)
     require_positive(limit=limit, test_limit=test_limit, epochs=epochs, batch_size=batch_size)
     require_positive(scored_epochs=scored_epochs, max_tokens=max_tokens)
     require_positive(learning_rate=learning_rate, prefix_learning_rate=prefix_learning_rate)
     require_seeds(seeds)
     if (epochs or 0) % 1 or (prefix_length or 0) < 0:
         raise UserError("A T5's epochs and prefix_length must be whole numbers, and not negative.")
-    model, paper = load_model(model), downstream.SETTINGS[name]
+    model, paper = load_model(model), sequence_tasks.SETTINGS[name]
     facts, epochs = model.step_facts, int(epochs or paper.epochs)
     usual_length = model.t5.tuned_prefix or min(PREFIX_LENGTH, facts.get("max_rules", 0))
     frozen = (
@@ -108,19 +113,19 @@ def finetune_seq2seq(
     if prefix_only and not recipe.prefix_length:
         raise UserError(f"{model.name} has no prefix to tune. Give it one with --prefix_length.")
     task_files = TaskFiles(data, test, dev, columns, arities, rules, encoding)
-    found = task_files.read(name, facts.get("max_rules", PREFIX_LENGTH))
-    tuning = _Sequences(model, name, found, recipe)
+    task_data = task_files.read(name, facts.get("max_rules", PREFIX_LENGTH))
+    tuning = _Sequences(model, name, task_data, recipe)
     return run_seeds(out, [tuning], seeds, lambda results: result(model, results[name]))
 
 
 class _Sequences:
-    def __init__(self, model: Model, name: str, task: Downstream, recipe: SequenceRecipe) -> None:
+    def __init__(self, model: Model, name: str, task: TaskData, recipe: SequenceRecipe) -> None:
         self.name, self._model, self._task, self._recipe = name, model, task, recipe
         self._run = functools.cache(self._new_run)
 
     def _new_run(self, seed: int) -> SequenceRun:
         recipe = self._recipe
-        splits = downstream.draw(self._task.splits(seed), recipe.limit, recipe.test_limit, seed)
+        splits = sequence_tasks.draw(self._task.splits(seed), recipe.limit, recipe.test_limit, seed)
         return SequenceRun(self._model, self.name, splits, self._task.scorer, recipe, seed)
 
     def inputs(self) -> Inputs:
@@ -133,10 +138,10 @@ class _Sequences:
     def check(self, seed: int) -> None:
         self._run(seed)
 
-    def train(self, seed: int, folder: Path) -> list[dict[str, Any]]:
+    def train(self, seed: int, folder: Path) -> list[Generation]:
         return self._run(seed).train(folder)
 
-    def summary(self, folders: Mapping[int, Path]) -> dict[str, Any]:
+    def summary(self, folders: Mapping[int, Path]) -> Result:
         by_seed = {f"seed {n}": self._run(n).results(folder) for n, folder in folders.items()}
         test = self._task.splits(0).test
         tested = test[0].place.rpartition(", ")[0] if test else "the pairs not drawn"
@@ -144,28 +149,26 @@ class _Sequences:
         return _summary(by_seed) | about | dataclasses.asdict(self._recipe)
 
 
-def _summary(trials: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    scores = {label: trial["scores"] for label, trial in trials.items()}
-    mean, copy = (
-        mean_scores([*scores.values()]),
-        mean_scores([trial["copy"] for trial in trials.values()]),
-    )
+def _summary(by_seed: dict[str, SeedResult]) -> Result:
+    scores = {label: seed.scores for label, seed in by_seed.items()}
+    mean = mean_scores(list(scores.values()))
+    copy = mean_scores([seed.copy for seed in by_seed.values()])
     headline = next(iter(mean))
-    by_seed = [each[headline] for each in scores.values()]
+    headlines = [seed.scores[headline] for seed in by_seed.values()]
     summary = {
         "metric": headline,
         "score": mean[headline],
-        "standard_deviation": np.std(by_seed, ddof=1) if len(by_seed) > 1 else None,
+        "standard_deviation": np.std(headlines, ddof=1) if len(headlines) > 1 else None,
         "metrics": scores | {"mean": mean, "copy the source": copy},
-        "counts": {label: trial["counts"] for label, trial in trials.items()},
+        "counts": {label: seed.counts for label, seed in by_seed.items()},
     }
-    tables = [trial["categories"] for trial in trials.values()]
+    tables = [seed.categories for seed in by_seed.values()]
     if names := sorted({name for table in tables for name in table}):
         means = {
             name: mean_scores([table[name] for table in tables if name in table]) for name in names
         }
         summary["median_over_categories"] = {
-            metric: np.median([each[metric] for each in means.values()]) for metric in mean
+            metric: np.median([category[metric] for category in means.values()]) for metric in mean
         }
         summary["categories"] = means
     return summary

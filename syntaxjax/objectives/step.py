@@ -24,8 +24,8 @@ from syntaxjax.objectives.base import (
     TrainingTasks,
     masked_question,
 )
-from syntaxjax.step.examples.packing import Example, Layout
-from syntaxjax.step.examples.sources import DenoisingSource, Source, TreeSource
+from syntaxjax.step.examples.packing import BatchLayout, Example
+from syntaxjax.step.examples.sources import DenoisingSource, ExampleSource, TreeSource
 from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
 from syntaxjax.step.prefix import StepFacts
 from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace
@@ -124,7 +124,7 @@ class Step(BaseObjective):
     ) -> TrainingTasks:
         assert isinstance(architecture, Seq2SeqArchitecture)
         sources, held_out, facts = self._sources(config, dataset, architecture.relations)
-        layout_of = Layout.fitted if mesh.platform == "cpu" else Layout.in_one_pass
+        layout_of = BatchLayout.fitted if mesh.platform == "cpu" else BatchLayout.in_one_pass
         frozen = EMBEDDINGS if self.freeze_embeddings else ()
         tasks = []
         for source in sources:
@@ -138,7 +138,7 @@ class Step(BaseObjective):
             pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
             tasks.append(Seq2SeqTask(pipeline, architecture, frozen, losses))
         main = tasks[0].pipeline
-        batches = functools.partial(main.layout.filled_parts, held_out, architecture.padding_id)
+        batches = functools.partial(main.layout.held_out_batches, held_out, architecture.padding_id)
         return TrainingTasks(
             main=tasks[0],
             alternate=tasks[1] if tasks[1:] else None,
@@ -150,7 +150,7 @@ class Step(BaseObjective):
 
     def _sources(
         self, config: Config, dataset: Dataset, relations: Sequence[str]
-    ) -> tuple[list[Source], list[Example], TaskFacts]:
+    ) -> tuple[list[ExampleSource], list[Example], TaskFacts]:
         """The main source and any alternate, the held-out examples, and facts for the record."""
         tokenizer, batch_size = self.tokenizer(dataset.tokenizer), config.data.batch_size
         facts = TaskFacts(step={"frozen_embeddings": self.freeze_embeddings})
@@ -174,7 +174,7 @@ class Step(BaseObjective):
         facts["examples"] = trees.counts()
         if self.objective == "transform":
             facts["step"] |= _rule_facts(maker, trees.splits["dev"])
-        sources: list[Source] = [trees]
+        sources: list[ExampleSource] = [trees]
         if self.alternate == "denoise":
             sources.append(windows(self.alternate_batch_size, trees.sentences[0]))
         elif self.alternate == "parse":

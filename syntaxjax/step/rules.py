@@ -31,11 +31,13 @@ class RuleSpace:
 
     def draw(self, present: Collection[str], generator: np.random.Generator) -> Rules:
         """Some of a sentence's relations and some of any, each with a uniform operation."""
-        own, most = sorted(present), self.max_rules
+        in_sentence, most = sorted(present), self.max_rules
         first, second = generator.random(2).tolist()
-        from_own = 1 + int(first * min(len(own), most))
-        from_any = int(second * (min(len(self.relations), most - from_own) + 1))
-        chosen = [own[i] for i in generator.permutation(len(own))[:from_own].tolist()]
+        from_sentence = 1 + int(first * min(len(in_sentence), most))
+        from_any = int(second * (min(len(self.relations), most - from_sentence) + 1))
+        chosen = [
+            in_sentence[i] for i in generator.permutation(len(in_sentence))[:from_sentence].tolist()
+        ]
         others = generator.permutation(len(self.relations))[:from_any].tolist()
         chosen += [self.relations[i] for i in others]
         operations = generator.integers(len(OPERATION_NAMES), size=len(chosen)).tolist()

@@ -15,8 +15,8 @@ from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.networks import network_class
-from syntaxjax.step.examples.packing import Layout
-from syntaxjax.step.examples.sources import Source
+from syntaxjax.step.examples.packing import BatchLayout
+from syntaxjax.step.examples.sources import ExampleSource
 from syntaxjax.training.data import LocalRows
 from syntaxjax.training.train_step import Scheduled
 
@@ -28,13 +28,13 @@ EMBEDDINGS = ("body.tokens", "output")
 class Seq2SeqPipeline:
     """Packs the examples of each step into rows of one layout."""
 
-    source: Source
-    layout: Layout
+    source: ExampleSource
+    layout: BatchLayout
     start_id: int  # the decoder's first input
 
     @property
     def microbatches(self) -> int:
-        return self.layout.parts
+        return self.layout.microbatches
 
     def batch(self, step: int, local_rows: LocalRows | None = None) -> HostBatch:
         examples, dropped = self.source.examples(step)

@@ -105,7 +105,8 @@ def transform(
 
     Args:
         data: Files, folders or globs of CoNLL-U.
-        rules: An operation for each relation, as a dictionary or as `RELATION=OPERATION,...`.
+        rules: An operation for each relation, as in `obj=rev,nsubj=bracket-1`. In Python, a
+            dictionary will do too.
         encoding: Of the files.
     """
     chosen = read_rules(rules)

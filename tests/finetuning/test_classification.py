@@ -8,8 +8,8 @@ from support import SENTENCES, command, write
 
 import syntaxjax
 from syntaxjax.finetuning import classification as finetuning
+from syntaxjax.finetuning.classification import task_metrics
 from syntaxjax.finetuning.classifier import ClassificationTask, bind_classifier, encode_example
-from syntaxjax.finetuning.task_metrics import task_metrics
 from syntaxjax.inference.batches import stack
 from syntaxjax.storage.records import read_records
 

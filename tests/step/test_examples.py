@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from syntaxjax.corpus.sentence import Word
-from syntaxjax.step.examples.packing import Example, Layout
+from syntaxjax.step.examples.packing import BatchLayout, Example
 from syntaxjax.step.examples.sources import TreeSource, corrupt
 from syntaxjax.step.examples.trees import ExampleMaker
 from syntaxjax.step.rules import RuleSpace
@@ -92,7 +92,7 @@ EXAMPLES = st.builds(Example, TOKENS, TOKENS, st.lists(st.integers(0, 9), max_si
 @given(st.lists(EXAMPLES, min_size=1, max_size=30), st.integers(1, 12))
 def test_packing_keeps_every_example_whole(examples, batch_size):
     found = {}
-    for rows in Layout.fitted(examples, batch_size).filled_parts(examples, 0):
+    for rows in BatchLayout.fitted(examples, batch_size).held_out_batches(examples, 0):
         for index in np.unique(rows["example_ids"][rows["labels"] >= 0]):
             row, at = np.nonzero(rows["example_ids"] == index)
             own = rows["segments"][row[0]] == rows["target_segments"][row[0], at[0]]

@@ -83,7 +83,7 @@ def test_mistakes_in_generation_are_named(step, masked):
 
 
 def test_a_sentence_scores_as_the_sum_of_its_denoised_tokens(step):
-    from syntaxjax.step.examples.packing import Example, Layout
+    from syntaxjax.step.examples.packing import BatchLayout, Example
 
     (encoding,), sentinel = step.tokenizer.encode(SENTENCES[:1]), step.tokenizer.sentinels[0]
     ids, network = encoding.ids, bind_t5(step.t5, step.params)
@@ -91,7 +91,7 @@ def test_a_sentence_scores_as_the_sum_of_its_denoised_tokens(step):
         Example([*ids[:at], sentinel, *ids[at + 1 :], step.t5.end_id], [sentinel, ids[at]])
         for at in range(len(ids))
     ]
-    rows = Layout(1, len(ids), len(ids) + 1, 2).pack(examples, step.t5.padding_id)
+    rows = BatchLayout(1, len(ids), len(ids) + 1, 2).pack(examples, step.t5.padding_id)
     logits = jax.jit(lambda: network.logits(network.decode(network.encode(rows).final, rows)))()
     expected = jax.nn.log_softmax(logits[:, 1])[np.arange(len(ids)), rows["labels"][:, 1]].sum()
     assert syntaxjax.score_sentences(step, SENTENCES[:1]) == pytest.approx(

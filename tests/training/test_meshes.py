@@ -13,7 +13,7 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.hardware.compilation import planned
 from syntaxjax.inference import batches
-from syntaxjax.step.examples.packing import Layout
+from syntaxjax.step.examples.packing import BatchLayout
 
 FAMILIES = {
     "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},
@@ -99,7 +99,7 @@ def test_the_layout_for_accelerators_gives_t5_the_same_loss(dataset):
     with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as setup:
         task = setup.trainer.task
         source = task.pipeline.source
-        layout = Layout.in_one_pass(source.sample(), source.batch_size, 1, 1, source.longest)
+        layout = BatchLayout.in_one_pass(source.sample(), source.batch_size, 1, 1, source.longest)
         other = replace(task, pipeline=replace(task.pipeline, layout=layout))
         assert other.pipeline.microbatches == 1 < task.pipeline.microbatches
         losses = [jax.jit(functools.partial(first_loss, t))() for t in (task, other)]

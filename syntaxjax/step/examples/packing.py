@@ -9,9 +9,10 @@ import numpy as np
 
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.eval_data.source_target import Pair
+from syntaxjax.models.batch import HostBatch
 
 _ALIGNMENT = 8
-_PARTS_IN_USE = 3  # so about a sixth of the rows that are run are empty
+_MICROBATCHES_IN_USE = 3  # so about a sixth of the rows that are run are empty
 
 
 class Example(NamedTuple):
@@ -40,15 +41,15 @@ def pair_example(tokenizer: Tokenizer, pair: Pair, prefix_length: int) -> Exampl
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class BatchLayout:
     """A batch's shape. It has a row for every example, so any batch fits.
 
-    Packing fills the first rows only, and the update skips the parts that stay empty. So the
+    Packing fills the first rows only, and the train step skips microbatches that stay empty. So the
     number of examples is exact, one program serves all batches, and padding costs little.
     """
 
-    parts: int
-    rows_per_part: int
+    microbatches: int
+    rows_per_microbatch: int
     source_length: int
     target_length: int
 
@@ -60,16 +61,16 @@ class Layout:
         devices: int = 1,
         accumulate: int = 1,
         longest: tuple[int, int] = (0, 0),
-    ) -> "Layout":
+    ) -> "BatchLayout":
         """Rows that hold the longest example, and in which sources and targets fill up together."""
-        lengths = np.array([(each.input_length, len(each.target)) for each in sample])
+        lengths = np.array([(example.input_length, len(example.target)) for example in sample])
         per_row = np.max(np.maximum(lengths.max(axis=0), longest) / lengths.mean(axis=0))
         exact = np.round(per_row * lengths.mean(axis=0)).astype(int).tolist()
         source, target = (
             math.ceil(n / _ALIGNMENT) * _ALIGNMENT if per_row > 1 else n for n in exact
         )
-        parts = max(accumulate, per_row * _PARTS_IN_USE if per_row > 1 else 1)
-        rows = math.ceil(batch_size / parts / devices) * devices
+        microbatches = max(accumulate, per_row * _MICROBATCHES_IN_USE if per_row > 1 else 1)
+        rows = math.ceil(batch_size / microbatches / devices) * devices
         return cls(math.ceil(batch_size / rows), rows, source, target)
 
     @classmethod
@@ -80,17 +81,17 @@ class Layout:
         devices: int,
         accumulate: int,
         longest: tuple[int, int],
-    ) -> "Layout":
-        """For accelerators, where a few small parts in turn would leave most of the chips idle."""
+    ) -> "BatchLayout":
+        """For accelerators, where small microbatches in turn would leave most of the chips idle."""
         lengths = np.max([longest, *((e.input_length, len(e.target)) for e in sample)], axis=0)
         source, target = (math.ceil(n / _ALIGNMENT) * _ALIGNMENT for n in lengths)
         return cls(
             accumulate, math.ceil(batch_size / accumulate / devices) * devices, source, target
         )
 
-    def pack(self, examples: Sequence[Example], start_id: int) -> dict[str, np.ndarray]:
+    def pack(self, examples: Sequence[Example], start_id: int) -> HostBatch:
         """First fit, the longest first. `example_ids` says which example a label is of."""
-        rows = self.parts * self.rows_per_part
+        rows = self.microbatches * self.rows_per_microbatch
         sources = {"tokens": 0, "segments": 0, "prefix": -1}
         targets = {"target_tokens": 0, "target_segments": 0, "labels": -1, "example_ids": -1}
         batch = {
@@ -122,15 +123,15 @@ class Layout:
             batch["labels"][target], batch["example_ids"][target] = example.target, index
         return batch
 
-    def filled_parts(
-        self, examples: Sequence[Example], start_id: int
-    ) -> list[dict[str, np.ndarray]]:
-        """Any number of examples, as batches of `rows_per_part` rows. For evaluation."""
-        size, found = self.parts * self.rows_per_part, []
+    def held_out_batches(self, examples: Sequence[Example], start_id: int) -> list[HostBatch]:
+        """Any number of examples, as batches of `rows_per_microbatch` rows. For evaluation."""
+        size, batches = self.microbatches * self.rows_per_microbatch, []
         for first in range(0, len(examples), size):
             batch = self.pack(examples[first : first + size], start_id)
             batch["example_ids"] += first * (batch["example_ids"] >= 0)
-            for row in range(0, size, self.rows_per_part):
+            for row in range(0, size, self.rows_per_microbatch):
                 if batch["segments"][row].any():
-                    found.append({k: v[row : row + self.rows_per_part] for k, v in batch.items()})
-        return found
+                    batches.append(
+                        {k: v[row : row + self.rows_per_microbatch] for k, v in batch.items()}
+                    )
+        return batches

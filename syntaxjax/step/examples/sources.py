@@ -3,6 +3,7 @@
 import collections
 import copy
 import dataclasses
+import math
 from collections.abc import Iterable
 from typing import Protocol, TypedDict
 
@@ -21,7 +22,7 @@ _SAMPLED_SENTENCES = 2000
 _MOST_HELD_OUT = 0.1  # of the sentences, for each of dev and test
 
 
-class Source(Protocol):
+class ExampleSource(Protocol):
     batch_size: int
     longest: tuple[int, int]  # positions of an input and a target, if `sample` lacks them
 
@@ -71,11 +72,11 @@ class TreeSource:
             usable = usable[taken:]
         if not len(usable):
             raise UserError(f"Every sentence of {dataset.path} is over data.sequence_length.")
-        self._unseen = {_forms(each) for examples in self.splits.values() for each in examples}
+        self._unseen = {_forms(drawn) for examples in self.splits.values() for drawn in examples}
         easy, _ = self._hold_out("easy_dev", usable, held_out, 1)
-        self.splits["easy_dev"] = [each for each in easy if _forms(each) not in self._unseen]
+        self.splits["easy_dev"] = [drawn for drawn in easy if _forms(drawn) not in self._unseen]
         self.sentences, self._order = usable, EpochOrder(len(usable), seed)
-        self._sample, self.dropped_shares = self._survey()
+        self._sample, self.dropped_shares = self._draw_sample()
 
     def counts(self) -> ExampleCounts:
         return {
@@ -91,21 +92,21 @@ class TreeSource:
         other = copy.copy(self)
         other.maker = dataclasses.replace(self.maker, objective=objective)
         other.batch_size, other.longest = batch_size, other.maker.longest
-        other._sample, other.dropped_shares = other._survey()
+        other._sample, other.dropped_shares = other._draw_sample()
         return other
 
     def _hold_out(
         self, split: str, sentences: np.ndarray, examples: int, draws: int
     ) -> tuple[list[TreeExample], int]:
         generator = np.random.default_rng([0, HELD_OUT_STREAM, SPLITS.index(split)])
-        found: list[TreeExample] = []
+        held_out: list[TreeExample] = []
         taken = 0
-        while len(found) < examples and taken < len(sentences):
+        while len(held_out) < examples and taken < len(sentences):
             words = self._part[sentences[taken]].words
             drawn = [self.maker.draw(words, generator) for _ in range(draws)]
-            found += [each for each in drawn if not isinstance(each, str)]
+            held_out += [example for example in drawn if not isinstance(example, str)]
             taken += 1
-        return found, taken
+        return held_out, taken
 
     def _draw(
         self, sentences: Iterable[int], *seed: int
@@ -127,7 +128,7 @@ class TreeSource:
         examples, dropped = self._draw(chosen.tolist(), self._seed, NOISE_STREAM, step)
         return examples, dropped.total()
 
-    def _survey(self) -> tuple[list[Example], dict[str, float]]:
+    def _draw_sample(self) -> tuple[list[Example], dict[str, float]]:
         """An even sample of the training examples, and the share that each cause drops."""
         places = np.linspace(0, len(self.sentences) - 1, _SAMPLED_SENTENCES).astype(int)
         kept, dropped = self._draw(self.sentences[places].tolist(), 0, HELD_OUT_STREAM, len(SPLITS))
@@ -192,7 +193,7 @@ class DenoisingSource:
         """About `tokens` of the dataset's held-out text (0: all)."""
         text = self._dataset.dev.columns["token_id"]
         windows = np.random.default_rng(0).permutation(len(text) // (self._length - 1))
-        return self._corrupted(text, windows[: -(-tokens // self._length) or None], 0)
+        return self._corrupted(text, windows[: math.ceil(tokens / self._length) or None], 0)
 
     def progress(self, step: int) -> dict[str, float]:
         counts, windows = self._dataset.train.counts, step * self.batch_size
@@ -230,7 +231,7 @@ class FixedSource:
     def __init__(self, examples: list[Example], batch_size: int, seed: int) -> None:
         self._examples, self.batch_size = examples, min(batch_size, len(examples))
         self._order = EpochOrder(len(examples), seed)
-        self.steps_per_epoch = -(-len(examples) // self.batch_size)
+        self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
 
     def examples(self, step: int) -> tuple[list[Example], int]:
         epoch, number = divmod(step, self.steps_per_epoch)
