@@ -5,23 +5,20 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from syntaxjax.corpus.readers import tfds
-from syntaxjax.errors import UserError, abridged, require_choice
-from syntaxjax.eval_data import superglue, task_folders
-from syntaxjax.eval_data.rows import NamedRows, RowSource, is_path
-from syntaxjax.eval_data.summaries import ReadSummary, summarise
-from syntaxjax.eval_data.tables import (
-    TABLE_EXTENSIONS,
-    Row,
-    column_names,
-    first_present,
-    group_key,
-    is_empty,
-)
-from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.errors import UserError, abridged
+from syntaxjax.eval_data import superglue
+from syntaxjax.eval_data.tables import NamedRows
+from syntaxjax.eval_data.tables import ReadSummary
+from syntaxjax.eval_data.tables import Row
+from syntaxjax.eval_data.tables import RowSource
+from syntaxjax.eval_data.tables import column_names
+from syntaxjax.eval_data.tables import first_present
+from syntaxjax.eval_data.tables import group_key
+from syntaxjax.eval_data.tables import is_empty
+from syntaxjax.eval_data.tables import summarise
+from syntaxjax.storage.paths import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +52,7 @@ class LabelledRow(NamedTuple):
     label: str
 
 
-class Example(NamedTuple):
+class LabelledExample(NamedTuple):
     texts: tuple[str, ...]
     label: float  # a class's index, or the value to regress on
 
@@ -63,8 +60,8 @@ class Example(NamedTuple):
 class LabelledData(NamedTuple):
     classes: tuple[str, ...]
     metrics: tuple[str, ...]
-    train: list[Example]
-    dev: dict[str, list[Example]]
+    train: list[LabelledExample]
+    dev: dict[str, list[LabelledExample]]
     read: ReadSummary
 
 
@@ -197,7 +194,7 @@ def _classes(source: str, rows: Sequence[LabelledRow]) -> tuple[str, ...]:
 
 def as_examples(
     rows: Iterable[LabelledRow], classes: Sequence[str], allow_indices: bool = False
-) -> list[Example]:
+) -> list[LabelledExample]:
     """Without `classes`, labels are numbers. `allow_indices` accepts a class's index as a label."""
     indices = {name: index for index, name in enumerate(classes)}
     if allow_indices:
@@ -213,13 +210,13 @@ def as_examples(
         if not math.isfinite(label):
             expected = f"one of {abridged(classes)}" if classes else "a number"
             raise UserError(f"{place}: the label {name!r} is not {expected}.")
-        examples.append(Example(texts, label))
+        examples.append(LabelledExample(texts, label))
     return examples
 
 
 def labelled_data(
     sources: Sequence[RowSource],
-    splits: Mapping[str, list[Example]],
+    splits: Mapping[str, list[LabelledExample]],
     classes: tuple[str, ...],
     metrics: tuple[str, ...],
 ) -> LabelledData:
@@ -241,88 +238,3 @@ def labelled_data(
     read["classes"] = list(classes)
     dev = {split: examples for split, examples in splits.items() if split != "train"}
     return LabelledData(classes, metrics, splits["train"], dev, read)
-
-
-class GlueTask(NamedTuple):
-    """What a task's columns may be called, its classes (none for regression) and its metrics."""
-
-    texts: TextColumns
-    classes: tuple[str, ...]
-    metrics: tuple[str, ...] = ("accuracy",)
-    labels: tuple[str, ...] = ("label",)
-    dev_splits: tuple[str, ...] = ("dev",)
-
-
-_ONE_TEXT = (("sentence",),)
-_TWO_TEXTS = (("sentence1", "premise"), ("sentence2", "hypothesis"))
-GLUE = {
-    "cola": GlueTask(_ONE_TEXT, ("unacceptable", "acceptable"), metrics=("matthews",)),
-    "sst2": GlueTask(_ONE_TEXT, ("negative", "positive")),
-    "mrpc": GlueTask(
-        texts=(("#1_string", "sentence1"), ("#2_string", "sentence2")),
-        classes=("not_equivalent", "equivalent"),
-        metrics=("f1", "accuracy"),
-        labels=("quality", "label"),
-    ),
-    "stsb": GlueTask(_TWO_TEXTS, (), metrics=("pearson", "spearman"), labels=("score", "label")),
-    "qqp": GlueTask(
-        texts=(("question1",), ("question2",)),
-        classes=("not_duplicate", "duplicate"),
-        metrics=("f1", "accuracy"),
-        labels=("is_duplicate", "label"),
-    ),
-    "mnli": GlueTask(
-        texts=_TWO_TEXTS,
-        classes=("entailment", "neutral", "contradiction"),
-        labels=("gold_label", "label"),
-        dev_splits=("dev_matched", "dev_mismatched"),
-    ),
-    "qnli": GlueTask((("question",), ("sentence",)), ("entailment", "not_entailment")),
-    "rte": GlueTask(_TWO_TEXTS, ("entailment", "not_entailment")),
-    "wnli": GlueTask(_TWO_TEXTS, ("not_entailment", "entailment")),
-}
-
-
-def glue_name(spelling: str) -> str:
-    """`sst2` for `SST-2`."""
-    return re.sub(r"[^a-z0-9]", "", spelling.lower())
-
-
-def read_glue(task: str, data: PathLike, encoding: str = "utf-8") -> LabelledData:
-    """`data` is GLUE's folder, the task's own folder in it, or `tfds:glue`."""
-    require_choice("task", task, GLUE)
-    if not is_path(data):
-        raise UserError("--task reads GLUE's folder. For rows in memory, drop it and give --dev.")
-    texts, classes, metrics, labels, dev_splits = GLUE[task]
-    names = ("train", *dev_splits)
-    sources = [RowSource(_split_path(task, data, split), encoding) for split in names]
-    splits = {}
-    for split, source in zip(names, sources, strict=True):
-        if task == "cola" and source.is_plain_text:
-            first_line = next((line for line in source.lines() if line.strip()), "")
-            if re.match(r"[^\t]*\t[01]\t", first_line):
-                source.assumed_header = ("source", "label", "mark", "sentence")
-        rows = read_labelled_rows(source, [texts], labels)
-        splits[split] = as_examples(rows, classes, allow_indices=True)
-    return labelled_data(sources, splits, classes, metrics)
-
-
-def _split_path(task: str, data: PathLike, split: str) -> PathLike:
-    hub_split = split.replace("dev", "validation")
-    if tfds.is_tfds(data):
-        return f"{str(data).partition('/')[0]}/{task}@{hub_split}"
-    folder = _task_folder(task, local_path(data))
-    if paths := task_folders.split_files(folder, TABLE_EXTENSIONS, split, hub_split):
-        return paths[0]
-    raise UserError(f"{folder} has no {split}.tsv.")
-
-
-def _task_folder(task: str, folder: Path) -> Path:
-    if not folder.is_dir():
-        raise UserError(f"{folder} is not a folder. For a file of your own, drop --task.")
-    inside = [path for path in sorted(folder.iterdir()) if glue_name(path.name) == task]
-    if not inside and glue_name(folder.name) in GLUE.keys() - {task}:
-        raise UserError(f"{folder} is named after another task than {task}.")
-    if not inside and not any(folder.glob("[Tt][Rr][Aa][Ii][Nn][.-]*")):
-        raise UserError(f"{folder} has no folder for {task}, and no train.tsv.")
-    return inside[0] if inside else folder

@@ -10,8 +10,12 @@ from typing import NamedTuple, TypeAlias
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.rows import NamedRows, RowSource
-from syntaxjax.eval_data.tables import column_name, column_names, first_present, usual_spellings
+from syntaxjax.eval_data.tables import NamedRows
+from syntaxjax.eval_data.tables import RowSource
+from syntaxjax.eval_data.tables import column_name
+from syntaxjax.eval_data.tables import column_names
+from syntaxjax.eval_data.tables import first_present
+from syntaxjax.eval_data.tables import usual_spellings
 from syntaxjax.storage.paths import PathLike
 
 log = logging.getLogger(__name__)
@@ -33,20 +37,20 @@ _ONE_WORD = re.compile(r"[A-Za-z][\w.]*\w|", re.ASCII)
 _ID = re.compile(r"[\w.:-]*\d", re.ASCII)
 
 
-class Pair(NamedTuple):
+class SourceTarget(NamedTuple):
     source: str
     target: str
     category: str = ""
     place: str = ""  # for messages
 
 
-def shown(pair: Pair) -> dict[str, str]:
+def shown(pair: SourceTarget) -> dict[str, str]:
     """A pair as the `first_item` of a summary."""
     cells = {"source": pair.source, "target": pair.target, "category": pair.category}
     return {name: value for name, value in cells.items() if value}
 
 
-def pairs_of(table: RowSource, columns: Sequence[str] = ()) -> list[Pair]:
+def pairs_of(table: RowSource, columns: Sequence[str] = ()) -> list[SourceTarget]:
     """A table with a header, or a TSV without one: source, target and optionally a category."""
     named = column_names(columns)
     if len(named) not in (0, 2, 3):
@@ -72,7 +76,7 @@ def pairs_of(table: RowSource, columns: Sequence[str] = ()) -> list[Pair]:
         source, target = (" ".join(row.text(column).split()) for column in used)
         category = row.name(category_column)
         table.use(*used, category_column if category else "")
-        pairs.append(Pair(source, target, category, row.place))
+        pairs.append(SourceTarget(source, target, category, row.place))
     if not pairs:
         raise UserError(f"{table.name} has no rows.")
     spellings = usual_spellings(collections.Counter(pair.category for pair in pairs))
@@ -152,7 +156,7 @@ def _starts_with_header(top: Sequence[Sequence[str]]) -> bool:
     return words and 2 * sentences > len(rows)
 
 
-def read_chunks(path: Path, encoding: str = "utf-8") -> list[Pair]:
+def read_chunks(path: Path, encoding: str = "utf-8") -> list[SourceTarget]:
     """Lines of `word ... tag`, as `The ferry left` -> `( NP The ferry ) ( VP left )`."""
     pairs = []
     lines = files.read_lines(path, encoding)
@@ -161,7 +165,7 @@ def read_chunks(path: Path, encoding: str = "utf-8") -> list[Pair]:
             numbered = list(block)
             source = " ".join(line.split()[0] for _, line in numbered)
             target = " ".join(_bracketed(path, numbered))
-            pairs.append(Pair(source, target, place=f"{path}, line {numbered[0][0]}"))
+            pairs.append(SourceTarget(source, target, place=f"{path}, line {numbered[0][0]}"))
     if not pairs:
         raise UserError(f"{path} has no sentences.")
     return pairs

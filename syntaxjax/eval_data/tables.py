@@ -1,17 +1,40 @@
-"""The rows of a table, and the names of its columns."""
+"""Tables, wherever they are: in a file, in TFDS or in memory.
+
+A reader takes each `Row` from a `RowSource`, and then calls `summarise` to say what it read.
+"""
 
 import functools
+import itertools
+import logging
 import math
 import numbers
+import os
 import re
 import unicodedata
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    NotRequired,
+    TypeAlias,
+    TypedDict,
+    TypeGuard,
+    Union,
+)
 
 import numpy as np
 
-from syntaxjax.corpus.readers import frames
-from syntaxjax.errors import UserError
+from syntaxjax.corpus.readers import files, frames, tfds
+from syntaxjax.errors import UserError, abridged
+from syntaxjax.eval_data import csv_files
+from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.records import plain
+
+if TYPE_CHECKING:
+    import pandas
+
+log = logging.getLogger(__name__)
 
 #: What a cell can hold. Those of a CSV or TSV file are all text.
 Cell: TypeAlias = "str | float | bool | list[Cell] | dict[str, Cell] | None"
@@ -25,6 +48,17 @@ FORMATS = {
 TABLE_EXTENSIONS = tuple(FORMATS)
 # How R, pandas, databases and spreadsheets write a missing value. "None" is often a real class.
 _MISSING = re.compile(r"|na|nan|<na>|#?n/a|#na|null|\\n|#(value!|ref!|name\?|div/0!|num!|null!)")
+
+#: A user's rows that name their columns. The columns that we do not read may hold anything.
+NamedRows: TypeAlias = Union["pandas.DataFrame", Iterable[Mapping[str, Any]]]
+#: One path, or rows in memory.
+RowData: TypeAlias = PathLike | NamedRows | Iterable[Sequence[Cell]]
+#: Says whether a reader can work with these columns.
+HeaderTest: TypeAlias = Callable[[Collection[str]], bool]
+
+_LINES_SEARCHED_FOR_A_HEADER = 20
+
+_LONGEST_SHOWN = 100
 
 
 class Row(NamedTuple):
@@ -103,3 +137,220 @@ def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     rarest_first = sorted(counts, key=lambda name: (counts[name], name))
     commonest = {group_key(name): name for name in rarest_first}
     return {name: commonest[group_key(name)] for name in counts}
+
+
+def is_path(data: object) -> TypeGuard[PathLike]:
+    return isinstance(data, str | os.PathLike)
+
+
+def is_given(data: object) -> bool:
+    """Stands in for `if data`, which a DataFrame refuses. An empty list is given: it is a fault."""
+    return bool(data) if isinstance(data, str) else data is not None
+
+
+class RowSource:
+    """One table. It remembers its format and columns, so that a reader can say what it read.
+
+    `name` is what messages call rows in memory. JSON Lines and Parquet files are streamed.
+    """
+
+    def __init__(self, data: RowData, encoding: str = "utf-8", name: str = "the data") -> None:
+        self.encoding, self.name, self.path = encoding, name, None
+        # Dictionaries serve as sets that keep their order.
+        self.columns: dict[str, None] = {}
+        self.columns_used: dict[str, None] = {}
+        #: A reader sets this for a TSV that has no header line.
+        self.assumed_header: Sequence[str] = ()
+        #: The first place where an accent is a character of its own.
+        self.separate_accent = ""
+        self._in_memory: list[Any] = []
+        if isinstance(data, str) and tfds.is_tfds(data):
+            self.name, self.format = data, "TFDS"
+        elif is_path(data):
+            self.path = local_path(data)
+            self.name = str(self.path)
+            self.format = FORMATS.get(files.extension(self.path), "text table")
+        elif frames.is_data_frame(data):
+            self.format, self._in_memory = "DataFrame", list(_frame_rows(data))
+        elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
+            self.format, self._in_memory = "list", list(data)
+        else:
+            raise UserError(
+                f"Expected a path, a DataFrame or a list of rows for {name}, but got a "
+                f"{type(data).__name__}. For a dictionary of columns, use pandas.DataFrame."
+            )
+        #: Whether it is a file of lines, in which a header has to be found.
+        self.is_plain_text = bool(self.path) and self.format not in ("JSON Lines", "Parquet")
+        #: Whether it has rows whose cells are known by their positions only.
+        self.has_tuples = not all(
+            isinstance(row, Mapping) or hasattr(row, "_asdict") for row in self._in_memory
+        )
+
+    def use(self, *columns: str) -> None:
+        self.columns_used |= {name: None for name in columns if name}
+
+    def lines(self) -> Iterator[str]:
+        """The lines of a plain text file."""
+        assert self.path is not None
+        for number, line in files.read_lines(self.path, self.encoding):
+            self._note_accents(line, f"{self.name}, line {number}")
+            yield line
+
+    def top_lines(self) -> list[str]:
+        return list(itertools.islice(self.lines(), _LINES_SEARCHED_FOR_A_HEADER))
+
+    def find_header(self, is_header: HeaderTest) -> csv_files.Header | None:
+        """The first line that `is_header` accepts. A title may stand above it."""
+        for header in csv_files.possible_headers(self.top_lines()):
+            names = [column_name(name) for name in header.names]
+            if is_header(names):
+                return header._replace(names=names)
+        return None
+
+    def rows_with(self, *columns: str) -> Iterator[Row]:
+        """The rows of a table that must have all these columns."""
+        return self.rows(set(columns).issubset, f"the columns {', '.join(columns)}")
+
+    def rows(
+        self,
+        is_header: HeaderTest,
+        needs: str,
+        tuple_columns: Sequence[Sequence[str]] = (),
+        reshape: Callable[[dict[str, Cell]], Iterable[dict[str, Cell]]] = lambda cells: [cells],
+    ) -> Iterator[Row]:
+        """The rows that are not empty. `is_header` accepts their columns, and `needs` says which.
+
+        `tuple_columns` names the cells of tuples, for each length that they may have. `reshape`
+        turns a row into those that the reader sees.
+        """
+
+        def is_header_once_reshaped(names: Collection[str]) -> bool:
+            return all(map(is_header, reshape(dict.fromkeys(names, ""))))
+
+        if self.is_plain_text:
+            written_rows = self._rows_below_header(is_header_once_reshaped, needs)
+        else:
+            written_rows = self._rows_with_keys(tuple_columns)
+        accepted = None
+        for place, written in written_rows:
+            if all(map(is_empty, written.values())):
+                continue
+            for cells in reshape(written):
+                if tuple(cells) != accepted:
+                    if not is_header(cells):
+                        raise UserError(f"{place}: needs {needs}; has {', '.join(cells)}.")
+                    accepted = tuple(cells)
+                    self.columns |= dict.fromkeys(cells)
+                yield Row(place, cells)
+
+    def _rows_below_header(self, is_header: HeaderTest, needs: str) -> Iterator[Row]:
+        lines, assumed = list(self.lines()), self.assumed_header
+        header = csv_files.Header(assumed) if assumed else self.find_header(is_header)
+        if header is None:
+            start = next((line for line in lines if line.strip()), "")[:80]
+            raise UserError(
+                f"{self.name} has no header line with {needs}. It starts with {start!r}."
+            )
+        names = list(header.names)
+        _require_distinct([name for name in names if name], f"{self.name}, line {header.line}")
+        for place, cells in csv_files.read_cells(self.name, lines, header):
+            # Files that were joined with cat keep their headers and their byte-order marks.
+            first = column_name(cells[0].lstrip("\ufeff"))
+            if first == names[0] and [column_name(cell) for cell in cells[1:]] == names[1:]:
+                raise UserError(f"{place} repeats the header. Remove it.")
+            yield Row(place, dict(zip(names, cells, strict=True)))
+
+    def _rows_with_keys(self, tuple_columns: Sequence[Sequence[str]]) -> Iterator[Row]:
+        numbered: Iterable[tuple[int, Any]]
+        if self.format == "TFDS":
+            # TFDS shuffles. In BLiMP's own order, a limit takes the pairs that it takes from files.
+            shuffled = enumerate(tfds.read_records(self.name), 1)
+            unit, numbered = "example", sorted(shuffled, key=lambda row: row[1].get("pair_id", 0))
+        elif self.path is None:
+            unit, numbered = "row", enumerate(self._in_memory, 1)
+        elif self.format == "Parquet":
+            unit, numbered = "row", enumerate(frames.parquet_rows(self.path), 1)
+        else:
+            unit, numbered = "line", files.read_json_lines(self.path, self.encoding)
+        for number, row in numbered:
+            place = f"{self.name}, {unit} {number}"
+            cells = _as_dictionary(row, place, tuple_columns) if self._in_memory else row
+            names = [column_name(str(key)) for key in cells]
+            _require_distinct(names, place)
+            self._note_accents("\t".join(c for c in cells.values() if isinstance(c, str)), place)
+            yield Row(place, dict(zip(names, cells.values(), strict=True)))
+
+    def _note_accents(self, text: str, place: str) -> None:
+        if len(unicodedata.normalize("NFC", text)) < len(text):
+            self.separate_accent = self.separate_accent or place
+
+
+def _require_distinct(names: list[str], place: str) -> None:
+    if len(set(names)) < len(names):
+        repeated = max(names, key=names.count)
+        raise UserError(f"{place}: two columns are named {repeated}. Rename one.")
+
+
+def _frame_rows(frame: "pandas.DataFrame") -> Iterator[dict[str, Cell]]:
+    """A named index is a column too, as it is once the DataFrame is saved."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frames.data_frame_rows(frame.reset_index(levels) if levels else frame)
+
+
+def _as_dictionary(row: Any, place: str, tuple_columns: Sequence[Sequence[str]]) -> dict[str, Cell]:
+    # A named tuple's fields are its columns.
+    row = plain(row._asdict() if hasattr(row, "_asdict") else row)
+    if isinstance(row, dict):
+        return row
+    for names in tuple_columns:
+        if isinstance(row, list) and len(row) == len(names):
+            return dict(zip(names, row, strict=True))
+    forms = "".join(f" or ({', '.join(names)})" for names in tuple_columns)
+    raise UserError(f"{place}: expected a dictionary{forms}, but got {row!r:.60}.")
+
+
+class ReadSummary(TypedDict):
+    """What a result keeps under `read`. It has JSON's own types, and no path."""
+
+    format: str
+    columns_used: list[str]
+    columns_unused: list[str]
+    counts: dict[str, int]
+    first_item: dict[str, str | float]
+    order: NotRequired[str | None]  # of minimal pairs
+    classes: NotRequired[list[str]]  # of labelled rows
+
+
+def summarise(
+    sources: Sequence[RowSource], counts: Mapping[str, int], first_item: Mapping[str, str | float]
+) -> ReadSummary:
+    """Logs what was read, and returns it."""
+    formats = ", ".join(dict.fromkeys(source.format for source in sources))
+    used = list(dict.fromkeys(name for source in sources for name in source.columns_used))
+    unused = [name for s in sources for name in s.columns if name and name not in s.columns_used]
+    unused = list(dict.fromkeys(unused))
+
+    names = [source.path.name if source.path else source.name for source in sources]
+    amounts = ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items())
+    columns = f" Columns used: {', '.join(used)}; unused: {', '.join(unused) or 'none'}."
+    log.info("Read %s (%s): %s.%s", abridged(names, 3), formats, amounts, columns if used else "")
+    shown = (f"{name} {_shortened(value)!r}" for name, value in first_item.items())
+    log.info("The first item: %s.", ", ".join(shown))
+    if places := [source.separate_accent for source in sources if source.separate_accent]:
+        log.warning(
+            "%s: an accent is stored apart from its letter. It is kept, and some tokenizers then "
+            "see another word. To join them, save the text in Unicode's form NFC.",
+            places[0],
+        )
+    return ReadSummary(
+        format=formats,
+        columns_used=used,
+        columns_unused=unused,
+        counts=dict(counts),
+        first_item=dict(first_item),
+    )
+
+
+def _shortened(value: str | float) -> str | float:
+    is_long = isinstance(value, str) and len(value) > _LONGEST_SHOWN
+    return f"{value:.{_LONGEST_SHOWN}}..." if is_long else value

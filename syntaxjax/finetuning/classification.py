@@ -16,9 +16,14 @@ from syntaxjax.config.keys import OptimizerKeys
 from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.corpus.readers import tfds
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data import labelled
-from syntaxjax.eval_data.labelled import LabelledData, LabelledRows
-from syntaxjax.eval_data.rows import is_given, is_path
+from syntaxjax.eval_data.glue import GLUE
+from syntaxjax.eval_data.glue import glue_name
+from syntaxjax.eval_data.glue import read_glue
+from syntaxjax.eval_data.labelled import read_own
+from syntaxjax.eval_data.labelled import LabelledData
+from syntaxjax.eval_data.labelled import LabelledRows
+from syntaxjax.eval_data.tables import is_given
+from syntaxjax.eval_data.tables import is_path
 from syntaxjax.finetuning.classifier import (
     ClassificationPipeline,
     ClassificationTask,
@@ -140,21 +145,21 @@ def _read_tasks(
     if not task:
         if not is_given(dev):
             raise UserError("Name a GLUE task with --task, or your own held-out rows with --dev.")
-        return {"task": labelled.read_own(data, dev, columns, regression, encoding)}
+        return {"task": read_own(data, dev, columns, regression, encoding)}
     if not is_path(data):
         raise UserError("A GLUE task is read from its folder. For your own rows, drop --task.")
     if is_given(dev) or columns or regression:
         raise UserError("--dev, --columns and --regression are for your own data. Drop --task.")
-    names = [labelled.glue_name(name) for name in task.split(",")]
+    names = [glue_name(name) for name in task.split(",")]
     if names == ["all"]:
-        present = {labelled.glue_name(path.name) for path in Path(data).expanduser().glob("*")}
-        wanted = [name for name in labelled.GLUE if name != "wnli"]
+        present = {glue_name(path.name) for path in Path(data).expanduser().glob("*")}
+        wanted = [name for name in GLUE if name != "wnli"]
         names = [name for name in wanted if tfds.is_tfds(str(data)) or name in present]
         if not names:
             raise UserError(f"{data} has none of GLUE's task folders, such as CoLA.")
         if absent := [name for name in wanted if name not in names]:
             log.warning("%s lacks %s, so the mean is not GLUE's.", data, ", ".join(absent))
-    return {name: labelled.read_glue(name, data, encoding) for name in names}
+    return {name: read_glue(name, data, encoding) for name in names}
 
 
 class _Classification:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.source_target import Pair
+from syntaxjax.eval_data.source_target import SourceTarget
 from syntaxjax.finetuning.seeds import PREDICTIONS, loop_settings
 from syntaxjax.finetuning.sequence_tasks import Splits
 from syntaxjax.inference.generation import decode_examples, require_fits
@@ -88,10 +88,10 @@ class SequenceRun:
 
     def __post_init__(self) -> None:
         parts = {"train": self.splits.train, "test": self.splits.test, "dev": self.splits.dev}
-        self._pairs: dict[str, Sequence[Pair]] = parts
+        self._pairs: dict[str, Sequence[SourceTarget]] = parts
         self._examples = {part: list(map(self._example, pairs)) for part, pairs in parts.items()}
 
-    def _example(self, pair: Pair) -> Example:
+    def _example(self, pair: SourceTarget) -> Example:
         example = pair_example(self.model.tokenizer, pair, self.recipe.prefix_length)
         require_fits(self.model, example, pair.place)
         try:

@@ -13,11 +13,17 @@ from syntaxjax.corpus.readers.passages import TREEBANK_EXTENSIONS
 from syntaxjax.corpus.readers.treebank import read_treebank
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Word
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.eval_data import source_target, summaries, task_folders
-from syntaxjax.eval_data.rows import RowSource, is_given, is_path
-from syntaxjax.eval_data.source_target import Pair, SourceTargetRows
-from syntaxjax.eval_data.summaries import ReadSummary
-from syntaxjax.eval_data.tables import TABLE_EXTENSIONS, column_name
+from syntaxjax.eval_data import source_target
+from syntaxjax.eval_data.tables import summarise
+from syntaxjax.eval_data import task_folders
+from syntaxjax.eval_data.tables import RowSource
+from syntaxjax.eval_data.tables import is_given
+from syntaxjax.eval_data.tables import is_path
+from syntaxjax.eval_data.source_target import SourceTarget
+from syntaxjax.eval_data.source_target import SourceTargetRows
+from syntaxjax.eval_data.tables import ReadSummary
+from syntaxjax.eval_data.tables import TABLE_EXTENSIONS
+from syntaxjax.eval_data.tables import column_name
 from syntaxjax.step.rules import OPERATION_NAMES, Rules
 from syntaxjax.step.scores import metrics
 from syntaxjax.step.scores.logical_forms import has_variables
@@ -53,9 +59,9 @@ _SENTENCES, _MOST_WORDS, _TRAINING_SHARE, _RULES, _FREQUENT = 5000, 40, 0.8, 5, 
 class Splits(NamedTuple):
     """An empty `test` stands for the pairs that the draw from `train` leaves."""
 
-    train: list[Pair]
-    test: list[Pair]
-    dev: Sequence[Pair] = ()
+    train: list[SourceTarget]
+    test: list[SourceTarget]
+    dev: Sequence[SourceTarget] = ()
     rules: Rules | None = None
 
 
@@ -116,7 +122,7 @@ class TaskFiles:
             scorer = functools.partial(metrics.funql_scores, arities)
         scorer = {"chunking": metrics.chunk_scores, OWN: metrics.text_scores}.get(task, scorer)
         sizes = {f"{split}_rows": len(rows) for split, rows in pairs.items()}
-        read = summaries.summarise([*tables.values()], sizes, source_target.shown(splits.train[0]))
+        read = summarise([*tables.values()], sizes, source_target.shown(splits.train[0]))
         return TaskData(lambda seed: splits, scorer, read=read)
 
     def _by_split(self, task: str) -> dict[str, SourceTargetRows]:
@@ -136,7 +142,7 @@ class TaskFiles:
             by_split["dev"] = task_folders.split_file(folder, extensions, "dev|valid|validation")
         return by_split
 
-    def _pairs(self, task: str, table: RowSource) -> list[Pair]:
+    def _pairs(self, task: str, table: RowSource) -> list[SourceTarget]:
         if task == "chunking" and table.path and table.is_plain_text:
             table.format = "CoNLL-2000"
             return source_target.read_chunks(table.path, self.encoding)
@@ -152,12 +158,12 @@ class TaskFiles:
             sources = files.find_files(folder, TABLE_EXTENSIONS, recursive=False)
         tables = [RowSource(data, self.encoding) for data in sources]
         pairs = [pair for table in tables for pair in self._pairs(task, table)]
-        first: dict[str, Pair] = {}
+        first: dict[str, SourceTarget] = {}
         for pair in pairs:
             first.setdefault(pair.source, pair)
         counts = {"repeated_sources_removed": len(pairs) - len(first)}
         sizes = {"rows": len(first), **counts}
-        read = summaries.summarise(tables, sizes, source_target.shown(pairs[0]))
+        read = summarise(tables, sizes, source_target.shown(pairs[0]))
         splits = Splits([*first.values()], [])
         return TaskData(lambda seed: splits, metrics.text_scores, counts, read)
 
@@ -189,7 +195,7 @@ class TaskFiles:
             drawn = generator.permutation(frequent)[:rule_count].tolist()
             rules = given or {name: str(generator.choice(OPERATION_NAMES[1:])) for name in drawn}
             pairs = [
-                Pair(source, " ".join(apply_rules(words, rules)), place=place)
+                SourceTarget(source, " ".join(apply_rules(words, rules)), place=place)
                 for source, (words, place) in trees.items()
             ]
             cut = int(_TRAINING_SHARE * len(pairs))
@@ -200,7 +206,7 @@ class TaskFiles:
         for table in tables:
             table.format = "treebank"
         first = {"source": next(iter(trees))}
-        read = summaries.summarise(tables, {"sentences": len(trees), **counts}, first)
+        read = summarise(tables, {"sentences": len(trees), **counts}, first)
         return TaskData(splits, metrics.edit_scores, counts, read)
 
 
@@ -210,7 +216,7 @@ def _treebank_paths(data: Any) -> files.Paths:
     raise UserError("The task transformation needs trees. Give it a treebank's file.")
 
 
-def _require_variable_free(pairs: Sequence[Pair]) -> None:
+def _require_variable_free(pairs: Sequence[SourceTarget]) -> None:
     if first := next((pair for pair in pairs if has_variables(pair.target)), None):
         raise UserError(
             f"{first.place}: the logical form has variables, as in COGS's own files. Tree match "

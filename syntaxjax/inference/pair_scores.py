@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.minimal_pairs.pair import Pair
+from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 from syntaxjax.inference.batches import chunks, is_costly, map_rows, with_progress
 from syntaxjax.inference.scoring import (
@@ -41,7 +41,7 @@ _last_pass = weakref.WeakKeyDictionary[PairFiles, _Pass]()
 
 
 class ScoredPair(NamedTuple):
-    pair: Pair
+    pair: MinimalPair
     sequences: list[Framed]  # good, bad
     tokens: list[np.ndarray]  # their tokens' log-probabilities
     good: float
@@ -88,7 +88,7 @@ class PairScorer:
         warn_of_untrained_positions(model, self._past_training)
         warn_of_unspaced_sentences((pair.good for pair in pairs), self.scoring)
 
-    def _encode(self, pairs: list[Pair]) -> list[Framed]:
+    def _encode(self, pairs: list[MinimalPair]) -> list[Framed]:
         sentences = [sentence for pair in pairs for sentence in (pair.good, pair.bad)]
         places = [pair.place for pair in pairs for _ in range(2)]
         starts = [start for pair in pairs for start in pair.prefixes]

@@ -10,9 +10,11 @@ import pytest
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.eval_data.labelled import Example, read_glue, read_own
-from syntaxjax.eval_data.rows import RowSource
+from syntaxjax.eval_data.glue import read_glue
+from syntaxjax.eval_data.labelled import LabelledExample
+from syntaxjax.eval_data.labelled import read_own
 from syntaxjax.eval_data.source_target import pairs_of
+from syntaxjax.eval_data.tables import RowSource
 from syntaxjax.finetuning.sequence_tasks import TaskFiles
 
 CASES = Path(__file__).parents[1] / "cases" / "labelled"
@@ -117,7 +119,9 @@ def test_labelled_rows_from_memory_and_parquet(tmp_path, columns):
     for data in (tmp_path / "a.csv", tmp_path / "a.parquet", frame, frame.to_dict("records"), rows):
         found = own(data)
         assert found.classes == ("0", "1")
-        assert found.train == found.dev["dev"] == [Example(row[:-1], row[-1]) for row in rows]
+        assert (
+            found.train == found.dev["dev"] == [LabelledExample(row[:-1], row[-1]) for row in rows]
+        )
 
 
 def test_glue_as_the_hub_lays_it_out(tmp_path):

@@ -9,7 +9,10 @@ from hypothesis import strategies as st
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.eval_data.labelled import GLUE, Example, read_glue, read_own
+from syntaxjax.eval_data.glue import GLUE
+from syntaxjax.eval_data.glue import read_glue
+from syntaxjax.eval_data.labelled import LabelledExample
+from syntaxjax.eval_data.labelled import read_own
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 
 PAIRS = [('"Go," he said.', '"Go," he say.'), ("Cats; dogs run.", "Cats; dogs runs.")]
@@ -124,7 +127,7 @@ def test_each_glue_layout(tmp_path, task, folder):
     header, row, label = GLUE_FILES[folder]
     for split in ("train", *GLUE[task].dev_splits):
         write(tmp_path / folder / f"{split}.tsv", f"{header}\n{row}\n{row}\n".lstrip("\n"))
-    expected = [Example(('"A', "B")[: len(GLUE[task].texts)], label)] * 2
+    expected = [LabelledExample(('"A', "B")[: len(GLUE[task].texts)], label)] * 2
     for path in (tmp_path, tmp_path / folder):
         data = read_glue(task, str(path))
         assert [data.train, *data.dev.values()] == [expected] * (3 if task == "mnli" else 2)
@@ -142,7 +145,7 @@ def test_own_labels_ignore_case_and_number_format(tmp_path):
     scores = own(tmp_path, "x;y;Z\na;b;3,5", "x,y,z\na,b,3.5", ("x", "y", "z"), regression=True)
     with pytest.raises(UserError, match="1,000 is ambiguous"):
         own(tmp_path, "text;score\na;1,000", "text;score\na;1", regression=True)
-    assert scores.train == scores.dev["dev"] == [Example(("a", "b"), 3.5)]
+    assert scores.train == scores.dev["dev"] == [LabelledExample(("a", "b"), 3.5)]
 
 
 @pytest.mark.parametrize(

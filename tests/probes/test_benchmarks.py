@@ -14,7 +14,7 @@ from support import command, config_for, log_probabilities, surprisal_after, wri
 
 import syntaxjax
 from syntaxjax.eval_data.reading_times import read_reading_times
-from syntaxjax.eval_data.syntaxgym_formulas import Formula
+from syntaxjax.eval_data.syntaxgym import Formula
 from syntaxjax.probes.dynamics.acquisition import crossing
 from syntaxjax.storage.records import read_records
 

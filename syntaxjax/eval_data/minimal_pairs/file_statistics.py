@@ -7,9 +7,11 @@ import re
 from collections.abc import Sequence
 
 from syntaxjax.errors import UserError, abridged
-from syntaxjax.eval_data.minimal_pairs.pair import Pair
+from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.eval_data.minimal_pairs.sources import PairSource
-from syntaxjax.eval_data.tables import first_present, group_key, usual_spellings
+from syntaxjax.eval_data.tables import first_present
+from syntaxjax.eval_data.tables import group_key
+from syntaxjax.eval_data.tables import usual_spellings
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +34,7 @@ class FileStatistics:
         #: A number for each pair's two sentences, by which files are compared.
         self.contents = array.array("q")
         #: With a limit, the first pairs of each group, so that the source is read only once.
-        self.first_pairs: list[Pair] = []
+        self.first_pairs: list[MinimalPair] = []
         self.starred = 0
         #: The places of pairs in which only one sentence has an invisible character.
         self.uneven: list[str] = []

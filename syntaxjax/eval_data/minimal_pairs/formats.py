@@ -11,9 +11,12 @@ from typing import NamedTuple
 
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.minimal_pairs.pair import BAD_FIRST, GOOD_FIRST, Pair
-from syntaxjax.eval_data.rows import RowSource
-from syntaxjax.eval_data.tables import column_name, first_present
+from syntaxjax.eval_data.tables import RowSource
+from syntaxjax.eval_data.tables import column_name
+from syntaxjax.eval_data.tables import first_present
+
+GOOD_FIRST, BAD_FIRST = "good_first", "bad_first"
+ORDERS = (GOOD_FIRST, BAD_FIRST)
 
 _NEEDS = "the columns sentence_good and sentence_bad (or good and bad; --columns names others)"
 _GOOD = ("sentence_good", "good_sentence", "good", "grammatical", "acceptable")
@@ -41,6 +44,28 @@ CLIMP_BA = "ba_construction_1000"
 _CLIMP_COLUMNS = ("0", "1", "2", "3")
 # What may stand between two sentences on one line.
 _BETWEEN_SENTENCES = re.compile(r"\||@@|##|[=-]>| / |[.?!\u3002]\"?[,;]")
+
+
+class MinimalPair(NamedTuple):
+    """A format's reader leaves the paradigm and the phenomenon empty if the file names none."""
+
+    good: str
+    bad: str
+    paradigm: str
+    phenomenon: str
+    place: str
+    #: The characters of the good and of the bad sentence that are a prefix, and are not scored.
+    prefixes: tuple[int, int] = (0, 0)
+
+    def as_row(self) -> dict[str, str]:
+        """In the columns from which it would be read again."""
+        groups = {"paradigm": self.paradigm, "phenomenon": self.phenomenon}
+        if not any(self.prefixes):
+            return {"sentence_good": self.good, "sentence_bad": self.bad, **groups}
+        row: dict[str, str] = {}
+        for side, text, size in zip(("good", "bad"), self[:2], self.prefixes, strict=True):
+            row |= {f"prefix_{side}": text[:size], f"continuation_{side}": text[size:].lstrip()}
+        return row | groups
 
 
 class _Columns(NamedTuple):
@@ -86,7 +111,7 @@ def is_header(present: Collection[str], named: Sequence[str] = ()) -> bool:
     return _choose_columns(tuple(present), tuple(named)) is not None
 
 
-def read_table(source: RowSource, named: Sequence[str], order: str | None) -> Iterator[Pair]:
+def read_table(source: RowSource, named: Sequence[str], order: str | None) -> Iterator[MinimalPair]:
     """One pair in each row. `named` is `--columns`. `order` matters to tuples only."""
     sentences = ("bad", "good") if order == BAD_FIRST else ("good", "bad")
     tuple_columns = [sentences, (*sentences, "paradigm"), (*sentences, "paradigm", "phenomenon")]
@@ -105,7 +130,9 @@ def read_table(source: RowSource, named: Sequence[str], order: str | None) -> It
         if columns.good_prefix:
             good_prefix, bad_prefix = row.text(columns.good_prefix), row.text(columns.bad_prefix)
             good, bad = _joined(good_prefix, good), _joined(bad_prefix, bad)
-        yield Pair(good, bad, paradigm, phenomenon, row.place, (len(good_prefix), len(bad_prefix)))
+        yield MinimalPair(
+            good, bad, paradigm, phenomenon, row.place, (len(good_prefix), len(bad_prefix))
+        )
 
 
 def _joined(prefix: str, continuation: str) -> str:
@@ -123,12 +150,12 @@ def _filled_lines(source: RowSource) -> Iterator[tuple[str, str]]:
             yield f"{source.name}, line {number}", text
 
 
-def _ordered(first: str, second: str, order: str, place: str) -> Pair:
+def _ordered(first: str, second: str, order: str, place: str) -> MinimalPair:
     good, bad = (first, second) if order == GOOD_FIRST else (second, first)
-    return Pair(good, bad, "", "", place)
+    return MinimalPair(good, bad, "", "", place)
 
 
-def _two_by_two(name: str, lines: list[tuple[str, str]], order: str) -> Iterator[Pair]:
+def _two_by_two(name: str, lines: list[tuple[str, str]], order: str) -> Iterator[MinimalPair]:
     if len(lines) % 2:
         raise UserError(
             f"{name} has an odd number of sentences, {len(lines)}. It should hold one sentence "
@@ -138,7 +165,7 @@ def _two_by_two(name: str, lines: list[tuple[str, str]], order: str) -> Iterator
         yield _ordered(first, second, order, place)
 
 
-def read_alternating(source: RowSource, order: str) -> Iterator[Pair]:
+def read_alternating(source: RowSource, order: str) -> Iterator[MinimalPair]:
     """One sentence on each line and two lines to a pair, as in Zorro."""
     lines = list(_filled_lines(source))
     suspects = [place for place, line in lines if "\t" in line or SLING_SEPARATOR in line]
@@ -152,7 +179,7 @@ def read_alternating(source: RowSource, order: str) -> Iterator[Pair]:
     return _two_by_two(source.name, lines, order)
 
 
-def read_sling(source: RowSource, order: str) -> Iterator[Pair]:
+def read_sling(source: RowSource, order: str) -> Iterator[MinimalPair]:
     for place, line in _filled_lines(source):
         sentences = [part.strip() for part in line.split(SLING_SEPARATOR)]
         if len(sentences) != 2 or not all(sentences):
@@ -170,7 +197,7 @@ def is_clams(lines: Sequence[str]) -> bool:
     return {match[1].lower() for match in matches if match} == {"true", "false"}
 
 
-def read_clams(source: RowSource) -> Iterator[Pair]:
+def read_clams(source: RowSource) -> Iterator[MinimalPair]:
     return _pair_up(_clams_sentence(place, line) for place, line in _filled_lines(source))
 
 
@@ -198,7 +225,7 @@ def is_climp_header(present: Collection[str]) -> bool:
     return tuple(names) == _CLIMP_COLUMNS
 
 
-def read_climp(source: RowSource) -> Iterator[Pair]:
+def read_climp(source: RowSource) -> Iterator[MinimalPair]:
     """Each row has a phenomenon, a paradigm, a sentence, and 1 if that is good or else 0."""
     sentences = []
     for row in source.rows(is_climp_header, "CLiMP's columns 0, 1, 2 and 3"):
@@ -214,12 +241,12 @@ def read_climp(source: RowSource) -> Iterator[Pair]:
     return (pair._replace(paradigm="") for pair in pairs)
 
 
-def read_climp_ba(source: RowSource) -> Iterator[Pair]:
+def read_climp_ba(source: RowSource) -> Iterator[MinimalPair]:
     lines = [(place, line.split(",")[-1]) for place, line in _filled_lines(source)]
     return _two_by_two(source.name, lines, GOOD_FIRST)
 
 
-def _pair_up(rows: Iterable[_JudgedSentence]) -> Iterator[Pair]:
+def _pair_up(rows: Iterable[_JudgedSentence]) -> Iterator[MinimalPair]:
     """Pairs each bad sentence with the good one above it, as CLAMS's authors do."""
     good, has_partner = None, True
     for row in rows:
@@ -234,7 +261,9 @@ def _pair_up(rows: Iterable[_JudgedSentence]) -> Iterator[Pair]:
             )
         else:
             has_partner = True
-            yield Pair(good.sentence, row.sentence, good.paradigm, good.phenomenon, good.place)
+            yield MinimalPair(
+                good.sentence, row.sentence, good.paradigm, good.phenomenon, good.place
+            )
     if good is not None and not has_partner:
         raise UserError(
             f"{good.place}: no bad sentence follows this good one. Add it, or remove the line."

@@ -11,10 +11,14 @@ from pathlib import Path
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs import formats
-from syntaxjax.eval_data.minimal_pairs.pair import BAD_FIRST, GOOD_FIRST, Pair
+from syntaxjax.eval_data.minimal_pairs.formats import BAD_FIRST
+from syntaxjax.eval_data.minimal_pairs.formats import GOOD_FIRST
+from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.eval_data.minimal_pairs.suites import ZORRO
-from syntaxjax.eval_data.rows import RowData, RowSource
-from syntaxjax.eval_data.tables import TABLE_EXTENSIONS, group_key
+from syntaxjax.eval_data.tables import TABLE_EXTENSIONS
+from syntaxjax.eval_data.tables import RowData
+from syntaxjax.eval_data.tables import RowSource
+from syntaxjax.eval_data.tables import group_key
 from syntaxjax.storage.paths import local_path
 
 log = logging.getLogger(__name__)
@@ -35,13 +39,13 @@ class PairSource:
         #: None where the data itself says which sentence is the good one.
         self.order = (order or GOOD_FIRST) if self.rows.has_tuples else None
         self.order_is_assumed = False
-        self._read: Callable[[RowSource], Iterator[Pair]]
+        self._read: Callable[[RowSource], Iterator[MinimalPair]]
         self._read = functools.partial(formats.read_table, named=named_columns, order=order)
         is_table = named_columns or not self.rows.is_plain_text
         if not (is_table or self.rows.find_header(formats.is_header)):
             self._choose_line_format(order)
 
-    def pairs(self) -> Iterator[Pair]:
+    def pairs(self) -> Iterator[MinimalPair]:
         return self._read(self.rows)
 
     def _choose_line_format(self, order: str | None) -> None:

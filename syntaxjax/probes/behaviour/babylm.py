@@ -12,8 +12,11 @@ from scipy import special, stats
 
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data import child_words, choices
-from syntaxjax.eval_data.choices import Choice
+from syntaxjax.eval_data.babylm import CONTEXTS
+from syntaxjax.eval_data.babylm import first_of_each_group
+from syntaxjax.eval_data.babylm import read_entity_tracking
+from syntaxjax.eval_data.babylm import read_wugs
+from syntaxjax.eval_data.babylm import MultipleChoice
 from syntaxjax.eval_data.reading_times import SELF_PACED
 from syntaxjax.inference.batches import chunks, with_progress
 from syntaxjax.inference.scoring import (
@@ -150,11 +153,11 @@ def _pairs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
 
 
 def _scored(
-    read: Callable[[Path, str], Iterator[Choice]], path: Path, settings: _Settings
-) -> Iterator[tuple[Choice, np.ndarray]]:
+    read: Callable[[Path, str], Iterator[MultipleChoice]], path: Path, settings: _Settings
+) -> Iterator[tuple[MultipleChoice, np.ndarray]]:
     """Each choice, with the score of each of its texts."""
     model, past_training = settings.model, 0
-    chosen = list(choices.first_of_each_group(read(path, settings.encoding), settings.limit))
+    chosen = list(first_of_each_group(read(path, settings.encoding), settings.limit))
     if not chosen:
         raise UserError(f"{path} has no items.")
     for chunk in chunks(with_progress(chosen, "items"), _SCORED_AT_ONCE):
@@ -170,7 +173,7 @@ def _scored(
 def _entity_tracking(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
     """The mean over the files of the mean over the numbers of operations."""
     tallies: dict[tuple[str, ...], np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
-    for choice, (first, *rest) in _scored(choices.read_entity_tracking, path, settings):
+    for choice, (first, *rest) in _scored(read_entity_tracking, path, settings):
         rival = np.max(rest)
         tallies[choice.group] += 1, first > rival, first == rival, 1 / len(choice.texts)
     groups_in = collections.Counter(file for file, _ in tallies)
@@ -184,7 +187,7 @@ def _entity_tracking(name: str, path: Path, settings: _Settings) -> Iterator[_Sc
 
 def _wugs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
     """Log-odds have the ranks of the first form's share, and do not round to a tie at 0 or 1."""
-    scored = list(_scored(choices.read_wugs, path, settings))
+    scored = list(_scored(read_wugs, path, settings))
     ours = np.array([scores[0] - special.logsumexp(scores[1:]) for _, scores in scored])
     human = np.array([choice.human_share for choice, _ in scored])
 
@@ -228,7 +231,7 @@ _TASKS = {
     "wug_adjectives": (("wug_adj_nominalization",), _wugs),
     "wug_past_tense": (("wug_past_tense",), _wugs),
     "reading": (("reading/reading_data.csv",), _reading),
-    "age_of_acquisition": ((f"**/{child_words.CONTEXTS}",), _acquisition),
+    "age_of_acquisition": ((f"**/{CONTEXTS}",), _acquisition),
 }
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
-from syntaxjax.eval_data.source_target import Pair
+from syntaxjax.eval_data.source_target import SourceTarget
 from syntaxjax.models.batch import HostBatch
 
 _ALIGNMENT = 8
@@ -34,7 +34,7 @@ class Example(NamedTuple):
         }
 
 
-def pair_example(tokenizer: Tokenizer, pair: Pair, prefix_length: int) -> Example:
+def pair_example(tokenizer: Tokenizer, pair: SourceTarget, prefix_length: int) -> Example:
     source, target = tokenizer.encode([pair.source, pair.target])
     end = tokenizer.special("end")
     return Example([*source.ids, end], [*target.ids, end], range(prefix_length))
