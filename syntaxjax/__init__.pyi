@@ -66,7 +66,7 @@ from .probes.step.tuned_prefix import prefix_masking as prefix_masking
 from .probes.step.tuned_prefix import read_prefix as read_prefix
 from .reports.figures import draw as draw
 from .reports.page import report as report
-from .runs.huggingface.export import export as export
+from .runs.export import export as export
 from .runs.loading import Model as Model
 from .runs.loading import load_model as load_model
 from .step.transformations import transform as transform

@@ -12,8 +12,7 @@ import numpy as np
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import summarise
+from syntaxjax.eval_data.tables import RowSource, summarise
 from syntaxjax.storage.records import read_json
 
 CONTEXTS, NORMS = "cdi_childes.json", "cdi_human.csv"

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from syntaxjax.corpus.readers import tfds
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data import task_folders
-from syntaxjax.eval_data.labelled import LabelledData
-from syntaxjax.eval_data.labelled import TextColumns
-from syntaxjax.eval_data.labelled import as_examples
-from syntaxjax.eval_data.labelled import labelled_data
-from syntaxjax.eval_data.labelled import read_labelled_rows
-from syntaxjax.eval_data.tables import TABLE_EXTENSIONS
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import is_path
+from syntaxjax.eval_data.labelled import (
+    LabelledData,
+    TextColumns,
+    as_examples,
+    labelled_data,
+    read_labelled_rows,
+)
+from syntaxjax.eval_data.tables import TABLE_EXTENSIONS, RowSource, is_path
 from syntaxjax.storage.paths import PathLike, local_path
 
 

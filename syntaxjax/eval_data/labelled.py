@@ -9,15 +9,17 @@ from typing import NamedTuple, TypeAlias
 
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.eval_data import superglue
-from syntaxjax.eval_data.tables import NamedRows
-from syntaxjax.eval_data.tables import ReadSummary
-from syntaxjax.eval_data.tables import Row
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import column_names
-from syntaxjax.eval_data.tables import first_present
-from syntaxjax.eval_data.tables import group_key
-from syntaxjax.eval_data.tables import is_empty
-from syntaxjax.eval_data.tables import summarise
+from syntaxjax.eval_data.tables import (
+    NamedRows,
+    ReadSummary,
+    Row,
+    RowSource,
+    column_names,
+    first_present,
+    group_key,
+    is_empty,
+    summarise,
+)
 from syntaxjax.storage.paths import PathLike
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import ReadSummary
-from syntaxjax.eval_data.tables import Row
-from syntaxjax.eval_data.tables import RowData
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import column_names
-from syntaxjax.eval_data.tables import summarise
+from syntaxjax.eval_data.tables import ReadSummary, Row, RowData, RowSource, column_names, summarise
 
 EYE_TRACKING = ("rtfirstfix", "rtfirstpass", "rtgopast", "rtrightbound")
 SELF_PACED = "self_paced_reading_time"

@@ -10,12 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import NamedRows
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import column_name
-from syntaxjax.eval_data.tables import column_names
-from syntaxjax.eval_data.tables import first_present
-from syntaxjax.eval_data.tables import usual_spellings
+from syntaxjax.eval_data.tables import (
+    NamedRows,
+    RowSource,
+    column_name,
+    column_names,
+    first_present,
+    usual_spellings,
+)
 from syntaxjax.storage.paths import PathLike
 
 log = logging.getLogger(__name__)

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from syntaxjax.eval_data.tables import Cell
-from syntaxjax.eval_data.tables import is_empty
+from syntaxjax.eval_data.tables import Cell, is_empty
 
 
 def flat_rows(row: dict[str, Cell]) -> list[dict[str, Cell]]:

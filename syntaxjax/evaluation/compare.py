@@ -13,8 +13,7 @@ from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
 from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.evaluation.selection import select_measurements

@@ -14,8 +14,7 @@ from syntaxjax.corpus.readers.contents import hash_of_files
 from syntaxjax.corpus.readers.files import FileName
 from syntaxjax.corpus.readers.passages import TextData, is_named, named_paths
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.eval_data.tables import is_path
 from syntaxjax.inference.text import content_hash
 from syntaxjax.probes.base import Probe

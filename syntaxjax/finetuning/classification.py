@@ -16,14 +16,9 @@ from syntaxjax.config.keys import OptimizerKeys
 from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.corpus.readers import tfds
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.glue import GLUE
-from syntaxjax.eval_data.glue import glue_name
-from syntaxjax.eval_data.glue import read_glue
-from syntaxjax.eval_data.labelled import read_own
-from syntaxjax.eval_data.labelled import LabelledData
-from syntaxjax.eval_data.labelled import LabelledRows
-from syntaxjax.eval_data.tables import is_given
-from syntaxjax.eval_data.tables import is_path
+from syntaxjax.eval_data.glue import GLUE, glue_name, read_glue
+from syntaxjax.eval_data.labelled import LabelledData, LabelledRows, read_own
+from syntaxjax.eval_data.tables import is_given, is_path
 from syntaxjax.finetuning.classifier import (
     ClassificationPipeline,
     ClassificationTask,
@@ -39,9 +34,9 @@ from syntaxjax.finetuning.seeds import (
 )
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.results import Result, pearson, result
-from syntaxjax.runs.huggingface.export import export_classifier
+from syntaxjax.runs.export import export_classifier
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import digest_of, read_records

@@ -13,12 +13,18 @@ from flax import nnx
 from syntaxjax.losses.base import LossTerm
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import Batch, HostBatch
-from syntaxjax.models.layers.basic import INITIAL_STD, Linear, activate, norm_layer
-from syntaxjax.models.layers.dropout import dropout, dropout_seeds
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.layers import (
+    INITIAL_STD,
+    Linear,
+    activate,
+    dropout,
+    dropout_seeds,
+    norm_layer,
+)
 from syntaxjax.models.networks import Network
+from syntaxjax.models.sharding import WeightAxes
+from syntaxjax.models.transformer import Rows
 from syntaxjax.runs.loading import Model
 from syntaxjax.training.data import EpochOrder, LocalRows
 from syntaxjax.training.train_step import Scheduled

@@ -16,7 +16,7 @@ from syntaxjax.finetuning.seeds import PREDICTIONS, loop_settings
 from syntaxjax.finetuning.sequence_tasks import Splits
 from syntaxjax.inference.generation import decode_examples, require_fits
 from syntaxjax.models.architecture import Params
-from syntaxjax.runs.huggingface.export import export
+from syntaxjax.runs.export import export
 from syntaxjax.runs.loading import Model, load_model
 from syntaxjax.step.examples.packing import BatchLayout, Example, pair_example
 from syntaxjax.step.examples.sources import FixedSource

@@ -13,17 +13,17 @@ from syntaxjax.corpus.readers.passages import TREEBANK_EXTENSIONS
 from syntaxjax.corpus.readers.treebank import read_treebank
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Word
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.eval_data import source_target
-from syntaxjax.eval_data.tables import summarise
-from syntaxjax.eval_data import task_folders
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import is_given
-from syntaxjax.eval_data.tables import is_path
-from syntaxjax.eval_data.source_target import SourceTarget
-from syntaxjax.eval_data.source_target import SourceTargetRows
-from syntaxjax.eval_data.tables import ReadSummary
-from syntaxjax.eval_data.tables import TABLE_EXTENSIONS
-from syntaxjax.eval_data.tables import column_name
+from syntaxjax.eval_data import source_target, task_folders
+from syntaxjax.eval_data.source_target import SourceTarget, SourceTargetRows
+from syntaxjax.eval_data.tables import (
+    TABLE_EXTENSIONS,
+    ReadSummary,
+    RowSource,
+    column_name,
+    is_given,
+    is_path,
+    summarise,
+)
 from syntaxjax.step.rules import OPERATION_NAMES, Rules
 from syntaxjax.step.scores import metrics
 from syntaxjax.step.scores.logical_forms import has_variables

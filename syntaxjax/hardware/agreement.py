@@ -13,7 +13,7 @@ from syntaxjax.hardware.compilation import planned
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch
 from syntaxjax.models.families.base import Family
-from syntaxjax.models.layers.fused_attention import obstacle
+from syntaxjax.models.fused_attention import obstacle
 from syntaxjax.runs.setup import TrainingSetup
 from syntaxjax.training.train_step import weighted_sum
 

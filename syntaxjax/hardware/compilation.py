@@ -22,7 +22,7 @@ from syntaxjax.hardware import costs
 from syntaxjax.hardware.topology import find_topology
 from syntaxjax.models.stock import StockConfig
 from syntaxjax.probes.results import Result
-from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
+from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective
 from syntaxjax.runs.run import find_run
 from syntaxjax.runs.setup import (
     PretrainedShape,

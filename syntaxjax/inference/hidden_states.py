@@ -20,10 +20,10 @@ from syntaxjax.inference.scoring import encode_sentences
 from syntaxjax.inference.text import Text
 from syntaxjax.losses.attention_penalty import word_attention, word_membership
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.attention import Heads
-from syntaxjax.models.layers.basic import take_positions
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.attention import Heads
+from syntaxjax.models.layers import take_positions
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Framed
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 

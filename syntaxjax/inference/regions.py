@@ -24,8 +24,8 @@ from syntaxjax.inference.scoring import (
 )
 from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Framed
 from syntaxjax.runs.loading import Model
 

@@ -17,8 +17,8 @@ from syntaxjax.inference.batches import map_rows, with_progress
 from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Framed, Row
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 

@@ -14,7 +14,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.words import Words
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.batch import Batch
-from syntaxjax.models.layers.transformer import Outputs
+from syntaxjax.models.transformer import Outputs
 
 #: Where the losses' own parameters lie, beside the network's.
 LOSS_PARAMS = "losses"

@@ -22,9 +22,9 @@ from syntaxjax.losses.base import (
 )
 from syntaxjax.losses.words import Words
 from syntaxjax.models.architecture import Params
+from syntaxjax.models.attention import Heads, Observer
 from syntaxjax.models.batch import Batch
-from syntaxjax.models.layers.attention import Heads, Observer
-from syntaxjax.models.layers.transformer import Outputs
+from syntaxjax.models.transformer import Outputs
 
 #: What else a line of the log holds, so that no term may have these names.
 _LOGGED = (

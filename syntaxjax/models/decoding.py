@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 
 from syntaxjax.models.architecture import Params
+from syntaxjax.models.attention import AttentionMask, KeysValues
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
-from syntaxjax.models.layers.attention import AttentionMask, KeysValues
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.transformer import Rows
 
 #: The key-value cache: for each block of the decoder, [B * K, H, T, d] keys and values.
 _Cache = list[KeysValues]

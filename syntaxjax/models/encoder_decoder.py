@@ -13,11 +13,10 @@ import jax.numpy as jnp
 from flax import nnx
 
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.attention import AttentionMask, KeysValues, PositionBias, segment_mask
-from syntaxjax.models.layers.basic import TokenTable, norm_layer, small_table, take_positions
-from syntaxjax.models.layers.dropout import dropout
-from syntaxjax.models.layers.transformer import Block, Outputs, Rows, Transformer, stack_seeds
+from syntaxjax.models.attention import AttentionMask, KeysValues, PositionBias, segment_mask
+from syntaxjax.models.layers import TokenTable, dropout, norm_layer, small_table, take_positions
 from syntaxjax.models.networks import LanguageModel, bind
+from syntaxjax.models.transformer import Block, Outputs, Rows, Transformer, stack_seeds
 
 _DROPOUT_SITES = 6  # two in each of a decoder block's three sublayers
 

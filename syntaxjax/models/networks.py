@@ -9,10 +9,10 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.axes import FSDP, ROWS, TENSOR, WeightAxes, sharding_constraint
 from syntaxjax.models.cpu_kernels import matmul_transposed
-from syntaxjax.models.layers.basic import INITIAL_STD, Linear, TokenTable, activate, norm_layer
-from syntaxjax.models.layers.transformer import Rows, Transformer
+from syntaxjax.models.layers import INITIAL_STD, Linear, TokenTable, activate, norm_layer
+from syntaxjax.models.sharding import FSDP, ROWS, TENSOR, WeightAxes, sharding_constraint
+from syntaxjax.models.transformer import Rows, Transformer
 
 
 class Network(nnx.Module):

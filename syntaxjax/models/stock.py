@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.basic import ACTIVATIONS
+from syntaxjax.models.layers import ACTIVATIONS
 
 #: The key in a config.json for what transformers knows nothing of.
 SECTION = "syntaxjax"

@@ -12,10 +12,10 @@ from syntaxjax.losses.base import LossTerm, mean_over_labels
 from syntaxjax.losses.combined import ActiveLosses, Losses
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import Batch
-from syntaxjax.models.layers.basic import take_positions
+from syntaxjax.models.layers import take_positions
 from syntaxjax.models.networks import bind, network_class
+from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.objectives.input_pipeline import InputPipeline
 from syntaxjax.training.train_step import Scheduled
 

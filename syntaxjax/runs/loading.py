@@ -18,8 +18,7 @@ from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import network_class
 from syntaxjax.models.stock import SECTION
 from syntaxjax.objectives.base import BaseObjective
-from syntaxjax.runs.huggingface.configs import read_architecture, read_config, read_objective
-from syntaxjax.runs.huggingface.weights import read_weights
+from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective, read_weights
 from syntaxjax.runs.run import Run, find_run
 from syntaxjax.storage import hub
 from syntaxjax.storage.buckets import is_remote

@@ -19,7 +19,7 @@ from syntaxjax.losses.base import Loss, LossContext
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
-from syntaxjax.models.layers.fused_attention import KERNELS, obstacle
+from syntaxjax.models.fused_attention import KERNELS, obstacle
 from syntaxjax.objectives.base import TrainingTasks
 from syntaxjax.runs.components import Components
 from syntaxjax.runs.loading import Model, load_model

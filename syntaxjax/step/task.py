@@ -11,10 +11,10 @@ from syntaxjax.losses.base import LossTerm
 from syntaxjax.losses.combined import ActiveLosses, Losses
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
-from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.networks import network_class
+from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.step.examples.packing import BatchLayout
 from syntaxjax.step.examples.sources import ExampleSource
 from syntaxjax.training.data import LocalRows

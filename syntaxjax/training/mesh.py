@@ -12,8 +12,8 @@ from jax.experimental import mesh_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from syntaxjax.errors import UserError
-from syntaxjax.models.axes import AXES, ROWS, WeightAxes
 from syntaxjax.models.batch import Batch, HostBatch
+from syntaxjax.models.sharding import AXES, ROWS, WeightAxes
 
 
 def divisors(number: int) -> str:

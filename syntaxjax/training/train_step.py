@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 
 from syntaxjax.losses.base import LossTerm
 from syntaxjax.models.architecture import Params
-from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import Batch, count_tokens
+from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.training.data import Pipeline
 from syntaxjax.training.optimizer import Optimizer
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Params
-from syntaxjax.models.axes import WeightAxes
 from syntaxjax.models.batch import HostBatch
+from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.training.data import Pipeline
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer

@@ -10,8 +10,8 @@ from support import SENTENCES, write
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.readers.passages import PassageReader
-from syntaxjax.eval_data.labelled import LabelledExample
 from syntaxjax.eval_data.glue import read_glue
+from syntaxjax.eval_data.labelled import LabelledExample
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 from syntaxjax.inference.text import content_hash
 from syntaxjax.storage.records import read_records, write_records
@@ -129,7 +129,9 @@ def built(tmp_path_factory):
 def test_glue_from_tfds(built, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(built))
     data = read_glue("sst2", "tfds:glue")
-    assert set(data.train) == {LabelledExample((text,), i % 2) for i, text in enumerate(SENTENCES[:4])}
+    assert set(data.train) == {
+        LabelledExample((text,), i % 2) for i, text in enumerate(SENTENCES[:4])
+    }
     assert data.dev == {"dev": [LabelledExample((SENTENCES[4],), 0)]}
     with pytest.raises(syntaxjax.UserError, match=r'tfds.builder\("glue/rte"'):
         read_glue("rte", "tfds:glue")

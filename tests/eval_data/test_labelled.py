@@ -11,8 +11,7 @@ from support import write
 
 from syntaxjax import UserError
 from syntaxjax.eval_data.glue import read_glue
-from syntaxjax.eval_data.labelled import LabelledExample
-from syntaxjax.eval_data.labelled import read_own
+from syntaxjax.eval_data.labelled import LabelledExample, read_own
 from syntaxjax.eval_data.source_target import pairs_of
 from syntaxjax.eval_data.tables import RowSource
 from syntaxjax.finetuning.sequence_tasks import TaskFiles

@@ -2,8 +2,7 @@ import pytest
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.eval_data.source_target import pairs_of
-from syntaxjax.eval_data.source_target import read_chunks
+from syntaxjax.eval_data.source_target import pairs_of, read_chunks
 from syntaxjax.eval_data.tables import RowSource
 from syntaxjax.finetuning.sequence_tasks import TaskFiles, draw
 from syntaxjax.step.scores.logical_forms import canonical_cogs

@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from support import write
 
 from syntaxjax import UserError
-from syntaxjax.eval_data.glue import GLUE
-from syntaxjax.eval_data.glue import read_glue
-from syntaxjax.eval_data.labelled import LabelledExample
-from syntaxjax.eval_data.labelled import read_own
+from syntaxjax.eval_data.glue import GLUE, read_glue
+from syntaxjax.eval_data.labelled import LabelledExample, read_own
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 
 PAIRS = [('"Go," he said.', '"Go," he say.'), ("Cats; dogs run.", "Cats; dogs runs.")]

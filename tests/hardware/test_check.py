@@ -12,7 +12,7 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.hardware import check
-from syntaxjax.models.layers import attention
+from syntaxjax.models import attention
 from syntaxjax.runs.validation import validate
 
 

@@ -10,8 +10,8 @@ from support import AWKWARD_TEXT, STEP, config_for, reference
 
 import syntaxjax
 from syntaxjax.inference.generation import decode_examples
+from syntaxjax.models.attention import position_buckets
 from syntaxjax.models.encoder_decoder import EncoderDecoder, bind_t5
-from syntaxjax.models.layers.attention import position_buckets
 from syntaxjax.step.examples.packing import Example, Layout
 from syntaxjax.step.examples.sources import FixedSource
 from syntaxjax.step.task import Seq2SeqPipeline, Seq2SeqTask

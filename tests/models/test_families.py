@@ -9,7 +9,7 @@ from support import BOTH_LOSSES, NEWER_FAMILIES, SENTENCES, config_for, logged
 import syntaxjax
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.models.stock import StockConfig
-from syntaxjax.runs.huggingface.configs import read_architecture
+from syntaxjax.runs.huggingface import read_architecture
 from syntaxjax.storage.records import read_records
 
 

@@ -13,7 +13,7 @@ import syntaxjax
 from syntaxjax.hardware import compilation
 from syntaxjax.hardware.agreement import errors, loss_and_gradients, sharpened
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.layers.fused_attention import obstacle, splash_block
+from syntaxjax.models.fused_attention import obstacle, splash_block
 from syntaxjax.training.mesh import Mesh
 
 ROWS = BOTH_LOSSES | {"data.sequence_length": 128, "model.max_positions": 128}

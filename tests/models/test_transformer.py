@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from syntaxjax.models.layers.dropout import dropout, dropout_seeds
+from syntaxjax.models.layers import dropout, dropout_seeds
 from syntaxjax.models.networks import bind
 
 

@@ -9,8 +9,7 @@ from support import SENTENCES, command, log_probabilities, surprisal_after, toke
 
 import syntaxjax
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
-from syntaxjax.eval_data.minimal_pairs.suites import BLIMP
-from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
+from syntaxjax.eval_data.minimal_pairs.suites import BLIMP, part_of_suite
 from syntaxjax.storage.records import read_records
 
 CASES = Path(__file__).parents[1] / "cases" / "pairs"

@@ -5,7 +5,7 @@ from support import config_for, logged
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.runs.huggingface.card import model_card
+from syntaxjax.runs.export import model_card
 from syntaxjax.runs.series import open_series
 
 

@@ -13,7 +13,7 @@ from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.evaluation.request import Request
 from syntaxjax.reports.arms import collect
 from syntaxjax.reports.figures import figures_by_section
-from syntaxjax.runs.huggingface import export
+from syntaxjax.runs import export
 from syntaxjax.storage.records import read_json, read_records
 from syntaxjax.studies import job
 

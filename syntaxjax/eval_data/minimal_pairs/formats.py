@@ -11,9 +11,7 @@ from typing import NamedTuple
 
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import column_name
-from syntaxjax.eval_data.tables import first_present
+from syntaxjax.eval_data.tables import RowSource, column_name, first_present
 
 GOOD_FIRST, BAD_FIRST = "good_first", "bad_first"
 ORDERS = (GOOD_FIRST, BAD_FIRST)

@@ -9,21 +9,23 @@ from typing import Any, TypeAlias
 from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.readers import files, frames, tfds
 from syntaxjax.errors import UserError, require_choice, require_positive
-from syntaxjax.eval_data.minimal_pairs.file_statistics import FileStatistics
-from syntaxjax.eval_data.minimal_pairs.file_statistics import name_groups
-from syntaxjax.eval_data.minimal_pairs.file_statistics import warn_of_doubts
-from syntaxjax.eval_data.minimal_pairs.file_statistics import without_copies
-from syntaxjax.eval_data.minimal_pairs.formats import ORDERS
-from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
-from syntaxjax.eval_data.minimal_pairs.sources import PairSource
-from syntaxjax.eval_data.minimal_pairs.sources import file_sources
+from syntaxjax.eval_data.minimal_pairs.file_statistics import (
+    FileStatistics,
+    name_groups,
+    warn_of_doubts,
+    without_copies,
+)
+from syntaxjax.eval_data.minimal_pairs.formats import ORDERS, MinimalPair
+from syntaxjax.eval_data.minimal_pairs.sources import PairSource, file_sources
 from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
-from syntaxjax.eval_data.tables import NamedRows
-from syntaxjax.eval_data.tables import ReadSummary
-from syntaxjax.eval_data.tables import column_names
-from syntaxjax.eval_data.tables import is_given
-from syntaxjax.eval_data.tables import is_path
-from syntaxjax.eval_data.tables import summarise
+from syntaxjax.eval_data.tables import (
+    NamedRows,
+    ReadSummary,
+    column_names,
+    is_given,
+    is_path,
+    summarise,
+)
 
 #: (good, bad), and optionally a paradigm and then a phenomenon.
 PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, str, str]

@@ -11,14 +11,9 @@ from pathlib import Path
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs import formats
-from syntaxjax.eval_data.minimal_pairs.formats import BAD_FIRST
-from syntaxjax.eval_data.minimal_pairs.formats import GOOD_FIRST
-from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
+from syntaxjax.eval_data.minimal_pairs.formats import BAD_FIRST, GOOD_FIRST, MinimalPair
 from syntaxjax.eval_data.minimal_pairs.suites import ZORRO
-from syntaxjax.eval_data.tables import TABLE_EXTENSIONS
-from syntaxjax.eval_data.tables import RowData
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.tables import group_key
+from syntaxjax.eval_data.tables import TABLE_EXTENSIONS, RowData, RowSource, group_key
 from syntaxjax.storage.paths import local_path
 
 log = logging.getLogger(__name__)

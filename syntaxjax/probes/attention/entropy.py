@@ -10,9 +10,9 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.attention import Heads
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.attention import Heads
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.loading import ModelLike, load_model

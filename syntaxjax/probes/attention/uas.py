@@ -19,9 +19,9 @@ from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import DataSummary, NumberedTree, Text
 from syntaxjax.losses.attention_penalty import word_attention
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.attention import Heads
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.attention import Heads
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, controlled

@@ -12,11 +12,13 @@ from scipy import special, stats
 
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.babylm import CONTEXTS
-from syntaxjax.eval_data.babylm import first_of_each_group
-from syntaxjax.eval_data.babylm import read_entity_tracking
-from syntaxjax.eval_data.babylm import read_wugs
-from syntaxjax.eval_data.babylm import MultipleChoice
+from syntaxjax.eval_data.babylm import (
+    CONTEXTS,
+    MultipleChoice,
+    first_of_each_group,
+    read_entity_tracking,
+    read_wugs,
+)
 from syntaxjax.eval_data.reading_times import SELF_PACED
 from syntaxjax.inference.batches import chunks, with_progress
 from syntaxjax.inference.scoring import (

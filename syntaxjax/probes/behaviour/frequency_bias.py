@@ -9,8 +9,7 @@ import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
-from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scored_tokens, scoring_of
 from syntaxjax.inference.text import counts_source, token_counts

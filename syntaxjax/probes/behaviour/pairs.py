@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
 from syntaxjax.inference.scoring import scored_tokens
 from syntaxjax.probes.base import Headline, Probe

@@ -9,12 +9,8 @@ import numpy as np
 
 from syntaxjax.corpus.readers.files import Paths
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.reading_times import PREDICTORS
-from syntaxjax.eval_data.reading_times import SELF_PACED
-from syntaxjax.eval_data.reading_times import InContext
-from syntaxjax.eval_data.reading_times import read_reading_times
-from syntaxjax.eval_data.tables import NamedRows
-from syntaxjax.eval_data.tables import is_path
+from syntaxjax.eval_data.reading_times import PREDICTORS, SELF_PACED, InContext, read_reading_times
+from syntaxjax.eval_data.tables import NamedRows, is_path
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.probes.base import Headline, Probe

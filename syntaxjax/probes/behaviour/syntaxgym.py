@@ -8,10 +8,7 @@ import numpy as np
 
 from syntaxjax.corpus.readers.files import Paths, as_list, find_files
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.syntaxgym import METRICS
-from syntaxjax.eval_data.syntaxgym import Item
-from syntaxjax.eval_data.syntaxgym import Suite
-from syntaxjax.eval_data.syntaxgym import read_suites
+from syntaxjax.eval_data.syntaxgym import METRICS, Item, Suite, read_suites
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.probes.base import Headline, Probe

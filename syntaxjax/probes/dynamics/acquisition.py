@@ -8,9 +8,7 @@ import numpy as np
 from scipy import optimize, special
 
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.babylm import MONTHS
-from syntaxjax.eval_data.babylm import ChildWord
-from syntaxjax.eval_data.babylm import read_child_words
+from syntaxjax.eval_data.babylm import MONTHS, ChildWord, read_child_words
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.inference.text import with_progress
 from syntaxjax.probes.base import Probe

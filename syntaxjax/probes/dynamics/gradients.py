@@ -14,7 +14,7 @@ from syntaxjax.inference.batches import map_rows, stack
 from syntaxjax.inference.scoring import log_probabilities
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, controlled, seeded

@@ -14,8 +14,8 @@ from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, un
 from syntaxjax.inference.text import Text, counts_source, token_counts
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Row
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.frequency.frequency_direction import ridge_weights

@@ -13,8 +13,8 @@ from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.hidden_states import embedding_tables, unit_rows
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.layers.transformer import Rows
 from syntaxjax.models.networks import bind
+from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, by_layer
 from syntaxjax.probes.results import Result, controlled

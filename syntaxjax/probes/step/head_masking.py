@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.transformer import Rows
 from syntaxjax.runs.loading import Model
 from syntaxjax.step.examples.packing import Example, Layout
 

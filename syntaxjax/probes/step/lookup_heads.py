@@ -16,7 +16,7 @@ from syntaxjax.inference.batches import map_rows, with_progress
 from syntaxjax.inference.generation import rule_space
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
-from syntaxjax.models.layers.transformer import Rows
+from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, head_map
 from syntaxjax.probes.reporting.formats import Cell, Table

@@ -7,11 +7,8 @@ import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.eval_data.source_target import SourceTargetRows
-from syntaxjax.eval_data.source_target import pairs_of
-from syntaxjax.eval_data.source_target import shown
-from syntaxjax.eval_data.tables import summarise
+from syntaxjax.eval_data.source_target import SourceTargetRows, pairs_of, shown
+from syntaxjax.eval_data.tables import RowSource, summarise
 from syntaxjax.inference.generation import require_fits, rule_space
 from syntaxjax.inference.hidden_states import unit_rows
 from syntaxjax.models.encoder_decoder import bind_t5

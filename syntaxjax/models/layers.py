@@ -1,4 +1,4 @@
-"""Linear layers, tables, norms and activations. Each names the mesh axes of its weights."""
+"""Linear layers, tables, norms, activations and dropout. Each names its weights' mesh axes."""
 
 import functools
 import math
@@ -12,7 +12,7 @@ from flax import nnx
 from syntaxjax.errors import require_choice
 from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.axes import NARROWING, ROWS, TENSOR, Axes, sharding_constraint
+from syntaxjax.models.sharding import NARROWING, ROWS, TENSOR, Axes, sharding_constraint
 
 INITIAL_STD = 0.02
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -117,3 +117,16 @@ def initial_std(architecture: Architecture, inputs: int, is_output: bool = False
 def take_positions(x: jax.Array, positions_BM: jax.Array | None) -> jax.Array:
     """[B, T, ...] -> [B, M, ...]; everything if `positions_BM` is None."""
     return x if positions_BM is None else jax.vmap(lambda row, at: row[at])(x, positions_BM)
+
+
+def dropout_seeds(key: jax.Array, *shape: int) -> jax.Array:
+    """[*shape, 2]: one seed for each call of `dropout`."""
+    return jax.random.bits(key, (*shape, 2), jnp.uint32)
+
+
+def dropout(x: jax.Array, rate: float, seed: jax.Array | None) -> jax.Array:
+    """Zeroes each element with probability `rate` and scales the rest by 1 / (1 - rate)."""
+    if seed is None or rate == 0:
+        return x
+    is_kept = cpu_kernels.random_bits(seed, x.shape) >= jnp.uint32(int(rate * 2**32))
+    return jnp.where(is_kept, x * (1 / (1 - rate)), 0)

@@ -12,9 +12,7 @@ import jax
 from flax import nnx
 
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.axes import NARROWING, ROWS, WIDENING, sharding_constraint
-from syntaxjax.models.cpu_kernels import residual_barrier
-from syntaxjax.models.layers.attention import (
+from syntaxjax.models.attention import (
     Attention,
     AttentionMask,
     KeysValues,
@@ -22,17 +20,20 @@ from syntaxjax.models.layers.attention import (
     PositionBias,
     segment_mask,
 )
-from syntaxjax.models.layers.basic import (
+from syntaxjax.models.cpu_kernels import residual_barrier
+from syntaxjax.models.layers import (
     INITIAL_STD,
     Linear,
     TokenTable,
     activate,
+    dropout,
+    dropout_seeds,
     initial_std,
     norm_layer,
     small_table,
     take_positions,
 )
-from syntaxjax.models.layers.dropout import dropout, dropout_seeds
+from syntaxjax.models.sharding import NARROWING, ROWS, WIDENING, sharding_constraint
 
 #: `Transformer.__call__` says which arrays these are.
 Rows = Mapping[str, Any]

@@ -10,7 +10,7 @@ import jax
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.axes import AXES, ROWS, TENSOR
+from syntaxjax.models.sharding import AXES, ROWS, TENSOR
 
 KERNELS = {"gpu": "cudnn", "tpu": "splash"}
 _SPLASH_BLOCKS = (512, 384, 256, 128)  # a TPU works in tiles of 128

@@ -15,10 +15,9 @@ from flax import nnx
 
 from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.axes import NARROWING, WIDENING
-from syntaxjax.models.layers.basic import Linear, initial_std, norm_layer, take_positions
-from syntaxjax.models.layers.dropout import dropout
-from syntaxjax.models.layers.fused_attention import fused_attention
+from syntaxjax.models.fused_attention import fused_attention
+from syntaxjax.models.layers import Linear, dropout, initial_std, norm_layer, take_positions
+from syntaxjax.models.sharding import NARROWING, WIDENING
 
 
 class KeysValues(NamedTuple):

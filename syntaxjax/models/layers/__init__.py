@@ -1,1 +1,0 @@
-"""Attention, blocks and stacks that all families share."""

@@ -1,1 +1,0 @@
-"""Reading and writing the folders that transformers loads, without PyTorch."""
