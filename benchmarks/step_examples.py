@@ -10,10 +10,10 @@ import argparse
 import time
 
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.step.examples.packing import Layout
-from syntaxjax.step.examples.sources import TreeSource
-from syntaxjax.step.examples.trees import ExampleMaker
+from syntaxjax.step.packing import BatchLayout
 from syntaxjax.step.rules import RuleSpace
+from syntaxjax.step.sources import TreeSource
+from syntaxjax.step.tree_examples import ExampleMaker
 
 BATCH_SIZE, EPOCHS = 80, 3
 
@@ -23,7 +23,7 @@ def measure(dataset: Dataset) -> None:
     relations = tuple(sorted(filter(None, dataset.manifest["relations"])))
     maker = ExampleMaker(tokenizer, RuleSpace(relations))
     source = TreeSource(dataset, maker, BATCH_SIZE, seed=0, held_out=0)
-    layout = Layout.fitted(source.sample(), BATCH_SIZE, longest=source.longest)
+    layout = BatchLayout.fitted(source.sample(), BATCH_SIZE, longest=source.longest)
     steps = -(-len(source.sentences) // BATCH_SIZE)
     maker.pieces.cache_clear()  # so the first epoch pays for splitting each new word
     for epoch in range(EPOCHS):

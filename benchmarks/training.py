@@ -23,7 +23,7 @@ from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
 from syntaxjax.runs.validation import validate
 from syntaxjax.storage.records import read_records
-from syntaxjax.training.boards import LogLine
+from syntaxjax.training.logs import LogLine
 
 BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}
 T5 = {

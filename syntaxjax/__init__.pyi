@@ -1,4 +1,4 @@
-from .config.fields import field as field
+from .config.component import field as field
 from .config.loading import load_config as load_config
 from .corpus.datasets.prepare import merge_shards as merge_shards
 from .corpus.datasets.prepare import prepare as prepare
@@ -7,7 +7,7 @@ from .errors import UserError as UserError
 from .evaluation.compare import compare as compare
 from .evaluation.track import track as track
 from .finetuning.classification import finetune as finetune
-from .finetuning.sequences import finetune_seq2seq as finetune_seq2seq
+from .finetuning.seq2seq import finetune_seq2seq as finetune_seq2seq
 from .hardware.check import check as check
 from .hardware.compilation import compile_update as compile_update
 from .inference.generation import generate as generate
@@ -53,7 +53,7 @@ from .probes.dynamics.weight_norm import weight_norm as weight_norm
 from .probes.frequency.frequency_direction import frequency_direction as frequency_direction
 from .probes.frequency.steering import frequency_steering as frequency_steering
 from .probes.frequency.undertrained import undertrained_tokens as undertrained_tokens
-from .probes.reporting.exhibits import Plot as Plot
+from .probes.plots import Plot as Plot
 from .probes.representations.anisotropy import anisotropy as anisotropy
 from .probes.representations.cka import cka as cka
 from .probes.representations.dimension import intrinsic_dimension as intrinsic_dimension

@@ -9,7 +9,7 @@ from typing import Any
 
 import syntaxjax
 from syntaxjax.cli.main import COMMANDS, build_parser
-from syntaxjax.config.fields import Role
+from syntaxjax.config.component import Role
 from syntaxjax.config.keys import all_fields
 
 _MAY_CHANGE = {

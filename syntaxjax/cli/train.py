@@ -90,7 +90,7 @@ def _train(
 
 def _last_losses(model: "syntaxjax.Model") -> Printable:
     from syntaxjax.storage.records import read_records
-    from syntaxjax.training.metrics_log import METRICS
+    from syntaxjax.training.logs import METRICS
 
     assert model.run
     latest: dict[str, float] = {}
@@ -98,7 +98,7 @@ def _last_losses(model: "syntaxjax.Model") -> Printable:
         if "probe" not in record:
             latest |= record
     components = model.run.record["components"]
-    losses = [component["name"] for component in components if component["sort"] == "loss"]
+    losses = [component["name"] for component in components if component["type"] == "loss"]
     shown = ("step", "loss", "cross_entropy", *losses, "dev_cross_entropy")
     values = {key: latest[key] for key in shown if key in latest}
     if not model.objective.writes_text:

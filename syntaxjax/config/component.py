@@ -1,10 +1,168 @@
-"""What families, objectives, losses and probes have in common."""
+"""Declaring config keys, and the base of families, objectives, losses and probes."""
 
+import dataclasses
+import enum
+import inspect
 import re
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self, TypeVar, cast
 
-from syntaxjax.config.fields import Section
-from syntaxjax.errors import UserError
+from syntaxjax.errors import UserError, require_choice
+
+Value = TypeVar("Value")
+
+_TYPES = {kind.__name__: kind for kind in (bool, int, float, str, tuple)}
+
+
+class Role(enum.StrEnum):
+    """Whether a key changes what a run learns, and when it may be changed."""
+
+    FIXED = "fixed"  # changes results, and is the same for the whole of a run
+    BRANCH = "branch"  # changes results, and may change where a run branches
+    RESUME = "resume"  # changes results, and may change on branching or resuming
+    LOCAL = "local"  # says where and how a run is computed or watched, not what it learns
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """`field` describes these."""
+
+    default: Any
+    help: str
+    role: Role | None = None
+    at_least: float | None = None
+    above: float | None = None
+    at_most: float | None = None
+    below: float | None = None
+    choices: tuple[str, ...] = ()
+    is_step: bool = False
+    key: str = ""
+    type: Any = None
+
+    def declared(self, section: str, name: str, annotation: object, role: Role) -> "Field":
+        """With what the class body adds: the key, the type, and the section's usual role."""
+        words = re.findall(r"\w+", str(annotation)) + [type(self.default).__name__]  # noqa: RUF005
+        kinds = [_TYPES[word] for word in words if word in _TYPES]
+        key = self.key or (f"{section}.{name}" if section else name)
+        if not kinds:
+            raise UserError(f"Annotate the field {key} as one of: {', '.join(_TYPES)}.")
+        return dataclasses.replace(self, key=key, type=kinds[0], role=self.role or role)
+
+    @property
+    def range(self) -> str:
+        """In words, such as `above 0 and at most 1`; empty if any value will do."""
+        if self.choices:
+            return f"one of {', '.join(self.choices)}"
+        bounds = {
+            "at least": self.at_least,
+            "above": self.above,
+            "at most": self.at_most,
+            "below": self.below,
+        }
+        return " and ".join(f"{words} {x}" for words, x in bounds.items() if x is not None)
+
+    def check(self, value: Any) -> None:
+        if self.choices:
+            require_choice(self.key, value, self.choices)
+        if not isinstance(value, int | float):
+            return
+        is_outside = (
+            (self.at_least is not None and value < self.at_least)
+            or (self.above is not None and value <= self.above)
+            or (self.at_most is not None and value > self.at_most)
+            or (self.below is not None and value >= self.below)
+        )
+        if is_outside:
+            raise UserError(f"{self.key} is {value}, but must be {self.range}.")
+
+
+def field(
+    default: Value,
+    help: str,
+    *,
+    role: Role | None = None,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+    choices: Sequence[str] = (),
+    is_step: bool = False,
+    key: str = "",
+) -> Value:
+    """Declares a config key in a component's class, as in `rank: int = field(32, "...")`.
+
+    The key is the component's name, a dot and the attribute's name. The annotation gives its type:
+    bool, int, float, str or tuple. In the component's methods, the attribute holds the key's value.
+
+    Args:
+        default: Its value where no config sets it. None makes the key optional.
+        help: One or two sentences, for `--help`.
+        role: By default a loss's keys may change in a branch, and other keys are fixed.
+        at_least: The lowest value allowed.
+        above: A bound that the value must exceed.
+        at_most: The highest value allowed.
+        below: A bound that the value must stay under.
+        choices: The values allowed, if it is text.
+        is_step: Whether it names training steps. One past the end of the run gets a warning.
+        key: The whole key, to put it in another section or to share it between components.
+    """
+    declared = Field(
+        default=default,
+        help=help,
+        role=role,
+        at_least=at_least,
+        above=above,
+        at_most=at_most,
+        below=below,
+        choices=tuple(choices),
+        is_step=is_step,
+        key=key,
+    )
+    return cast(Value, declared)
+
+
+class Section:
+    """Config keys with one prefix. An instance holds their values as attributes."""
+
+    name: ClassVar[str]
+    usual_role: ClassVar[Role] = Role.FIXED
+
+    def __init__(self, **values: Any) -> None:
+        fields = self.fields()
+        for name in values:
+            require_choice(f"A field of {self.name}", name, fields)
+        vars(self).update({name: field.default for name, field in fields.items()} | values)
+
+    def idle_keys(self) -> dict[str, str]:
+        """Those of its fields that have no effect under the other keys' values, each with why."""
+        return {}
+
+    @classmethod
+    def fields(cls) -> dict[str, Field]:
+        """By attribute, with those of base classes first."""
+        fields: dict[str, Field] = {}
+        annotations: dict[str, Any] = {}
+        for base in reversed(cls.__mro__):
+            annotations |= inspect.get_annotations(base)
+            for name, value in vars(base).items():
+                if isinstance(value, Field):
+                    annotation = annotations.get(name, "")
+                    fields[name] = value.declared(cls.name, name, annotation, cls.usual_role)
+                elif name in fields:  # a subclass gives an inherited key another default
+                    fields[name] = dataclasses.replace(fields[name], default=value)
+        return fields
+
+    @classmethod
+    def roles(cls) -> dict[str, Role]:
+        """By key."""
+        return {field.key: field.role or cls.usual_role for field in cls.fields().values()}
+
+    @classmethod
+    def from_config(cls, values: Mapping[str, Any]) -> Self:
+        """`values` are by dotted key. One that is absent has its default."""
+        fields = cls.fields().items()
+        return cls(**{name: values[field.key] for name, field in fields if field.key in values})
+
 
 #: Every component class that this process has defined, the newest last.
 DEFINED: list[type["Component"]] = []

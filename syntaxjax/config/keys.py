@@ -9,8 +9,7 @@ from typing import Any, Self
 from flax.traverse_util import unflatten_dict
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.config.component import Component
-from syntaxjax.config.fields import Field, Role, Section, field
+from syntaxjax.config.component import Component, Field, Role, Section, field
 from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.errors import UserError
 from syntaxjax.storage.records import plain

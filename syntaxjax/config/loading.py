@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from syntaxjax.config.catalogue import Catalogue, as_references
-from syntaxjax.config.fields import Field
+from syntaxjax.config.component import Field
 from syntaxjax.config.keys import KeyValues, all_fields, declared_fields
 from syntaxjax.config.user_code import execute_file, explained
 from syntaxjax.errors import UserError, suggestion

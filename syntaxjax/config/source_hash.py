@@ -25,8 +25,7 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.config.component import DEFINED, Component
-from syntaxjax.config.fields import Field
+from syntaxjax.config.component import DEFINED, Component, Field
 from syntaxjax.config.user_code import is_executed_file, is_library, pinned_hashes
 
 _IGNORED_ATTRIBUTES = {

@@ -1,5 +1,6 @@
-"""A sentence with its annotation, and the inventories of tags and relations."""
+"""A sentence with its annotation, and the sets of tags and relations."""
 
+import unicodedata
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -61,3 +62,61 @@ def tree_scheme(relations: Collection[str]) -> str:
     if names & _CLEARNLP_ONLY:
         return "ClearNLP"
     return "UD" if names and names <= UD_RELATIONS else "other"
+
+
+_PENN_TAGS_OF_UD_TAG = {
+    "ADJ": "JJ JJR JJS AFX",
+    "ADP": "IN RP",
+    "ADV": "RB RBR RBS WRB",
+    "AUX": "MD",
+    "CCONJ": "CC",
+    "DET": "DT PDT WDT",
+    "INTJ": "UH",
+    "NOUN": "NN NNS",
+    "NUM": "CD",
+    "PART": "TO POS",
+    "PRON": "PRP PRP$ WP WP$ EX",
+    "PROPN": "NNP NNPS",
+    "PUNCT": ". , : `` '' \" ( ) -LRB- -RRB- HYPH NFP",
+    "SYM": "$ # SYM",
+    "VERB": "VB VBD VBG VBN VBP VBZ",
+    "X": "FW LS ADD GW XX",
+}
+_UD_TAG_OF_PENN_TAG = {
+    penn: ud for ud, penn_tags in _PENN_TAGS_OF_UD_TAG.items() for penn in penn_tags.split()
+}
+#: UD's tags, and the two that only the older universal set of twelve has.
+KNOWN_TAGS = frozenset({*_PENN_TAGS_OF_UD_TAG, "SCONJ", "CONJ", "PRT"})
+
+# UD's label, CoNLL-X's, and Prague's.
+_PUNCTUATION_RELATIONS = {"punct", "punc", "p", "auxg", "auxk", "auxx"}
+_OTHER_ENGLISH_RELATIONS = (
+    "acomp agent attr auxpass csubjpass dative dobj intj meta neg npadvmod nsubjpass oprd pcomp "
+    "pobj poss preconj predet prep prt quantmod relcl"
+)
+# Schemes that use these have a label for punctuation too, so a word with one of these is none.
+_WORD_RELATIONS = {*UD_RELATIONS, *_OTHER_ENGLISH_RELATIONS.split()} - {"dep"}
+
+
+def universal_tag(tag: str, fine_tag: str = "") -> str:
+    """The UD tag for a word's two columns of tags. One that is unknown stays as it is.
+
+    >>> [universal_tag(*tags) for tags in [("NOUN", "VB"), ("NNS", ""), ("V", "MD"), ("ART", "")]]
+    ['NOUN', 'NOUN', 'AUX', 'ART']
+    """
+    if tag in KNOWN_TAGS:
+        return tag
+    return _UD_TAG_OF_PENN_TAG.get(fine_tag) or _UD_TAG_OF_PENN_TAG.get(tag, tag)
+
+
+def is_punctuation(word: Word) -> bool:
+    """By its relation; where that does not tell, by its tag; and else by its characters."""
+    relation = word.relation.lower().partition(":")[0]
+    if relation in _PUNCTUATION_RELATIONS:
+        return True
+    if relation in _WORD_RELATIONS and not word.relation.isupper():  # CoNLL-X's NMOD is not UD's
+        return False
+    tag = universal_tag(word.tag)
+    if tag in KNOWN_TAGS and tag != "X":
+        return tag == "PUNCT"
+    return all(unicodedata.category(character).startswith("P") for character in word.form)

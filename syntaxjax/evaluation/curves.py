@@ -8,12 +8,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from syntaxjax.errors import UserError
+from syntaxjax.probes import plots
 from syntaxjax.probes.base import Headline
 from syntaxjax.probes.dynamics.onsets import onsets_in
+from syntaxjax.probes.plots import GREY, Plot, PlotOrTable
 from syntaxjax.probes.records import HELD_OUT_LOSS, History, ProbeRecord
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import GREY, Exhibit, Plot, Table
 from syntaxjax.probes.results import Result
+from syntaxjax.probes.table_formats import Table
 
 _LONGEST_LINEAR_RUN = 1000
 
@@ -28,7 +29,7 @@ class ArmHistories(NamedTuple):
     is_uniform: bool = True  # whether a mean over its seeds means something
 
 
-def curves_and_onsets(arms: Sequence[ArmHistories], axis: str) -> Iterator[Exhibit]:
+def curves_and_onsets(arms: Sequence[ArmHistories], axis: str) -> Iterator[PlotOrTable]:
     runs = {(arm.name, seed): history for arm in arms for seed, history in arm.by_seed.items()}
     onsets = {run: _clear_onsets(history) for run, history in runs.items()}
     for probe, headline in headlines_in(runs.values()).items():
@@ -82,7 +83,7 @@ def _plot(
     axis: str,
 ) -> Plot | None:
     """For each arm, the mean and the range over seeds of its commonest series."""
-    ranked, axes = _ranked_series(arms, probe), exhibits.new_axes(axis, headline.label, 4)
+    ranked, axes = _ranked_series(arms, probe), plots.new_axes(axis, headline.label, 4)
     last_points, has_onset, has_other_series = [], False, False
     for arm in arms:
         by_seed = {seed: history.curves(probe) for seed, history in arm.by_seed.items()}
@@ -94,7 +95,7 @@ def _plot(
             continue
         has_other_series |= len(series) > 1
         scores = np.array([[curve[step].score for step in steps] for curve in drawn.values()])
-        style = exhibits.line_style(arm)
+        style = plots.line_style(arm)
         style["label"] += "" if series[0] == ranked[0] else " (other data)"
         colour = style["color"]
         axes.plot(steps, scores.mean(axis=0), marker="." if len(steps) < 8 else "", **style)
@@ -108,10 +109,10 @@ def _plot(
         return None
     floors = {point.control_score for point in last_points}
     if len(floors) == 1 and (floor := floors.pop()) is not None:
-        label = exhibits.label(headline.control_key.replace("_", " "))
+        label = plots.label(headline.control_key.replace("_", " "))
         axes.axhline(floor, color=GREY, linestyle=":", label=label)
     _scale_steps(axes)
-    exhibits.add_legend(axes)
+    plots.add_legend(axes)
 
     caption = [f"{headline.label}: the mean and the range over seeds."]
     if count := last_points[0].values.get(headline.trials):

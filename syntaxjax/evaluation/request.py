@@ -18,8 +18,7 @@ from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.eval_data.tables import is_path
 from syntaxjax.inference.text import content_hash
 from syntaxjax.probes.base import Probe
-from syntaxjax.storage.buckets import cache_folder
-from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.paths import PathLike, cache_folder, local_path
 from syntaxjax.storage.records import digest_of, write_records
 from syntaxjax.storage.results import StoredRequest
 

@@ -16,15 +16,14 @@ from syntaxjax.evaluation.measurement import LazyModel, Measurement
 from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.evaluation.selection import select_measurements
 from syntaxjax.evaluation.store import ResultStore
+from syntaxjax.probes import plots
 from syntaxjax.probes.records import PROBES, SERIES_RECORD, SERIES_VERSION, history_of
-from syntaxjax.probes.reporting import exhibits
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import ModelLike
 from syntaxjax.runs.series import Series, open_series
-from syntaxjax.storage.buckets import cache_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
-from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.paths import PathLike, cache_folder, local_path
 from syntaxjax.storage.records import digest_of, write_bytes, write_json
 
 log = logging.getLogger(__name__)
@@ -143,7 +142,7 @@ def _track_published(
         arm = ArmHistories(Path(series.name).name, number=0, by_seed={None: history})
         axis = "Words seen" if series.unit == "words" else "Training step"
         files: dict[str, bytes] = {}
-        with matplotlib.rc_context(exhibits.STYLE):
+        with matplotlib.rc_context(plots.STYLE):
             for exhibit in curves_and_onsets([arm], axis):
                 files |= exhibit.files()
         for stale in (*folder.glob("figures/*_over_time.*"), *folder.glob("tables/onsets.*")):

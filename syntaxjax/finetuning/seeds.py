@@ -14,12 +14,11 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.components import code_hash
 from syntaxjax.runs.loading import Model
-from syntaxjax.storage.buckets import remove_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.migrations.checkpoints import leaves_in_first_order
 from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION, upgrade_finetuning
-from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.paths import PathLike, local_path, remove_folder
 from syntaxjax.storage.records import digest_of, plain, read_versioned, write_json, write_records
 from syntaxjax.storage.results import Inputs
 from syntaxjax.training import checkpoints
@@ -109,7 +108,7 @@ def run_seeds(
                 for file in task.glob(f"seed_*/{PREDICTIONS}")
             }
             about = {"data_hash": hashes[tuning.name]}
-            whole = tuning.summary({n: finished[n] for n in seeds}) | about
+            whole: Result = tuning.summary({n: finished[n] for n in seeds}) | about
             asked[tuning.name] = whole
             if others := sorted(finished.keys() - set(seeds)):
                 whole = tuning.summary(dict(sorted(finished.items()))) | about

@@ -10,7 +10,7 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.inference.batches import map_rows, with_progress
 from syntaxjax.models.decoding import decode
 from syntaxjax.runs.loading import Model, ModelLike, load_model
-from syntaxjax.step.examples.packing import Example
+from syntaxjax.step.packing import Example
 from syntaxjax.step.rules import Rules, RuleSpace
 from syntaxjax.step.transformations import read_rules
 

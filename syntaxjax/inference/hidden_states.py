@@ -12,8 +12,7 @@ from scipy.sparse import csgraph
 
 from syntaxjax.corpus.readers.frames import Sentences, sentence_list
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.corpus.sentence import ROOT
-from syntaxjax.corpus.tags import is_punctuation
+from syntaxjax.corpus.sentence import ROOT, is_punctuation
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.scoring import encode_sentences

@@ -271,7 +271,7 @@ def content_hash(data: TextData, encoding: str) -> str:
 
 def knows_its_counts(model: Model) -> bool:
     """A run that started from a pretrained model has counted only a part of what it saw."""
-    return model.run is not None and not model.run.config["model"]["pretrained"]
+    return model.run is not None and not model.run.config.model.pretrained
 
 
 def counts_source(counts: TextData | None) -> dict[str, str]:

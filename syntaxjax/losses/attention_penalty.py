@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.errors import require_choice
 from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
 from syntaxjax.losses.words import Words

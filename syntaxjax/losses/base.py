@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from syntaxjax.config.component import Component
-from syntaxjax.config.fields import Role, field
+from syntaxjax.config.component import Component, Role, field
 from syntaxjax.errors import UserError
 from syntaxjax.losses.words import Words
 from syntaxjax.models.architecture import Architecture, Params

@@ -6,7 +6,7 @@ Shape letters: B rows, H chosen heads, T tokens.
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
 from syntaxjax.losses.words import Words
 from syntaxjax.models.architecture import Params

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss, LossInputs, LossTerm, Reads
 from syntaxjax.losses.cross_entropy import mixed_cross_entropy

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
 from syntaxjax.models.architecture import Params
 

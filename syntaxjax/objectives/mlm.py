@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.objectives import masking

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from syntaxjax.config.fields import Role, field
+from syntaxjax.config.component import Role, field
 from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
@@ -24,12 +24,11 @@ from syntaxjax.objectives.base import (
     TrainingTasks,
     masked_question,
 )
-from syntaxjax.step.examples.packing import BatchLayout, Example
-from syntaxjax.step.examples.sources import DenoisingSource, ExampleSource, TreeSource
-from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
-from syntaxjax.step.prefix import StepFacts
-from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace
+from syntaxjax.step.packing import BatchLayout, Example
+from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace, StepFacts
+from syntaxjax.step.sources import DenoisingSource, ExampleSource, TreeSource
 from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
+from syntaxjax.step.tree_examples import ExampleMaker, TreeExample
 from syntaxjax.training.data import budgeted_steps
 from syntaxjax.training.mesh import Mesh
 

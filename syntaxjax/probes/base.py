@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 from syntaxjax.config.component import Component
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.probes.reporting.exhibits import ArmResults, Exhibit
+from syntaxjax.probes.plots import ArmResults, PlotOrTable
 
 #: The data that a probe can need. `counts` is a corpus in which tokens are counted, and
 #: `files` are those of a format that the probe reads itself.
@@ -112,7 +112,7 @@ class Probe(Component):
             return {"limit": limit}
         return {"limit": 10 * limit}  # a study's limit counts the pairs of one paradigm
 
-    def figures(self, arms: Sequence[ArmResults]) -> Iterable[Exhibit]:
+    def figures(self, arms: Sequence[ArmResults]) -> Iterable[PlotOrTable]:
         """Its own plots and tables for a report, from each arm's results by seed."""
         return ()
 

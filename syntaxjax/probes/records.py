@@ -23,7 +23,7 @@ from syntaxjax.storage.migrations.results import earlier_lines, earlier_request,
 from syntaxjax.storage.paths import location
 from syntaxjax.storage.records import digest_of, plain, read_records, read_versioned
 from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, RESULTS, Inputs, LastMeasured
-from syntaxjax.training.metrics_log import METRICS
+from syntaxjax.training.logs import METRICS
 
 #: The folder of a run, or of a series of exports, that holds its results.
 PROBES = "probes"

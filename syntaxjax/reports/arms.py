@@ -15,7 +15,7 @@ from syntaxjax.errors import UserError, require_choice
 from syntaxjax.evaluation.final import MeasuredRun, last_request, measure_run
 from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request
 from syntaxjax.evaluation.store import ResultStore
-from syntaxjax.probes.reporting.exhibits import COLOUR_COUNT, ArmResults
+from syntaxjax.probes.plots import COLOUR_COUNT, ArmResults
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
 from syntaxjax.storage import study_folder

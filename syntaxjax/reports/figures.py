@@ -15,10 +15,10 @@ from syntaxjax.corpus.readers.files import Paths
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
 from syntaxjax.evaluation.request import Request
+from syntaxjax.probes import plots
 from syntaxjax.probes.base import Probe
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import GREY, Exhibit, Panels, Plot
-from syntaxjax.probes.reporting.formats import Cell
+from syntaxjax.probes.plots import GREY, Panels, Plot, PlotOrTable
+from syntaxjax.probes.table_formats import Cell
 from syntaxjax.reports.arms import Arm, Comparison, collect
 from syntaxjax.reports.measures import tidy_table
 from syntaxjax.reports.summary import Difference, Findings, all_findings
@@ -52,28 +52,28 @@ def draw(
         comparison = collect(runs, baseline, Request(), components, labels)
     findings = all_findings(tidy_table(comparison), comparison)
 
-    def plots(panels: Panels) -> dict[str, Plot]:
-        with panels.in_use(), matplotlib.rc_context(exhibits.AS_TEXT):
+    def plots_on(panels: Panels) -> dict[str, Plot]:
+        with panels.in_use(), matplotlib.rc_context(plots.AS_TEXT):
             sections = figures_by_section(comparison, findings, Catalogue(components))
         shown = itertools.chain.from_iterable(sections.values())
         return {plot.name: plot for plot in shown if isinstance(plot, Plot)}
 
     # A probe draws all its figures in one go. A first pass finds which of the panels is wanted.
     first_pass = Panels()
-    by_name = plots(first_pass)
+    by_name = plots_on(first_pass)
     require_choice("The figure", figure, by_name)
     if axes is None:
         return by_name[figure].axes
     if by_name[figure].axes not in first_pass.made:
         raise UserError(f"The probe that draws {figure} makes its own axes. Pass none.")
-    return plots(Panels({first_pass.made.index(by_name[figure].axes): axes}))[figure].axes
+    return plots_on(Panels({first_pass.made.index(by_name[figure].axes): axes}))[figure].axes
 
 
 def figures_by_section(
     comparison: Comparison, findings: Sequence[Findings], catalogue: Catalogue
-) -> dict[str, list[Exhibit]]:
+) -> dict[str, list[PlotOrTable]]:
     histories = [_histories(arm) for arm in comparison.arms]
-    sections: dict[str, list[Exhibit]] = {
+    sections: dict[str, list[PlotOrTable]] = {
         "The arms in order": list(_difference_plots(comparison, findings)),
         "Over training": list(curves_and_onsets(histories, "Training step")),
     }
@@ -90,12 +90,12 @@ def _histories(arm: Arm) -> ArmHistories:
     )
 
 
-def drawn_points(shown: Sequence[Exhibit]) -> Iterator[list[Cell]]:
+def drawn_points(shown: Sequence[PlotOrTable]) -> Iterator[list[Cell]]:
     """A header, and a row for each point of each named line."""
     yield ["figure", "line", "x_label", "x", "y_label", "y"]
     for plot in (exhibit for exhibit in shown if isinstance(exhibit, Plot)):
         axes = plot.axes
-        for line in exhibits.named_lines(axes):
+        for line in plots.named_lines(axes):
             if line.get_transform() is axes.transData:  # and not a rule across the panel
                 label = str(line.get_label())
                 for x, y in np.asarray(line.get_xydata()).tolist():
@@ -113,7 +113,7 @@ def _difference_plots(comparison: Comparison, findings: Sequence[Findings]) -> I
         arms = [arm for arm in comparison.arms if arm.name in by_arm.keys() - controls]
         arms.sort(key=lambda arm: -(by_arm[arm.name].difference or 0))
 
-        axes = exhibits.new_axes(f"{measure.name},\nminus the baseline's", "", 1.2 + len(arms) / 2)
+        axes = plots.new_axes(f"{measure.name},\nminus the baseline's", "", 1.2 + len(arms) / 2)
         axes.axvline(0, color=GREY, linewidth=1)
         for place, arm in enumerate(arms):
             of_arm = [control for true, control in pairs if true is arm]
@@ -121,7 +121,7 @@ def _difference_plots(comparison: Comparison, findings: Sequence[Findings]) -> I
             for number, control in enumerate(of_arm, start=1):
                 below = place + _CONTROL_SHIFT * number / len(of_arm)
                 _draw_interval(axes, by_arm[control.name], below, arm, markerfacecolor="white")
-        axes.set_yticks(range(len(arms)), [exhibits.label(arm.label) for arm in arms])
+        axes.set_yticks(range(len(arms)), [plots.label(arm.label) for arm in arms])
         axes.set_ylim(len(arms) - 0.4, -0.5)
 
         caption = f"{measure.name}: the mean difference from the baseline, with its 95% interval."
@@ -134,13 +134,13 @@ def _difference_plots(comparison: Comparison, findings: Sequence[Findings]) -> I
 
 def _draw_interval(axes: Axes, row: Difference, at: float, arm: Arm, **style: Any) -> None:
     assert row.difference is not None and row.low is not None and row.high is not None
-    axes.hlines(at, row.low, row.high, color=exhibits.colour(arm), linewidth=1.2)
-    axes.plot(row.difference, at, "o", color=exhibits.colour(arm), **style)
+    axes.hlines(at, row.low, row.high, color=plots.colour(arm), linewidth=1.2)
+    axes.plot(row.difference, at, "o", color=plots.colour(arm), **style)
 
 
-def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[Exhibit]]:
+def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[PlotOrTable]]:
     """Each probe's own figures, by section."""
-    sections: dict[str, list[Exhibit]] = {}
+    sections: dict[str, list[PlotOrTable]] = {}
     names = set()
     for probe in catalogue.all(Probe):
         arms = [results for arm in comparison.arms if (results := arm.results_of(probe.name))]

@@ -24,7 +24,7 @@ class Measure:
 LOSS = Measure("loss", LOSS_HEADLINE.label, control="Token frequencies alone", digits=3)
 
 
-class Row(NamedTuple):
+class TidyRow(NamedTuple):
     """The table's columns."""
 
     measure: Measure
@@ -41,10 +41,10 @@ def tidy_table(comparison: Comparison) -> pandas.DataFrame:
     """Its measures are in the report's order: fine-tuning, the held-out loss, and the probes."""
     runs = [(arm.name, measured) for arm, measured in comparison.runs()]
     rows = [*_tuned_rows(runs), *_loss_rows(runs), *_probe_rows(runs)]
-    return pandas.DataFrame(rows, columns=Row._fields).astype({"control": float})
+    return pandas.DataFrame(rows, columns=TidyRow._fields).astype({"control": float})
 
 
-def _tuned_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
+def _tuned_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
     metrics = {task: tuned["metric"] for _, run in runs for task, tuned in run.tuned.items()}
     for task, metric in metrics.items():
         key = "tuned_" + re.sub(r"[^\w-]", "_", task)
@@ -52,10 +52,10 @@ def _tuned_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
         for arm, measured in runs:
             if tuned := measured.tuned.get(task):
                 basis = digest_of([tuned["metric"], tuned["series"]])
-                yield Row(measure, arm, measured.seed, 100 * tuned["score"], basis)
+                yield TidyRow(measure, arm, measured.seed, 100 * tuned["score"], basis)
 
 
-def _loss_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
+def _loss_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
     for arm, measured in runs:
         run, points = measured.run, measured.history.points
         losses = [p for p in points if (p.probe, p.step) == (HELD_OUT_LOSS, measured.step)]
@@ -67,7 +67,7 @@ def _loss_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
         targets = [objective["name"], objective["source"], *map(run.values.get, keys)]
         basis = digest_of([held_out_id(measured), targets, losses[-1].series])
         floor = None if run.writes_text else run.record["dataset"]["unigram_entropy"]
-        yield Row(LOSS, arm, measured.seed, losses[-1].score, basis, control=floor)
+        yield TidyRow(LOSS, arm, measured.seed, losses[-1].score, basis, control=floor)
 
 
 def held_out_id(measured: MeasuredRun) -> str:
@@ -80,7 +80,7 @@ def held_out_id(measured: MeasuredRun) -> str:
     return dataset_hashes(run).get("treebank" if may_read_trees else "text", whole)
 
 
-def _probe_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
+def _probe_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
     latest = {name: record for _, run in runs for name, record in run.results.items()}
     for example in sorted(latest.values(), key=lambda record: record.rank):
         if not (headline := example.headline) or not example.has_verdict:
@@ -92,7 +92,7 @@ def _probe_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[Row]:
                 continue
             # A model with a decoder reads another frame, and has learnt another kind of task.
             counts = [record.values.get(key) for key in record.comparable]
-            yield Row(
+            yield TidyRow(
                 measure,
                 arm,
                 measured.seed,

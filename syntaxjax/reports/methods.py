@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from syntaxjax.errors import abridged
-from syntaxjax.finetuning.seeds import FORMAT_VERSION, RESULTS
+from syntaxjax.finetuning.seeds import RESULTS
 from syntaxjax.probes.base import Probe
 from syntaxjax.reports.arms import Arm, Comparison
 from syntaxjax.runs.run import Run
+from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION
 from syntaxjax.storage.records import read_versioned
 from syntaxjax.storage.study_folder import tuning_folder
 
@@ -100,7 +101,7 @@ def _seeds(arm: Arm) -> Iterator[str]:
 
 def _objectives(arm: Arm) -> Iterator[str]:
     run = arm.runs[0].run
-    yield from (x["description"] for x in run.record["components"] if x["sort"] != "family")
+    yield from (x["description"] for x in run.record["components"] if x["type"] != "family")
     if false := _FALSE_SYNTAX.get(run.values["data.false_syntax"]):
         yield f"As a control, {false}; probes used the true annotation."
 
@@ -112,7 +113,7 @@ def _fine_tuning(arm: Arm) -> Iterator[str]:
         if not file.is_file():  # the score outlives the folder, which may have been removed
             yield f"The settings of fine-tuning on {task} are no longer stored."
             continue
-        recipe = read_versioned(file, FORMAT_VERSION)
+        recipe = read_versioned(file, FINETUNING_VERSION)
         examples = f"up to {recipe['limit']:,}" if recipe["limit"] else "all the"
         tests = recipe.get("test_limit")
         yield (

@@ -17,7 +17,7 @@ from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
 from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
-from syntaxjax.probes.reporting import exhibits, formats
+from syntaxjax.probes import plots, table_formats
 from syntaxjax.probes.results import Result
 from syntaxjax.reports import tables
 from syntaxjax.reports.arms import Arm, Comparison, collect
@@ -111,16 +111,16 @@ def report(
     controls = [row for of_measure in findings for row in of_measure.controls]
 
     results, made = tables.results_table(comparison, tidy, findings)
-    shown: list[exhibits.Exhibit] = [tables.differences_table("summary", rows)]
+    shown: list[plots.PlotOrTable] = [tables.differences_table("summary", rows)]
     shown += [tables.differences_table("controls", controls)] if controls else []
-    with matplotlib.rc_context(exhibits.STYLE):
+    with matplotlib.rc_context(plots.STYLE):
         sections = figures_by_section(comparison, findings, catalogue)
         sections["Runs"] = list(tables.run_tables(comparison, tidy))
         shown += [exhibit for section in sections.values() for exhibit in section]
         for exhibit in shown:
             made |= exhibit.files()
-    made["tables/curves.csv"] = formats.as_csv(tables.curve_points(comparison)).encode()
-    made["tables/drawn_points.csv"] = formats.as_csv(drawn_points(shown)).encode()
+    made["tables/curves.csv"] = table_formats.as_csv(tables.curve_points(comparison)).encode()
+    made["tables/drawn_points.csv"] = table_formats.as_csv(drawn_points(shown)).encode()
     made["methods.txt"] = f"{methods}\n".encode()
     made[PAGE] = _html(
         comparison=comparison,
@@ -232,5 +232,5 @@ def _html(**context: Any) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"cell": formats.cell, "colour": exhibits.colour}
+    environment.filters |= {"cell": table_formats.cell, "colour": plots.colour}
     return environment.from_string(source).render(version=__version__, **context)

@@ -8,8 +8,8 @@ import pandas
 
 from syntaxjax.evaluation import statistics
 from syntaxjax.evaluation.curves import headlines_in
-from syntaxjax.probes.reporting import formats
-from syntaxjax.probes.reporting.formats import Cell, Table
+from syntaxjax.probes import table_formats
+from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.reports.arms import Comparison
 from syntaxjax.reports.summary import INCOMPARABLE, REFERENCE, Difference, Findings
 
@@ -36,7 +36,7 @@ def results_table(
 
     for (arm, is_reference), label in labels.items():
         in_csv.append([label])
-        in_latex.append([formats.in_latex(label)])
+        in_latex.append([table_formats.in_latex(label)])
         in_text.append([label])
         for of_measure in findings:
             mean, low, high, marks = _cell(tidy, of_measure, arm, is_reference)
@@ -50,13 +50,13 @@ def results_table(
 
     table = Table("results", _caption(comparison, every), ["Arm", *names], in_text)
     comments = [r"Needs \usepackage{booktabs}."]
-    comments += textwrap.wrap(formats.printable(table.caption), 98)
-    tabular = formats.as_booktabs(in_latex, "l" + "r" * len(names))
-    markdown = formats.as_markdown([table.columns, *table.rows])
+    comments += textwrap.wrap(table_formats.printable(table.caption), 98)
+    tabular = table_formats.as_booktabs(in_latex, "l" + "r" * len(names))
+    markdown = table_formats.as_markdown([table.columns, *table.rows])
     texts = {
-        "csv": formats.as_csv(in_csv),
+        "csv": table_formats.as_csv(in_csv),
         "tex": "".join(f"% {line}\n" for line in comments) + tabular,
-        "md": f"{markdown}\n\n{formats.in_markdown(table.caption)}\n",
+        "md": f"{markdown}\n\n{table_formats.in_markdown(table.caption)}\n",
     }
     return table, {f"tables/results.{kind}": text.encode() for kind, text in texts.items()}
 
@@ -76,7 +76,7 @@ def _cell(
 
 
 def _stacked(title: str) -> str:
-    lines = map(formats.in_latex, textwrap.wrap(title, _HEADER_WIDTH))
+    lines = map(table_formats.in_latex, textwrap.wrap(title, _HEADER_WIDTH))
     return r"\shortstack[r]{" + r"\\".join(lines) + "}"
 
 

@@ -48,7 +48,7 @@ def code_hash(component: Component) -> str | None:
 
 def component_record(component: Component) -> ComponentRecord:
     record = ComponentRecord(
-        sort=component.component_type,
+        type=component.component_type,
         name=component.name,
         reference=reference_of(type(component)),
         source=code_hash(component),

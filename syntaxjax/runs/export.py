@@ -294,7 +294,7 @@ def _data(model: Model, run: Run) -> list[str]:
 def _objectives(run: Run, stage: Stage) -> list[str]:
     lines = []
     for component in stage["components"]:
-        if component["sort"] != "family":
+        if component["type"] != "family":
             text = component["description"]
             lines.append(f"The user's own: {_code(text)}" if component["source"] else text)
     if (kind := Identity.of(run.record, stage).values["data.false_syntax"]) != "none":

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -21,8 +22,7 @@ from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective, read_weights
 from syntaxjax.runs.run import Run, find_run
 from syntaxjax.storage import hub
-from syntaxjax.storage.buckets import is_remote
-from syntaxjax.storage.paths import PathLike
+from syntaxjax.storage.paths import PathLike, is_remote
 from syntaxjax.storage.records import read_json
 from syntaxjax.training import checkpoints
 from syntaxjax.training.compiled import keep_compilations
@@ -128,7 +128,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
     )
 
 
-def _tokenizer_for(objective: BaseObjective, model: PathLike) -> Tokenizer:
+def _tokenizer_for(objective: BaseObjective, model: str | Path) -> Tokenizer:
     tokenizer = load_tokenizer(model)
     return tokenizer if objective.ends_text else tokenizer.for_causal()
 
@@ -175,7 +175,7 @@ def stored_weights_id(run: Run, step: int) -> str:
 def initial_model(model: Model) -> Model | None:
     """The random weights that this very model started from, if they are known."""
     run = model.run
-    if run is None or run.config["model"]["pretrained"]:
+    if run is None or run.config.model.pretrained:
         return None
     if model.step == 0:
         return model

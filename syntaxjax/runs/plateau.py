@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from syntaxjax.runs.run import Run
-from syntaxjax.training.boards import LogLine
+from syntaxjax.training.logs import LogLine
 
 _NEAR = 0.95
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
-from syntaxjax.config.fields import Role
+from syntaxjax.config.component import Role
 from syntaxjax.config.keys import SECTIONS, KeyValues, default_values
 from syntaxjax.config.loading import flat_config
 from syntaxjax.config.shipped import SHIPPED, shipped_class
@@ -20,7 +20,7 @@ ORIGIN_KEYS = ("model.pretrained", "train.branch_from")
 class ComponentRecord(TypedDict):
     """Enough to compare and report runs without the component's code."""
 
-    sort: str  # family, objective or loss
+    type: str  # family, objective or loss
     name: str
     reference: str  # its file or module, and its class
     source: str | None  # a hash of a user's code; None for a shipped component
@@ -111,7 +111,7 @@ class Identity:
         roles = {key: role for section in SECTIONS for key, role in section.roles().items()}
         code = {}
         for component in components:
-            component_type, name = component["sort"], component["name"]
+            component_type, name = component["type"], component["name"]
             roles |= {key: Role(role) for key, role in component["roles"].items()}
             if component_type == "objective":
                 values["objective"] = name

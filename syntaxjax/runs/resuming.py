@@ -7,18 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from syntaxjax.config.fields import Role
+from syntaxjax.config.component import Role
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.runs.record import Identity, RunRecord
 from syntaxjax.runs.run import RECORD, Run, find_run
-from syntaxjax.storage.buckets import remove_folder, staged
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.migrations.runs import UNKNOWN_SOURCE
+from syntaxjax.storage.paths import remove_folder, staged
 from syntaxjax.storage.records import digest_of, read_records, write_json, write_records
 from syntaxjax.training import checkpoints, hosts
-from syntaxjax.training.metrics_log import METRICS
+from syntaxjax.training.logs import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ def _resume(run: Run, record: RunRecord, dataset: Dataset) -> None:
     step = checkpoints.resumable_step(run.path)
     if step is None:
         raise UserError(f"{run.path} has weights but no state in resume/. Train in a new folder.")
-    old, new = (config["train"]["steps"] for config in (run.config, record["config"]))
+    old, new = run.config.train.steps, record["config"]["train"]["steps"]
     if new < step:
         raise UserError(
             f"{run.path} is at step {step}, past train.steps={new}. Use a new --workdir."

@@ -6,13 +6,12 @@ import io
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from syntaxjax.config.catalogue import Catalogue, Kind, References
 from syntaxjax.config.component import DEFINED
-from syntaxjax.config.keys import KeyValues
+from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.config.shipped import shipped_class
 from syntaxjax.config.source_hash import source_hash
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
@@ -44,8 +43,8 @@ class Run:
         return cls(path, record, Catalogue(components))
 
     @property
-    def config(self) -> dict[str, Any]:
-        return self.record["config"]
+    def config(self) -> Config:
+        return Config.of(self.values)
 
     @functools.cached_property
     def identity(self) -> Identity:
@@ -57,7 +56,7 @@ class Run:
         return self.identity.values
 
     def component_record(self, component_type: str) -> ComponentRecord:
-        return next(c for c in self.record["components"] if c["sort"] == component_type)
+        return next(c for c in self.record["components"] if c["type"] == component_type)
 
     @property
     def writes_text(self) -> bool:
@@ -139,7 +138,7 @@ class Run:
         ]
 
     def dataset(self) -> Dataset:
-        path = location(self.config["data"]["path"])
+        path = location(self.config.data.path)
         dataset = Dataset(path) if is_dataset(path) else None
         if not dataset or not self.was_trained_on(dataset):
             raise UserError(
@@ -154,13 +153,14 @@ class Run:
     def point_to(self, dataset: Dataset) -> None:
         """Records where its dataset is now, if this is it."""
         if self.was_trained_on(dataset):
-            self.amend({"data": self.config["data"] | {"path": str(dataset.path)}})
+            self.amend({"data": self.record["config"]["data"] | {"path": str(dataset.path)}})
 
     def amend(self, sections: Mapping[str, KeyValues]) -> None:
         """Replaces sections of its recorded config, in which only local keys have changed."""
-        if any(self.config.get(name) != keys for name, keys in sections.items()):
+        if any(self.record["config"].get(name) != keys for name, keys in sections.items()):
             stored = read_json(self.path / RECORD)
-            self.config.update(sections)
+            self.record["config"].update(sections)
+            vars(self).pop("identity", None)
             write_json(self.path / RECORD, stored | {"config": stored["config"] | dict(sections)})
 
 

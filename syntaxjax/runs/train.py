@@ -26,13 +26,12 @@ from syntaxjax.storage.migrations.runs import RUN_VERSION
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import digest_of, plain, read_records
 from syntaxjax.training import checkpoints, hosts
-from syntaxjax.training.boards import LogLine, WandbOptions
 from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.data import Progress, last_step_within
 from syntaxjax.training.held_out import held_out_loss
+from syntaxjax.training.logs import METRICS, LogLine, WandbOptions, log_if_new
 from syntaxjax.training.loop import Callback, LoopSettings, fit
 from syntaxjax.training.memory import advice_if_out_of_memory
-from syntaxjax.training.metrics_log import METRICS, log_if_new
 
 log = logging.getLogger(__name__)
 

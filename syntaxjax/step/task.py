@@ -15,8 +15,8 @@ from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.networks import network_class
 from syntaxjax.models.sharding import WeightAxes
-from syntaxjax.step.examples.packing import BatchLayout
-from syntaxjax.step.examples.sources import ExampleSource
+from syntaxjax.step.packing import BatchLayout
+from syntaxjax.step.sources import ExampleSource
 from syntaxjax.training.data import LocalRows
 from syntaxjax.training.train_step import Scheduled
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import is_remote, remove_folder, require_writable
 from syntaxjax.storage.locks import LOCK
+from syntaxjax.storage.paths import is_remote, remove_folder, require_writable
 from syntaxjax.storage.records import PARTIAL, plain, read_versioned, write_json
 
 

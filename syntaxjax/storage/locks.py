@@ -13,7 +13,7 @@ from pathlib import Path
 import filelock
 
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import is_remote, require_writable
+from syntaxjax.storage.paths import is_remote, require_writable
 
 log = logging.getLogger(__name__)
 

@@ -1,10 +1,17 @@
-"""Where a user's path leads: to a local disk, or into a bucket."""
+"""Paths and folders, on a local disk or in a bucket of Google Cloud Storage."""
 
+import contextlib
+import functools
 import os
+import shutil
+import tempfile
+import textwrap
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, cast
 
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import bucket_path, is_remote
 
 PathLike = str | os.PathLike[str]
 
@@ -23,3 +30,95 @@ def location(path: PathLike) -> Path:
     if "://" in str(path) and not is_remote(path):
         raise UserError(f"{path} is neither a local folder nor a gs:// path.")
     return bucket_path(str(path)) if is_remote(path) else local_path(path)
+
+
+_PREFIX = "gs://"
+
+
+def is_remote(path: object) -> bool:
+    return str(path).startswith(_PREFIX)
+
+
+def bucket_path(url: str) -> Path:
+    """An `etils.epath.Path`, which has the methods of `Path` that we use."""
+    import fsspec
+    from etils import epath
+
+    # Other hosts and TensorStore write behind this client's back.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    _require_bucket(_PREFIX + url.removeprefix(_PREFIX).partition("/")[0])
+    return cast(Path, epath.Path(url))
+
+
+@functools.cache
+def _require_bucket(bucket: str) -> None:
+    from etils import epath
+
+    try:
+        list(epath.Path(bucket).iterdir())
+    except Exception as error:  # each client library has errors of its own
+        raise UserError(
+            f"{bucket} cannot be listed ({type(error).__name__}: {str(error)[:200]}). Check its "
+            "name, and run: gcloud auth application-default login"
+        ) from None
+
+
+def require_writable(folder: Path) -> None:
+    """Before the work, and not when its first result is saved."""
+    witness = folder / f".{uuid.uuid4().hex}.partial"
+    try:
+        witness.write_text("")
+        witness.unlink()
+    except Exception as error:  # each client library has errors of its own
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+        raise UserError(
+            f"{folder} cannot be written ({cause}). Your "
+            "account needs the role Storage Object User. A Compute Engine VM also needs the scope "
+            "storage-rw or cloud-platform: by default it may only read."
+        ) from None
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "syntaxjax" / name
+
+
+def copy_file(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as reader, target.open("wb") as writer:
+        writer.write(b"")  # with TensorFlow installed, a file is only made by a write
+        shutil.copyfileobj(reader, writer, 1 << 24)
+
+
+def copy_folder(source: Path, target: Path, last: str = "") -> None:
+    """`last` names the file whose presence says that the folder is whole."""
+    for entry in sorted(source.iterdir(), key=lambda entry: entry.name == last):
+        if entry.name in ("", source.name) and not entry.exists():
+            continue  # a bucket lists a folder's placeholder as an entry
+        if entry.is_dir():
+            copy_folder(entry, target / entry.name, last)
+        elif not entry.name.startswith("."):
+            copy_file(entry, target / entry.name)
+
+
+def remove_folder(folder: Path) -> None:
+    if folder.exists():
+        cast(Any, folder).rmtree() if is_remote(folder) else shutil.rmtree(folder)
+
+
+@contextlib.contextmanager
+def downloaded(folder: Path) -> Iterator[Path]:
+    """A local copy, for libraries that read only local files."""
+    with tempfile.TemporaryDirectory() as scratch:
+        copy_folder(folder, Path(scratch))
+        yield Path(scratch)
+
+
+@contextlib.contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """A local folder to write in, whose files end up in `folder`."""
+    if not is_remote(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+        copy_folder(Path(scratch), folder)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import is_remote
+from syntaxjax.storage.paths import is_remote
 
 #: Ends the name of a file or folder that is still being written.
 PARTIAL = ".partial"

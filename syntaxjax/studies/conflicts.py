@@ -4,7 +4,7 @@ import jax
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import References
-from syntaxjax.config.fields import Role
+from syntaxjax.config.component import Role
 from syntaxjax.config.keys import Config
 from syntaxjax.config.loading import flat_config
 from syntaxjax.corpus.datasets.dataset import Dataset

@@ -14,7 +14,7 @@ from syntaxjax.evaluation.final import measure_run
 from syntaxjax.evaluation.request import Request
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.finetuning.classification import finetune
-from syntaxjax.finetuning.sequences import finetune_seq2seq
+from syntaxjax.finetuning.seq2seq import finetune_seq2seq
 from syntaxjax.pretraining import train
 from syntaxjax.probes.records import PROBES
 from syntaxjax.runs.loading import Model, load_checkpoint

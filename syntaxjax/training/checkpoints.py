@@ -22,8 +22,8 @@ from orbax.checkpoint import v1 as ocp
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
-from syntaxjax.storage.buckets import copy_folder, is_remote, remove_folder
 from syntaxjax.storage.migrations import checkpoints as migrations
+from syntaxjax.storage.paths import copy_folder, is_remote, remove_folder
 from syntaxjax.training import hosts
 from syntaxjax.training.mesh import place
 from syntaxjax.training.train_step import State

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from syntaxjax.storage.buckets import cache_folder
+from syntaxjax.storage.paths import cache_folder
 
 log = logging.getLogger(__name__)
 

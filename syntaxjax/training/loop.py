@@ -19,8 +19,7 @@ from tqdm.auto import tqdm
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Params
 from syntaxjax.training import checkpoints, hosts
-from syntaxjax.training.boards import LogLine, WandbOptions
-from syntaxjax.training.metrics_log import open_log
+from syntaxjax.training.logs import LogLine, WandbOptions, open_log
 from syntaxjax.training.profiling import profile_window
 from syntaxjax.training.stopping import stop_requests
 from syntaxjax.training.train_step import TOKENS, Metrics, State
@@ -69,14 +68,14 @@ def fit(trainer: Trainer, settings: LoopSettings, run: Path, pretrained: Params)
     resumed = checkpoints.resumable_step(run)
     first = resumed or 0
     has_weights = resumed in checkpoints.saved_steps(run / checkpoints.WEIGHTS)
-    if resumed is not None:
-        log.info("%s step %d.", "Resuming from" if first < settings.steps else "Already at", first)
-    if first >= settings.steps and has_weights:
-        return checkpoints.load_all_params(run, first, trainer.state_shapes.params)
     if resumed is None:
         state = trainer.initial_state(pretrained)
     else:
         state = checkpoints.load_state(run, resumed, trainer)
+        log.info("%s step %d.", "Resuming from" if first < settings.steps else "Already at", first)
+    if first >= settings.steps and has_weights:
+        # As they were saved: an average that is worked out again may differ in its last bit.
+        return checkpoints.load_all_params(run, first, trainer.state_shapes.params)
 
     with (
         open_log(run, resumed, settings.wandb) as metrics_log,

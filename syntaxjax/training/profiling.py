@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from syntaxjax.storage.buckets import staged
+from syntaxjax.storage.paths import staged
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from syntaxjax.eval_data.glue import read_glue
 from syntaxjax.eval_data.labelled import LabelledExample, read_own
 from syntaxjax.eval_data.source_target import pairs_of
 from syntaxjax.eval_data.tables import RowSource
-from syntaxjax.finetuning.sequence_tasks import TaskFiles
+from syntaxjax.finetuning.seq2seq_tasks import TaskFiles
 
 CASES = Path(__file__).parents[1] / "cases" / "labelled"
 

@@ -7,7 +7,7 @@ from support import PLANTED_HEADS, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.main import main
-from syntaxjax.finetuning import sequence_run
+from syntaxjax.finetuning import seq2seq
 from syntaxjax.probes.step import tuned_prefix
 
 ROWS = [
@@ -51,7 +51,7 @@ def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path, monkeypatch):
         right = model.step_facts["finetuned"]["epoch"] in (2, 4)
         return [SimpleNamespace(ids=e.target if right else e.source, cut=False) for e in examples]
 
-    monkeypatch.setattr(sequence_run, "decode_examples", right_in_epochs_2_and_4)
+    monkeypatch.setattr(seq2seq, "decode_examples", right_in_epochs_2_and_4)
     for name in ("train", "dev", "test"):
         tsv(tmp_path / "atis" / f"{name}.tsv", [("a dog", "_to dog"), ("a cat", "( or cat dog )")])
     arities = write(tmp_path / "arities.csv", "Symbol;Arity\n_to;1\n")

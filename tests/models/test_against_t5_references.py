@@ -12,8 +12,8 @@ import syntaxjax
 from syntaxjax.inference.generation import decode_examples
 from syntaxjax.models.attention import position_buckets
 from syntaxjax.models.encoder_decoder import EncoderDecoder, bind_t5
-from syntaxjax.step.examples.packing import Example, Layout
-from syntaxjax.step.examples.sources import FixedSource
+from syntaxjax.step.packing import BatchLayout, Example
+from syntaxjax.step.sources import FixedSource
 from syntaxjax.step.task import Seq2SeqPipeline, Seq2SeqTask
 from syntaxjax.training.optimizer import adafactor
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 def mean_loss(architecture, examples):
     """A function of the parameters, through the training task's packed rows."""
     source = FixedSource(examples, len(examples), 0)
-    layout = Layout.fitted(source.sample(), source.batch_size, longest=source.longest)
+    layout = BatchLayout.fitted(source.sample(), source.batch_size, longest=source.longest)
     task = Seq2SeqTask(Seq2SeqPipeline(source, layout, architecture.padding_id), architecture)
 
     def loss(params):
@@ -64,7 +64,9 @@ def test_published_models_meet_the_reference(name):
         outputs = decode_examples(each, inputs, 24)
         assert list(map(with_end, outputs)) == [case[f"{key}greedy_ids"] for case in cases]
         for example, case in zip(inputs, cases, strict=True):
-            encoded, logits = run(each.t5, each.params, Layout(1, 1, 64, 32).pack([example], 0))
+            encoded, logits = run(
+                each.t5, each.params, BatchLayout(1, 1, 64, 32).pack([example], 0)
+            )
             nll = -jax.nn.log_softmax(logits)[np.arange(len(example.target)), example.target]
             assert nll.mean() == pytest.approx(case[f"{key}loss"], abs=1e-3)
             if not prefix:

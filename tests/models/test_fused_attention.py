@@ -11,7 +11,7 @@ from support import BOTH_LOSSES, config_for
 
 import syntaxjax
 from syntaxjax.hardware import compilation
-from syntaxjax.hardware.agreement import errors, loss_and_gradients, sharpened
+from syntaxjax.hardware.check import errors, loss_and_gradients, sharpened
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.fused_attention import obstacle, splash_block
 from syntaxjax.training.mesh import Mesh

@@ -12,8 +12,8 @@ from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.step import lookup_heads
 from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.step_accuracy import held_out_examples
-from syntaxjax.step.examples.packing import Layout
-from syntaxjax.step.prefix import initial_prefix
+from syntaxjax.step.packing import BatchLayout
+from syntaxjax.step.rules import initial_prefix
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
 
 def test_masking_zeroes_weights_without_renormalising(step, dev):
     example = dev[1][0].example
-    network, layout = bind_t5(step.t5, step.params), Layout(1, 1, example.input_length, 48)
+    network, layout = bind_t5(step.t5, step.params), BatchLayout(1, 1, example.input_length, 48)
 
     def weights(heads, whole_head=False):
         blocked = HeadMasker(step, [example], whole_head).blocked(example, heads)

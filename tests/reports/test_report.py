@@ -15,8 +15,7 @@ import syntaxjax
 from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
 from syntaxjax.evaluation.request import Request
 from syntaxjax.probes.records import History, parse_lines
-from syntaxjax.probes.reporting.exhibits import Table
-from syntaxjax.probes.reporting.formats import in_latex
+from syntaxjax.probes.table_formats import Table, in_latex
 from syntaxjax.reports import summary
 from syntaxjax.reports.arms import Comparison, collect
 from syntaxjax.reports.measures import Measure, Row

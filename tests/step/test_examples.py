@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from syntaxjax.corpus.sentence import Word
-from syntaxjax.step.examples.packing import BatchLayout, Example
-from syntaxjax.step.examples.sources import TreeSource, corrupt
-from syntaxjax.step.examples.trees import ExampleMaker
+from syntaxjax.step.packing import BatchLayout, Example
 from syntaxjax.step.rules import RuleSpace
+from syntaxjax.step.sources import TreeSource, corrupt
+from syntaxjax.step.tree_examples import ExampleMaker
 
 MIA = [
     Word("Mia", 0, 0, "Mia", "", 2, "nsubj"),

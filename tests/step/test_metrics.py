@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from syntaxjax.step.scores import metrics
-from syntaxjax.step.scores.logical_forms import Malformed, canonical_cogs, canonical_funql
+from syntaxjax.step import metrics
+from syntaxjax.step.logical_forms import Malformed, canonical_cogs, canonical_funql
 
 GOLD = "eat ( agent = * girl , theme = cake ( nmod . on = * table ) )"
 ARITIES = {"_to": 1, "_from": 1, "_equals": 2}

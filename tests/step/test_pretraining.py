@@ -83,7 +83,7 @@ def test_mistakes_in_generation_are_named(step, masked):
 
 
 def test_a_sentence_scores_as_the_sum_of_its_denoised_tokens(step):
-    from syntaxjax.step.examples.packing import BatchLayout, Example
+    from syntaxjax.step.packing import BatchLayout, Example
 
     (encoding,), sentinel = step.tokenizer.encode(SENTENCES[:1]), step.tokenizer.sentinels[0]
     ids, network = encoding.ids, bind_t5(step.t5, step.params)

@@ -12,7 +12,7 @@ import syntaxjax
 from syntaxjax.config.catalogue import Catalogue, reference_of
 from syntaxjax.config.pickling import pickle_components
 from syntaxjax.config.source_hash import source_hash
-from syntaxjax.studies.workers.device_slots import divide
+from syntaxjax.studies.device_slots import divide
 
 # Each run notes where it is, takes a while, and then fails, which spares the test its training.
 NOTING_DESIGN = """

@@ -17,7 +17,7 @@ from support import config_for, write
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.storage.locks import exclusive
-from syntaxjax.training import checkpoints, compiled, metrics_log
+from syntaxjax.training import checkpoints, compiled, logs
 
 SETTINGS = {"train.steps": 6, "checkpoint.every": 2, "model.dropout": 0.1}
 
@@ -79,14 +79,14 @@ def test_a_kill_during_the_first_write_does_not_block_the_folder(whole, dataset,
 
 
 def test_a_log_line_torn_by_a_full_disk_is_written_again(whole, dataset, tmp_path, monkeypatch):
-    def append(path, record, really=metrics_log.append_record):
+    def append(path, record, really=logs.append_record):
         if record["step"] == 4:
             write(path, path.read_text() + '{"step": 4, "lo')
             raise OSError(errno.ENOSPC, "No space left on device")
         really(path, record)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(metrics_log, "append_record", append)
+        patch.setattr(logs, "append_record", append)
         syntaxjax.train(config_for(dataset, SETTINGS), tmp_path)
     assert_ends_as(whole, dataset, tmp_path)
 

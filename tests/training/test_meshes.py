@@ -13,7 +13,7 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.hardware.compilation import planned
 from syntaxjax.inference import batches
-from syntaxjax.step.examples.packing import BatchLayout
+from syntaxjax.step.packing import BatchLayout
 
 FAMILIES = {
     "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},

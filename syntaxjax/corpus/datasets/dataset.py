@@ -14,13 +14,11 @@ from syntaxjax.corpus.datasets.columns import COLUMNS
 from syntaxjax.corpus.datasets.manifest import MANIFEST, PARTS, PROGRESS, SHARD, Manifest, PartName
 from syntaxjax.corpus.markers import without_speaker
 from syntaxjax.corpus.readers.treebank import split_fused_tokens
-from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word
-from syntaxjax.corpus.tags import universal_tag
+from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word, universal_tag
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import cache_folder, copy_folder, is_remote
 from syntaxjax.storage.migrations.datasets import has_first_rules, read_record
-from syntaxjax.storage.paths import PathLike, location
+from syntaxjax.storage.paths import PathLike, cache_folder, copy_folder, is_remote, location
 
 log = logging.getLogger(__name__)
 

@@ -31,10 +31,9 @@ from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers import training
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.storage.buckets import copy_folder, staged
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.migrations.datasets import RULES_VERSION, refuse_unfinished
-from syntaxjax.storage.paths import PathLike, location
+from syntaxjax.storage.paths import PathLike, copy_folder, location, staged
 
 log = logging.getLogger(__name__)
 

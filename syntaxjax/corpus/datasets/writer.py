@@ -25,10 +25,10 @@ from syntaxjax.corpus.datasets.manifest import (
 from syntaxjax.corpus.sentence import POS_COLUMNS, tree_scheme
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.storage.buckets import cache_folder, copy_folder, is_remote, remove_folder
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.migrations import datasets as stored
+from syntaxjax.storage.paths import cache_folder, copy_folder, is_remote, remove_folder
 from syntaxjax.storage.records import write_json
 
 log = logging.getLogger(__name__)

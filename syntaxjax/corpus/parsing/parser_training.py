@@ -14,8 +14,7 @@ from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS, split_with
 from syntaxjax.corpus.parsing.segmenter import Segmenter, train_segmenter
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks, is_treebank
-from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
-from syntaxjax.corpus.tags import KNOWN_TAGS
+from syntaxjax.corpus.sentence import KNOWN_TAGS, NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.errors import UserError, abridged, require_positive
 from syntaxjax.storage.folders import claim, whole_or_nothing
 from syntaxjax.storage.paths import PathLike, local_path

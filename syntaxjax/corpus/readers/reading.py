@@ -7,8 +7,7 @@ import textwrap
 from collections.abc import Iterable
 
 from syntaxjax.corpus import markers, scripts
-from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
-from syntaxjax.corpus.tags import KNOWN_TAGS
+from syntaxjax.corpus.sentence import KNOWN_TAGS, NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.errors import abridged
 
 #: Real treebanks have a few flat trees too: names, addresses and lists.

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.corpus.readers.reading import ReadStatistics
 from syntaxjax.corpus.scripts import continues_character, is_latin
-from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
-from syntaxjax.corpus.tags import KNOWN_TAGS, universal_tag
+from syntaxjax.corpus.sentence import KNOWN_TAGS, NO_HEAD, ROOT, Sentence, Word, universal_tag
 from syntaxjax.errors import UserError
 
 MAX_SENTENCE_WORDS = 5_000

@@ -20,7 +20,7 @@ from syntaxjax.corpus.scripts import composed
 from syntaxjax.corpus.tokenizers import huggingface
 from syntaxjax.errors import UserError
 from syntaxjax.storage import hub
-from syntaxjax.storage.buckets import bucket_path, downloaded, is_remote
+from syntaxjax.storage.paths import bucket_path, downloaded, is_remote
 from syntaxjax.storage.records import write_json
 
 log = logging.getLogger(__name__)

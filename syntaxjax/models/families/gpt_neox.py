@@ -1,6 +1,6 @@
 """GPT-NeoX (Black et al., 2022), the design of Pythia."""
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (

@@ -5,7 +5,7 @@ EuroBERT's class holds the same weights, and reads in both directions.
 
 from typing import ClassVar
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.stock import (

@@ -1,6 +1,6 @@
 """ModernBERT (Warner et al., 2024), and the decoder of the same design."""
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.networks import MaskedLM

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from syntaxjax.config.fields import field
+from syntaxjax.config.component import field
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture

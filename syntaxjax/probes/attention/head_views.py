@@ -7,10 +7,10 @@ import numpy as np
 
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import Text
+from syntaxjax.probes import plots
 from syntaxjax.probes.attention.uas import credit_of_heads, is_scored, tally_of
 from syntaxjax.probes.base import Probe
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot, head_map
+from syntaxjax.probes.plots import GREY, ArmResults, Plot, head_map
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import Model
 
@@ -83,7 +83,7 @@ class HeadViews(Probe):
 
 
 def _arcs(arm: ArmResults, words: Sequence[_Word]) -> "Axes":
-    axes = exhibits.new_axes("", "", 3.4, arm.name)
+    axes = plots.new_axes("", "", 3.4, arm.name)
     axes.set_axis_off()
     reach = 0
 
@@ -97,13 +97,13 @@ def _arcs(arm: ArmResults, words: Sequence[_Word]) -> "Axes":
         axes.plot(end, y[-1], "v" if side > 0 else "^", color=colour, markersize=4)
 
     for number, word in enumerate(words, 1):
-        form = exhibits.label(word["form"])
+        form = plots.label(word["form"])
         axes.text(number, 0, form, ha="center", va="center", fontsize=9, rotation=35)
         if word["head"] > 0:
             arc(number, word["head"], -1, GREY)
         if word["named"]:
             is_right = word["named"] == word["head"]
-            arc(number, word["named"], 1, exhibits.colour(arm), "-" if is_right else "--")
+            arc(number, word["named"], 1, plots.colour(arm), "-" if is_right else "--")
     height = 0.7 + 0.7 * reach**0.5
     axes.set(xlim=(0, len(words) + 0.6), ylim=(-height, height))
     for side, name in ((1, "attention"), (-1, "tree")):

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData, is_named
-from syntaxjax.corpus.sentence import ROOT, Word, tree_scheme
-from syntaxjax.corpus.tags import is_punctuation
+from syntaxjax.corpus.sentence import ROOT, Word, is_punctuation, tree_scheme
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import DataSummary, NumberedTree, Text

@@ -13,10 +13,10 @@ from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scored_tokens, scoring_of
 from syntaxjax.inference.text import counts_source, token_counts
+from syntaxjax.probes import plots
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, draw_over_seeds
+from syntaxjax.probes.plots import ArmResults, Plot, draw_over_seeds
 from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -183,10 +183,10 @@ class FrequencyBias(Probe):
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         names = {"low": "rarer", "middle": "about as common", "high": "commoner"}
-        axes = exhibits.new_axes("The grammatical sentence's own tokens are", "Accuracy (%)", 4.0)
+        axes = plots.new_axes("The grammatical sentence's own tokens are", "Accuracy (%)", 4.0)
         draw_over_seeds(axes, arms, lambda seed: [seed["groups"][n]["accuracy"] for n in names])
         axes.set_xticks(range(len(names)), list(names.values()))
-        exhibits.add_legend(axes)
+        plots.add_legend(axes)
         caption = (
             "Minimal-pair accuracy by relative frequency: the mean and the range over seeds. "
             "Frequency bias is the right end less the left."

@@ -12,16 +12,9 @@ from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
 from syntaxjax.inference.scoring import scored_tokens
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.exhibits import (
-    GREY,
-    ArmResults,
-    Plot,
-    add_legend,
-    by_category,
-    by_seed,
-)
-from syntaxjax.probes.reporting.formats import Table
+from syntaxjax.probes.plots import GREY, ArmResults, Plot, add_legend, by_category, by_seed
 from syntaxjax.probes.results import Result, item_writer, mean_accuracy, result
+from syntaxjax.probes.table_formats import Table
 from syntaxjax.runs.loading import ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 

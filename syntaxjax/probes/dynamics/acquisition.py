@@ -9,8 +9,8 @@ from scipy import optimize, special
 
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.babylm import MONTHS, ChildWord, read_child_words
+from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
-from syntaxjax.inference.text import with_progress
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.results import Z_95, Result, pearson
 from syntaxjax.runs.loading import Model, ModelLike

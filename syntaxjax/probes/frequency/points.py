@@ -6,11 +6,11 @@ import numpy as np
 
 from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids
 from syntaxjax.inference.text import token_counts
+from syntaxjax.probes import plots
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.frequency.frequency_direction import held_out_predictions
 from syntaxjax.probes.frequency.undertrained import undertrained_tokens
-from syntaxjax.probes.reporting import exhibits
-from syntaxjax.probes.reporting.exhibits import GREY, ArmResults, Plot
+from syntaxjax.probes.plots import GREY, ArmResults, Plot
 from syntaxjax.runs.loading import Model
 
 _MOST_POINTS = 5000
@@ -44,13 +44,13 @@ class FrequencyPoints(Probe):
             points = arm.first
             true, guess = np.log10(np.array(points["count"]) + 1), np.array(points["guess"])
             suspect = np.array(points["undertrained"], bool)
-            axes = exhibits.new_axes("log10(count + 1)", "Read from the embedding", title=arm.name)
-            colour = exhibits.colour(arm)
+            axes = plots.new_axes("log10(count + 1)", "Read from the embedding", title=arm.name)
+            colour = plots.colour(arm)
             axes.plot(true, guess, ".", ms=3, alpha=0.3, c=colour, rasterized=True, label="a token")
             rings = true[suspect], guess[suspect]
             axes.plot(*rings, "o", ms=5, mfc="white", mec="black", label="under-trained")
             axes.axline((0, 0), slope=1, color=GREY, linestyle=":", label="exact")
-            exhibits.add_legend(axes)
+            plots.add_legend(axes)
             caption = (
                 f"{arm.first_run}: a ridge probe's held-out guess at each token's frequency, for "
                 f"{len(true):,} of {points['tokens']:,} tokens. Rings mark the 2% that look least "

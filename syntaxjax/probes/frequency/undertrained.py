@@ -11,9 +11,9 @@ from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, un
 from syntaxjax.inference.scoring import score_at
 from syntaxjax.inference.text import knows_its_counts, token_counts
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.exhibits import ArmResults
-from syntaxjax.probes.reporting.formats import Table
+from syntaxjax.probes.plots import ArmResults
 from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.table_formats import Table
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 # The token goes between the parts, and is to be predicted after the last.

@@ -16,7 +16,7 @@ from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, by_layer
+from syntaxjax.probes.plots import ArmResults, Plot, by_layer
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 

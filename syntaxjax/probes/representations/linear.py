@@ -18,7 +18,7 @@ from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, by_layer
+from syntaxjax.probes.plots import ArmResults, Plot, by_layer
 from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States, Targets
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model

@@ -12,7 +12,7 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.transformer import Rows
 from syntaxjax.runs.loading import Model
-from syntaxjax.step.examples.packing import Example, Layout
+from syntaxjax.step.packing import BatchLayout, Example
 
 #: (layer, head), both from 0.
 Head = tuple[int, int]
@@ -36,7 +36,7 @@ class HeadMasker:
 
     def __init__(self, model: Model, sample: Sequence[Example], whole_head: bool = False) -> None:
         self._model, self._whole_head = model, whole_head
-        self._layout = Layout.fitted(sample, _EXAMPLES_PACKED_AT_ONCE)
+        self._layout = BatchLayout.fitted(sample, _EXAMPLES_PACKED_AT_ONCE)
         self._shape = model.t5.layers, model.t5.heads
 
     def compare(
@@ -89,7 +89,7 @@ class HeadMasker:
     def correct(self, examples: Sequence[Example]) -> np.ndarray:
         """Whether every teacher-forced argmax is right, which is greedy exact match on ids."""
         architecture, correct = self._model.t5, np.ones(len(examples), bool)
-        for rows in self._layout.filled_parts(examples, architecture.padding_id):
+        for rows in self._layout.held_out_batches(examples, architecture.padding_id):
             with jax.default_matmul_precision("highest"):
                 chosen = np.asarray(_chosen(architecture, self._model.params, rows))
             correct[rows["example_ids"][(chosen != rows["labels"]) & (rows["labels"] >= 0)]] = False

@@ -18,15 +18,15 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import Probe
-from syntaxjax.probes.reporting.exhibits import ArmResults, Plot, head_map
-from syntaxjax.probes.reporting.formats import Cell, Table
+from syntaxjax.probes.plots import ArmResults, Plot, head_map
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.step.head_masking import Head, HeadMasker, MaskingScores
 from syntaxjax.probes.step.step_accuracy import held_out_examples
+from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.runs.loading import Model, ModelLike, load_model
-from syntaxjax.step.examples.packing import Example
-from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
+from syntaxjax.step.packing import Example
 from syntaxjax.step.rules import OPERATION_NAMES
+from syntaxjax.step.tree_examples import ExampleMaker, TreeExample
 
 _LEAST_WEIGHT, _MOST_PIECES = 0.5, 60
 _END, _TOKEN = " end", " token"  # no relation starts with a space

@@ -14,11 +14,11 @@ from syntaxjax.objectives.step import Step
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Result, result, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
-from syntaxjax.step.examples.packing import Example
-from syntaxjax.step.examples.sources import SPLITS, TreeSource
-from syntaxjax.step.examples.trees import TREE_OBJECTIVES, ExampleMaker, TreeExample
+from syntaxjax.step.metrics import edit_scores, scored_text
+from syntaxjax.step.packing import Example
 from syntaxjax.step.rules import RuleSpace
-from syntaxjax.step.scores.metrics import edit_scores, scored_text
+from syntaxjax.step.sources import SPLITS, TreeSource
+from syntaxjax.step.tree_examples import TREE_OBJECTIVES, ExampleMaker, TreeExample
 
 
 def step_accuracy(
@@ -73,7 +73,7 @@ def held_out_examples(
     """Returns the object that made the held-out examples, the examples, and a description."""
     require_positive(limit=limit)
     architecture, run, facts = model.t5, model.run, model.step_facts
-    objective = run.config["step"]["objective"] if run else "transform"
+    objective = run.values["step.objective"] if run else "transform"
     if objective not in TREE_OBJECTIVES:
         raise UserError(f"{model.name} was not trained on trees.")
     if is_named(data):
@@ -82,7 +82,7 @@ def held_out_examples(
         space = rule_space(model) if objective == "transform" else RuleSpace(())
         limits = [facts.get("max_source", 0), facts.get("max_target", 0)]
         if run:
-            limits = [run.config["data"][key] for key in ("sequence_length", "target_length")]
+            limits = [run.values["data.sequence_length"], run.values["data.target_length"]]
         maker = ExampleMaker(model.tokenizer, space, objective, *limits)
         text, generator = Text(model, data, limit, encoding), np.random.default_rng(0)
         drawn = [maker.draw(sentence.words, generator) for _, sentence in text.sentences()]
@@ -97,7 +97,7 @@ def held_out_examples(
         source = TreeSource(run.dataset(), maker, 1, run.values["seed"], step.held_out_examples)
         examples = source.splits[split][:limit]
         synthetic = " (synthetic)" * run.record["dataset"]["synthetic"]
-        summary = {"data": run.config["data"]["path"] + synthetic, "split": split}
+        summary = {"data": run.config.data.path + synthetic, "split": split}
     else:
         raise UserError(f"{model.name} has no held-out trees. Name a treebank with --data.")
     if not examples:

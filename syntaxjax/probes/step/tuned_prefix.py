@@ -18,7 +18,7 @@ from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.lookup_heads import discover, heads_by_relation
 from syntaxjax.probes.step.step_accuracy import held_out_examples
 from syntaxjax.runs.loading import Model, ModelLike, load_model
-from syntaxjax.step.examples.packing import pair_example
+from syntaxjax.step.packing import pair_example
 from syntaxjax.step.rules import Rules, RuleSpace
 from syntaxjax.step.transformations import read_rules
 

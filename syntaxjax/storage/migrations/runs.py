@@ -1,7 +1,6 @@
 """A run's record, run.json.
 
-Version 2 added the list of components. Version 3 has the same record, and marks a run whose
-checkpoints and results an earlier release cannot read.
+Version 2 added the list of components, and version 3 renamed a component's `sort` to `type`.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,14 +20,17 @@ _OBJECTIVES_IN_VERSION_1 = {"bert": "mlm", "roberta": "mlm", "gpt2": "causal", "
 
 def upgrade_run(record: Any, describe: Describe) -> Any:
     """A record of any version, as today's."""
-    if record["format_version"] == 1:
-        stages = [_with_components(stage, describe) for stage in record["earlier_stages"]]
-        record = _with_components(record, describe) | {"earlier_stages": stages}
+    for stage in (record, *record["earlier_stages"]):
+        if record["format_version"] == 1:
+            stage["components"] = _components(stage, describe)
+        elif record["format_version"] == 2:
+            for component in stage["components"]:
+                component["type"] = component.pop("sort")
     not_always_recorded: Any = {"loss_shapes": {}, "origins": {}, "word_checkpoints": {}}
     return not_always_recorded | record
 
 
-def _with_components(stage: Any, describe: Describe) -> Any:
+def _components(stage: Any, describe: Describe) -> Any:
     values = flatten_dict(stage["config"], sep=".")
     family = values["model.family"]
     used = [("family", family), ("objective", _OBJECTIVES_IN_VERSION_1[family])]
@@ -40,7 +42,7 @@ def _with_components(stage: Any, describe: Describe) -> Any:
     components = [describe(component_type, name, values) for component_type, name in used]
     if function := stage["extra_loss"]:
         extra_loss = {
-            "sort": "loss",
+            "type": "loss",
             "name": "extra_loss",
             "reference": function,
             "source": UNKNOWN_SOURCE,
@@ -48,4 +50,4 @@ def _with_components(stage: Any, describe: Describe) -> Any:
             "description": f"A further loss of the user's own, {function}.",
         }
         components.append(extra_loss)
-    return stage | {"components": components}
+    return components

@@ -20,9 +20,9 @@ from tqdm.auto import tqdm
 from syntaxjax.config.pickling import pickle_components, unpickled_components
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.records import read_records
+from syntaxjax.studies.device_slots import DeviceSlot, slots_of_this_machine
 from syntaxjax.studies.job import Failure, Job
-from syntaxjax.studies.workers.device_slots import DeviceSlot, slots_of_this_machine
-from syntaxjax.training.metrics_log import METRICS
+from syntaxjax.training.logs import METRICS
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import numpy as np
 from syntaxjax.corpus.markers import without_speaker
 from syntaxjax.corpus.sentence import NO_HEAD, Word
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
-from syntaxjax.step.examples.packing import Example
+from syntaxjax.step.packing import Example
 from syntaxjax.step.rules import OPERATION_NAMES, Rules, RuleSpace
 from syntaxjax.step.transformations import MissingLemma, apply_rules, linearise
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from syntaxjax.probes.reporting.formats import Table, printable
+from syntaxjax.probes.table_formats import Table, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -157,7 +157,7 @@ class Plot:
         return made
 
 
-Exhibit = Plot | Table
+PlotOrTable = Plot | Table
 
 
 def by_seed(arm: ArmResults, points: Points) -> np.ndarray:

@@ -12,8 +12,8 @@ import numpy as np
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.step.examples.packing import Example
-from syntaxjax.step.examples.trees import ExampleMaker, TreeExample
+from syntaxjax.step.packing import Example
+from syntaxjax.step.tree_examples import ExampleMaker, TreeExample
 from syntaxjax.training.data import HELD_OUT_STREAM, NOISE_STREAM, EpochOrder
 
 SPLITS = ("dev", "test", "easy_dev")

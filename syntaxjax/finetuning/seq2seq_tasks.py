@@ -24,9 +24,9 @@ from syntaxjax.eval_data.tables import (
     is_path,
     summarise,
 )
+from syntaxjax.step import metrics
+from syntaxjax.step.logical_forms import has_variables
 from syntaxjax.step.rules import OPERATION_NAMES, Rules
-from syntaxjax.step.scores import metrics
-from syntaxjax.step.scores.logical_forms import has_variables
 from syntaxjax.step.transformations import apply_rules, read_rules
 from syntaxjax.storage.paths import PathLike, local_path
 
@@ -56,7 +56,7 @@ SETTINGS = {
 _SENTENCES, _MOST_WORDS, _TRAINING_SHARE, _RULES, _FREQUENT = 5000, 40, 0.8, 5, 0.12
 
 
-class Splits(NamedTuple):
+class TaskSplits(NamedTuple):
     """An empty `test` stands for the pairs that the draw from `train` leaves."""
 
     train: list[SourceTarget]
@@ -66,7 +66,7 @@ class Splits(NamedTuple):
 
 
 class TaskData(NamedTuple):
-    splits: Callable[[int], Splits]  # by seed
+    splits: Callable[[int], TaskSplits]  # by seed
     scorer: metrics.Scorer
     counts: Mapping[str, int] = {}
     read: ReadSummary | None = None
@@ -113,7 +113,7 @@ class TaskFiles:
             for split, data in self._by_split(task).items()
         }
         pairs = {split: self._pairs(task, table) for split, table in tables.items()}
-        splits = Splits(pairs["train"], pairs["test"], pairs.get("dev", ()))
+        splits = TaskSplits(pairs["train"], pairs["test"], pairs.get("dev", ()))
         if task in ("cogs", "slog"):
             _require_variable_free([*splits.test, *splits.train, *splits.dev])
         scorer: metrics.Scorer = metrics.cogs_scores
@@ -164,7 +164,7 @@ class TaskFiles:
         counts = {"repeated_sources_removed": len(pairs) - len(first)}
         sizes = {"rows": len(first), **counts}
         read = summarise(tables, sizes, source_target.shown(pairs[0]))
-        splits = Splits([*first.values()], [])
+        splits = TaskSplits([*first.values()], [])
         return TaskData(lambda seed: splits, metrics.text_scores, counts, read)
 
     def _transformation(self, rule_count: int) -> TaskData:
@@ -190,7 +190,7 @@ class TaskFiles:
         for relation in given:
             require_choice("A relation", relation, sorted(having))
 
-        def splits(seed: int) -> Splits:
+        def splits(seed: int) -> TaskSplits:
             generator = np.random.default_rng(seed)
             drawn = generator.permutation(frequent)[:rule_count].tolist()
             rules = given or {name: str(generator.choice(OPERATION_NAMES[1:])) for name in drawn}
@@ -199,7 +199,7 @@ class TaskFiles:
                 for source, (words, place) in trees.items()
             ]
             cut = int(_TRAINING_SHARE * len(pairs))
-            return Splits(pairs[:cut], pairs[cut:], rules=rules)
+            return TaskSplits(pairs[:cut], pairs[cut:], rules=rules)
 
         counts = {"sentences_unused": sentences - len(trees)}
         tables = [RowSource(path) for path in treebanks]
@@ -225,7 +225,7 @@ def _require_variable_free(pairs: Sequence[SourceTarget]) -> None:
         )
 
 
-def draw(splits: Splits, shots: int | None, test_limit: int | None, seed: int) -> Splits:
+def draw(splits: TaskSplits, shots: int | None, test_limit: int | None, seed: int) -> TaskSplits:
     """The seed draws the training pairs. It does not change the sample of a given test set."""
     order = np.random.default_rng(seed).permutation(len(splits.train))
     if shots and shots > len(order) - (not splits.test):

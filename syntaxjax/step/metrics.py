@@ -11,12 +11,7 @@ import sacrebleu
 from rapidfuzz.distance import Levenshtein
 
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
-from syntaxjax.step.scores.logical_forms import (
-    Malformed,
-    canonical_cogs,
-    canonical_funql,
-    close_brackets,
-)
+from syntaxjax.step.logical_forms import Malformed, canonical_cogs, canonical_funql, close_brackets
 
 Scores = dict[str, float]
 #: (predictions, gold) -> scores, of which the first is the headline.

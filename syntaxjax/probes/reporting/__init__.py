@@ -1,1 +1,0 @@
-"""What a probe draws its figures and tables for a report with."""

@@ -1,1 +1,0 @@
-"""Source-target examples: drawing them from trees and text, and packing them."""

@@ -1,1 +1,0 @@
-"""The processes and machines that do a study's jobs."""
