@@ -5,7 +5,6 @@ import itertools
 import logging
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,13 +32,6 @@ _NOTE = (
     "a small model's score as much: to compare methods, run a study."
 )
 _COUNTS = ("ties", "non_finite", "sentences_with_unknown_tokens", "sentences_past_trained_length")
-
-
-class _Reader(NamedTuple):
-    """How a model reads text, which decides the items that a probe sees."""
-
-    tokenizer: str
-    writes_text: bool
 
 
 def compare(
@@ -109,9 +101,7 @@ def compare(
         files=files,
         encoding=encoding,
     )
-    opened, further = request.opened_pairs, []
-    if request.probes:
-        further = select_measurements(request, catalogue, dataset=None, is_pretrained=True)
+    opened, further = request.opened_pairs, _FurtherProbes(request, catalogue, control)
     groups = _groups(opened)
     by_paradigm: dict[str, list[int]] = collections.defaultdict(list)
     for paradigms in groups.values():
@@ -119,32 +109,19 @@ def compare(
             by_paradigm[paradigm] += numbers
     whole = list(by_paradigm.values())
 
-    rows, correct, stores, probe_rows = [], [], list[ResultStore](), []
-    first_results: dict[str, tuple[ProbeRecord, _Reader]] = {}
+    rows, correct = [], []
     for source, named_scoring in zip(models, itertools.cycle(scorings)):
         model = load_model(source, components=components)
         name = model.name if isinstance(source, Model) else str(source)
         log.info("Scoring %s.", name)
-        scorer = PairScorer(model, opened, scoring_of(model, named_scoring or None))
+        convention = scoring_of(model, named_scoring or None)
+        scorer = PairScorer(model, opened, convention)
         correct.append(np.fromiter((scored.correct for scored in scorer), bool))
         summary = scorer.summary()
         facts = {key: summary[key] for key in ("scoring", *_COUNTS)}
         rows.append({"model": name, **_accuracy(correct[-1], whole), **facts})
-
-        # A model in memory may differ from its run's in more than its weights.
-        run = None if isinstance(source, Model) else model.run
-        store = ResultStore.of_run(run, saves=False) if run else ResultStore(None)
-        lazy = LazyModel(model)
-        reader = _Reader(model.tokenizer.fingerprint, model.objective.writes_text)
         with code_as_loaded():
-            for chosen in further:
-                options = chosen.options | {"scoring": summary["scoring"]}
-                measurement = Measurement(chosen.probe, request, options, control)
-                record = store.measure_or_load(measurement, lazy, others=stores)
-                first = first_results.setdefault(record.probe, (record, reader))
-                reason = _why_not_comparable(record, reader, *first)
-                probe_rows.append({"model": name, **record.as_line(), "not_comparable": reason})
-        stores.append(store)
+            further.measure(model, name, convention, is_in_memory=source is model)
 
     def difference(first: int, second: int, paradigms: Sequence[list[int]]) -> Result:
         names = {"model": rows[second]["model"], "baseline": rows[first]["model"]}
@@ -162,25 +139,52 @@ def compare(
         for phenomenon, paradigms in sorted(groups.items())
         for number in range(1, len(models))
     ]
-    return plain(values | {"probes": probe_rows})
+    return plain(values | {"probes": further.rows})
 
 
-def _why_not_comparable(
-    record: ProbeRecord, reader: _Reader, first: ProbeRecord, first_reader: _Reader
-) -> str:
-    """The report's rule, for two results on the same data. Empty if they can be compared."""
-    reasons = [
-        f"{key.replace('_', ' ')}: {value}, against {of_first}"
-        for key, value, of_first in record.differences(first, record.comparable)
-    ]
-    # Trees and pairs are scored by word or by sentence, and so is text whose words are counted.
-    reads_text = bool({"text", "counts"} & record.inputs.data.keys())
-    scores_tokens = reads_text and "words" not in record.comparable
-    if scores_tokens and reader.tokenizer != first_reader.tokenizer:
-        reasons.append("another tokenizer")
-    if reader.writes_text != first_reader.writes_text:
-        reasons.append("only one has a decoder")
-    return "; ".join(reasons)
+class _FurtherProbes:
+    """Runs the same probes on one model after another, and gathers a row for each result."""
+
+    def __init__(self, request: Request, catalogue: Catalogue, control: bool) -> None:
+        self._request, self._control, self._chosen = request, control, []
+        if request.probes:
+            self._chosen = select_measurements(request, catalogue, dataset=None, is_pretrained=True)
+        self._stores: list[ResultStore] = []
+        self._first_results: dict[str, ProbeRecord] = {}
+        self._first_tokenizer, self._first_writes_text = "", False
+        self.rows: list[Result] = []
+
+    def measure(self, model: Model, name: str, scoring: str, is_in_memory: bool) -> None:
+        # A model in memory may differ from its run's in more than its weights.
+        run = None if is_in_memory else model.run
+        store = ResultStore.of_run(run, saves=False) if run else ResultStore(None)
+        lazy = LazyModel(model)
+        if not self._stores:
+            self._first_tokenizer = model.tokenizer.fingerprint
+            self._first_writes_text = model.objective.writes_text
+        for chosen in self._chosen:
+            options = chosen.options | {"scoring": scoring}
+            measurement = Measurement(chosen.probe, self._request, options, self._control)
+            record = store.measure_or_load(measurement, lazy, others=self._stores)
+            reason = self._why_not_comparable(record, model)
+            self.rows.append({"model": name, **record.as_line(), "not_comparable": reason})
+        self._stores.append(store)
+
+    def _why_not_comparable(self, record: ProbeRecord, model: Model) -> str:
+        """With the first model's result, by the report's rule. Empty if they can be compared."""
+        first = self._first_results.setdefault(record.probe, record)
+        reasons = [
+            f"{key.replace('_', ' ')}: {value}, against {of_first}"
+            for key, value, of_first in record.differences(first, record.comparable)
+        ]
+        # Trees and pairs are scored by word or by sentence, and so is text whose words are counted.
+        reads_text = bool({"text", "counts"} & record.inputs.data.keys())
+        scores_tokens = reads_text and "words" not in record.comparable
+        if scores_tokens and model.tokenizer.fingerprint != self._first_tokenizer:
+            reasons.append("another tokenizer")
+        if model.objective.writes_text != self._first_writes_text:
+            reasons.append("only one has a decoder")
+        return "; ".join(reasons)
 
 
 def _groups(pairs: PairFiles) -> dict[str, dict[str, list[int]]]:

@@ -35,7 +35,7 @@ class MeasuredRun:
     results: dict[str, ProbeRecord] = dataclasses.field(default_factory=dict)  # by probe
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # by probe, the reason
     thinned_curves: list[str] = dataclasses.field(default_factory=list)  # probes that lost points
-    own_pairs: str = ""  # the path of its curves' pairs, if its design names them
+    own_pairs: str = ""  # the path of its curves' pairs, if they are meant to be unlike the table's
     tuned: dict[str, TunedScore] = dataclasses.field(default_factory=dict)  # by task
 
     @property
@@ -106,7 +106,7 @@ def measure_run(
         order, columns = run.values["probes.pairs_order"], run.values["probes.pairs_columns"]
         columns = columns.split(",") if columns else ()
         of_curves = Request(pairs=path, order=order or None, columns=columns, files=request.files)
-        measured.own_pairs = path
+        measured.own_pairs = path if request.pairs else ""
     outdated = _outdated_series(measured, of_curves, last["outdated"] if last else [])
     _replace_points(measured, outdated, of_curves, store)
     _remember(measured, outdated, last, store)

@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Callable
 
-from ml_collections import ConfigDict
-
 from syntaxjax.config.catalogue import Catalogue
+from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
@@ -64,7 +63,7 @@ def select_measurements(
     return measurements
 
 
-def probes_in_training(config: ConfigDict) -> Callable[[Model], list[Result]] | None:
+def probes_in_training(config: Config) -> Callable[[Model], list[Result]] | None:
     """What the trainer calls at the steps that `probes` names. It gives lines for the log."""
     keys = config.probes
     if not keys.names:

@@ -18,17 +18,17 @@ def interval(values: Sequence[float]) -> tuple[float, float] | tuple[None, None]
     """The 95% Student's t interval of the mean, if there are two values or more."""
     if len(values) < 2:
         return None, None
-    if not np.ptp(values):  # SciPy would divide by 0
-        return float(values[0]), float(values[0])
-    low, high = stats.ttest_1samp(values, 0).confidence_interval(1 - LEVEL)
-    return float(low), float(high)
+    mean, error = np.mean(values), stats.sem(values)
+    low, high = stats.t.interval(1 - LEVEL, df=len(values) - 1)
+    return float(mean + low * error), float(mean + high * error)
 
 
 def p_value(differences: Sequence[float]) -> float:
-    """Two-sided, for a true mean of 0."""
-    if not np.ptp(differences):
-        return float(differences[0] == 0)
-    return float(stats.ttest_1samp(differences, 0).pvalue)
+    """Two-sided, for a true mean of 0. `ttest_1samp` fails or warns if they are all alike."""
+    mean, error = abs(np.mean(differences)), stats.sem(differences)
+    if not error:
+        return float(mean == 0)
+    return float(2 * stats.t.sf(mean / error, df=len(differences) - 1))
 
 
 def detectable(differences: Sequence[float]) -> float:

@@ -79,9 +79,9 @@ class ResultStore:
     def save_all(self, records: Iterable[ProbeRecord]) -> None:
         """Adds those that `results.jsonl` lacks, so that a script need read no other file."""
         lines = read_records(self._folder / RESULTS) if self._folder else []
-        saved = {(line["step"], line.get("series")) for line in lines}
+        saved = [line["inputs"] for line in lines if "inputs" in line]
         for record in records:
-            if record.inputs.weights and (record.step, record.series) not in saved:
+            if record.inputs.weights and record.as_line()["inputs"] not in saved:
                 self.add(record)
 
 

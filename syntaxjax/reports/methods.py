@@ -72,9 +72,9 @@ def _model(arm: Arm) -> Iterator[str]:
     run = arm.runs[0].run
     shape, start = run.record["architecture"], run.values["model.pretrained"]
     yield (
-        f"The model was a {shape['family']} of {shape['layers']} layers, width {shape['width']} "
-        f"and {shape['heads']} heads, with a vocabulary of {shape['vocab_size']:,}, trained "
-        f"{f'on from {start}' if start else 'from scratch'}."
+        f"The model was a {shape['family']} of {_counted(shape['layers'], 'layer')}, width "
+        f"{shape['width']} and {shape['heads']} heads, with a vocabulary of "
+        f"{shape['vocab_size']:,}, trained {f'on from {start}' if start else 'from scratch'}."
     )
 
 

@@ -43,6 +43,7 @@ def reference_rows(
                 first.run.dataset()  # checks that the path still holds the run's own
                 options = probe.study_options(request.limit or None)
                 record = store.measure_or_load(Measurement(probe, request, options), model)
+                store.save_all([record])
                 rows[probe.name].append(_row(name, record, first.results[probe.name]))
             except UserError as error:
                 notes.append(f"Not measured on {name}, {probe.name}: {error}")

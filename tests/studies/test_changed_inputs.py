@@ -238,7 +238,8 @@ def test_weights_that_were_made_again_are_measured_again(study, dataset):
     after = syntaxjax.track(run, "weight_norm")
     again = syntaxjax.weight_norm(run / "checkpoints" / "2")["weight_norm"]
     assert after[:2] == before[:2] and after[2]["weight_norm"] == again != before[2]["weight_norm"]
-    assert len(read_records(run / "probes" / "results.jsonl")) == 5
+    stored = read_records(run / "probes" / "results.jsonl")
+    assert sum(line["probe"] == "weight_norm" for line in stored) == 5
 
 
 def test_a_branch_of_a_shorter_run_gets_no_verdict_against_a_fresh_run(study, design):
