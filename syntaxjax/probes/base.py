@@ -1,7 +1,9 @@
 """A probe: a measurement of a model, with a headline figure and its control."""
 
+import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from syntaxjax.config.component import Component
 from syntaxjax.config.keys import KeyValues
@@ -12,6 +14,38 @@ from syntaxjax.probes.plots import ArmResults, PlotOrTable
 #: `files` are those of a format that the probe reads itself.
 DATA_KINDS = ("pairs", "treebank", "text", "counts", "files")
 UNTRAINED = "untrained"
+
+#: The help of the arguments that many probes have, for `with_help`.
+COMMON_HELP = {
+    "model": "A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.",
+    "counts": "A corpus to count tokens in; by default the run's training text.",
+    "scoring": "As for `pairs`.",
+    "trailing_space": "Count the space after a word as part of it, and not that before it.",
+    "control": "Whether to measure the untrained model too.",
+    "seed": "The seed of the random draws.",
+    "encoding": "The encoding of the input files.",
+}
+TEXT_HELP = COMMON_HELP | {
+    "data": "Text files, a dataset, a list or a DataFrame; by default the run's held-out text.",
+    "limit": "Use the first N sentences of files, or N evenly spaced ones of a dataset.",
+}
+TREE_HELP = TEXT_HELP | {"data": "CoNLL-U files or a dataset; by default the run's held-out trees."}
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+def with_help(shared: Mapping[str, str]) -> Callable[[Function], Function]:
+    """Completes a docstring's `Args:`, which `--help` and the manual show, from `shared`."""
+
+    def complete(function: Function) -> Function:
+        description, _, section = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+        written = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE)
+        texts, arguments = {**shared, **dict(written)}, inspect.signature(function).parameters
+        entries = [f"    {name}: {texts[name]}" for name in arguments if name in texts]
+        function.__doc__ = "\n".join([description, "", "Args:", *entries])
+        return function
+
+    return complete
 
 
 class Headline(NamedTuple):

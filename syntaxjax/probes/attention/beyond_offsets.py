@@ -11,7 +11,7 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.text import NumberedTree, Text
 from syntaxjax.objectives.base import Row
 from syntaxjax.probes.attention.uas import scored_arcs, selection_text
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -43,6 +43,7 @@ class _Cell(NamedTuple):
     hard_visible: float
 
 
+@with_help(TREE_HELP)
 def uas_beyond_offsets(
     model: ModelLike,
     data: TextData | None = None,
@@ -61,13 +62,9 @@ def uas_beyond_offsets(
     probe with each sentence's tokens in a random order, which leaves a head its positions only.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: CoNLL-U files or a dataset; by default the run's held-out trees.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         select_on: Choose heads and offsets on these trees (of a dataset, its training part).
         control: Whether to measure shuffled sentences too.
         seed: The seed of the shuffles.
-        encoding: The encoding of the input files.
     """
     model, random = load_model(model), seeded(seed)
     text = Text(model, data, limit, encoding)

@@ -13,11 +13,12 @@ from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.attention import Heads
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.loading import ModelLike, load_model
 
 
+@with_help(TEXT_HELP)
 def attention_entropy(
     model: ModelLike,
     data: TextData | None = None,
@@ -28,12 +29,6 @@ def attention_entropy(
     """The mean entropy of a token's attention in nats, overall and by [layer][head].
 
     Start and end tokens count. The ceiling, `uniform_entropy`, is that of even attention.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     text = Text(model, data, limit, encoding)

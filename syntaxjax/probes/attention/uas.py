@@ -22,7 +22,7 @@ from syntaxjax.models.attention import Heads
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Row
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -55,6 +55,7 @@ class Tally:
     read: DataSummary = dataclasses.field(default_factory=dict)
 
 
+@with_help(TREE_HELP)
 def attention_uas(
     model: ModelLike,
     data: TextData | None = None,
@@ -75,15 +76,10 @@ def attention_uas(
     weight on the true arc; its floor is the untrained model.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: CoNLL-U files or a dataset; by default the run's held-out trees.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         select_on: Choose the heads on these trees (of a dataset, its training part); by default on
             the scored ones.
         variant: `standard`, `dependent_to_parent`, `symmetric` or `continuous`.
         all_words: Score roots and punctuation too.
-        control: Whether to measure the untrained model too.
-        encoding: The encoding of the input files.
     """
     require_choice("variant", variant, VARIANTS)
     model = load_model(model)

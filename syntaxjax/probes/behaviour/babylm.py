@@ -29,7 +29,7 @@ from syntaxjax.inference.scoring import (
     token_scores,
     warn_of_untrained_positions,
 )
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
 from syntaxjax.probes.behaviour.reading_times import reading_times
 from syntaxjax.probes.dynamics.acquisition import age_of_acquisition
@@ -72,6 +72,7 @@ class _Settings(NamedTuple):
     revisions: Sequence[str]
 
 
+@with_help(COMMON_HELP)
 def babylm_tasks(
     model: ModelLike,
     data: Paths,
@@ -89,13 +90,11 @@ def babylm_tasks(
     undefined unless all five are there. Unlike in the pipeline, a tie is never correct.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: The pipeline's evaluation_data folder, or its full_eval or fast_eval.
         limit: Use the first N items of each subset. Reading times always use all.
         scoring: As for `pairs`. The pipeline's backend `mlm` is `original`.
         series: For age of acquisition: a run, a folder of exports, or a Hugging Face name.
         revisions: The series' checkpoints, if it is a published model, such as chck_1M,chck_2M.
-        encoding: The encoding of the input files.
     """
     require_positive(limit=limit)
     folder, model = _data_folder(data), load_model(model)

@@ -10,11 +10,12 @@ from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.scoring import score_at
 from syntaxjax.inference.text import Text, frame
 from syntaxjax.objectives.base import Row
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model
 
 
+@with_help(TEXT_HELP)
 def context_window(
     model: ModelLike,
     data: TextData | None = None,
@@ -31,12 +32,7 @@ def context_window(
     sentence, less that with the smallest context. A causal model's context precedes the target.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         sizes: The numbers of tokens of context.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
     """
     for size in sizes:
         require_positive(sizes=size)

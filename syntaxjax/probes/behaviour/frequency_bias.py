@@ -14,7 +14,8 @@ from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scored_tokens, scoring_of
 from syntaxjax.inference.text import counts_source, token_counts
 from syntaxjax.probes import plots
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import Headline, Probe, with_help
+from syntaxjax.probes.behaviour.pairs import PAIR_HELP
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
 from syntaxjax.probes.plots import ArmResults, Plot, draw_over_seeds
 from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
@@ -23,6 +24,7 @@ from syntaxjax.runs.loading import Model, ModelLike, load_model
 FILTERS = ("default", "authors")
 
 
+@with_help(PAIR_HELP)
 def frequency_bias(
     model: ModelLike,
     data: PairData,
@@ -46,17 +48,7 @@ def frequency_bias(
     `frequency_correlation` and `by_count` are those of `perplexity`, on the good sentences.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: A published suite of pairs, a table with good and bad columns, a list or a DataFrame.
-        limit: Use the first N pairs of each paradigm.
-        counts: A corpus to count tokens in; by default the run's training text.
-        scoring: As for `pairs`.
         pair_filter: `default`, or `authors` to keep the pairs that the paper's code keeps.
-        control: Whether to measure the untrained model too.
-        seed: The seed of the random draws.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The good and the bad column, and any paradigm's, if they have unusual names.
-        encoding: The encoding of the input files.
     """
     require_choice("pair_filter", pair_filter, FILTERS)
     seeded(seed)  # checked before the slow part

@@ -11,7 +11,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
 from syntaxjax.inference.scoring import scored_tokens
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.plots import GREY, ArmResults, Plot, add_legend, by_category, by_seed
 from syntaxjax.probes.results import Result, item_writer, mean_accuracy, result
 from syntaxjax.probes.table_formats import Table
@@ -21,6 +21,15 @@ from syntaxjax.storage.paths import PathLike
 if TYPE_CHECKING:
     import pandas
 
+PAIR_HELP = COMMON_HELP | {
+    "data": "A published suite of pairs, a table with good and bad columns, a list or a DataFrame.",
+    "limit": "Use the first N pairs of each paradigm.",
+    "per_token": "Compare means over tokens, and not sums.",
+    "per_byte": "Compare sums divided by the UTF-8 bytes of the scored text.",
+    "tokens": "Give each pair's scored tokens too, with their log-probabilities.",
+    "order": "`good_first` or `bad_first`, for pairs that do not say which sentence is which.",
+    "columns": "The good and the bad column, and any paradigm's, if they have unusual names.",
+}
 _MOST_PHENOMENA_DRAWN = 30
 _SCORINGS = {
     "original": "pseudo-log-likelihood, with one token masked at a time",
@@ -29,6 +38,7 @@ _SCORINGS = {
 }
 
 
+@with_help(PAIR_HELP)
 def minimal_pairs(
     model: ModelLike,
     data: PairData,
@@ -48,19 +58,10 @@ def minimal_pairs(
     Ties and non-finite scores are counted, and are never correct.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: A published suite of pairs, a table with good and bad columns, a list or a DataFrame.
-        limit: Use the first N pairs of each paradigm.
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
             one, `causal` (the default) or `causal_no_bos`. A hybrid has those two, `mntp` (the
             default) and `mntp_within_word_l2r`.
-        per_token: Compare means over tokens, and not sums.
-        per_byte: Compare sums divided by the UTF-8 bytes of the scored text.
-        tokens: Give each pair's scored tokens too, with their log-probabilities.
         items: A JSON Lines file to write each pair's scores to.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The good and the bad column, and any paradigm's, if they have unusual names.
-        encoding: The encoding of the input files.
     """
     if tokens and not items:
         raise UserError("--tokens writes to the file of --items. Name one.")
@@ -87,6 +88,7 @@ def minimal_pairs(
     return result(model, values | scorer.summary() | {"paradigms": by(1), "phenomena": by(0)})
 
 
+@with_help(PAIR_HELP)
 def score_pairs(
     model: ModelLike,
     data: PairData,
@@ -103,16 +105,7 @@ def score_pairs(
     """A DataFrame with a row for each pair: its sentences, their scores, and if it is `correct`.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: A published suite of pairs, a table with good and bad columns, a list or a DataFrame.
-        limit: Use the first N pairs of each paradigm.
         scoring: As for `minimal_pairs`.
-        per_token: Compare means over tokens, and not sums.
-        per_byte: Compare sums divided by the UTF-8 bytes of the scored text.
-        tokens: Give each pair's scored tokens too, with their log-probabilities.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The good and the bad column, and any paradigm's, if they have unusual names.
-        encoding: The encoding of the input files.
     """
     import pandas
 

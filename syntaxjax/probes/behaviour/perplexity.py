@@ -15,13 +15,14 @@ from syntaxjax.inference.text import (
     knows_its_counts,
     token_counts,
 )
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.loading import ModelLike, load_model
 
 _SCORED_AT_ONCE = 4096
 
 
+@with_help(TEXT_HELP)
 def perplexity(
     model: ModelLike,
     data: TextData | None = None,
@@ -36,14 +37,6 @@ def perplexity(
     For a masked model this is the pseudo-perplexity. Where token counts are known, from the
     run or from the corpus `counts`, the result also has the unigram floor, the loss by
     frequency, and the correlation of a sentence's log perplexity with its mean log count.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        scoring: As for `pairs`.
-        counts: A corpus to count tokens in; by default the run's training text.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     scoring, text = scoring_of(model, scoring), Text(model, data, limit, encoding)

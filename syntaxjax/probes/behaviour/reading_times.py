@@ -13,13 +13,14 @@ from syntaxjax.eval_data.reading_times import PREDICTORS, SELF_PACED, InContext,
 from syntaxjax.eval_data.tables import NamedRows, is_path
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, bootstrap_interval, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model
 
 _SHUFFLES = 20
 
 
+@with_help(COMMON_HELP)
 def reading_times(
     model: ModelLike,
     data: Paths | NamedRows,
@@ -39,14 +40,10 @@ def reading_times(
     surprisals among the words. A masked model does not see what follows a token.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: A table in the columns of BabyLM's reading_data.csv, or a DataFrame.
         limit: Use the first N rows.
         times: The columns of reading times, if they are not BabyLM's.
-        scoring: As for `pairs`.
-        trailing_space: Count the space after a word as part of it, and not that before it.
         seed: The seed of the shuffles and of the intervals.
-        encoding: The encoding of the input files.
     """
     require_positive(limit=limit)
     random, table = seeded(seed), read_reading_times(_one_table(data), times, limit, encoding)

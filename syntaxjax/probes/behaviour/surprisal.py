@@ -11,12 +11,13 @@ from syntaxjax.corpus.scripts import spaced_words
 from syntaxjax.errors import UserError
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.inference.text import Text
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled, item_writer, ratio_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
 
+@with_help(TEXT_HELP)
 def surprisal(
     model: ModelLike,
     data: TextData | None = None,
@@ -36,16 +37,10 @@ def surprisal(
     words to the right.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: Text files with a sentence on each line, a dataset, or sentences in a list or a
             DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         items: A JSON Lines file that gets a line for each word, in input order.
-        scoring: As for `pairs`.
         context: The model also reads this many earlier sentences of the same document.
-        trailing_space: Count the space after a word as part of it, and not that before it.
-        control: Whether to measure the untrained model too.
-        encoding: The encoding of the input files.
     """
     if context < 0:
         raise UserError(f"context must not be negative, and is {context}.")

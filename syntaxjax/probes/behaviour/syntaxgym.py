@@ -11,12 +11,13 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.syntaxgym import METRICS, Item, Suite, read_suites
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled, item_writer, mean_accuracy
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
 
+@with_help(COMMON_HELP)
 def syntaxgym(
     model: ModelLike,
     data: Paths,
@@ -34,14 +35,9 @@ def syntaxgym(
     follows a token. Chance differs from suite to suite, so the control is the untrained model.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: SyntaxGym's JSON files, or a folder of them.
         limit: Use the first N items of each suite.
         items: A JSON Lines file that gets each item's regions, and which predictions hold.
-        scoring: As for `pairs`.
-        trailing_space: Count the space after a word as part of it, and not that before it.
-        control: Whether to measure the untrained model too.
-        encoding: The encoding of the input files.
     """
     require_positive(limit=limit)
     paths = find_files(data, [".json"])

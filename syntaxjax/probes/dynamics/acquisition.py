@@ -11,7 +11,7 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.babylm import MONTHS, ChildWord, read_child_words
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
-from syntaxjax.probes.base import Probe
+from syntaxjax.probes.base import COMMON_HELP, Probe, with_help
 from syntaxjax.probes.results import Z_95, Result, pearson
 from syntaxjax.runs.loading import Model, ModelLike
 from syntaxjax.runs.series import open_series
@@ -21,6 +21,7 @@ from syntaxjax.storage.records import plain
 _SIGMOID_PARAMETERS = 4
 
 
+@with_help(COMMON_HELP)
 def age_of_acquisition(
     model: ModelLike,
     data: PathLike,
@@ -41,8 +42,6 @@ def age_of_acquisition(
         data: A folder that holds BabyLM's cdi_childes.json and cdi_human.csv.
         revisions: Of a published model, such as chck_1M,chck_2M.
         limit: Use the first N contexts of each word.
-        scoring: As for `pairs`.
-        encoding: The encoding of the input files.
     """
     require_positive(limit=limit)
     words, without_norms = read_child_words(local_path(data), encoding)

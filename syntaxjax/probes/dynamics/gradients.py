@@ -16,7 +16,7 @@ from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Row
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -35,6 +35,7 @@ def loss_function(model: ModelLike) -> Callable[[Params, Rows], jax.Array]:
     return functools.partial(mean_cross_entropy, architecture)
 
 
+@with_help(TEXT_HELP)
 def example_batch(
     model: ModelLike,
     data: TextData | None = None,
@@ -43,15 +44,7 @@ def example_batch(
     seed: int = 0,
     encoding: str = "utf-8",
 ) -> dict[str, np.ndarray]:
-    """A batch for `loss_function`, with one sentence in each row, labelled by the objective.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
-    """
+    """A batch for `loss_function`, with one sentence in each row, labelled by the objective."""
     model = load_model(model)
     rows = list(_examples(model, Text(model, data, limit, encoding), seed))
     return stack(rows, len(rows), max(len(row["tokens"]) for row in rows))
@@ -68,6 +61,7 @@ def mean_cross_entropy(architecture: Architecture, params: Params, rows: Rows) -
     return -log_probabilities(architecture, params, rows).sum() / targets
 
 
+@with_help(TEXT_HELP)
 def empirical_fisher(
     model: ModelLike,
     data: TextData | None = None,
@@ -81,14 +75,6 @@ def empirical_fisher(
 
     A sentence's loss is the mean over its scored tokens. For a masked model those are 15%, and
     at least one, and for T5 one; `seed` fixes them, so all checkpoints get the same masks.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        control: Whether to measure the untrained model too.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     text = Text(model, data, limit, encoding)

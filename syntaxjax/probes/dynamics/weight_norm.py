@@ -3,18 +3,14 @@
 import jax
 import numpy as np
 
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
+@with_help(COMMON_HELP)
 def weight_norm(model: ModelLike, *, control: bool = True) -> Result:
-    """The L2 norm of all parameters, with tied ones counted once.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        control: Whether to measure the untrained model too.
-    """
+    """The L2 norm of all parameters, with tied ones counted once."""
 
     def measure(model: Model) -> Result:
         leaves = jax.tree.leaves(model.params)

@@ -9,7 +9,7 @@ from scipy import stats
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
 from syntaxjax.inference.text import counts_source, frequency_bins, token_counts
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, pearson, result, seeded
 from syntaxjax.runs.loading import ModelLike, initial_model, load_model, untrained_model
 
@@ -18,6 +18,7 @@ _RIDGE = 1e-3
 _FEWEST_TOKENS = 4 * _FOLDS
 
 
+@with_help(COMMON_HELP)
 def frequency_direction(
     model: ModelLike,
     *,
@@ -34,11 +35,7 @@ def frequency_direction(
     Displacement needs a run's own step-0 weights.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        counts: A corpus to count tokens in; by default the run's training text.
         well_trained: The count from which a token is well trained.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     ids = ordinary_ids(model)

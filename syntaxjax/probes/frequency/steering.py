@@ -17,12 +17,13 @@ from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Row
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.frequency.frequency_direction import ridge_weights
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model
 
 
+@with_help(TEXT_HELP)
 def frequency_steering(
     model: ModelLike,
     data: TextData | None = None,
@@ -40,13 +41,7 @@ def frequency_steering(
     control is a random direction of the same length. `shift` is that at strength 1.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        counts: A corpus to count tokens in; by default the run's training text.
         strengths: Multiples of the direction to add, as in --strengths=-1,1.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     text, generator = Text(model, data, limit, encoding), seeded(seed)

@@ -15,12 +15,13 @@ from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
+@with_help(TEXT_HELP)
 def anisotropy(
     model: ModelLike,
     data: TextData | None = None,
@@ -34,13 +35,6 @@ def anisotropy(
     It is exact over all such pairs: with S the sum of a sentence's n unit vectors, it is
     (|sum S|^2 - sum |S|^2) / ((sum n)^2 - sum n^2). `per_layer` starts with the embeddings, which
     the mean leaves out. An untrained model is far from 0: compare with `untrained_anisotropy`.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        control: Whether to measure the untrained model too.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     text = Text(model, data, limit, encoding)

@@ -6,11 +6,12 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
 from syntaxjax.inference.hidden_states import POOLINGS, sentence_vectors
 from syntaxjax.inference.text import Text
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model, untrained_model
 
 
+@with_help(TEXT_HELP)
 def cka(
     model: ModelLike,
     data: TextData | None = None,
@@ -27,13 +28,8 @@ def cka(
     `other`. The floor, `shuffled_cka`, pairs the sentences at random.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
         other: The model to compare with; by default the untrained one.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         pooling: The text's `mean`, or `cls`: the start token, or a causal model's or T5's last.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
     """
     require_choice("pooling", pooling, POOLINGS)
     model = load_model(model)

@@ -8,13 +8,14 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.hidden_states import POOLINGS, sentence_vectors
 from syntaxjax.inference.text import Text
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 DISTANCES = ("euclidean", "cosine")
 
 
+@with_help(TEXT_HELP)
 def intrinsic_dimension(
     model: ModelLike,
     data: TextData | None = None,
@@ -32,14 +33,9 @@ def intrinsic_dimension(
     text's `mean`. Repeated sentences count once. See `twonn` for `distance` and `fraction`.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: Text files, a dataset, a list or a DataFrame; by default the run's held-out text.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
         pooling: The text's `mean`, or `cls`: the start token, or a causal model's or T5's last.
         distance: `euclidean` or `cosine`.
         fraction: The share of the points to fit.
-        control: Whether to measure the untrained model too.
-        encoding: The encoding of the input files.
     """
     require_choice("pooling", pooling, POOLINGS)
     model = load_model(model)

@@ -21,8 +21,13 @@ from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.hidden_states import WordStates, numbered_states
 from syntaxjax.inference.text import DataSummary, Text
 from syntaxjax.models.architecture import Params
+from syntaxjax.probes.base import TREE_HELP
 from syntaxjax.runs.loading import Model
 
+FITTING_HELP = TREE_HELP | {
+    "train": "Trees to fit on; by default a dataset's training part, or half of the files' trees.",
+    "train_limit": "The sentences to fit on; by default twice the limit, or 10,000.",
+}
 WORDS_IN_A_BATCH = 256
 _EPOCHS, _FEWEST_STEPS = 8, 300
 _VALIDATION_EVERY = 10

@@ -17,9 +17,15 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import Headline, Probe, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
-from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States, Targets
+from syntaxjax.probes.representations.fitting import (
+    FITTING_HELP,
+    WORDS_IN_A_BATCH,
+    Splits,
+    States,
+    Targets,
+)
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -66,6 +72,7 @@ def _draw(word: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {word}".encode()).digest()[:6]) / 2**48
 
 
+@with_help(FITTING_HELP)
 def linear_probes(
     model: ModelLike,
     data: TextData | None = None,
@@ -85,14 +92,7 @@ def linear_probes(
     figures are those of the `layer` that is best on validation sentences.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: CoNLL-U files or a dataset; by default the run's held-out trees.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        train: Trees to fit on; by default a dataset's training part, or half of the files' trees.
-        train_limit: The sentences to fit on; by default twice the limit, or 10,000.
-        control: Whether to measure the untrained model too.
         seed: The seed of the control tasks and of the batches.
-        encoding: The encoding of the input files.
     """
     seeded(seed)  # checked before the slow part
     model = load_model(model)

@@ -17,9 +17,15 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_positive
 from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import Headline, Probe, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
-from syntaxjax.probes.representations.fitting import WORDS_IN_A_BATCH, Splits, States, Targets
+from syntaxjax.probes.representations.fitting import (
+    FITTING_HELP,
+    WORDS_IN_A_BATCH,
+    Splits,
+    States,
+    Targets,
+)
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -38,6 +44,7 @@ class _Scores(NamedTuple):
     depth_spearman: np.ndarray
 
 
+@with_help(FITTING_HELP)
 def structural_probe(
     model: ModelLike,
     data: TextData | None = None,
@@ -57,15 +64,8 @@ def structural_probe(
     `chain` figures are those of joining each word to the next, with the first as the root.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: CoNLL-U files or a dataset; by default the run's held-out trees.
-        limit: Use the first N sentences of files, or N evenly spaced ones of a dataset.
-        train: Trees to fit on; by default a dataset's training part, or half of the files' trees.
-        train_limit: The sentences to fit on; by default twice the limit, or 10,000.
         rank: The rows of B and of C, at most the model's width.
-        control: Whether to measure the untrained model too.
         seed: The seed of the probe's first weights and of its batches.
-        encoding: The encoding of the input files.
     """
     require_positive(rank=rank)
     seeded(seed)  # checked before the slow part

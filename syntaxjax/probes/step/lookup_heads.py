@@ -17,11 +17,11 @@ from syntaxjax.inference.generation import rule_space
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.transformer import Rows
-from syntaxjax.probes.base import Probe
+from syntaxjax.probes.base import Probe, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, head_map
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.step.head_masking import Head, HeadMasker, MaskingScores
-from syntaxjax.probes.step.step_accuracy import held_out_examples
+from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples
 from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.packing import Example
@@ -40,6 +40,7 @@ class LookupHead(TypedDict):
     share: float
 
 
+@with_help(STEP_HELP)
 def lookup_heads(
     model: ModelLike,
     data: TextData | None = None,
@@ -57,18 +58,6 @@ def lookup_heads(
 
     They are found on the run's dev examples and masked on its test sentences; `data` serves for
     both. `draws=0` skips the masking. Prefixes are unpadded, as in the paper, unless `pad_prefix`.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: CoNLL-U files or a dataset; by default the run's held-out trees.
-        limit: Use the first N examples.
-        min_count: The look-ups that a head must make.
-        min_share: The share of its confident attention that they must be.
-        draws: How often each control is drawn.
-        whole_head: Zero a head at every key, and not only on the prefix.
-        pad_prefix: Pad the rules with fillers, as in training.
-        seed: The seed of the random draws.
-        encoding: The encoding of the input files.
     """
     if draws < 0:
         raise UserError(f"draws is {draws}, but must not be negative.")

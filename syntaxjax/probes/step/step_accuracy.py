@@ -11,7 +11,7 @@ from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.inference.generation import decode_examples, rule_space
 from syntaxjax.inference.text import DataSummary, Text
 from syntaxjax.objectives.step import Step
-from syntaxjax.probes.base import Headline, Probe
+from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.metrics import edit_scores, scored_text
@@ -20,7 +20,18 @@ from syntaxjax.step.rules import RuleSpace
 from syntaxjax.step.sources import SPLITS, TreeSource
 from syntaxjax.step.tree_examples import TREE_OBJECTIVES, ExampleMaker, TreeExample
 
+STEP_HELP = TREE_HELP | {
+    "limit": "Use the first N examples.",
+    "rules": "The task's rules, such as `obj=rev`; by default those of a transformation task.",
+    "min_count": "The look-ups that a head must make.",
+    "min_share": "The share of its confident attention that they must be.",
+    "draws": "How often each control is drawn.",
+    "whole_head": "Zero a head at every key, and not only on the prefix.",
+    "pad_prefix": "Pad the rules with fillers, as in training.",
+}
 
+
+@with_help(STEP_HELP)
 def step_accuracy(
     model: ModelLike,
     data: TextData | None = None,
@@ -35,11 +46,7 @@ def step_accuracy(
     are a `split` of the model's run (dev, test or easy_dev), or one for each tree of `data`.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        data: CoNLL-U files or a dataset; by default the run's held-out trees.
         split: Of the run's examples: `dev` (the default), `test` or `easy_dev`.
-        limit: Use the first N examples.
-        encoding: The encoding of the input files.
     """
     model = load_model(model)
     maker, drawn, summary = held_out_examples(model, data, split, limit, encoding)

@@ -12,11 +12,11 @@ from syntaxjax.eval_data.tables import RowSource, summarise
 from syntaxjax.inference.generation import require_fits, rule_space
 from syntaxjax.inference.hidden_states import unit_rows
 from syntaxjax.models.encoder_decoder import bind_t5
-from syntaxjax.probes.base import Probe
+from syntaxjax.probes.base import Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.lookup_heads import discover, heads_by_relation
-from syntaxjax.probes.step.step_accuracy import held_out_examples
+from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.packing import pair_example
 from syntaxjax.step.rules import Rules, RuleSpace
@@ -39,14 +39,11 @@ def _true_rules(model: Model, rules: str | Rules | None) -> dict[str, str]:
     return chosen
 
 
+@with_help(STEP_HELP)
 def read_prefix(model: ModelLike, *, rules: str | Rules | None = None) -> Result:
     """Each tuned vector as the pre-trained rule with the highest cosine to it.
 
     The set of these, without fillers, is scored against `rules` or those of a synthetic task.
-
-    Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
-        rules: The task's rules, such as `obj=rev`; by default those of a transformation task.
     """
     model = _tuned(model)
     space, true = RuleSpace(model.t5.relations), set(_true_rules(model, rules).items())
@@ -68,6 +65,7 @@ def read_prefix(model: ModelLike, *, rules: str | Rules | None = None) -> Result
     return result(model, values)
 
 
+@with_help(STEP_HELP)
 def prefix_masking(
     model: ModelLike,
     data: SourceTargetRows,
@@ -91,20 +89,10 @@ def prefix_masking(
     `trees`. Masked are those of the relations in `rules` or in a synthetic task's, or else all.
 
     Args:
-        model: A run, `RUN/checkpoints/STEP`, or a Hugging Face name or folder.
         data: Sources and targets.
         heads_from: The model before fine-tuning.
         trees: Trees to find the heads on; by default that run's dev examples.
-        rules: The task's rules, such as `obj=rev`; by default those of a transformation task.
-        limit: Use the first N examples.
-        min_count: The look-ups that a head must make.
-        min_share: The share of its confident attention that they must be.
-        draws: How often each control is drawn.
-        whole_head: Zero a head at every key, and not only on the prefix.
-        pad_prefix: Pad the rules with fillers, as in training.
-        seed: The seed of the random draws.
         columns: The source's and the target's column, if they have unusual names.
-        encoding: The encoding of the input files.
     """
     require_positive(limit=limit, draws=draws)
     model, before, generator = _tuned(model), load_model(heads_from), seeded(seed)
