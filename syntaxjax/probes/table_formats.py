@@ -1,6 +1,8 @@
 """Tables as CSV, LaTeX and Markdown, in which a user's text stays text."""
 
+import csv
 import dataclasses
+import io
 import re
 from collections.abc import Iterable, Sequence
 
@@ -53,18 +55,16 @@ def in_markdown(value: Cell) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", cell(value))
 
 
-def _in_csv(value: Cell) -> str | float:
-    if isinstance(value, str) and re.match(r"\s*[=+\-@]", value):
-        return f"'{value}"  # a spreadsheet would run text that starts like a formula
-    return "" if value is None else value
+def _in_csv(value: Cell) -> Cell:
+    """A spreadsheet would run text that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
 
 
 def as_csv(rows: Iterable[Sequence[Cell]]) -> str:
     """The first row is the header. Numbers keep all their digits."""
-    import pandas
-
-    table = pandas.DataFrame([map(_in_csv, row) for row in rows], dtype=object)
-    return table.to_csv(header=False, index=False, na_rep="nan", lineterminator="\r\n")
+    file = io.StringIO()
+    csv.writer(file).writerows(map(_in_csv, row) for row in rows)
+    return file.getvalue()
 
 
 def as_booktabs(rows: Sequence[Sequence[str]], alignment: str) -> str:

@@ -5,14 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.babylm import MONTHS, ChildWord, read_child_words
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.probes.base import COMMON_HELP, Probe, with_help
-from syntaxjax.probes.results import Z_95, Result, pearson
+from syntaxjax.probes.results import Result, pearson
 from syntaxjax.runs.loading import Model, ModelLike
 from syntaxjax.runs.series import open_series
 from syntaxjax.storage.paths import PathLike, local_path
@@ -64,10 +64,13 @@ def age_of_acquisition(
     table = np.array([list(row.values()) for row in rows.values()])
     learned, months, last = table[np.isfinite(table).all(axis=1)].T
     correlation = pearson(learned, months)
+    interval = None
+    if len(months) > 3 and abs(correlation) < 1:
+        interval = list(stats.pearsonr(learned, months).confidence_interval())
     values = {
         "model": series.name,
         "pearson": correlation,
-        "interval": _fisher_interval(correlation, len(months)),
+        "interval": interval,
         "surprisal_pearson": pearson(last, months),
         "words": len(months),
         "words_without_model_age": np.isnan(table[:, 0]).sum(),
@@ -111,13 +114,6 @@ def crossing(x: np.ndarray, y: np.ndarray, level: float) -> float:
         return np.nan
     at = middle + special.logit((level - low) / rise) / steepness
     return float(at) if x[0] <= at <= x[-1] else np.nan
-
-
-def _fisher_interval(correlation: float, count: int) -> list[float] | None:
-    if count < 4 or not abs(correlation) < 1:
-        return None
-    half = Z_95 / math.sqrt(count - 3)
-    return [math.tanh(math.atanh(correlation) + side) for side in (-half, half)]
 
 
 class Acquisition(Probe):
