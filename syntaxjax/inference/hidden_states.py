@@ -13,7 +13,7 @@ from scipy.sparse import csgraph
 from syntaxjax.corpus.readers.frames import Sentences, sentence_list
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.corpus.sentence import ROOT, is_punctuation
-from syntaxjax.errors import UserError
+from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.scoring import encode_sentences
 from syntaxjax.inference.text import Text
@@ -25,8 +25,6 @@ from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Framed
 from syntaxjax.runs.loading import Model, ModelLike, load_model
-
-POOLINGS = ("cls", "mean")
 
 
 def embedding_tables(model: Model) -> dict[str, np.ndarray]:
@@ -195,6 +193,7 @@ def _by_word(
 
 def sentence_vectors(model: Model, text: Text, pooling: str, distinct: bool) -> np.ndarray:
     """[blocks, sentences, D]. A sentence that comes in parts gets the mean of their vectors."""
+    require_choice("pooling", pooling, ("cls", "mean"))
     parts: dict[int, list[Framed]] = collections.defaultdict(list)
     for place, sequence in text.sequences(model):
         parts[place.number].append(sequence)

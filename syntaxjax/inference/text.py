@@ -83,11 +83,10 @@ class Text:
         limit: int | None,
         encoding: str = "utf-8",
         part: str = "dev",
-        text_field: str = "text",
     ) -> None:
         require_positive(limit=limit)
         self._limit, self._part, self._tokenizer = limit, part, model.tokenizer
-        self._reader = PassageReader(encoding, text_field)
+        self._reader = PassageReader(encoding)
         self._sources: list[TextSource] = []
         if data is None or not is_named(data):
             if model.run is None:
@@ -105,7 +104,7 @@ class Text:
 
     def sentences(self) -> Iterator[tuple[Place, Sentence]]:
         self.counts, self.skipped = collections.Counter(), collections.Counter()
-        self._reader = PassageReader(self._reader.encoding, self._reader.text_field)
+        self._reader = PassageReader(self._reader.encoding)
         stream = self._of_dataset(self._dataset) if self._dataset else self._of_sources()
         first = with_progress(itertools.islice(stream, self._limit), "sentences", self._limit)
         for number, (source, sentence) in enumerate(first):
@@ -280,9 +279,7 @@ def counts_source(counts: TextData | None) -> dict[str, str]:
     return {"counts": " ".join(named_paths(counts)) or str(text_sources(counts)[0])}
 
 
-def token_counts(
-    model: Model, counts: TextData | None, encoding: str = "utf-8", text_field: str = "text"
-) -> np.ndarray:
+def token_counts(model: Model, counts: TextData | None, encoding: str = "utf-8") -> np.ndarray:
     """[V] occurrences in some text, in a dataset's training part, or in that of the run."""
     size = model.architecture.vocab_size
     if counts is None or not is_named(counts):
@@ -295,7 +292,7 @@ def token_counts(
     dataset = _dataset_named(counts)
     if dataset and dataset.tokenizer.fingerprint == model.tokenizer.fingerprint:
         return np.pad(dataset.token_counts, (0, size - len(dataset.token_counts)))
-    text = Text(model, counts, None, encoding, part="train", text_field=text_field)
+    text = Text(model, counts, None, encoding, part="train")
     total = np.zeros(size, np.int64)
     for chunk in chunks(text.sentences(), 8 * _ENCODED_AT_ONCE):
         encodings = model.tokenizer.encode([sentence.text.strip() for _, sentence in chunk])

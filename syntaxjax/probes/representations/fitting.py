@@ -86,10 +86,8 @@ class Splits:
 
     @contextlib.contextmanager
     def states(self, model: Model) -> Iterator["States"]:
-        with contextlib.ExitStack() as files:
-            train, validation, test = (
-                Spool(files.enter_context(tempfile.TemporaryFile())) for _ in range(3)
-            )
+        with tempfile.TemporaryFile() as file:
+            train, validation, test = Spool(file), Spool(file), Spool(file)
 
             def to_fit(number: int) -> Spool:
                 return train if number % _VALIDATION_EVERY else validation

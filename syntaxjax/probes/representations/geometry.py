@@ -12,12 +12,7 @@ from scipy.spatial import distance as distances
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.hidden_states import (
-    POOLINGS,
-    embedding_tables,
-    sentence_vectors,
-    unit_rows,
-)
+from syntaxjax.inference.hidden_states import embedding_tables, sentence_vectors, unit_rows
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
@@ -130,7 +125,6 @@ def intrinsic_dimension(
         distance: `euclidean` or `cosine`.
         fraction: The share of the points to fit.
     """
-    require_choice("pooling", pooling, POOLINGS)
     model = load_model(model)
     text = Text(model, data, limit, encoding)
 
@@ -205,7 +199,6 @@ def cka(
         other: The model to compare with; by default the untrained one.
         pooling: The text's `mean`, or `cls`: the start token, or a causal model's or T5's last.
     """
-    require_choice("pooling", pooling, POOLINGS)
     model = load_model(model)
     second = untrained_model(model) if other is None else load_model(other)
     text = Text(model, data, limit, encoding)

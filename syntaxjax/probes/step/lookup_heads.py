@@ -3,14 +3,15 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TypedDict
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
+from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.inference.batches import map_rows, with_progress
@@ -236,7 +237,7 @@ def _most_attended(
 
 
 def _one_rule_examples(
-    maker: ExampleMaker, trees: Sequence[TreeExample], relation: str, generator: np.random.Generator
+    maker: ExampleMaker, trees: Sequence[TreeExample], relation: str, generator: Generator
 ) -> Iterator[Example]:
     for words in dict.fromkeys(tuple(tree.words) for tree in trees):
         if any(word.relation == relation for word in words):
@@ -256,7 +257,7 @@ class LookupHeads(Probe):
     rank = 80
     section = "STEP's look-up heads"
 
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+    def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         return writes_text and run_config["step.objective"] == "transform"
 
     def study_options(self, limit: int | None) -> dict[str, int | None]:

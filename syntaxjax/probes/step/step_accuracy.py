@@ -1,11 +1,10 @@
 """How well a pre-trained model carries out transformations."""
 
 import collections
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.inference.generation import decode_examples, rule_space
@@ -130,7 +129,7 @@ class StepAccuracy(Probe):
     reads_training_part = True
     rank = 70
 
-    def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
+    def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         return writes_text and run_config["step.objective"] in TREE_OBJECTIVES
 
     def study_options(self, limit: int | None) -> dict[str, int | None]:
