@@ -14,8 +14,8 @@ from support import SENTENCES, command, log_probabilities, reference, write
 import syntaxjax
 from syntaxjax.inference.batches import stack
 from syntaxjax.models.networks import bind
-from syntaxjax.probes.behaviour.likelihood import span_around
-from syntaxjax.probes.representations.geometry import linear_cka
+from syntaxjax.probes.behaviour.context import span_around
+from syntaxjax.probes.representations.cka import linear_cka
 from syntaxjax.runs.loading import untrained_model
 
 
@@ -76,7 +76,7 @@ def test_memory_does_not_grow_with_the_data(causal, tmp_path, probe, monkeypatch
     for size in (
         "inference.text._ENCODED_AT_ONCE",
         "inference.pair_scores._SCORED_AT_ONCE",
-        "probes.behaviour.likelihood._SCORED_AT_ONCE",
+        "probes.behaviour.perplexity._SCORED_AT_ONCE",
     ):
         monkeypatch.setattr(f"syntaxjax.{size}", 100)
 

@@ -10,7 +10,7 @@ from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.inference.generation import decode_examples
 from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.step import lookup_heads
-from syntaxjax.probes.step.lookup_heads import HeadMasker
+from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.step_accuracy import held_out_examples
 from syntaxjax.step.packing import BatchLayout
 from syntaxjax.step.rules import initial_prefix

@@ -18,7 +18,7 @@ from syntaxjax.probes.records import History, parse_lines
 from syntaxjax.probes.table_formats import Table, in_latex
 from syntaxjax.reports import summary
 from syntaxjax.reports.arms import Comparison, collect
-from syntaxjax.reports.measures import Measure, Row
+from syntaxjax.reports.measures import Measure, TidyRow
 
 HOSTILE = "=1+$x_{<img src=x onerror=alert(1)>"
 
@@ -29,8 +29,8 @@ def compare(baseline, other, basis="same"):
         return SimpleNamespace(name=name, is_control_of=lambda other: False, **like_all)
 
     measure = Measure("score", "Score (%)")
-    rows = [Row(measure, "baseline", seed, value, "same") for seed, value in baseline.items()]
-    rows += [Row(measure, "other", seed, value, basis) for seed, value in other.items()]
+    rows = [TidyRow(measure, "baseline", seed, value, "same") for seed, value in baseline.items()]
+    rows += [TidyRow(measure, "other", seed, value, basis) for seed, value in other.items()]
     comparison = Comparison([arm("baseline"), arm("other")], "baseline")
     return summary.all_findings(pandas.DataFrame(rows), comparison)[0].rows[1]
 

@@ -15,8 +15,8 @@ from syntaxjax.inference.scoring import scored_tokens, scoring_of
 from syntaxjax.inference.text import counts_source, token_counts
 from syntaxjax.probes import plots
 from syntaxjax.probes.base import Headline, Probe, with_help
-from syntaxjax.probes.behaviour.likelihood import FrequencyEffects
 from syntaxjax.probes.behaviour.pairs import PAIR_HELP
+from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
 from syntaxjax.probes.plots import ArmResults, Plot, draw_over_seeds
 from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model

@@ -1,37 +1,21 @@
-"""Is token frequency a direction in an embedding table, and does steering along it work?
+"""Is token frequency a direction in an embedding table, and did training put it there?
 
 Throughout, the target is y = log10(count + 1), and special tokens are left out.
 """
 
-import functools
-from collections.abc import Iterator, Sequence
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy import stats
 
 from syntaxjax.corpus.readers.passages import TextData
-from syntaxjax.errors import UserError
-from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.inference.text import Text, counts_source, frequency_bins, token_counts
-from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.networks import bind
-from syntaxjax.models.transformer import Rows
-from syntaxjax.objectives.base import Row
-from syntaxjax.probes import plots
-from syntaxjax.probes.base import COMMON_HELP, TEXT_HELP, Headline, Probe, with_help
-from syntaxjax.probes.frequency.undertrained import undertrained_tokens
-from syntaxjax.probes.plots import GREY, ArmResults, Plot
+from syntaxjax.inference.text import counts_source, frequency_bins, token_counts
+from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, pearson, result, seeded
-from syntaxjax.runs.loading import Model, ModelLike, initial_model, load_model, untrained_model
+from syntaxjax.runs.loading import ModelLike, initial_model, load_model, untrained_model
 
 _FOLDS = 5
 _RIDGE = 1e-3
 _FEWEST_TOKENS = 4 * _FOLDS
-_MOST_POINTS = 5000
 
 
 @with_help(COMMON_HELP)
@@ -172,129 +156,3 @@ class FrequencyDirection(Probe):
     )
     suits_t5 = False
     rank = 50
-
-
-def frequency_points(model: Model) -> dict[str, int | np.ndarray]:
-    """Each token's count, and the ridge probe's held-out guess at log10(count + 1)."""
-    ids = ordinary_ids(model)
-    counts, table = token_counts(model, None)[ids], next(iter(embedding_tables(model).values()))
-    guesses = held_out_predictions(table[ids], np.log10(counts + 1), seed=0)
-    suspects = [token["id"] for token in undertrained_tokens(model)["candidates"]]
-    is_suspect = np.isin(ids, suspects)
-    kept = is_suspect | (np.arange(len(ids)) % -(-len(ids) // _MOST_POINTS) == 0)
-    points = {"count": counts, "guess": guesses.round(3), "undertrained": is_suspect.astype(int)}
-    return {"tokens": len(ids)} | {name: values[kept] for name, values in points.items()}
-
-
-class FrequencyPoints(Probe):
-    """The frequency direction, token by token."""
-
-    name = "frequency_points"
-    measure = staticmethod(frequency_points)
-    needs = ("counts",)
-    commands = ()
-    suits_t5 = False
-    rank = 51
-    section = "Frequency and anisotropy"
-
-    def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
-        for arm in arms:
-            points = arm.first
-            true, guess = np.log10(np.array(points["count"]) + 1), np.array(points["guess"])
-            suspect = np.array(points["undertrained"], bool)
-            axes = plots.new_axes("log10(count + 1)", "Read from the embedding", title=arm.name)
-            colour = plots.colour(arm)
-            axes.plot(true, guess, ".", ms=3, alpha=0.3, c=colour, rasterized=True, label="a token")
-            rings = true[suspect], guess[suspect]
-            axes.plot(*rings, "o", ms=5, mfc="white", mec="black", label="under-trained")
-            axes.axline((0, 0), slope=1, color=GREY, linestyle=":", label="exact")
-            plots.add_legend(axes)
-            caption = (
-                f"{arm.first_run}: a ridge probe's held-out guess at each token's frequency, for "
-                f"{len(true):,} of {points['tokens']:,} tokens. Rings mark the 2% that look least "
-                "trained."
-            )
-            yield Plot(f"frequency_scatter_{arm.number}", caption, axes)
-
-
-@with_help(TEXT_HELP)
-def frequency_steering(
-    model: ModelLike,
-    data: TextData | None = None,
-    *,
-    limit: int | None = 500,
-    counts: TextData | None = None,
-    strengths: Sequence[float] = (-4, -2, -1, 1, 2, 4),
-    seed: int = 0,
-    encoding: str = "utf-8",
-) -> Result:
-    """Adds the output table's frequency direction to the last hidden state, and measures the shift.
-
-    The shift is that of the expected log10(count + 1) of the predicted token, at one random
-    position in each sentence. Strength 1 changes the logits with a standard deviation of 1. The
-    control is a random direction of the same length. `shift` is that at strength 1.
-
-    Args:
-        strengths: Multiples of the direction to add, as in --strengths=-1,1.
-    """
-    model = load_model(model)
-    text, generator = Text(model, data, limit, encoding), seeded(seed)
-    log_counts, ids = np.log10(token_counts(model, counts, encoding) + 1), ordinary_ids(model)
-    table = list(embedding_tables(model).values())[-1][ids]
-    if not np.ptp(log_counts[ids]):
-        raise UserError("All tokens have the same count, so there is no direction to steer along.")
-    direction = unit_rows(ridge_weights(table, log_counts[ids]))
-    length = 1 / np.std(table @ direction)
-    directions = length * np.stack([direction, unit_rows(generator.normal(size=len(direction)))])
-    scales = sorted({0.0, 1.0, *map(float, strengths)})
-    additions = np.multiply.outer(scales, directions).reshape(2 * len(scales), -1)
-
-    def rows() -> Iterator[tuple[None, Row]]:
-        for _, sequence in text.sequences(model):
-            position = generator.choice(sequence.text_positions)
-            yield None, model.objective.question(model.tokenizer, sequence, position)
-
-    total, positions = np.zeros((len(additions), 3)), 0
-    for _, values in map_rows(_steered, model, rows(), jnp.array(additions), jnp.array(log_counts)):
-        total, positions = total + values, positions + 1
-    means = total.reshape(len(scales), 2, 3) / positions
-    unsteered = means[scales.index(0), 0, 0]
-    shifts = [
-        {
-            "strength": scale,
-            "shift": steered[0] - unsteered,
-            "random_shift": random[0] - unsteered,
-            "top_token_log10_count": steered[1],
-            "nats_per_token": steered[2],
-        }
-        for scale, (steered, random) in zip(scales, means, strict=True)
-    ]
-    values = {key: shifts[scales.index(1)][key] for key in ("shift", "random_shift")}
-    values |= {"expected_log10_count": unsteered, "vector_length": length, "positions": positions}
-    return result(model, values | counts_source(counts) | text.summary() | {"strengths": shifts})
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _steered(
-    architecture: Architecture, params: Params, rows: Rows, additions: jax.Array, y: jax.Array
-) -> jax.Array:
-    """[B, additions, 3]: the expected y, the y of the likeliest token, and the loss."""
-    network = bind(architecture, params)
-    features = network.features(network.hidden_at(rows, rows["at"]))
-
-    def measure(addition: jax.Array) -> jax.Array:
-        logits = network.project(features + addition)
-        loss = cross_entropy(logits, rows["label"])
-        return jnp.stack([jax.nn.softmax(logits) @ y, y[logits.argmax(-1)], loss], -1)
-
-    return jax.lax.map(measure, additions).swapaxes(0, 1)
-
-
-class Steering(Probe):
-    """How predictions shift along the frequency direction."""
-
-    name = "steering"
-    measure = staticmethod(frequency_steering)
-    needs = ("text", "counts")
-    headline = Headline(key="shift", label="Steered shift in log10 count", control="")
-    in_every_study = False

@@ -14,7 +14,8 @@ from syntaxjax.inference.hidden_states import unit_rows
 from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.base import Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded
-from syntaxjax.probes.step.lookup_heads import HeadMasker, discover, heads_by_relation
+from syntaxjax.probes.step.head_masking import HeadMasker
+from syntaxjax.probes.step.lookup_heads import discover, heads_by_relation
 from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.packing import pair_example
