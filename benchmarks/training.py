@@ -16,8 +16,7 @@ import syntaxjax
 from benchmarks import machine
 from benchmarks.timing import Contender, Facts, Measurement, race, ratio, timed
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.hardware.compilation import costliest_step, peak_bytes, planned
-from syntaxjax.hardware.costs import step_flops
+from syntaxjax.hardware.compilation import costliest_step, peak_bytes, planned, step_flops
 from syntaxjax.models.batch import HostBatch
 from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain

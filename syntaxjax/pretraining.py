@@ -24,7 +24,7 @@ def train(config: ConfigDict, workdir: PathLike, *, extra_loss: ExtraLoss | None
     """
     with code_as_loaded(), explained():
         checked = validate(config)
-        probes = probes_in_training(config)
+        probes = probes_in_training(checked)
         with hosts.together():
             setup = set_up_run(checked, [FunctionLoss(extra_loss)] if extra_loss else [])
         return pretrain(setup, workdir, probes)

@@ -13,7 +13,7 @@ import pytest
 from support import SENTENCES, write
 
 import syntaxjax
-from syntaxjax.cli.signatures import documented_arguments
+from syntaxjax.cli.flags import documented_arguments
 
 ROOT = Path(__file__).parents[1]
 FUNCTIONS = [name for name in syntaxjax.__all__ if inspect.isfunction(getattr(syntaxjax, name))]

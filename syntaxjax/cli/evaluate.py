@@ -10,13 +10,14 @@ from syntaxjax.cli.flags import (
     COMPONENTS,
     MODELS,
     PROBE_FILES,
+    USUAL_HELP,
     Flag,
     Form,
     Parser,
     add_flags,
+    flags_of,
     set_command,
 )
-from syntaxjax.cli.signatures import USUAL_HELP, flags_of
 from syntaxjax.cli.tables import Json, Printable, render_comparison, render_report
 from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.errors import UserError

@@ -71,12 +71,12 @@ def _run(arguments: list[str]) -> int:
     with contextlib.redirect_stdout(sys.stderr):
         parser = build_parser(arguments)
     options = vars(parser.parse_args(arguments))
-    command, as_json = options.pop("_command"), options.pop("json", False)
+    run, render, as_json = options.pop("_run"), options.pop("_render"), options.pop("json", False)
     if overrides:
         options["overrides"] = overrides
     with contextlib.redirect_stdout(sys.stderr), explained():
-        result = command.run(**options)
-    print(json.dumps(result, allow_nan=False) if as_json else command.render(result), flush=True)
+        result = run(**options)
+    print(json.dumps(result, allow_nan=False) if as_json else render(result), flush=True)
     return 1 if result.get("failed") else 0
 
 

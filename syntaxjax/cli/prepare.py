@@ -3,8 +3,7 @@
 from typing import TYPE_CHECKING, Any, Final, cast
 
 import syntaxjax
-from syntaxjax.cli.flags import Parser, set_command
-from syntaxjax.cli.signatures import flags_of
+from syntaxjax.cli.flags import Parser, flags_of, set_command
 from syntaxjax.cli.tables import Json, Printable
 
 if TYPE_CHECKING:

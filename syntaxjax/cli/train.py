@@ -20,9 +20,9 @@ from syntaxjax.cli.flags import (
     Form,
     Parser,
     add_flags,
+    flags_of,
     set_command,
 )
-from syntaxjax.cli.signatures import flags_of
 from syntaxjax.cli.tables import Printable, render_report
 from syntaxjax.errors import UserError
 
@@ -192,13 +192,11 @@ def config_of(
 ) -> "ConfigDict":
     """`--components` adds to the key `components`."""
     from syntaxjax.config.catalogue import Catalogue
-    from syntaxjax.config.loading import flat_config
+    from syntaxjax.config.loading import flat_config, override
 
-    keys: dict[str, str | list[str]] = dict(overrides or {})
-    if components:
-        named = {"components": keys["components"]} if "components" in keys else {}
-        keys["components"] = [*syntaxjax.load_config(name, named).components, *components]
-    config = syntaxjax.load_config(name, keys)
+    keys = dict(overrides or {})
+    config = syntaxjax.load_config(name, {"components": keys.pop("components", ())})
+    override(config, {**keys, "components": components})
     for loss in Catalogue(config.components).own(syntaxjax.WeightedLoss):
         if not loss.from_config(flat_config(config)).is_used():
             log.warning("The loss %s is off. Set --config.%s.weight.", loss.name, loss.name)

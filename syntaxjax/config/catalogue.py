@@ -23,14 +23,14 @@ Reference = PathLike | type[Component]
 References = Reference | Sequence[Reference]
 
 
-class Received(NamedTuple):
+class SentComponents(NamedTuple):
     """The components that a study has sent to this worker."""
 
     classes: dict[str, list[type[Component]]]  # by the reference that a config has
-    references: dict[type[Component], str]  # what cls is called where it was loaded
+    references: dict[type[Component], str]  # what a class is called where it was loaded
 
 
-received = contextvars.ContextVar[Received | None]("received", default=None)
+sent_components = contextvars.ContextVar[SentComponents | None]("sent_components", default=None)
 
 
 class Catalogue:
@@ -40,12 +40,11 @@ class Catalogue:
     """
 
     def __init__(self, references: References = ()) -> None:
-        self._own: dict[tuple[str, str], type[Component]] = {}
+        self._of_user: dict[tuple[str, str], type[Component]] = {}  # by type and name
         for reference in as_references(references):
             for component in load_reference(reference):
-                earlier = self._own.setdefault(
-                    (component.component_type, component.name), component
-                )
+                key = component.component_type, component.name
+                earlier = self._of_user.setdefault(key, component)
                 if earlier is not component:
                     raise UserError(
                         f"{reference_of(earlier)} and {reference_of(component)} are both called "
@@ -53,15 +52,14 @@ class Catalogue:
                     )
 
     def own(self, base: type[Kind]) -> list[type[Kind]]:
-        return [cls for cls in self._own.values() if issubclass(cls, base)]
+        return [cls for cls in self._of_user.values() if issubclass(cls, base)]
 
     def find_own(self, base: type[Kind], name: str) -> type[Kind] | None:
         return next((cls for cls in self.own(base) if cls.name == name), None)
 
     def names(self, base: type[Component]) -> list[str]:
-        return list(
-            dict.fromkeys([*SHIPPED[base.component_type], *(cls.name for cls in self.own(base))])
-        )
+        of_user = [cls.name for cls in self.own(base)]
+        return list(dict.fromkeys([*SHIPPED[base.component_type], *of_user]))
 
     def all(self, base: type[Kind]) -> list[type[Kind]]:
         return [self.find(base, name) for name in self.names(base)]
@@ -89,7 +87,7 @@ def as_references(references: References) -> tuple[str, ...]:
 
 
 def reference_of(component: type[Component]) -> str:
-    if (sent := received.get()) and component in sent.references:
+    if (sent := sent_components.get()) and component in sent.references:
         return sent.references[component]
     module = component.__module__
     where = sys.modules[module].__file__ if is_executed_file(module) else module
@@ -106,10 +104,10 @@ def _split(reference: str) -> tuple[str, str]:
 
 
 def load_reference(reference: str) -> list[type[Component]]:
-    if (sent := received.get()) and reference in sent.classes:
+    if (sent := sent_components.get()) and reference in sent.classes:
         return sent.classes[reference]
     where, name = _split(reference)
-    if name and (defined := [cls for cls in DEFINED if _is_named(cls, where, name)]):
+    if defined := [cls for cls in DEFINED if (cls.__module__, cls.__qualname__) == (where, name)]:
         return [_checked(defined[-1])]  # a notebook's cell may have run more than once
     if where.lower().endswith(".py"):
         if not Path(where).is_file():
@@ -126,10 +124,6 @@ def load_reference(reference: str) -> list[type[Component]]:
             'of Loss, WeightedLoss, Probe, Family or Objective that sets name = "...".'
         )
     return [_checked(cls) for cls in components]
-
-
-def _is_named(component: type[Component], module: str, name: str) -> bool:
-    return (component.__module__, component.__qualname__) == (module, name)
 
 
 def _imported(name: str) -> types.ModuleType:

@@ -5,6 +5,7 @@ import enum
 import inspect
 import re
 from collections.abc import Mapping, Sequence
+from operator import ge, gt, le, lt
 from typing import Any, ClassVar, Self, TypeVar, cast
 
 from syntaxjax.errors import UserError, require_choice
@@ -12,6 +13,7 @@ from syntaxjax.errors import UserError, require_choice
 Value = TypeVar("Value")
 
 _TYPES = {kind.__name__: kind for kind in (bool, int, float, str, tuple)}
+_IS_WITHIN = {"at_least": ge, "above": gt, "at_most": le, "below": lt}
 
 
 class Role(enum.StrEnum):
@@ -53,26 +55,17 @@ class Field:
         """In words, such as `above 0 and at most 1`; empty if any value will do."""
         if self.choices:
             return f"one of {', '.join(self.choices)}"
-        bounds = {
-            "at least": self.at_least,
-            "above": self.above,
-            "at most": self.at_most,
-            "below": self.below,
-        }
-        return " and ".join(f"{words} {x}" for words, x in bounds.items() if x is not None)
+        return " and ".join(f"{name.replace('_', ' ')} {x}" for name, x in self._bounds.items())
+
+    @property
+    def _bounds(self) -> dict[str, float]:
+        return {name: bound for name in _IS_WITHIN if (bound := getattr(self, name)) is not None}
 
     def check(self, value: Any) -> None:
         if self.choices:
             require_choice(self.key, value, self.choices)
-        if not isinstance(value, int | float):
-            return
-        is_outside = (
-            (self.at_least is not None and value < self.at_least)
-            or (self.above is not None and value <= self.above)
-            or (self.at_most is not None and value > self.at_most)
-            or (self.below is not None and value >= self.below)
-        )
-        if is_outside:
+        bounds = self._bounds if isinstance(value, int | float) else {}
+        if not all(_IS_WITHIN[name](value, bound) for name, bound in bounds.items()):
             raise UserError(f"{self.key} is {value}, but must be {self.range}.")
 
 

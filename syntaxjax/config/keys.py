@@ -287,6 +287,7 @@ class WandbKeys(Keys):
         return {} if self.project else dict.fromkeys(self.fields(), "wandb.project is empty")
 
 
+SECTIONS = Keys.__subclasses__()
 #: By dotted key, such as `train.steps`. Each value has the type that its field declares.
 KeyValues = Mapping[str, Any]
 
@@ -310,9 +311,14 @@ class Config:
 
     @classmethod
     def of(cls, values: KeyValues) -> Self:
-        top = TopKeys.from_config(values)
-        sections: dict[str, Any] = {keys.name: keys.from_config(values) for keys in SECTIONS[1:]}
+        sections: dict[str, Any] = {keys.name: keys.from_config(values) for keys in SECTIONS}
+        top = sections.pop(TopKeys.name)
         return cls(types.MappingProxyType(dict(values)), top.seed, top.components, **sections)
+
+    @functools.cached_property
+    def catalogue(self) -> Catalogue:
+        """The files in the key `components` are executed."""
+        return Catalogue(self.components)
 
     def replace(self, changes: KeyValues) -> Self:
         return self.of({**self.values, **changes})
@@ -320,20 +326,6 @@ class Config:
     def as_record(self) -> dict[str, Any]:
         """Nested by section."""
         return plain(unflatten_dict(dict(self.values), sep="."))
-
-
-SECTIONS: tuple[type[Keys], ...] = (
-    TopKeys,
-    DataKeys,
-    ModelKeys,
-    MeshKeys,
-    OptimizerKeys,
-    TrainKeys,
-    CheckpointKeys,
-    EvalKeys,
-    ProbeKeys,
-    WandbKeys,
-)
 
 
 @functools.cache

@@ -74,7 +74,13 @@ def execute_config_file(name: str, kind: str, expected: Any, described: str) -> 
     if not file or variant.lower().endswith(".py"):
         file, variant = name, ""
     path = _find(file, kind)
-    returned = _execute(path, f"get_{kind}", variant)
+    function = getattr(execute_file(path), f"get_{kind}", None)
+    if function is None:
+        raise UserError(f"{path} must define get_{kind}().")
+    if variant and not inspect.signature(function).parameters:
+        raise UserError(f"get_{kind} in {path} takes no variant. Drop :{variant}.")
+    with explained():
+        returned = function(variant) if variant else function()
     if not isinstance(returned, expected):
         raise UserError(f"get_{kind} in {path} must return {described}.")
     return returned
@@ -93,16 +99,6 @@ def _find(file: str, kind: str) -> Path:
             + suggestion(file, shipped)
         )
     return shipped[file]
-
-
-def _execute(path: Path, name: str, variant: str) -> Any:
-    function = getattr(execute_file(path), name, None)
-    if function is None:
-        raise UserError(f"{path} must define {name}().")
-    if variant and not inspect.signature(function).parameters:
-        raise UserError(f"{name} in {path} takes no variant. Drop :{variant}.")
-    with explained():
-        return function(variant) if variant else function()
 
 
 def flat_config(config: ConfigDict | KeyValues) -> KeyValues:

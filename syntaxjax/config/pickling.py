@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import cloudpickle
 
 from syntaxjax.config.catalogue import (
-    Received,
     References,
+    SentComponents,
     as_references,
     load_reference,
-    received,
     reference_of,
+    sent_components,
 )
 from syntaxjax.config.source_hash import source_hash
 from syntaxjax.config.user_code import is_library, pinned_hashes
@@ -24,7 +24,7 @@ def pickle_components(references: References) -> bytes:
     """The classes as they are now, with all of the user's own code that they use."""
     classes = {reference: load_reference(reference) for reference in as_references(references)}
     components = [component for defined in classes.values() for component in defined]
-    contents = Received(classes, {component: reference_of(component) for component in components})
+    contents = SentComponents(classes, {cls: reference_of(cls) for cls in components})
     hashes = {component: source_hash(component) for component in components}
     # Unless its module is registered, only a class's name is sent, for the other side to import.
     modules = _unregistered_user_modules()
@@ -46,11 +46,11 @@ def pickle_components(references: References) -> bytes:
 def unpickled_components(pickled: bytes) -> Iterator[None]:
     """In here, the references that were pickled stand for the classes that came with them."""
     contents, hashes = cloudpickle.loads(pickled)
-    contents_token, hashes_token = received.set(contents), pinned_hashes.set(hashes)
+    contents_token, hashes_token = sent_components.set(contents), pinned_hashes.set(hashes)
     try:
         yield
     finally:
-        received.reset(contents_token)
+        sent_components.reset(contents_token)
         pinned_hashes.reset(hashes_token)
 
 

@@ -62,7 +62,7 @@ class _Describer:
     def describe(self, value: Any) -> str:
         if isinstance(value, bool | int | float | complex | str | bytes | Path | range | None):
             return repr(value)
-        if any(value is each for each in self._open):
+        if any(value is outer for outer in self._open):
             return "itself"
         self._open.append(value)
         try:
@@ -80,11 +80,11 @@ class _Describer:
         if isinstance(value, types.FunctionType) and not _is_librarys(value):
             return self._of_function(value)
         if isinstance(value, Mapping):
-            return str([(self.describe(key), self.describe(each)) for key, each in value.items()])
+            return str([(self.describe(key), self.describe(item)) for key, item in value.items()])
         if isinstance(value, list | tuple):
-            return str([self.describe(each) for each in value])
+            return str([self.describe(item) for item in value])
         if isinstance(value, set | frozenset):
-            return str(sorted(self.describe(each) for each in value))
+            return str(sorted(self.describe(item) for item in value))
         if hasattr(value, "to_json"):  # a DataFrame, a Series or a config
             return str(value.to_json())
         if hasattr(value, "dtype") and hasattr(value, "shape"):
@@ -105,7 +105,7 @@ class _Describer:
             return self.describe([type(value), value.__wrapped__, rules])
         if hasattr(value, "__qualname__"):
             return str(value.__qualname__)
-        slots = [name for each in type(value).__mro__ for name in vars(each).get("__slots__", ())]
+        slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
         attributes = {name: getattr(value, name, None) for name in slots if name[:2] != "__"}
         attributes |= getattr(value, "__dict__", {})
         if isinstance(value, logging.Logger | io.IOBase) or not attributes:
@@ -115,15 +115,15 @@ class _Describer:
     def _of_class(self, value: type) -> str:
         module = sys.modules.get(value.__module__)
         is_built_in = value.__module__ in sys.stdlib_module_names
-        is_own = issubclass(value, Component) and not value.__module__.startswith("syntaxjax.")
-        if not is_own and (is_built_in or is_library(getattr(module, "__file__", None) or "")):
+        is_users = issubclass(value, Component) and not value.__module__.startswith("syntaxjax.")
+        if not is_users and (is_built_in or is_library(getattr(module, "__file__", None) or "")):
             return value.__qualname__
-        body = {name: each for name, each in vars(value).items() if name not in _IGNORED_ATTRIBUTES}
+        body = {name: item for name, item in vars(value).items() if name not in _IGNORED_ATTRIBUTES}
         return self.describe([value.__bases__, dict(sorted(body.items()))])
 
     def _of_function(self, function: types.FunctionType) -> str:
         code, scope = function.__code__, function.__globals__
-        names = sorted({name for each in _nested(code) for name in each.co_names})
+        names = sorted({name for inner in _nested(code) for name in inner.co_names})
         used = {name: scope[name] for name in _loaded(code, "LOAD_GLOBAL") if name in scope}
         used |= {name: _imported(name, scope) for name in _loaded(code, "IMPORT_NAME")}
         used = {name: _parts_named(value, names) for name, value in used.items()}
@@ -133,7 +133,7 @@ class _Describer:
 
 def _is_librarys(function: types.FunctionType) -> bool:
     """A component in an installed package of a user's own is still read as theirs."""
-    owners = {each.__module__.partition(".")[0] for each in DEFINED} - {"syntaxjax"}
+    owners = {cls.__module__.partition(".")[0] for cls in DEFINED} - {"syntaxjax"}
     package = function.__globals__.get("__name__", "").partition(".")[0]
     return is_library(function.__code__.co_filename) and package not in owners
 
@@ -168,8 +168,8 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _loaded(code: types.CodeType, operation: str) -> list[str]:
     """The names that the code loads with this bytecode operation."""
-    instructions = (each for inner in _nested(code) for each in dis.get_instructions(inner))
-    return sorted({each.argval for each in instructions if each.opname == operation})
+    instructions = (op for inner in _nested(code) for op in dis.get_instructions(inner))
+    return sorted({op.argval for op in instructions if op.opname == operation})
 
 
 def _imported(name: str, scope: Mapping[str, Any]) -> types.ModuleType | None:
@@ -177,8 +177,8 @@ def _imported(name: str, scope: Mapping[str, Any]) -> types.ModuleType | None:
     relative = f"{scope['__package__']}.{name}".strip(".") if scope.get("__package__") else name
     for candidate in (name, relative):
         with contextlib.suppress(ImportError, ValueError):
-            found = importlib.util.find_spec(candidate.partition(".")[0])
-            if found and not is_library(found.origin or "") and found.origin != "built-in":
+            spec = importlib.util.find_spec(candidate.partition(".")[0])
+            if spec and not is_library(spec.origin or "") and spec.origin != "built-in":
                 return importlib.import_module(candidate)
     return None
 
@@ -208,7 +208,7 @@ def _of_code(code: types.CodeType) -> str:
                 del definition.body[0]
             return ast.unparse(definition)
     constants = [
-        _of_code(each) if isinstance(each, types.CodeType) else _Describer().describe(each)
-        for each in code.co_consts
+        _of_code(value) if isinstance(value, types.CodeType) else _Describer().describe(value)
+        for value in code.co_consts
     ]
     return str([code.co_code.hex(), code.co_names, constants])

@@ -86,9 +86,9 @@ def explained() -> Iterator[None]:
         ) from None
     except Exception as error:  # a user's code can raise anything
         frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not is_library(frame.filename)]
-        if not own:
+        of_user = [frame for frame in frames if not is_library(frame.filename)]
+        if not of_user:
             raise
         cause = " ".join(str(error).strip().split("\n\n")[0].split())
-        place = f"{own[-1].filename}, line {own[-1].lineno}"
+        place = f"{of_user[-1].filename}, line {of_user[-1].lineno}"
         raise UserError(f"{place}: {type(error).__name__}: {cause}") from error

@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,7 @@ from syntaxjax.config.loading import load_config
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.readers.files import as_list
 from syntaxjax.corpus.synthetic import write_synthetic
-from syntaxjax.hardware.compilation import planned
-from syntaxjax.hardware.costs import step_flops
+from syntaxjax.hardware.compilation import planned, step_flops
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch
 from syntaxjax.models.families.base import Family
@@ -36,6 +35,20 @@ from syntaxjax.training.logs import METRICS
 from syntaxjax.training.train_step import weighted_sum
 
 log = logging.getLogger(__name__)
+
+#: For the loss, and for the gradient of each matrix. bfloat16 has 8 bits, so one rounding is 0.4%.
+TOLERANCES = {
+    "float32": {"loss": 1e-5, "gradient": 1e-3},
+    "bfloat16": {"loss": 2e-3, "gradient": 5e-2},
+}
+_RESUMING_TOLERANCE = {"cpu": 1e-6, "tpu": 1e-6, "gpu": 2e-3}  # a GPU adds in no fixed order
+_LENGTH = 128  # the shortest that every attention kernel takes
+# The penalty is a sum, since rounding can flip a maximum.
+_BOTH_LOSSES = {
+    "smoothing.kind": "syntactic",
+    "attention_penalty.weight": 0.064,
+    "attention_penalty.kind": "uniform",
+}
 
 
 def check(*, families: Sequence[str] = (), components: References = ()) -> Result:
@@ -63,7 +76,7 @@ def check(*, families: Sequence[str] = (), components: References = ()) -> Resul
             failed.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split())[:500]}")
             return None
 
-    rows: list[Agreement] = []
+    rows: list[Result] = []
     with tempfile.TemporaryDirectory() as scratch:
         folder, dataset = Path(scratch), f"{scratch}/dataset"
         with quiet():
@@ -74,8 +87,7 @@ def check(*, families: Sequence[str] = (), components: References = ()) -> Resul
         trial = attempt("resuming and speed", lambda: resuming_and_speed(dataset, folder)) or {}
     failed += [f"{row['family']} in {row['way']}" for row in rows if not row["passed"]]
     failed += ["resuming"] if trial and not trial["resuming"]["passed"] else []
-    limits = {dtype: {"loss": a, "gradient": b} for dtype, (a, b) in TOLERANCES.items()}
-    about = {"machine": _machine(), "versions": versions() | _plugins(), "tolerances": limits}
+    about = {"machine": _machine(), "versions": versions() | _plugins(), "tolerances": TOLERANCES}
     return plain(about | {"agreement": rows, **trial, "failed": failed, "passed": not failed})
 
 
@@ -96,31 +108,7 @@ def _plugins() -> dict[str, str]:
     return {name: installed[name] for name in sorted(installed) if name.startswith(prefixes)}
 
 
-#: For the loss, and for the gradient of each matrix. bfloat16 has 8 bits, so one rounding is 0.4%.
-TOLERANCES = {"float32": (1e-5, 1e-3), "bfloat16": (2e-3, 5e-2)}
-_LENGTH = 128  # the shortest that every attention kernel takes
-# The penalty is a sum, since rounding can flip a maximum.
-_BOTH_LOSSES = {
-    "smoothing.kind": "syntactic",
-    "attention_penalty.weight": 0.064,
-    "attention_penalty.kind": "uniform",
-}
-
-
-class Agreement(TypedDict):
-    family: str
-    way: str
-    loss_error: float
-    gradient_error: float
-    passed: bool
-
-
-class Computed(NamedTuple):
-    loss: float
-    gradients: Params
-
-
-def agreement_of(family: type[Family], dataset: str) -> Iterator[Agreement]:
+def agreement_of(family: type[Family], dataset: str) -> Iterator[Result]:
     """A row for each way of computing that these devices have."""
     devices, cpu = jax.local_devices(), jax.local_devices(backend="cpu")[0]
     keys = {
@@ -155,14 +143,9 @@ def agreement_of(family: type[Family], dataset: str) -> Iterator[Agreement]:
         ways[f"float32, {len(devices)} devices"] = devices, split
     for way, (chosen, changes) in ways.items():
         error = errors(loss_and_gradients(setup_on(chosen, changes), params), expected)
-        loss_limit, gradient_limit = TOLERANCES[changes.get("model.dtype", "float32")]
-        yield Agreement(
-            family=family.name,
-            way=way,
-            loss_error=error["loss_error"],
-            gradient_error=error["gradient_error"],
-            passed=error["loss_error"] <= loss_limit and error["gradient_error"] <= gradient_limit,
-        )
+        limits = TOLERANCES[changes.get("model.dtype", "float32")]
+        passed = all(error[f"{name}_error"] <= limit for name, limit in limits.items())
+        yield {"family": family.name, "way": way, **error, "passed": passed}
 
 
 def sharpened(params: Params) -> Params:
@@ -174,7 +157,7 @@ def sharpened(params: Params) -> Params:
     return jax.tree.map_with_path(scaled, params)
 
 
-def loss_and_gradients(setup: TrainingSetup, params: Params) -> Computed:
+def loss_and_gradients(setup: TrainingSetup, params: Params) -> tuple[float, Params]:
     """Of the first batch, without dropout, on the setup's mesh."""
     task, mesh, scheduled = setup.trainer.task, setup.trainer.mesh, setup.trainer.loss_schedule(0)
 
@@ -186,29 +169,26 @@ def loss_and_gradients(setup: TrainingSetup, params: Params) -> Computed:
     with jax.default_matmul_precision("highest" if is_exact else "default"):
         with mesh.tracing():
             compiled = jax.jit(jax.value_and_grad(loss)).lower(*inputs).compile()
-        return Computed(*jax.device_get(compiled(*inputs)))
+        return jax.device_get(compiled(*inputs))
 
 
-def errors(computed: Computed, expected: Computed) -> dict[str, float]:
+def errors(computed: tuple[float, Params], expected: tuple[float, Params]) -> dict[str, float]:
     """Relative: of the loss, and the largest among the matrices' gradients, by their norms."""
-    pairs = zip(*map(jax.tree.leaves, (computed.gradients, expected.gradients)), strict=True)
-    gradients = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs if b.ndim > 1]
+    (loss, gradients), (true_loss, true_gradients) = computed, expected
+    pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(true_gradients), strict=True)
+    by_matrix = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs if b.ndim > 1]
     return {
-        "loss_error": float(abs(computed.loss / expected.loss - 1)),
-        "gradient_error": float(np.max(gradients)),
+        "loss_error": float(abs(loss / true_loss - 1)),
+        "gradient_error": float(np.max(by_matrix)),
     }
-
-
-_RESUMING_TOLERANCE = {"cpu": 1e-6, "tpu": 1e-6, "gpu": 2e-3}  # a GPU adds in no fixed order
-_LINES = 6  # of the log
 
 
 def resuming_and_speed(dataset: str, folder: Path) -> dict[str, Result]:
     """A CPU trains `mlm:tiny`, and an accelerator BERT-base."""
     platform, devices = jax.default_backend(), jax.local_devices()
     name, rows, every = ("mlm:tiny", 16, 4) if platform == "cpu" else ("mlm:base", 64, 25)
-    half = _LINES // 2 * every
-    keys = {"data.path": dataset, "data.context": "document", "data.sequence_length": 128}
+    half = 3 * every  # each half of the run logs three lines
+    keys = {"data.path": dataset, "data.context": "document", "data.sequence_length": _LENGTH}
     keys |= {"data.batch_size": rows * len(devices), "eval.tokens": 1, "eval.every": 0}
     keys |= {"train.steps": 2 * half, "train.log_every": every, "checkpoint.keep_state": (half,)}
     config = load_config(name, keys)

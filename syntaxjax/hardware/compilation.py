@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import importlib.util
 import logging
 import math
@@ -13,29 +14,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.extend.core
 from ml_collections import ConfigDict
 
-from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.config.keys import Config
 from syntaxjax.config.loading import completed, override
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.hardware import costs
+from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.stock import StockConfig
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective
 from syntaxjax.runs.run import find_run
-from syntaxjax.runs.setup import (
-    PretrainedShape,
-    TrainingSetup,
-    quiet,
-    set_up,
-    with_pretrained_shape,
-)
+from syntaxjax.runs.setup import TrainingSetup, quiet, set_up, with_pretrained_shape
+from syntaxjax.runs.train import MEMORY_ADVICE
 from syntaxjax.runs.validation import validate
-from syntaxjax.training import memory
+from syntaxjax.training.train_step import new_state, train_step
+from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +46,127 @@ _OFFLINE = {
     "TPU_ACCELERATOR_TYPE": "v5litepod-4",
     "TPU_WORKER_HOSTNAMES": "localhost",
 }
+# The models that shipped configs start from, so that those compile with no network.
+_T5 = {"model_type": "t5", "vocab_size": 32_128, "d_kv": 64}
+_T5_SHAPES = {
+    "google-t5/t5-small": {"num_layers": 6, "d_model": 512, "num_heads": 8, "d_ff": 2048},
+    "google-t5/t5-base": {"num_layers": 12, "d_model": 768, "num_heads": 12, "d_ff": 3072},
+}
+_MOST_STEPS_SEARCHED = 1_000_000
+_STAND_IN_VOCABULARY = 400
+_SMALLEST_VOCABULARY = 500  # with T5's sentinels
+_COLLECTIVE = re.compile(
+    r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(?:-done)?\("
+)
+_ARRAY = re.compile(r"\b(pred|[a-z]+\d+)\[([\d,]*)\]")
+# The second counts temporary arrays alone, so the whole program needs still more.
+_MEMORY_NEEDED = re.compile(r"(?:Used |HLO temporaries \()([\d.]+)([KMGT])\b")
+
+
+def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None = None) -> Result:
+    """Compiles what `train` would run on `topology`, and reports its cost. Nothing is trained.
+
+    Args:
+        config: From `load_config`. Without `data.path`, synthetic text stands in for the dataset.
+        topology: Such as `v5e:2x4` or `v6e:4x4`, which need the `tpu` extra, or `cpu:8`.
+        vocab_size: Without a dataset or a pretrained model; by default the family's usual one.
+    """
+    target = find_topology(topology)
+    with planned(config, target.devices, vocab_size) as setup:
+        trainer, step = setup.trainer, costliest_step(setup)
+        report: Result = {
+            "topology": topology,
+            "devices": trainer.mesh.size,
+            "mesh": dict(trainer.mesh.grid.shape),
+            "dtype": setup.architecture.dtype,
+            "vocab_size": setup.architecture.vocab_size,
+            "parameters": trainer.parameter_count,
+            "flops": step_flops(trainer, step),
+            "memory_bytes": target.memory_bytes,
+        }
+        lowered = trainer.trace(step).lower()
+    log.info("Compiling for %s.", trainer.mesh)
+    try:
+        compiled = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return report | refusal(str(error))
+    peak = peak_bytes(compiled)
+    report |= {"peak_bytes": peak, "fits": peak <= target.memory_bytes}
+    report["state_and_batch_bytes"] = compiled.memory_analysis().argument_size_in_bytes
+    sizes_by_kind = collections.defaultdict(list)
+    for transfer in transfers(compiled.as_text()):
+        sizes_by_kind[transfer.kind].append(transfer.bytes)
+    report["collectives"] = {
+        kind: {"arrays": len(sizes), "bytes": sum(sizes), "largest_bytes": max(sizes)}
+        for kind, sizes in sorted(sizes_by_kind.items())
+    }
+    return report
+
+
+def peak_bytes(compiled: Any) -> int:
+    """On one device. Not every backend counts temporary arrays in its own peak."""
+    used = compiled.memory_analysis()
+    live = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
+    return max(used.peak_memory_in_bytes, live + used.temp_size_in_bytes)
+
+
+def refusal(message: str) -> Result:
+    """The TPU compiler refuses a program that is too large, and says what it would have used."""
+    needed = _MEMORY_NEEDED.search(message)
+    peak = round(float(needed[1]) * 1024 ** (1 + "KMGT".index(needed[2]))) if needed else None
+    log.warning("It does not fit. %s", MEMORY_ADVICE)
+    return {"peak_bytes": peak, "fits": False, "refusal": message.splitlines()[0]}
+
+
+def costliest_step(setup: TrainingSetup) -> int:
+    """The first at which the most losses are on."""
+    steps = range(min(setup.config.train.steps, _MOST_STEPS_SEARCHED))
+    return max(steps, key=lambda step: len(setup.trainer.loss_schedule(step)))
+
+
+@contextlib.contextmanager
+def planned(
+    editable: ConfigDict, devices: list[Any], vocab_size: int | None = None
+) -> Iterator[TrainingSetup]:
+    """What `train` would set up on these devices, without reading any weights."""
+    require_positive(vocab_size=vocab_size)
+    if vocab_size and (editable.data.path or editable.model.pretrained):
+        raise UserError(
+            "The dataset or the pretrained model decides the vocabulary. Drop its size."
+        )
+    if vocab_size and vocab_size < _SMALLEST_VOCABULARY:
+        raise UserError(f"vocab_size must be at least {_SMALLEST_VOCABULARY}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        path = editable.data.path or f"{scratch}/dataset"
+        config, shape = validate(override(completed(editable), {"data.path": path})), None
+        if config.model.pretrained:
+            shape, objective = _pretrained_shape(config)
+            config = with_pretrained_shape(config, shape, objective)
+        if editable.data.path:
+            setup = set_up(config, Dataset(path), devices, shape)
+        else:
+            with quiet():
+                text = write_synthetic(Path(scratch), sentences=400, pairs_per_paradigm=0).train
+                prepare(text, path, vocab_size=_STAND_IN_VOCABULARY, workers=1)
+                setup = set_up(config, Dataset(path), devices, shape)
+                if not shape:  # the synthetic text's vocabulary is too small to stand in
+                    size = vocab_size or setup.components.family.usual_vocab_size
+                    shape = setup.architecture.replace(vocab_size=size)
+                    setup = set_up(config, Dataset(path), devices, shape)
+        yield setup
+
+
+def _pretrained_shape(config: Config) -> tuple[Architecture, str]:
+    """With the name of the objective that it was trained with."""
+    name, catalogue = config.model.pretrained, config.catalogue
+    run, _ = find_run(name, config.components) or (None, None)
+    if run:
+        return run.architecture, run.objective.name
+    stock = StockConfig(name, _T5 | _T5_SHAPES[name]) if name in _T5_SHAPES else read_config(name)
+    family, architecture = read_architecture(stock, catalogue)
+    return architecture, read_objective(stock, family, catalogue)[0].name
 
 
 class Topology(NamedTuple):
@@ -102,116 +220,47 @@ def _simulated(count: int) -> Topology:
     return Topology(jax.devices("cpu")[:count], memory // count)
 
 
-# The models that shipped configs start from, so that those compile with no network.
-_T5 = {"model_type": "t5", "vocab_size": 32_128, "d_kv": 64}
-_T5_SHAPES = {
-    "google-t5/t5-small": {"num_layers": 6, "d_model": 512, "num_heads": 8, "d_ff": 2048},
-    "google-t5/t5-base": {"num_layers": 12, "d_model": 768, "num_heads": 12, "d_ff": 3072},
-}
-_MOST_STEPS_SEARCHED = 1_000_000
-_STAND_IN_VOCABULARY = 400
-_SMALLEST_VOCABULARY = 500  # with T5's sentinels
+class Transfer(NamedTuple):
+    kind: str
+    shape: tuple[int, ...]  # of the result, on one device
+    bytes: int
 
 
-def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None = None) -> Result:
-    """Compiles what `train` would run on `topology`, and reports its cost. Nothing is trained.
-
-    Args:
-        config: From `load_config`. Without `data.path`, synthetic text stands in for the dataset.
-        topology: Such as `v5e:2x4` or `v6e:4x4`, which need the `tpu` extra, or `cpu:8`.
-        vocab_size: Without a dataset or a pretrained model; by default the family's usual one.
-    """
-    target = find_topology(topology)
-    with planned(config, target.devices, vocab_size) as setup:
-        trainer, step = setup.trainer, costliest_step(setup)
-        report: Result = {
-            "topology": topology,
-            "devices": trainer.mesh.size,
-            "mesh": dict(trainer.mesh.grid.shape),
-            "dtype": setup.architecture.dtype,
-            "vocab_size": setup.architecture.vocab_size,
-            "parameters": trainer.parameter_count,
-            "flops": costs.step_flops(trainer, step),
-            "memory_bytes": target.memory_bytes,
-        }
-        lowered = trainer.trace(step).lower()
-    log.info("Compiling for %s.", trainer.mesh)
-    try:
-        compiled = lowered.compile()
-    except jax.errors.JaxRuntimeError as error:
-        if not memory.is_out_of_memory(error):
-            raise
-        return report | refusal(str(error))
-    peak = peak_bytes(compiled)
-    report |= {"peak_bytes": peak, "fits": peak <= target.memory_bytes}
-    report["state_and_batch_bytes"] = compiled.memory_analysis().argument_size_in_bytes
-    sizes_by_kind = collections.defaultdict(list)
-    for transfer in costs.transfers(compiled.as_text()):
-        sizes_by_kind[transfer.kind].append(transfer.bytes)
-    report["collectives"] = {
-        kind: {"arrays": len(sizes), "bytes": sum(sizes), "largest_bytes": max(sizes)}
-        for kind, sizes in sorted(sizes_by_kind.items())
-    }
-    return report
+def step_flops(trainer: Trainer, step: int) -> int:
+    """Of one step's matmuls, over all devices, with padding and any recomputation."""
+    params = jax.eval_shape(trainer.task.initial_params, jax.random.key(0))
+    state = jax.eval_shape(functools.partial(new_state, trainer.optimizer), params)
+    inputs, total = trainer.inputs(step), 0
+    for task in trainer.tasks:
+        count, batch = task.pipeline.microbatches, task.pipeline.batch(0)
+        first = {name: rows[None, : len(rows) // count] for name, rows in batch.items()}
+        traced = jax.make_jaxpr(functools.partial(train_step, task, trainer.optimizer))
+        total += count * matmul_flops(traced(state, first, inputs).jaxpr)
+        inputs = inputs._replace(scheduled={})  # the losses are the main task's
+    return total
 
 
-def peak_bytes(compiled: Any) -> int:
-    """On one device. Not every backend counts temporary arrays in its own peak."""
-    used = compiled.memory_analysis()
-    live = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
-    return max(used.peak_memory_in_bytes, live + used.temp_size_in_bytes)
+def matmul_flops(jaxpr: Any) -> int:
+    """2 x the multiplications of all matrix products. XLA's own count takes a scan's body once."""
+    total = 0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+            total += 2 * depth * math.prod(equation.outvars[0].aval.shape)
+        inner = sum(map(matmul_flops, jax.extend.core.jaxprs_in_params(equation.params)))
+        if inner and equation.primitive.name in ("while", "cond"):
+            raise ValueError("The cost of this program depends on its data.")
+        total += inner * (equation.params["length"] if equation.primitive.name == "scan" else 1)
+    return total
 
 
-def refusal(message: str) -> Result:
-    """The TPU compiler refuses a program that is too large, and says what it would have used."""
-    peak = memory.bytes_needed(message)
-    log.warning("It does not fit. %s", memory.ADVICE)
-    return {"peak_bytes": peak, "fits": False, "refusal": message.splitlines()[0]}
-
-
-def costliest_step(setup: TrainingSetup) -> int:
-    """The first at which the most losses are on."""
-    steps = range(min(setup.config.train.steps, _MOST_STEPS_SEARCHED))
-    return max(steps, key=lambda step: len(setup.trainer.loss_schedule(step)))
-
-
-@contextlib.contextmanager
-def planned(
-    editable: ConfigDict, devices: list[Any], vocab_size: int | None = None
-) -> Iterator[TrainingSetup]:
-    """What `train` would set up on these devices, without reading any weights."""
-    require_positive(vocab_size=vocab_size)
-    if vocab_size and (editable.data.path or editable.model.pretrained):
-        raise UserError(
-            "The dataset or the pretrained model decides the vocabulary. Drop its size."
-        )
-    if vocab_size and vocab_size < _SMALLEST_VOCABULARY:
-        raise UserError(f"vocab_size must be at least {_SMALLEST_VOCABULARY}.")
-    with tempfile.TemporaryDirectory() as scratch:
-        path = editable.data.path or f"{scratch}/dataset"
-        config, shape = validate(override(completed(editable), {"data.path": path})), None
-        if config.model.pretrained:
-            pretrained = _pretrained_shape(config)
-            config, shape = with_pretrained_shape(config, pretrained), pretrained.architecture
-        if editable.data.path:
-            setup = set_up(config, Dataset(path), devices, shape)
-        else:
-            with quiet():
-                text = write_synthetic(Path(scratch), sentences=400, pairs_per_paradigm=0).train
-                prepare(text, path, vocab_size=_STAND_IN_VOCABULARY, workers=1)
-                setup = set_up(config, Dataset(path), devices, shape)
-                if not shape:  # the synthetic text's vocabulary is too small to stand in
-                    size = vocab_size or setup.components.family.usual_vocab_size
-                    shape = setup.architecture.replace(vocab_size=size)
-                    setup = set_up(config, Dataset(path), devices, shape)
-        yield setup
-
-
-def _pretrained_shape(config: Config) -> PretrainedShape:
-    name, catalogue = config.model.pretrained, Catalogue(config.components)
-    run, _ = find_run(name, config.components) or (None, None)
-    if run:
-        return PretrainedShape(run.architecture, run.objective.name)
-    stock = StockConfig(name, _T5 | _T5_SHAPES[name]) if name in _T5_SHAPES else read_config(name)
-    family, architecture = read_architecture(stock, catalogue)
-    return PretrainedShape(architecture, read_objective(stock, family, catalogue)[0].name)
+def transfers(compiled_text: str) -> list[Transfer]:
+    """One for each array that a collective operation of the compiled program gives."""
+    transfers = []
+    for results, kind in _COLLECTIVE.findall(compiled_text):
+        for dtype, sizes in _ARRAY.findall(results):
+            shape = tuple(int(size) for size in sizes.split(",") if size)
+            bits = int(re.sub(r"\D", "", dtype) or 8)
+            transfers.append(Transfer(kind, shape, math.prod(shape) * bits // 8))
+    return transfers

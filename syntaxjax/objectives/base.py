@@ -41,12 +41,6 @@ class Framed(NamedTuple):
         return position + (self.word_ids[position:] == self.word_ids[position]).nonzero()[0][1:]
 
 
-def masked_question(tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
-    tokens = sequence.tokens.copy()
-    tokens[position] = tokenizer.special("mask")
-    return {"tokens": tokens, "at": position, "label": sequence.tokens[position]}
-
-
 class TaskFacts(TypedDict, total=False):
     """What an objective adds to a run's record."""
 
@@ -193,7 +187,6 @@ class Objective(BaseObjective):
             ends_text=self.ends_text,
             annotation=losses.annotation,
         )
-        pipeline.log_packing()
         return TrainingTasks(
             main=LanguageModelTask(pipeline, architecture, losses, self.causal, mesh.row_shards),
             steps=pipeline.steps,

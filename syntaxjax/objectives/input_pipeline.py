@@ -53,6 +53,10 @@ class InputPipeline:
 
         self.rows = PackedRows(train, data.sequence_length, data.context, self._specials)
         self.epochs = Epochs(self.rows, data.short_epochs, data.short_length, self.config.seed)
+        self._log_packing(self.rows)
+        if self.epochs.short_rows:
+            log.info("In the first %d epochs:", self.config.data.short_epochs)
+            self._log_packing(self.epochs.short_rows)
         self.steps = budgeted_steps(self.config.train, self.progress)
 
         self._word_labels: WordLabels | None = None
@@ -111,12 +115,6 @@ class InputPipeline:
 
         for numbers in chosen.reshape(-1, size):
             yield _joined([labelled_row(row) for row in numbers])
-
-    def log_packing(self) -> None:
-        self._log_packing(self.rows)
-        if self.epochs.short_rows:
-            log.info("In the first %d epochs:", self.config.data.short_epochs)
-            self._log_packing(self.epochs.short_rows)
 
     def _log_packing(self, rows: PackedRows) -> None:
         summary, counts = rows.summary, self.dataset.train.counts

@@ -16,14 +16,8 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
-from syntaxjax.objectives.base import (
-    BaseObjective,
-    Framed,
-    Row,
-    TaskFacts,
-    TrainingTasks,
-    masked_question,
-)
+from syntaxjax.objectives.base import BaseObjective, Framed, Row, TaskFacts, TrainingTasks
+from syntaxjax.objectives.mlm import masked_question
 from syntaxjax.step.packing import BatchLayout, Example
 from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace, StepFacts
 from syntaxjax.step.sources import DenoisingSource, ExampleSource, TreeSource

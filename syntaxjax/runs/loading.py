@@ -87,8 +87,8 @@ def load_model(model: ModelLike, *, components: References = ()) -> Model:
     if isinstance(model, Model):
         return model
     name = str(model)
-    if found := find_run(name, components):
-        return load_checkpoint(*found)
+    if run_and_step := find_run(name, components):
+        return load_checkpoint(*run_and_step)
     if is_dataset(name):
         raise UserError(f"{name} is a dataset, not a model. Name a run's folder.")
     if is_remote(name):

@@ -80,10 +80,10 @@ def _require_same_on_all_hosts(record: RunRecord) -> None:
 
 def _start(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer) -> None:
     """What an earlier attempt left holds no training, so it is replaced."""
-    origin = record["config"]["train"]["branch_from"]
-    parent = _checked_branch_point(origin, record) if origin else None
-    if parent:
-        record["earlier_stages"] = parent[0].stages_until(parent[1])
+    parent, step = None, 0
+    if origin := record["config"]["train"]["branch_from"]:
+        parent, step = _checked_branch_point(origin, record)
+        record["earlier_stages"] = parent.stages_until(step)
     for series in (checkpoints.RESUME, checkpoints.WEIGHTS):
         remove_folder(path / series)
     write_json(path / RECORD, record)
@@ -91,7 +91,7 @@ def _start(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer
         tokenizer.save(folder / "tokenizer")
         np.save(folder / "token_counts.npy", dataset.token_counts)
     if parent:
-        _copy_history(*parent, path)
+        _copy_history(parent, step, path)
 
 
 def _resume(run: Run, record: RunRecord, dataset: Dataset) -> None:

@@ -5,11 +5,10 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
-from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.false_syntax import REPLACED, permuted_by_frequency
@@ -63,11 +62,6 @@ class TrainingSetup:
     pretrained: Model | None = None
 
 
-class PretrainedShape(NamedTuple):
-    architecture: Architecture
-    objective: str  # that it was trained with
-
-
 def set_up_run(config: Config, further_losses: Sequence[Loss] = ()) -> TrainingSetup:
     """On this machine's devices, with the weights of any `model.pretrained`."""
     dataset, devices = Dataset(config.data.path), first_devices(config.train.devices)
@@ -75,8 +69,7 @@ def set_up_run(config: Config, further_losses: Sequence[Loss] = ()) -> TrainingS
     if not name:
         return set_up(config, dataset, devices, further_losses=further_losses)
     model = load_model(name, components=config.components)
-    shape = PretrainedShape(model.architecture, model.objective.name)
-    config = with_pretrained_shape(config, shape)
+    config = with_pretrained_shape(config, model.architecture, model.objective.name)
     if not model.tokenizer.encodes_like(model.objective.tokenizer(dataset.tokenizer)):
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
@@ -101,7 +94,14 @@ def set_up(
     components = dataclasses.replace(components, losses=[*components.losses, *further_losses])
 
     tokenizer = objective.tokenizer(dataset.tokenizer)
-    shape = shape or family.architecture(_shape_of(config, tokenizer))
+    if shape is None:
+        of_keys = Architecture(
+            **{key: getattr(config.model, key) for key in _SHAPE_KEYS},
+            vocab_size=tokenizer.size,
+            padding_id=tokenizer.padding_id,
+            end_id=tokenizer.special("end"),
+        )
+        shape = family.architecture(of_keys)  # it fills in its own design
     architecture = _as_run(config, objective.adapt(shape, dataset), mesh)
     losses = Losses(components.losses, _loss_context(config, architecture, dataset))
     for loss in components.losses:
@@ -126,32 +126,19 @@ def set_up(
     )
 
 
-def with_pretrained_shape(config: Config, pretrained: PretrainedShape) -> Config:
+def with_pretrained_shape(config: Config, shape: Architecture, trained_with: str) -> Config:
+    """`trained_with` names the pretrained model's objective."""
     name, objective = config.model.pretrained, Components.of(config.values).objective
-    family = Catalogue(config.components).find(
-        Family, pretrained.architecture.family, "model.family"
-    )
-    changes = {f"model.{key}": getattr(pretrained.architecture, key) for key in _SHAPE_KEYS}
+    family = config.catalogue.find(Family, shape.family, "model.family")
+    changes = {f"model.{key}": getattr(shape, key) for key in _SHAPE_KEYS}
     if config.values["objective"]:
         if family.has_decoder != objective.writes_text:
             raise UserError(f"{name} cannot be trained with {objective.name}.")
-    elif pretrained.objective != objective.name:
-        raise UserError(
-            f"{name} is not of this config's kind. Use --config={pretrained.objective}:base."
-        )
+    elif trained_with != objective.name:
+        raise UserError(f"{name} is not of this config's kind. Use --config={trained_with}:base.")
     elif family.objective != objective.name:
         changes["objective"] = objective.name
     return config.replace(changes)
-
-
-def _shape_of(config: Config, tokenizer: Tokenizer) -> Architecture:
-    """The `model` keys' values, for a family to fill its design into."""
-    return Architecture(
-        **{key: getattr(config.model, key) for key in _SHAPE_KEYS},
-        vocab_size=tokenizer.size,
-        padding_id=tokenizer.padding_id,
-        end_id=tokenizer.special("end"),
-    )
 
 
 def _family_keys_as_built(config: Config, family: Family, shape: Architecture) -> KeyValues:
@@ -199,10 +186,7 @@ def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) 
 
 
 def _trainer(config: Config, tasks: TrainingTasks, losses: Losses, mesh: Mesh) -> Trainer:
-    make: Any = Trainer
-    if tasks.alternate:
-        make = functools.partial(AlternatingTrainer, alternate=tasks.alternate)
-    return make(
+    trainer = Trainer(
         task=tasks.main,
         optimizer=optimizer_of(config.optimizer, config.train.steps),
         seed=config.seed,
@@ -210,6 +194,9 @@ def _trainer(config: Config, tasks: TrainingTasks, losses: Losses, mesh: Mesh) -
         loss_schedule=functools.partial(losses.schedule, config.train.steps),
         steps_per_call=min(_steps_per_call(config, tasks, mesh), config.train.log_every),
     )
+    if tasks.alternate:
+        return AlternatingTrainer(**vars(trainer), alternate=tasks.alternate)
+    return trainer
 
 
 def _steps_per_call(config: Config, tasks: TrainingTasks, mesh: Mesh) -> int:

@@ -3,16 +3,17 @@
 import contextlib
 import dataclasses
 import importlib.metadata
+import itertools
 import logging
 import math
 import platform
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 
 import jax
 
 import syntaxjax
 from syntaxjax.config.keys import Config
+from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
 from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
@@ -28,16 +29,16 @@ from syntaxjax.storage.records import digest_of, plain, read_records
 from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.data import Progress, last_step_within
-from syntaxjax.training.held_out import held_out_loss
-from syntaxjax.training.logs import METRICS, LogLine, WandbOptions, log_if_new
+from syntaxjax.training.logs import METRICS, LogLine, log_if_new
 from syntaxjax.training.loop import Callback, LoopSettings, fit
-from syntaxjax.training.memory import advice_if_out_of_memory
+from syntaxjax.training.trainer import held_out_loss
 
 log = logging.getLogger(__name__)
 
 #: Measures a model during training, and gives lines for the log.
 ProbeCallback = Callable[[Model], Iterable[LogLine]]
 
+MEMORY_ADVICE = "Raise train.accumulate or mesh.fsdp, set model.remat, or use more chips."
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "tokenizers")
 # Ten epochs of a "10M-word" corpus end a little short of 100M words.
 _SHORTFALL = 0.01
@@ -59,15 +60,28 @@ def pretrain(setup: TrainingSetup, workdir: PathLike, probe: ProbeCallback | Non
         weights = setup.pretrained.params if setup.pretrained else {}
         pretrained = {name: weights[name] for name in weights.keys() & trainer.state_shapes.params}
         was_finished = checkpoints.resumable_step(path) == steps
-        with advice_if_out_of_memory():
+        with _advice_if_out_of_memory():
             params = fit(trainer, settings, path, pretrained)
             if was_finished:  # the keys of `eval` and `probes` may have changed since
-                lines = [line for c in settings.callbacks for line in c.evaluate(steps, params)]
-                log_if_new(path, steps, lines, settings.wandb)
+                results = (callback.evaluate(steps, params) for callback in settings.callbacks)
+                log_if_new(path, steps, itertools.chain(*results), settings.wandb)
 
         if warning := plateau_warning(run, read_records(path / METRICS)):
             log.warning("%s", warning)
         return _model_at(setup, run, steps, params)
+
+
+@contextlib.contextmanager
+def _advice_if_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # a ValueError, if while running
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        cause = str(error).splitlines()[0][:300]
+        raise UserError(
+            f"The run does not fit in a device's memory. {MEMORY_ADVICE} ({cause})"
+        ) from None
 
 
 def _log_size(setup: TrainingSetup) -> None:
@@ -112,7 +126,7 @@ def _loop_settings(setup: TrainingSetup, run: Run, probe: ProbeCallback | None) 
         keep_state=config.checkpoint.keep_state,
         callbacks=callbacks,
         profile=config.train.profile,
-        wandb=_wandb_options(config, run.path) if config.wandb.project else None,
+        wandb=config if config.wandb.project else None,
     )
 
 
@@ -121,19 +135,6 @@ def scheduled_steps(steps: int, every: int, per_decade: int = 0) -> set[int]:
     multiples = range(0, steps, every) if every else ()
     powers = range(math.ceil(math.log10(steps) * per_decade))
     return {0, steps, *multiples, *(round(10 ** (power / per_decade)) for power in powers)}
-
-
-def _wandb_options(config: Config, path: Path) -> WandbOptions:
-    """A study's runs are called ARM/seed_N, and are grouped by their arm."""
-    is_in_arm = path.name == f"seed_{config.seed}"
-    return {
-        "project": config.wandb.project,
-        "entity": config.wandb.entity or None,
-        "mode": "offline" if config.wandb.offline else None,
-        "name": f"{path.parent.name}/{path.name}" if is_in_arm else path.name,
-        "group": path.parent.name if is_in_arm else None,
-        "config": config.as_record(),
-    }
 
 
 def new_record(setup: TrainingSetup) -> RunRecord:
@@ -179,12 +180,10 @@ def _origins(config: Config, pretrained: Model | None) -> dict[str, Origin]:
         origins["model.pretrained"] = Origin(
             name=name, weights=weights_id(pretrained), lineage=lineage
         )
-    if config.train.branch_from:
-        parent, step = branch_point(config.train.branch_from) or (None, 0)
-        if parent:
-            weights = stored_weights_id(parent, step) if step in parent.steps else None
-            name = f"{parent.path}, step {step}"
-            origins["train.branch_from"] = Origin(name=name, weights=weights)
+    if config.train.branch_from and (point := branch_point(config.train.branch_from)):
+        parent, step = point
+        weights = stored_weights_id(parent, step) if step in parent.steps else None
+        origins["train.branch_from"] = Origin(name=f"{parent.path}, step {step}", weights=weights)
     return origins
 
 

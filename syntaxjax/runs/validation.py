@@ -8,7 +8,6 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.config.keys import SECTIONS, Config, declared_fields
 from syntaxjax.config.loading import completed, flat_config
 from syntaxjax.corpus.datasets.dataset import Dataset
@@ -26,11 +25,10 @@ def validate(editable: ConfigDict) -> Config:
     """Checks what needs no data, and freezes the config."""
     editable = completed(editable)
     config = Config.of(flat_config(editable))
-    catalogue = Catalogue(config.components)
-    for key, field in declared_fields(catalogue).items():
+    for key, field in declared_fields(config.catalogue).items():
         field.check(config.values[key])
     _check_together(config)
-    for loss in catalogue.all(Loss):  # first, as their keys decide which of them are used
+    for loss in config.catalogue.all(Loss):  # first, as their keys decide which of them are used
         loss.from_config(config.values).check(editable)
     components = Components.of(config.values)
     family, objective = components.family, components.objective
@@ -45,7 +43,7 @@ def validate(editable: ConfigDict) -> Config:
     objective.check(editable)
     if config.wandb.project and not importlib.util.find_spec("wandb"):
         raise UserError("wandb.project needs Weights & Biases. Install it: pip install wandb")
-    _warn_of_idle_keys(config, catalogue, components)
+    _warn_of_idle_keys(config, components)
     if not (config.train.words or config.train.epochs):
         check_against_length(config)
     return config
@@ -85,7 +83,7 @@ def check_against_length(config: Config) -> None:
         raise UserError(
             "optimizer.decay_steps is below train.steps, so the last steps would learn nothing."
         )
-    for key, field in declared_fields(Catalogue(config.components)).items():
+    for key, field in declared_fields(config.catalogue).items():
         if field.is_step and (last := max(_steps_in(config.values[key]), default=0)) > steps:
             log.warning("%s names step %d, but the run ends at step %d.", key, last, steps)
 
@@ -97,13 +95,14 @@ def _steps_in(value: Any) -> list[int]:
     return [item[0] if isinstance(item, tuple | list) else item for item in value]
 
 
-def _warn_of_idle_keys(config: Config, catalogue: Catalogue, components: Components) -> None:
+def _warn_of_idle_keys(config: Config, components: Components) -> None:
     """Of keys that were changed from their defaults, and have no effect."""
     reasons: dict[str, str] = {}
-    for component in (*catalogue.all(Family), *catalogue.all(BaseObjective), *catalogue.all(Loss)):
-        state = "is off" if issubclass(component, Loss) else "is not used"
-        reason = f"the {component.component_type} {component.name} {state}"
-        reasons |= dict.fromkeys(component.roles(), reason)
+    for base in (Family, BaseObjective, Loss):
+        state = "is off" if base is Loss else "is not used"
+        for component in config.catalogue.all(base):
+            reason = f"the {component.component_type} {component.name} {state}"
+            reasons |= dict.fromkeys(component.roles(), reason)
     if components.objective.writes_text:
         of_rows = ("data.context", "data.short_epochs")
         reasons |= dict.fromkeys(of_rows, f"the objective is {components.objective.name}")
@@ -112,7 +111,7 @@ def _warn_of_idle_keys(config: Config, catalogue: Catalogue, components: Compone
     for section in (*(keys.from_config(config.values) for keys in SECTIONS), *components.used):
         reasons |= {section.fields()[name].key: why for name, why in section.idle_keys().items()}
 
-    fields, keys_by_reason = declared_fields(catalogue), collections.defaultdict(list)
+    fields, keys_by_reason = declared_fields(config.catalogue), collections.defaultdict(list)
     for key, reason in reasons.items():
         if config.values[key] != fields[key].default:
             keys_by_reason[reason].append(key)

@@ -1,7 +1,6 @@
 """Keeping a second writer out of a folder."""
 
 import contextlib
-import itertools
 import logging
 import os
 import threading
@@ -30,22 +29,16 @@ class Busy(UserError):
 def exclusive(folder: Path) -> Iterator[None]:
     """Creates `folder` and keeps other writers out. The lock ends with the process."""
     busy = Busy(f"Another process is writing to {folder}. Wait, or stop it.")
-    with _lease(folder / LOCK, busy) if is_remote(folder) else _file_lock(folder / LOCK, busy):
+    with contextlib.ExitStack() as held:
+        if is_remote(folder):
+            held.enter_context(_lease(folder / LOCK, busy))
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(filelock.FileLock(folder / LOCK, blocking=False))
+            except filelock.Timeout:
+                raise busy from None
         yield
-
-
-@contextlib.contextmanager
-def _file_lock(file: Path, busy: UserError) -> Iterator[None]:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(file, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise busy from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager
@@ -73,14 +66,12 @@ def _lease(file: Path, busy: UserError) -> Iterator[None]:
     require_still(owner, 2)  # of two that start together, the later write wins
 
     def renew() -> None:
-        for count in itertools.takewhile(
-            lambda _: not released.wait(_RENEWAL_SECONDS), itertools.count()
-        ):
+        while not released.wait(_RENEWAL_SECONDS):
             try:
                 if not (content() or owner).startswith(owner):
                     log.error("Another process has taken over %s, so this one ends.", file.parent)
                     os._exit(1)  # an orderly end would save over the other's work
-                file.write_text(f"{owner} {count}")
+                file.write_text(f"{owner} {time.monotonic()}")
             except Exception as error:  # a passing fault must not end the renewals
                 log.warning("%s could not be renewed: %s", file, error)
 

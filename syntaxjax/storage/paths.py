@@ -14,6 +14,7 @@ from typing import Any, cast
 from syntaxjax.errors import UserError
 
 PathLike = str | os.PathLike[str]
+_PREFIX = "gs://"
 
 
 def local_path(path: PathLike) -> Path:
@@ -30,9 +31,6 @@ def location(path: PathLike) -> Path:
     if "://" in str(path) and not is_remote(path):
         raise UserError(f"{path} is neither a local folder nor a gs:// path.")
     return bucket_path(str(path)) if is_remote(path) else local_path(path)
-
-
-_PREFIX = "gs://"
 
 
 def is_remote(path: object) -> bool:
@@ -82,13 +80,6 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "syntaxjax" / name
 
 
-def copy_file(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with source.open("rb") as reader, target.open("wb") as writer:
-        writer.write(b"")  # with TensorFlow installed, a file is only made by a write
-        shutil.copyfileobj(reader, writer, 1 << 24)
-
-
 def copy_folder(source: Path, target: Path, last: str = "") -> None:
     """`last` names the file whose presence says that the folder is whole."""
     for entry in sorted(source.iterdir(), key=lambda entry: entry.name == last):
@@ -97,7 +88,10 @@ def copy_folder(source: Path, target: Path, last: str = "") -> None:
         if entry.is_dir():
             copy_folder(entry, target / entry.name, last)
         elif not entry.name.startswith("."):
-            copy_file(entry, target / entry.name)
+            target.mkdir(parents=True, exist_ok=True)
+            with entry.open("rb") as reader, (target / entry.name).open("wb") as writer:
+                writer.write(b"")  # with TensorFlow installed, a file is only made by a write
+                shutil.copyfileobj(reader, writer, 1 << 24)
 
 
 def remove_folder(folder: Path) -> None:

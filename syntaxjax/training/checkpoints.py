@@ -113,41 +113,37 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _record(path: Path, name: str) -> Any:
-    """An item of plain numbers. None if the checkpoint lacks it."""
-    with _reading(path):
-        is_there = (path / name).exists()
-        return ocp.load_checkpointables(path, {name: None})[name] if is_there else None
-
-
 def _stored_shapes(path: Path) -> Items:
     with _reading(path):
         items = ocp.checkpointables_metadata(path).metadata
         return {name: items[name] for name in items if name.startswith(("params", "state", "loss"))}
 
 
-def _read(path: Path, shapes: Items) -> Items:
-    """Orbax reads flipped bits without complaint, so the arrays are checked against their sums."""
-    sums = _record(path, _CHECKSUM)
+def _load(
+    path: Path, shapes: Items, records: Collection[str] = (), average_decay: float = 0.0
+) -> Items:
+    """The items that `shapes` names, on the devices of its shardings, and `records` of numbers.
+
+    Orbax reads flipped bits without complaint, so the arrays are checked against their sums.
+    """
+    is_current, stored = migrations.is_current(path), shapes
+    if not is_current:
+        stored = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), _stored_shapes(path))
+    if (path / _CHECKSUM).exists():
+        records = [*records, _CHECKSUM]
     with _reading(path):
-        items = ocp.load_checkpointables(path, dict(shapes))
-        if sums and not _sums(items).items() <= sums.items():
+        items = ocp.load_checkpointables(path, {**stored, **dict.fromkeys(records)})
+        arrays = {name: items[name] for name in stored}
+        if _CHECKSUM in items and not _sums(arrays).items() <= items.pop(_CHECKSUM).items():
             raise ValueError("its checksum is wrong")
-    return items
-
-
-def _load(path: Path, shapes: Items, average_decay: float = 0.0) -> Items:
-    """The items that `shapes` names, on the devices that its shardings name."""
-    if migrations.is_current(path):
-        return _read(path, shapes)
-    on_host = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), _stored_shapes(path))
-    stored = _read(path, on_host)
-    with _reading(path):
-        arrays = migrations.upgrade_checkpoint(stored, average_decay)
-        return jax.tree.map_with_path(
-            lambda at, shape: place(arrays[_dotted(at)].reshape(shape.shape), shape.sharding),
+        if is_current:
+            return items
+        upgraded = migrations.upgrade_checkpoint(arrays, average_decay)
+        placed = jax.tree.map_with_path(
+            lambda at, shape: place(upgraded[_dotted(at)].reshape(shape.shape), shape.sharding),
             shapes,
         )
+    return placed | {name: items[name] for name in items.keys() - arrays.keys()}
 
 
 def _on_first_device(shapes: Any) -> Any:
@@ -157,16 +153,17 @@ def _on_first_device(shapes: Any) -> Any:
 
 def stored_checksum(run: Path, step: int) -> int | None:
     """That of the network's weights, without reading them; None if it was not stored."""
-    sums = _record(run / WEIGHTS / str(step), _CHECKSUM)
-    return sums["sum"] if sums else None
+    path = run / WEIGHTS / str(step)
+    if not (path / _CHECKSUM).exists():
+        return None
+    with _reading(path):
+        return ocp.load_checkpointables(path, {_CHECKSUM: None})[_CHECKSUM]["sum"]
 
 
 def load_weights(run: Path, step: int, shapes: Params) -> tuple[Params, dict[str, float]]:
     """The network's parameters on this host's first device, and how much data they have seen."""
-    path = run / WEIGHTS / str(step)
-    params = _load(path, {"params": _on_first_device(shapes)})["params"]
-    with _reading(path):
-        return params, dict(_record(path, "progress"))
+    items = _load(run / WEIGHTS / str(step), {"params": _on_first_device(shapes)}, ["progress"])
+    return items["params"], items["progress"]
 
 
 def load_loss_params(run: Path, step: int) -> Params:
@@ -192,20 +189,15 @@ def load_state(run: Path, step: int, trainer: Trainer) -> State:
     path = run / RESUME / str(step)
     shapes = _state_items(trainer.state_shapes)
     stored = {name: shapes[name] for name in shapes if name == "state" or (path / name).exists()}
-    items = _load(path, stored, trainer.optimizer.average_decay)
+    items = _load(path, stored, average_decay=trainer.optimizer.average_decay)
     if len(stored) < len(shapes):
-        items = {**_state_items(_fresh_state(trainer, step)), **items}
+        fresh = trainer.initial_state({})
+        if decay := trainer.optimizer.average_decay:  # as if they had stood for all steps so far
+            ema = optax.tree.scale(1 - decay**step, fresh.params)
+            fresh = fresh._replace(ema_state=optax.EmaState(fresh.step, ema))
+        items = {**_state_items(fresh), **items}
     arrays = {name: array for item in items.values() for name, array in item.items()}
     return jax.tree.map_with_path(lambda at, _: arrays[_dotted(at)], trainer.state_shapes)
-
-
-def _fresh_state(trainer: Trainer, step: int) -> State:
-    """With a moving average that is of the first parameters, as if they had stood for `step`."""
-    state = trainer.initial_state({})
-    if decay := trainer.optimizer.average_decay:
-        ema = optax.tree.scale(1 - decay**step, state.params)
-        return state._replace(ema_state=optax.EmaState(state.step, ema))
-    return state
 
 
 class Saver:

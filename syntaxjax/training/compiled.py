@@ -22,12 +22,8 @@ def keep_compilations() -> None:
     Several hosts need a folder that they share, since process 0 alone writes it.
     """
     settings = jax.config.values
-    is_decided = settings["jax_compilation_cache_dir"] is not None
-    if (
-        is_decided
-        or not settings["jax_enable_compilation_cache"]
-        or jax.distributed.is_initialized()
-    ):
+    is_set = settings["jax_compilation_cache_dir"] is not None
+    if is_set or not settings["jax_enable_compilation_cache"] or jax.distributed.is_initialized():
         return
     folder = cache_folder("compiled")
     try:

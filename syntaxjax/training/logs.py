@@ -7,10 +7,11 @@ import os
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
+from syntaxjax.config.keys import Config
 from syntaxjax.errors import UserError
 from syntaxjax.storage.paths import cache_folder, copy_folder, is_remote
 from syntaxjax.storage.records import (
@@ -24,43 +25,12 @@ from syntaxjax.training import hosts
 
 log = logging.getLogger(__name__)
 
+METRICS = "metrics.jsonl"
 _WANDB_RECORD = "wandb.json"
+_UPLOAD_SECONDS = 60
 
 #: A line of a run's log: numbers by name, or a probe's result.
 LogLine = Mapping[str, Any]
-
-
-class WandbOptions(TypedDict):
-    """Arguments of `wandb.init`."""
-
-    project: str
-    entity: str | None
-    mode: Any
-    name: str
-    group: str | None
-    config: dict[str, Any]
-
-
-class Curves:
-    """Names a record's numbers. What is measured on other data than before gets a new curve."""
-
-    def __init__(self) -> None:
-        self._series: dict[str, list[Any]] = collections.defaultdict(list)
-
-    def of(self, record: LogLine) -> dict[str, float]:
-        source, series = record.get("probe", ""), series_of(record)
-        suffix = ""
-        if series is not None:
-            known = self._series[source]
-            if series not in known:
-                known.append(series)
-            suffix = f" ({known.index(series) + 1})" if series != known[0] else ""
-        prefix = f"{source}/" if source else ""
-        return {
-            prefix + name + suffix: value
-            for name, value in record.items()
-            if name != "step" and isinstance(value, int | float)
-        }
 
 
 def series_of(record: LogLine) -> Any:
@@ -101,18 +71,25 @@ class TensorBoard:
 class Wandb:
     """One run there for each run here, however often it is resumed."""
 
-    def __init__(self, run: Path, options: WandbOptions) -> None:
+    def __init__(self, run: Path, config: Config) -> None:
         import wandb
 
         if not (run / _WANDB_RECORD).is_file():
             write_json(run / _WANDB_RECORD, {"id": uuid.uuid4().hex[:16]})
+        # A study's runs are called ARM/seed_N, and are grouped by their arm.
+        arm = run.parent.name if run.name == f"seed_{config.seed}" else None
         try:
             self._run = wandb.init(
                 id=read_json(run / _WANDB_RECORD)["id"],
                 resume="allow",
                 reinit="create_new",
                 dir=cache_folder("wandb") if is_remote(run) else run,
-                **options,
+                project=config.wandb.project,
+                entity=config.wandb.entity or None,
+                mode="offline" if config.wandb.offline else None,
+                name=f"{arm}/{run.name}" if arm else run.name,
+                group=arm,
+                config=config.as_record(),
             )
         except wandb.Error as error:
             raise UserError(
@@ -128,10 +105,6 @@ class Wandb:
         self._run.finish()
 
 
-METRICS = "metrics.jsonl"
-_UPLOAD_SECONDS = 60
-
-
 class MetricsLog:
     """That of a process which does not write."""
 
@@ -144,14 +117,14 @@ class MetricsLog:
 
 class _WrittenLog(MetricsLog):
     def __init__(
-        self, run: Path, folder: Path, resumed_step: int | None, wandb: WandbOptions | None
+        self, run: Path, folder: Path, resumed_step: int | None, wandb: Config | None
     ) -> None:
         """Writes in `folder`: the run's own, or a local one whose files are uploaded to it."""
         self._run, self._folder, self._secured = run, folder, time.monotonic()
         first_new = 0 if resumed_step is None else resumed_step + 1
         kept = [record for record in read_records(run / METRICS) if record["step"] < first_new]
         write_records(folder / METRICS, kept)
-        self._curves = Curves()
+        self._series_by_probe: dict[str, list[Any]] = collections.defaultdict(list)
         self._boards: list[TensorBoard | Wandb] = [TensorBoard(run, folder)]
         if wandb:
             self._boards.append(Wandb(run, wandb))
@@ -169,7 +142,18 @@ class _WrittenLog(MetricsLog):
                 log.warning("The log could not be stored in %s: %s", self._run, error)
 
     def _plot(self, record: LogLine, boards: Sequence[TensorBoard | Wandb]) -> None:
-        values = self._curves.of(record)
+        """What is measured on other data than before gets a new curve."""
+        probe, series = record.get("probe", ""), series_of(record)
+        known = self._series_by_probe[probe]
+        if series is not None and series not in known:
+            known.append(series)
+        prefix = f"{probe}/" if probe else ""
+        suffix = f" ({known.index(series) + 1})" if series in known[1:] else ""
+        values = {
+            prefix + name + suffix: value
+            for name, value in record.items()
+            if name != "step" and isinstance(value, int | float)
+        }
         for board in boards:
             board.plot(record["step"], values)
 
@@ -189,7 +173,7 @@ class _WrittenLog(MetricsLog):
 
 @contextlib.contextmanager
 def open_log(
-    run: Path, resumed_step: int | None, wandb: WandbOptions | None = None
+    run: Path, resumed_step: int | None, wandb: Config | None = None
 ) -> Iterator[MetricsLog]:
     """Drops what was logged after `resumed_step`, which is about to be logged again."""
     with contextlib.ExitStack() as stack:
@@ -203,7 +187,7 @@ def open_log(
         yield opened
 
 
-def log_if_new(run: Path, step: int, lines: Sequence[LogLine], wandb: WandbOptions | None) -> None:
+def log_if_new(run: Path, step: int, lines: Iterable[LogLine], wandb: Config | None) -> None:
     """Adds the lines that were measured on other data, or otherwise, than the log's last were."""
     logged = [line for line in read_records(run / METRICS) if line["step"] == step]
     last = {line.get("probe"): series_of(line) for line in logged if series_of(line)}

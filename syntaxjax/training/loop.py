@@ -5,7 +5,9 @@ import dataclasses
 import itertools
 import logging
 import math
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,12 +18,13 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from syntaxjax.config.keys import Config
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Params
+from syntaxjax.storage.paths import staged
 from syntaxjax.training import checkpoints, hosts
-from syntaxjax.training.logs import LogLine, WandbOptions, open_log
-from syntaxjax.training.profiling import profile_window
-from syntaxjax.training.stopping import stop_requests
+from syntaxjax.training.logs import LogLine, open_log
+from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.train_step import TOKENS, Metrics, State
 from syntaxjax.training.trainer import Trainer
 
@@ -45,7 +48,7 @@ class LoopSettings:
     keep_state: Collection[int] = ()  # steps whose optimiser state is never removed
     callbacks: Sequence[Callback] = ()
     profile: tuple[int, ...] = ()  # the two steps between which to trace
-    wandb: WandbOptions | None = None
+    wandb: Config | None = None  # the run's, if it also logs to Weights & Biases
 
     def logs_at(self, step: int) -> bool:
         return step % self.log_every == 0 or step == self.steps
@@ -81,9 +84,9 @@ def fit(trainer: Trainer, settings: LoopSettings, run: Path, pretrained: Params)
         open_log(run, resumed, settings.wandb) as metrics_log,
         checkpoints.saver(run, resumed, settings.keep_state) as saver,
         contextlib.closing(_prefetched_calls(trainer, settings, first)) as calls,
-        stop_requests(trainer.mesh) as is_stop_requested,
+        _stop_requests(trainer.mesh) as is_stop_requested,
         _progress_bar(first, settings.steps) as bar,
-        profile_window(run, settings.profile) as profile_from,
+        _profile_window(run, settings.profile) as profile_from,
     ):
 
         def evaluate_and_save(step: int, state: State, saves: bool) -> None:
@@ -204,3 +207,59 @@ class _Speed:
         rate = self.tokens / self._seconds
         self.tokens, self._seconds = 0.0, 0.0
         return rate
+
+
+@contextlib.contextmanager
+def _stop_requests(mesh: Mesh) -> Iterator[Callable[[], bool]]:
+    """Gives a function to call once a step: whether SIGTERM or Ctrl-C has reached any process.
+
+    A second Ctrl-C acts as it usually does. A second SIGTERM does not, since a scheduler and a
+    wrapper script may each send one.
+    """
+    requested = threading.Event()
+    on_main = threading.current_thread() is threading.main_thread()
+    usual = {
+        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main
+    }
+    answer: Any = False
+
+    def request(*_: object) -> None:
+        requested.set()
+        signal.signal(signal.SIGINT, usual[signal.SIGINT])
+
+    def is_requested_anywhere() -> bool:
+        """As of the step before, so that the devices always have work queued."""
+        nonlocal answer
+        earlier, answer = answer, mesh.on_any_host(requested.is_set())
+        return bool(earlier)
+
+    for number in usual:
+        signal.signal(number, request)
+    try:
+        yield requested.is_set if jax.process_count() == 1 else is_requested_anywhere
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _profile_window(run: Path, window: tuple[int, ...]) -> Iterator[Callable[[int, Any], None]]:
+    """Gives a function to call before each dispatch, with the finished steps and the state.
+
+    The updates after step `window[0]`, up to step `window[1]`, are traced into RUN/profile.
+    """
+    with contextlib.ExitStack() as trace:
+
+        def profile_from(step: int, pending: Any) -> None:
+            if step not in window:
+                return
+            jax.block_until_ready(pending)
+            if step == window[0]:
+                trace.callback(log.info, "The profile is in %s.", run / "profile")
+                trace.enter_context(
+                    jax.profiler.trace(trace.enter_context(staged(run / "profile")))
+                )
+            else:
+                trace.close()
+
+        yield profile_from

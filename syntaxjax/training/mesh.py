@@ -1,12 +1,12 @@
 """The devices of a run, and where its state and batches go on them."""
 
 import collections
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -50,6 +50,8 @@ class Mesh:
         self.replicated = NamedSharding(self.grid, PartitionSpec())
         self._by_row = NamedSharding(self.grid, PartitionSpec(ROWS))
         self._by_microbatch_row = NamedSharding(self.grid, PartitionSpec(None, ROWS))
+        self._replicate = jax.jit(lambda tree: tree, out_shardings=self.replicated)
+        self._any = jax.jit(jnp.any, out_shardings=self.replicated)
 
     def __str__(self) -> str:
         axes = ", ".join(f"{name} {size}" for name, size in self.grid.shape.items() if size > 1)
@@ -142,18 +144,10 @@ class Mesh:
             params = self._replicate(params)
         return jax.tree.map(lambda x: x.addressable_data(0), params)
 
-    @functools.cached_property
-    def _replicate(self) -> Any:
-        return jax.jit(lambda tree: tree, out_shardings=self.replicated)
-
     def on_any_host(self, flag: bool) -> jax.Array:
         """All processes must call this. It does not wait for the answer."""
         by_device = NamedSharding(self.grid, PartitionSpec(AXES))
         return self._any(place(np.full(self.size, flag), by_device))
-
-    @functools.cached_property
-    def _any(self) -> Any:
-        return jax.jit(lambda flags: flags.any(), out_shardings=self.replicated)
 
 
 def _arranged(devices: Sequence[Any], shape: tuple[int, int, int]) -> np.ndarray:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from support import BOTH_LOSSES, SMALL, STEP, command, config_for
 
 import syntaxjax
-from syntaxjax.hardware import compilation, costs
+from syntaxjax.hardware import compilation
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.trainer import Trainer
 
@@ -77,7 +77,7 @@ def test_no_device_is_sent_logits_attention_maps_or_others_rows(name, mesh):
     with compilation.planned(config, jax.devices(), VOCABULARY) as setup:
         step = compilation.costliest_step(setup)
         text = setup.trainer.trace(step).lower().compile().as_text()
-    found = costs.transfers(text)
+    found = compilation.transfers(text)
     assert {"all-gather", "all-reduce"} <= {each.kind for each in found}
     padded = setup.architecture.vocab_size + setup.architecture.vocab_padding
     widths = {24, 24 // mesh["fsdp"], 1}

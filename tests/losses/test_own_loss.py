@@ -15,8 +15,7 @@ from support import BOTH_LOSSES, SENTENCES, SMALL, STEP, command, config_for, lo
 import syntaxjax
 from syntaxjax.cli.train import config_of
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.hardware.compilation import planned
-from syntaxjax.hardware.costs import step_flops
+from syntaxjax.hardware.compilation import planned, step_flops
 from syntaxjax.losses.words import Words
 from syntaxjax.objectives import task as packed
 from syntaxjax.training.train_step import weighted_sum

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import pipeline_for
 
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.objectives import masking
+from syntaxjax.objectives import mlm
 from syntaxjax.training.data import EpochOrder
 
 
@@ -112,8 +112,8 @@ def test_whole_words_are_chosen_together_and_share_their_fate(dataset):
 
 def test_spans_are_uniform_in_length():
     random, is_text = np.random.default_rng(0), np.ones((2000, 512), int)
-    starts = masking.span_starts(is_text.shape, 3, random)
-    choice = masking.choose_units(is_text, starts, 0.01, 10, random)
+    starts = mlm.span_starts(is_text.shape, 3, random)
+    choice = mlm.choose_units(is_text, starts, 0.01, 10, random)
     _, lengths = np.unique(choice.fates[choice.is_used], return_counts=True)
     np.testing.assert_allclose(np.bincount(lengths)[1:] / len(lengths), 1 / 3, atol=0.03)
     follows = choice.is_used[:, 1:] & (np.diff(choice.fates) == 0)

@@ -64,7 +64,7 @@ def upgrade_checkpoint(items: Mapping[str, Any], average_decay: float) -> dict[s
         average_decay: The run's `optimizer.average_decay`.
     """
     if "state" not in items:
-        return dict(_by_path(items))
+        return _with_new_t5_layers(dict(_by_path(items)))
     state = _with_losses(items)
     arrays = dict(_by_path({"step": state["step"], "params": state["params"]}))
 
@@ -89,7 +89,7 @@ def upgrade_checkpoint(items: Mapping[str, Any], average_decay: float) -> dict[s
         loss = re.search(r"\.losses\.(\w+)", path)
         return f"loss_{loss[1]}" if loss else "state"
 
-    return {f"{item_of(path)}.{path}": array for path, array in arrays.items()}
+    return _with_new_t5_layers({f"{item_of(path)}.{path}": array for path, array in arrays.items()})
 
 
 def _with_losses(items: Mapping[str, Any]) -> Any:
@@ -118,12 +118,14 @@ def _by_path(node: Any, *path: str) -> Iterator[tuple[str, np.ndarray]]:
         for name, child in node.items() if isinstance(node, Mapping) else enumerate(node):
             yield from _by_path(child, *path, str(name))
     elif node is not None:
-        yield _with_new_t5_layer(".".join(path)), node
+        yield ".".join(path), node
 
 
-def _with_new_t5_layer(path: str) -> str:
-    in_block = re.fullmatch(r"(.*\b(?:body|decoder)\.blocks\.\d+)\.(\w+\.\w+)\.(\w+)", path)
-    if not in_block:
-        return path
-    block, layer, weight = in_block.groups()
-    return f"{block}.{_T5_LAYERS.get(layer, layer)}.{weight}"
+def _with_new_t5_layers(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    if not any(".decoder.blocks." in path for path in arrays):  # not a T5
+        return arrays
+    layer = re.compile(r"(\.(?:body|decoder)\.blocks\.\d+\.)(\w+\.\w+)(?=\.\w+$)")
+    return {
+        layer.sub(lambda match: match[1] + _T5_LAYERS.get(match[2], match[2]), path): array
+        for path, array in arrays.items()
+    }
