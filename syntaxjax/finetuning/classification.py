@@ -40,7 +40,6 @@ from syntaxjax.runs.export import export_classifier
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import digest_of, read_records
-from syntaxjax.storage.results import Inputs
 from syntaxjax.training.loop import fit
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import optimizer_of
@@ -178,15 +177,11 @@ class _Classification:
         if self._seen:
             log.warning("%s: %d dev rows are also training rows.", name, self._seen)
 
-    def inputs(self) -> Inputs:
-        data = self._data
-        rows = (tuple(row) for part in (data.train, *data.dev.values()) for row in part)
-        recipe = dataclasses.asdict(self._recipe)
-        sizes, model = [len(part) for part in (data.train, *data.dev.values())], self._model
-        return tuning_inputs(model, model.params["body"], [data.classes, *rows], sizes, recipe)
-
-    def check(self, seed: int) -> None:
-        """All seeds share their rows, which were checked as they were read."""
+    def inputs(self) -> dict[str, object]:
+        model, parts = self._model, (self._data.train, *self._data.dev.values())
+        rows = [self._data.classes, *(tuple(row) for part in parts for row in part)]
+        sizes, recipe = list(map(len, parts)), dataclasses.asdict(self._recipe)
+        return tuning_inputs(model, model.params["body"], rows, sizes, recipe)
 
     def train(self, seed: int, folder: Path) -> list[Prediction]:
         model, recipe, classes = self._model, self._recipe, self._data.classes

@@ -1,7 +1,6 @@
 """The one loop of a fine-tuning: over tasks and seeds, each with a folder of its own."""
 
 import hashlib
-import itertools
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +19,6 @@ from syntaxjax.storage.migrations.checkpoints import leaves_in_first_order
 from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION, upgrade_finetuning
 from syntaxjax.storage.paths import PathLike, local_path, remove_folder
 from syntaxjax.storage.records import digest_of, plain, read_versioned, write_json, write_records
-from syntaxjax.storage.results import Inputs
 from syntaxjax.training import checkpoints
 from syntaxjax.training.loop import Callback, LoopSettings
 
@@ -35,10 +33,8 @@ class Tuning(Protocol):
 
     name: str
 
-    def inputs(self) -> Inputs: ...
-
-    def check(self, seed: int) -> None:
-        """Refuses rows that this seed could not train on or score."""
+    def inputs(self) -> Mapping[str, object]:
+        """What `tuning_inputs` makes of its model, rows and recipe."""
 
     def train(self, seed: int, folder: Path) -> Sequence[Mapping[str, object]]:
         """Trains in `folder` or resumes there, and returns the predictions."""
@@ -65,20 +61,21 @@ def tuning_inputs(
     rows: Iterable[Any],
     sizes: Sequence[int],
     recipe: Mapping[str, float | None],
-) -> Inputs:
+) -> dict[str, object]:
     """`params` are those that are tuned. `rows` are of all splits, which have `sizes`."""
     weights, data = hashlib.sha256(), hashlib.sha256()
     for leaf in leaves_in_first_order(params):
         weights.update(np.asarray(leaf).tobytes())
     for row in rows:
         data.update(repr(row).encode())
-    own_code = [code_hash(model.family), code_hash(model.objective)]
-    reading = {
+    return {
+        "model": weights.hexdigest(),
+        "data": data.hexdigest(),
+        "split": digest_of(sizes),
+        **recipe,
         "tokenizer": model.tokenizer.fingerprint,
-        "objective": [model.objective.name, own_code],
+        "objective": [model.objective.name, [code_hash(model.family), code_hash(model.objective)]],
     }
-    hashes = {"data": data.hexdigest(), "split": digest_of(sizes)}
-    return Inputs(weights.hexdigest(), hashes, "finetune", {**recipe, **reading})
 
 
 def run_seeds(
@@ -95,8 +92,6 @@ def run_seeds(
     asked: dict[str, Result] = {}  # by task, the summary of `seeds`
     stored: dict[str, Result] = {}  # and that of all finished seeds
     claim(folder, f"*/{_RECORD}")
-    for tuning, seed in itertools.product(tunings, seeds):
-        tuning.check(seed)  # so that no mistake waits for the end of a training
     with exclusive(folder):
         hashes = {tuning.name: _claim_task(folder / tuning.name, tuning) for tuning in tunings}
         for tuning in tunings:
@@ -132,12 +127,11 @@ def _claim_task(folder: Path, tuning: Tuning) -> str:
     Returns the hash of the data.
     """
     inputs = tuning.inputs()
-    keys = {"model": inputs.weights, **inputs.data, **inputs.settings}
-    record = {"format_version": FINETUNING_VERSION, **keys}
+    record = {"format_version": FINETUNING_VERSION, **inputs}
     stored = upgrade_finetuning(claim(folder, _RECORD, record), record)
-    if changed := [key for key, value in plain(keys).items() if stored[key] != value]:
+    if changed := [key for key, value in plain(inputs).items() if stored[key] != value]:
         raise UserError(f"{folder} was made with another {changed[0]}. Name a new folder.")
-    return digest_of(inputs.data)
+    return digest_of({"data": inputs["data"], "split": inputs["split"]})
 
 
 def _finish(tuning: Tuning, seed: int, folder: Path) -> None:

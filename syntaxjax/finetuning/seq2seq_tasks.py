@@ -19,13 +19,11 @@ from syntaxjax.eval_data.tables import (
     TABLE_EXTENSIONS,
     ReadSummary,
     RowSource,
-    column_name,
     is_given,
     is_path,
     summarise,
 )
 from syntaxjax.step import metrics
-from syntaxjax.step.logical_forms import has_variables
 from syntaxjax.step.rules import OPERATION_NAMES, Rules
 from syntaxjax.step.transformations import apply_rules, read_rules
 from syntaxjax.storage.paths import PathLike, local_path
@@ -70,12 +68,6 @@ class TaskData(NamedTuple):
     scorer: metrics.Scorer
     counts: Mapping[str, int] = {}
     read: ReadSummary | None = None
-
-
-def task_name(task: str | None) -> str:
-    name = column_name(task or OWN).replace("passivization", "passivisation")
-    require_choice("A T5's task", name, SETTINGS)
-    return name
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -168,7 +160,10 @@ class TaskFiles:
         return TaskData(lambda seed: splits, metrics.text_scores, counts, read)
 
     def _transformation(self, rule_count: int) -> TaskData:
-        treebanks = files.find_files(_treebank_paths(self.data), TREEBANK_EXTENSIONS)
+        paths: Sequence[Any] = self.data if isinstance(self.data, list | tuple) else [self.data]
+        if not all(map(is_path, paths)):
+            raise UserError("The task transformation needs trees. Give it a treebank's file.")
+        treebanks = files.find_files(paths, TREEBANK_EXTENSIONS)
         trees: dict[str, tuple[Sequence[Word], str]] = {}
         sentences = 0
         for path in treebanks:
@@ -210,14 +205,8 @@ class TaskFiles:
         return TaskData(splits, metrics.edit_scores, counts, read)
 
 
-def _treebank_paths(data: Any) -> files.Paths:
-    if is_path(data) or (isinstance(data, list | tuple) and all(map(is_path, data))):
-        return data
-    raise UserError("The task transformation needs trees. Give it a treebank's file.")
-
-
 def _require_variable_free(pairs: Sequence[SourceTarget]) -> None:
-    if first := next((pair for pair in pairs if has_variables(pair.target)), None):
+    if first := next((pair for pair in pairs if metrics.has_variables(pair.target)), None):
         raise UserError(
             f"{first.place}: the logical form has variables, as in COGS's own files. Tree match "
             "needs variable-free forms, such as 'sneeze ( agent = goat )', which SLOG publishes. "

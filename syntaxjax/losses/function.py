@@ -20,12 +20,9 @@ class FunctionLoss(Loss):
     def __init__(self, function: ExtraLoss) -> None:
         self.function = function
 
-    @property
-    def function_name(self) -> str:
-        return getattr(self.function, "__name__", "unnamed")
-
     def describe(self) -> str:
-        return f"A further loss of the user's own, {self.function_name}."
+        name = getattr(self.function, "__name__", "unnamed")
+        return f"A further loss of the user's own, {name}."
 
     def reads(self) -> Reads:
         return Reads(final=True)

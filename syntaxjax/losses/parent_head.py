@@ -32,23 +32,14 @@ class ParentHead(WeightedLoss):
         return Reads(attention=[self.block], heads=range(self.heads), words=["heads"])
 
     def reduce_attention(self, weights: jax.Array, words: Words) -> jax.Array:
-        return attention_to_parents(words.attention(weights), words.heads)
+        """[B, H, T] each word's attention to its parent; 0 if it has none."""
+        is_parent = jax.nn.one_hot(words.heads, words.heads.shape[1])
+        return jnp.sum(words.attention(weights) * is_parent[:, None], axis=3)
 
     def terms(self, params: Params, seen: LossInputs) -> LossTerm:
-        return parent_head_loss(seen.attention[self.block], seen.words.heads, seen.batch["causal"])
-
-
-def attention_to_parents(between_words_BHTT: jax.Array, parents_BT: jax.Array) -> jax.Array:
-    """[B, H, T]. A word's parent is given by its position, and is -1 if it has none."""
-    is_parent = jax.nn.one_hot(parents_BT, parents_BT.shape[1])
-    return jnp.sum(between_words_BHTT * is_parent[:, None], axis=3)
-
-
-def parent_head_loss(
-    to_parents_BHT: jax.Array, parents_BT: jax.Array, causal_B: jax.Array
-) -> LossTerm:
-    """In a causal row, a word whose parent comes later cannot see it, and is left out."""
-    is_later = parents_BT > jnp.arange(parents_BT.shape[1])
-    counts = (parents_BT >= 0) & ~(is_later & (causal_B[:, None] > 0))
-    losses = -jnp.log(to_parents_BHT + _TINY).mean(axis=1)
-    return LossTerm(jnp.sum(losses * counts), counts.sum())
+        """In a causal row, a word whose parent comes later cannot see it, and is left out."""
+        parents_BT, is_causal = seen.words.heads, seen.batch["causal"][:, None] > 0
+        is_later = parents_BT > jnp.arange(parents_BT.shape[1])
+        counts = (parents_BT >= 0) & ~(is_later & is_causal)
+        losses = -jnp.log(seen.attention[self.block] + _TINY).mean(axis=1)
+        return LossTerm(jnp.sum(losses * counts), counts.sum())

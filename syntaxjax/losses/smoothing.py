@@ -102,7 +102,7 @@ def uniform_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, alpha: ArrayLike, vocab_size: int | None = None
 ) -> jax.Array:
     """Cross-entropy against (1 - alpha) onehot(y) + alpha / V. Logits past V are padding."""
-    logits = _float32(logits)
+    logits = jnp.asarray(logits, jnp.float32)
     size = vocab_size or logits.shape[-1]
     mean_logit = jnp.where(jnp.arange(logits.shape[-1]) < size, logits, 0).sum(axis=-1) / size
     return mixed_cross_entropy(logits, jnp.asarray(labels), mean_logit, alpha)
@@ -136,7 +136,8 @@ def smoothed_cross_entropy(
     >>> print(f"{smoothed_cross_entropy(logits, 0, counts, alpha=0.5):.4f}")  # (ln 2 + ln 4) / 2
     1.0397
     """
-    logits, labels, counts = _float32(logits), jnp.asarray(labels), _float32(pos_counts)
+    logits, labels = jnp.asarray(logits, jnp.float32), jnp.asarray(labels)
+    counts = jnp.asarray(pos_counts, jnp.float32)
     if counts.ndim != 2 or len(counts) != logits.shape[-1]:
         raise UserError(
             f"pos_counts has shape {counts.shape}, but needs one row for each of the "
@@ -160,7 +161,3 @@ def _similar_tokens(
     receives = counted & (jnp.arange(len(counts)) != labels[..., None])
     similar = jax.nn.softmax(cosines / temperature, where=receives)
     return similar, counted[labels] & (jnp.sum(counted) > 1)
-
-
-def _float32(array: ArrayLike) -> jax.Array:
-    return jnp.asarray(array, jnp.float32)

@@ -1,6 +1,6 @@
 """The tag head: an auxiliary prediction of each word's tag, or of its relation to its parent.
 
-Shape letters: B rows, T tokens, D width, C classes.
+Shape letters: B rows, T tokens, D width.
 """
 
 import jax
@@ -31,19 +31,10 @@ class TagHead(WeightedLoss):
         return {"kernel": kernel, "bias": jnp.zeros(classes)}
 
     def terms(self, params: Params, seen: LossInputs) -> LossTerm:
-        states = seen.words.mean(seen.hidden[self.layer])
-        labels = getattr(seen.words, self.target)
-        return tag_head_loss(states, labels, params["kernel"], params["bias"])
-
-
-def tag_head_loss(
-    states_BTD: jax.Array, labels_BT: jax.Array, kernel_DC: jax.Array, bias_C: jax.Array
-) -> LossTerm:
-    """States are scaled to a root mean square of 1, since their size grows during training.
-
-    Labels are -1 where there is no word, or no annotation.
-    """
-    scaled = states_BTD * jax.lax.rsqrt(jnp.mean(states_BTD**2, axis=2, keepdims=True) + 1e-8)
-    log_probabilities = jax.nn.log_softmax(scaled @ kernel_DC + bias_C)
-    is_label = jax.nn.one_hot(labels_BT, len(bias_C))
-    return LossTerm(-jnp.sum(log_probabilities * is_label), jnp.sum(labels_BT >= 0))
+        """States are scaled to a root mean square of 1, since their size grows during training."""
+        states_BTD = seen.words.mean(seen.hidden[self.layer])
+        labels_BT = getattr(seen.words, self.target)  # -1 where there is no word, or no annotation
+        scaled = states_BTD * jax.lax.rsqrt(jnp.mean(states_BTD**2, axis=2, keepdims=True) + 1e-8)
+        log_probabilities = jax.nn.log_softmax(scaled @ params["kernel"] + params["bias"])
+        is_label = jax.nn.one_hot(labels_BT, len(params["bias"]))
+        return LossTerm(-jnp.sum(log_probabilities * is_label), jnp.sum(labels_BT >= 0))

@@ -34,24 +34,16 @@ class TreePlanting(WeightedLoss):
         return Reads(attention=[self.block], heads=range(self.heads), words=["distances"])
 
     def terms(self, params: Params, seen: LossInputs) -> LossTerm:
+        """A word sees the other words of its tree, and in a causal row the earlier ones only."""
         weights, causal = seen.attention[self.block], seen.batch["causal"] > 0
         # In a causal row, a token's attention is that of the position that predicts it.
         weights = jnp.where(causal[:, None, None, None], jnp.roll(weights, 1, axis=2), weights)
-        return tree_planting_loss(seen.words.attention(weights), seen.words.distances, causal)
-
-
-def tree_planting_loss(
-    between_words_BHTT: jax.Array, distances_BTT: jax.Array, causal_B: jax.Array
-) -> LossTerm:
-    """A word sees the other words of its tree, and in a causal row the earlier ones only.
-
-    Distances are -1 between positions that are not words of one tree.
-    """
-    is_earlier = jnp.tri(distances_BTT.shape[1], k=-1, dtype=bool)
-    sees = (distances_BTT > 0) & (is_earlier | ~causal_B[:, None, None])
-    log_target = jax.nn.log_softmax(jnp.where(sees, -distances_BTT, -1e9))[:, None]
-    attention = between_words_BHTT + _TINY
-    total = jnp.sum(attention * sees[:, None], axis=3, keepdims=True)
-    log_attention = jnp.log(attention) - jnp.log(jnp.where(total > 0, total, 1))
-    divergence = jnp.where(sees[:, None], jnp.exp(log_target) * (log_target - log_attention), 0)
-    return LossTerm(divergence.mean(axis=1).sum(), sees.any(axis=2).sum())
+        distances_BTT = seen.words.distances  # -1 between positions that are not words of one tree
+        is_earlier = jnp.tri(distances_BTT.shape[1], k=-1, dtype=bool)
+        sees = (distances_BTT > 0) & (is_earlier | ~causal[:, None, None])
+        log_target = jax.nn.log_softmax(jnp.where(sees, -distances_BTT, -1e9))[:, None]
+        attention = seen.words.attention(weights) + _TINY
+        total = jnp.sum(attention * sees[:, None], axis=3, keepdims=True)
+        log_attention = jnp.log(attention) - jnp.log(jnp.where(total > 0, total, 1))
+        divergence = jnp.where(sees[:, None], jnp.exp(log_target) * (log_target - log_attention), 0)
+        return LossTerm(divergence.mean(axis=1).sum(), sees.any(axis=2).sum())

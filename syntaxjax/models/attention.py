@@ -113,10 +113,24 @@ class Attention(nnx.Module):
         blocked: jax.Array | None = None,
     ) -> tuple[jax.Array, Any]:
         """[B, M, D] for the queries of `x`, and what `observe` returned. See `Block.__call__`."""
+        architecture = self.architecture
         if at is not None and not observe:  # an observer needs every query
             x, mask, at = take_positions(x, at), mask.of_queries(at), None
         queries = self._by_head(self.query(x), self.query_norm, mask.positions)
-        y_BMHd, observed = self._mix(queries, keys_values, mask, seed, observe, blocked)
+        keys, values = keys_values
+        if architecture.attention != "plain" and mask.segments is not None:
+            segments, observed = mask.segments, None
+            y_BMHd = fused_attention(architecture, queries, keys, values, segments, mask.causal)
+            if observe:  # a kernel's log-sum-exp has no gradient, so it gets weights of its own
+                look = jax.checkpoint(lambda q, k: observe(Heads(q, k, self._weights(q, k, mask))))
+                observed = look(queries, keys)
+        else:
+            weights = self._weights(queries, keys, mask)
+            if blocked is not None:
+                weights = jnp.where(blocked[:, :, None], 0, weights)
+            observed = observe(Heads(queries, keys, weights)) if observe else None
+            weights = dropout(weights, architecture.attention_dropout, seed).astype(values.dtype)
+            y_BMHd = jnp.einsum("bhmt,bthd->bmhd", weights, values)
         y = take_positions(y_BMHd.reshape(*y_BMHd.shape[:2], -1), at)
         return self.attention_out(y), observed
 
@@ -131,32 +145,6 @@ class Attention(nnx.Module):
             return x
         base = architecture.local_rotary_base if self.is_local else architecture.rotary_base
         return rotate(x, positions_BT, base, architecture.rotary_share)
-
-    def _mix(
-        self,
-        queries: jax.Array,
-        keys_values: KeysValues,
-        mask: AttentionMask,
-        seed: jax.Array | None,
-        observe: Observer | None,
-        blocked: jax.Array | None,
-    ) -> tuple[jax.Array, Any]:
-        """[B, M, H, d] each head's weighted sum of values, and what `observe` returned."""
-        architecture = self.architecture
-        keys, values = keys_values
-        if architecture.attention != "plain" and mask.segments is not None:
-            y = fused_attention(architecture, queries, keys, values, mask.segments, mask.causal)
-            if not observe:
-                return y, None
-            # A kernel's log-sum-exp has no gradient, so an observer gets weights of its own.
-            look = jax.checkpoint(lambda q, k: observe(Heads(q, k, self._weights(q, k, mask))))
-            return y, look(queries, keys)
-        weights = self._weights(queries, keys, mask)
-        if blocked is not None:
-            weights = jnp.where(blocked[:, :, None], 0, weights)
-        observed = observe(Heads(queries, keys, weights)) if observe else None
-        weights = dropout(weights, architecture.attention_dropout, seed).astype(values.dtype)
-        return jnp.einsum("bhmt,bthd->bmhd", weights, values), observed
 
     def _weights(self, queries: jax.Array, keys: jax.Array, mask: AttentionMask) -> jax.Array:
         """softmax(q.k / sqrt(d) + bias) over the visible keys, in float32."""

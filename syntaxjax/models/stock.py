@@ -39,6 +39,7 @@ class Tensor(NamedTuple):
 #: By the tensor's name in the checkpoint.
 Names = dict[str, Tensor]
 _TABLES = ("tokens", "positions", "token_types", "position_bias", "output")
+_PREFIX_TABLES = ("prefix", "relations", "operations")
 
 
 class Stock(NamedTuple):
@@ -110,6 +111,7 @@ def tensor_names(
     architecture: Architecture,
     layers: Mapping[str, str | Sequence[str]],
     *,
+    prefix: str = "",
     blocks: str = "body.blocks",
     transposed: bool = True,
     groups: int = 1,
@@ -121,6 +123,7 @@ def tensor_names(
         layers: By a layer's name in the checkpoint, its path in our parameters, or those of the
             linear layers that the checkpoint joins. A name with `{}`, for the block's number, is
             that of a layer in every block, and ours is then its path in the block.
+        prefix: The start of all those names.
         blocks: The path of those blocks.
         transposed: As in `Tensor`, for linear layers.
         groups: As in `Tensor`, for joined layers.
@@ -134,55 +137,32 @@ def tensor_names(
     names: Names = {}
     for pattern, ours in layers.items():
         parts = [ours] if isinstance(ours, str) else ours
-        in_blocks = "{}" in pattern
+        if parts[0].endswith(_TABLES + _PREFIX_TABLES):
+            weight, has_bias = "embedding", False
+        elif parts[0].endswith("norm"):
+            weight, has_bias = "scale", architecture.norm == "layer" and architecture.norm_bias
+        else:
+            is_qkv = parts[0] in ("query", "key", "value")
+            weight, has_bias = "kernel", architecture.bias or (is_qkv and architecture.qkv_bias)
+        in_blocks, joins = "{}" in pattern, groups if len(parts) > 1 else 1
         for number in range(architecture.layers if in_blocks else 1):
-            theirs = pattern.format(number)
+            theirs = prefix + pattern.format(number)
             paths = [f"{blocks}.{number}.{part}" if in_blocks else part for part in parts]
             if not is_present.get(paths[0], True):
                 continue
-            if paths[0].endswith(_TABLES):
-                names |= table_names(theirs, paths[0])
-            elif paths[0].endswith("norm"):
-                bias = architecture.norm == "layer" and architecture.norm_bias
-                names |= norm_names(theirs, paths[0], bias)
-            else:
-                is_qkv = parts[0] in ("query", "key", "value")
-                bias = architecture.bias or (is_qkv and architecture.qkv_bias)
-                joins = groups if len(paths) > 1 else 1
-                names |= linear_names(
-                    theirs, *paths, transposed=transposed, bias=bias, groups=joins
-                )
+            weights = tuple(f"{path}.{weight}" for path in paths)
+            names[f"{theirs}.weight"] = Tensor(weights, transposed and weight == "kernel", joins)
+            if has_bias:
+                biases = tuple(f"{path}.bias" for path in paths)
+                names[f"{theirs}.bias"] = Tensor(biases, groups=joins)
     return names
-
-
-def table_names(theirs: str, ours: str) -> Names:
-    return {f"{theirs}.weight": Tensor((f"{ours}.embedding",))}
-
-
-def norm_names(theirs: str, ours: str, bias: bool = True) -> Names:
-    scale = {f"{theirs}.weight": Tensor((f"{ours}.scale",))}
-    return scale | {f"{theirs}.bias": Tensor((f"{ours}.bias",))} if bias else scale
-
-
-def linear_names(
-    theirs: str, *ours: str, transposed: bool = True, bias: bool = True, groups: int = 1
-) -> Names:
-    names = {
-        f"{theirs}.weight": Tensor(tuple(f"{path}.kernel" for path in ours), transposed, groups)
-    }
-    if bias:
-        names[f"{theirs}.bias"] = Tensor(tuple(f"{path}.bias" for path in ours), groups=groups)
-    return names
-
-
-def prefixed(prefix: str, names: Names) -> Names:
-    return {prefix + name: tensor for name, tensor in names.items()}
 
 
 def causal_head(architecture: Architecture, head: str, output: str) -> tuple[str, Names] | None:
     """The end of a causal model's class name, and its head's tensors. `output` names its table."""
     if head == "causal":
-        return "ForCausalLM", {} if architecture.tie_embeddings else table_names(output, "output")
+        return "ForCausalLM", tensor_names(architecture, {output: "output"})
     if head == "classifier":
-        return "ForSequenceClassification", linear_names("score", "scores", bias=False)
+        scores = Tensor(("scores.kernel",), transposed=True)
+        return "ForSequenceClassification", {"score.weight": scores}
     return None

@@ -51,7 +51,7 @@ class Block(Attention):
         # The order of these layers decides a seed's first weights.
         super().__init__(architecture, rngs, architecture.is_local(number))
         has_norm = number > 0 or architecture.first_norm
-        self.attention_norm = norm_layer(architecture, rngs) if has_norm else _identity
+        self.attention_norm = norm_layer(architecture, rngs) if has_norm else nnx.identity
         if in_decoder:
             self.cross_attention = Attention(architecture, rngs)
             self.cross_attention_norm = norm_layer(architecture, rngs)
@@ -135,10 +135,6 @@ class Block(Attention):
         architecture = self.architecture
         x = residual_barrier(x + dropout(y, architecture.dropout, seed), architecture)
         return sharding_constraint(x if architecture.pre_norm else norm(x), ROWS)
-
-
-def _identity(x: jax.Array) -> jax.Array:
-    return x
 
 
 def stack_seeds(

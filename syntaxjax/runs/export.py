@@ -5,14 +5,13 @@ import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from syntaxjax import __version__
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.stock import SECTION, Stock
-from syntaxjax.runs.huggingface import stock_of, with_objective, write_config, write_weights
+from syntaxjax.runs.huggingface import stock_of, write_weights
 from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
 from syntaxjax.runs.record import Identity, Stage
 from syntaxjax.runs.run import Run
@@ -42,14 +41,6 @@ _PREFIX_NOTE = (
 )
 
 
-class _Chosen(NamedTuple):
-    """The class to write, with all that its user must know."""
-
-    head: str
-    stock: Stock
-    warnings: list[str]
-
-
 def export(
     model: ModelLike,
     out: PathLike,
@@ -74,21 +65,22 @@ def export(
     is_series = all_checkpoints or by_words
     claim(folder, _SERIES_RECORD if is_series else "")
     model = load_model(model)
+    head = head or model.objective.stock_head
     if not is_series:
-        _export_language_model(model, _choose_class(model, head), folder)
+        _export_language_model(model, _choose_class(model, head), head, folder)
         return [folder]
     if (run := model.run) is None:
         raise UserError(f"{model.name} is not a run, so it has no series of checkpoints.")
-    chosen = _choose_class(model, head)
+    stock = _choose_class(model, head)
     steps = {f"step_{step}": step for step in run.steps} if all_checkpoints else {}
     past_the_end: list[str] = []
     if by_words:
         by_name, past_the_end = _by_words(run)
         steps |= by_name | {"main": run.steps[-1] if model.step is None else model.step}
         _warn_of_short_inputs(model)
-    for name in _start_series(folder, run, steps, chosen.head):
+    for name in _start_series(folder, run, steps, head):
         checkpoint = load_checkpoint(run, steps[name])
-        _export_language_model(checkpoint, chosen, folder / name, name in past_the_end)
+        _export_language_model(checkpoint, stock, head, folder / name, name in past_the_end)
     return [folder / name for name in steps]
 
 
@@ -138,9 +130,9 @@ def _warn_of_short_inputs(model: Model) -> None:
     )
 
 
-def _choose_class(model: Model, head: str | None) -> _Chosen:
+def _choose_class(model: Model, head: str) -> Stock:
+    """The class to write, with all that its user must know as its `warning`."""
     objective = model.objective
-    head = head or objective.stock_head
     if head not in objective.stock_heads:
         raise UserError(
             f"{model.name} was not trained as a {head} model, so it cannot be exported as one. "
@@ -157,7 +149,10 @@ def _choose_class(model: Model, head: str | None) -> _Chosen:
     warnings = [stock.warning] if stock.warning else []
     if head == "masked" and objective.predicts_next:
         warnings.append(_SHIFTED)
-        stock = with_objective(stock, objective)
+        # Its class would misread it, so config.json records the objective.
+        values = {field.key: getattr(objective, name) for name, field in objective.fields().items()}
+        ours = {"objective": {"name": objective.name, "config": values}}
+        stock = stock._replace(config=stock.config | {SECTION: ours})
     if stock.is_new:
         older = [kind for kind in possible if not possible[kind].is_new]
         warnings.append(
@@ -166,13 +161,13 @@ def _choose_class(model: Model, head: str | None) -> _Chosen:
         )
     for warning in warnings:
         log.warning("%s", warning)
-    return _Chosen(head, stock, warnings)
+    return stock._replace(warning="\n\n".join(warnings))
 
 
 def _export_language_model(
-    model: Model, chosen: _Chosen, folder: Path, is_past_the_end: bool = False
+    model: Model, stock: Stock, head: str, folder: Path, is_past_the_end: bool = False
 ) -> None:
-    stock, notes = chosen.stock, chosen.warnings
+    notes = [stock.warning] if stock.warning else []
     ours = dict(stock.config.get(SECTION, {}))
     if ours and model.objective.writes_text:
         ours["step"] = model.step_facts
@@ -190,7 +185,7 @@ def _export_language_model(
         model = dataclasses.replace(model, tokenizer=model.tokenizer.with_start_and_end())
     with whole_or_nothing(folder) as unfinished:
         _write(model, model.params, stock, unfinished)
-        write_text(unfinished / "README.md", model_card(model, chosen.head, notes))
+        write_text(unfinished / "README.md", model_card(model, head, notes))
 
 
 def export_classifier(
@@ -206,8 +201,13 @@ def export_classifier(
 
 
 def _write(model: Model, params: Params, stock: Stock, folder: Path) -> None:
-    model.tokenizer.save(folder, not model.objective.ends_text, model.trained_length)
-    write_config(folder, stock, model.tokenizer)
+    tokenizer = model.tokenizer
+    tokenizer.save(folder, not model.objective.ends_text, model.trained_length)
+    roles = {"bos_token_id": "start", "eos_token_id": "end", "pad_token_id": "pad"}
+    roles |= stock.token_keys
+    ids = {key: tokenizer.special(r) if tokenizer.has(r) else None for key, r in roles.items()}
+    config = {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}
+    write_json(folder / "config.json", config)
     write_weights(folder, params, stock)
 
 

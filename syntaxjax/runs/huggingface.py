@@ -8,7 +8,6 @@ import numpy as np
 import safetensors.numpy
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.families.base import Family
@@ -16,7 +15,7 @@ from syntaxjax.models.networks import network_class
 from syntaxjax.models.stock import SECTION, Stock, StockConfig, Tensor
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.storage import hub
-from syntaxjax.storage.records import read_json, write_json
+from syntaxjax.storage.records import read_json
 
 _FILE = "model.safetensors"
 _INPUT, _OUTPUT = Tensor(("body.tokens.embedding",)), Tensor(("output.embedding",))
@@ -56,13 +55,6 @@ def read_objective(
     return of_class, of_class.stock_head
 
 
-def with_objective(stock: Stock, objective: BaseObjective) -> Stock:
-    """Records the objective in the config.json of a model that its class would misread."""
-    values = {field.key: getattr(objective, name) for name, field in objective.fields().items()}
-    ours = {"objective": {"name": objective.name, "config": values}}
-    return stock._replace(config=stock.config | {SECTION: ours})
-
-
 def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
     stock = family.to_stock(architecture, head)
     if stock is None:
@@ -71,14 +63,6 @@ def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
             f"{f' ({head})' if head else ''}, so it cannot be exported."
         )
     return stock
-
-
-def write_config(folder: Path, stock: Stock, tokenizer: Tokenizer) -> None:
-    roles = {"bos_token_id": "start", "eos_token_id": "end", "pad_token_id": "pad"}
-    roles |= stock.token_keys
-    ids = {key: tokenizer.special(r) if tokenizer.has(r) else None for key, r in roles.items()}
-    config = {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}
-    write_json(folder / "config.json", config)
 
 
 def write_weights(folder: Path, params: Params, stock: Stock) -> None:

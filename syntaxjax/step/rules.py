@@ -1,7 +1,6 @@
 """STEP's rules: drawing them at random, writing them as a prefix, and where a tuned one starts."""
 
 import dataclasses
-import functools
 from collections.abc import Collection, Mapping
 from typing import Any, TypedDict
 
@@ -15,7 +14,6 @@ from syntaxjax.step.transformations import OPERATIONS
 Rules = Mapping[str, str]
 
 OPERATION_NAMES = tuple(OPERATIONS)
-_OPERATION_IDS = {name: index for index, name in enumerate(OPERATION_NAMES)}
 FILLER = 1  # relation 0 with operation 1
 
 
@@ -26,10 +24,6 @@ class RuleSpace:
     relations: tuple[str, ...]
     max_rules: int = 20
     padded: bool = True  # to `max_rules`, with a filler that attention sees
-
-    @functools.cached_property
-    def _relation_ids(self) -> dict[str, int]:
-        return {name: index for index, name in enumerate(self.relations, 1)}
 
     def draw(self, present: Collection[str], generator: np.random.Generator) -> Rules:
         """Some of a sentence's relations and some of any, each with a uniform operation."""
@@ -46,11 +40,12 @@ class RuleSpace:
         return dict(zip(chosen, map(OPERATION_NAMES.__getitem__, operations), strict=True))
 
     def prefix(self, rules: Rules) -> list[int]:
-        for relation in rules.keys() - self._relation_ids.keys():
+        slots = []
+        for relation, operation in rules.items():
             require_choice("A relation", relation, self.relations)
-        ids, count = self._relation_ids, len(OPERATION_NAMES)
-        slots = sorted(ids[name] * count + _OPERATION_IDS[op] for name, op in rules.items())
-        return slots + [FILLER] * (self.max_rules - len(slots)) * self.padded
+            number = 1 + self.relations.index(relation)
+            slots.append(number * len(OPERATION_NAMES) + OPERATION_NAMES.index(operation))
+        return sorted(slots) + [FILLER] * (self.max_rules - len(slots)) * self.padded
 
     def rule_of(self, slot: int) -> tuple[str, str]:
         """A filler's relation is the empty string."""

@@ -1,7 +1,7 @@
 """Rewriting a sentence by applying an operation to each arc of its tree."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks
@@ -130,19 +130,19 @@ def transform(
 
 
 def read_rules(rules: str | Mapping[str, str]) -> dict[str, str]:
-    chosen = dict(_parse_rules(rules) if isinstance(rules, str) else rules)
+    chosen = _parse_rules(rules) if isinstance(rules, str) else dict(rules)
     for operation in chosen.values():
         require_choice("An operation", operation, OPERATIONS)
     return chosen
 
 
-def _parse_rules(text: str) -> Iterator[tuple[str, str]]:
-    seen = set()
+def _parse_rules(text: str) -> dict[str, str]:
+    rules = {}
     for rule in filter(str.strip, text.split(",")):
         relation, _, operation = (part.strip() for part in rule.partition("="))
         if not (relation and operation):
             raise UserError(f"The rule {rule!r} is not RELATION=OPERATION, such as obj=rev.")
-        if relation in seen:
+        if relation in rules:
             raise UserError(f"There are two rules for {relation}. Keep one.")
-        seen.add(relation)
-        yield relation, operation.lower()
+        rules[relation] = operation.lower()
+    return rules

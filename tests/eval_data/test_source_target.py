@@ -5,7 +5,7 @@ from syntaxjax import UserError
 from syntaxjax.eval_data.source_target import pairs_of, read_chunks
 from syntaxjax.eval_data.tables import RowSource
 from syntaxjax.finetuning.seq2seq_tasks import TaskFiles, draw
-from syntaxjax.step.logical_forms import canonical_cogs
+from syntaxjax.step.metrics import canonical_cogs
 
 PAIRS = [('He said "no"', "NA"), ("12", "a, b")]
 

@@ -9,7 +9,12 @@ from support import SENTENCES, command, write
 import syntaxjax
 from syntaxjax.finetuning import classification as finetuning
 from syntaxjax.finetuning.classification import task_metrics
-from syntaxjax.finetuning.classifier import ClassificationTask, bind_classifier, encode_example
+from syntaxjax.finetuning.classifier import (
+    ClassificationPipeline,
+    ClassificationTask,
+    bind_classifier,
+    encode_example,
+)
 from syntaxjax.inference.batches import stack
 from syntaxjax.storage.records import read_records
 
@@ -121,23 +126,18 @@ def test_transformers_gives_the_exported_classifiers_outputs(name, tmp_path, req
 def test_the_loss_of_a_packed_batch_is_that_of_its_examples_alone(model):
     architecture, labels = model.architecture, np.array([0, 1, 2, 1, 0])
     examples = [encode_example(model, [text], 64) for text in SENTENCES]
-    task = ClassificationTask(
-        architecture,
-        model.objective.causal,
-        examples,
-        labels,
-        3,
-        5,
-        steps=1,
-        seed=0,
-        row_multiple=2,
+    pipeline = ClassificationPipeline(
+        examples=examples, labels=labels, batch_size=5, steps=1, seed=0, devices=2
     )
+    task = ClassificationTask(pipeline, architecture, model.objective.causal, classes=3)
     params = jax.tree.map(lambda x: 30 * x, task.initial_params(jax.random.key(0)))
     params["body"] = model.params["body"]
     rows = stack([{"tokens": each.tokens} for each in examples], 5, 64)
     at = np.array([[each.at] for each in examples])
     alone = jax.jit(lambda: bind_classifier(architecture, params)(rows, at, None)[:, 0])()
-    term = jax.jit(lambda: task.loss_terms(params, task.batch(0), 0, None, {}))()["cross_entropy"]
+    term = jax.jit(lambda: task.loss_terms(params, pipeline.batch(0), 0, None, {}))()[
+        "cross_entropy"
+    ]
     assert term.divisor == 5
     assert term.total == pytest.approx(
         -log_softmax(alone, axis=1)[range(5), labels].sum(), rel=1e-5

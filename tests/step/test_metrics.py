@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from syntaxjax.step import metrics
-from syntaxjax.step.logical_forms import Malformed, canonical_cogs, canonical_funql
+from syntaxjax.step.metrics import Malformed, canonical_cogs, canonical_funql
 
 GOLD = "eat ( agent = * girl , theme = cake ( nmod . on = * table ) )"
 ARITIES = {"_to": 1, "_from": 1, "_equals": 2}

@@ -10,7 +10,6 @@ from syntaxjax.models.stock import (
     Stock,
     StockConfig,
     Tensor,
-    prefixed,
     stock_values,
     tensor_names,
 )
@@ -83,11 +82,11 @@ class Bert(Family):
         if head in ("masked", "causal"):
             causal_suffix = "LMHeadModel" if variant.model_type == "bert" else "ForCausalLM"
             suffix = causal_suffix if head == "causal" else "ForMaskedLM"
-            names = tensor_names(architecture, self.head_layers | {"decoder": "output"})
+            layers = self.head_layers | {"decoder": "output"}
+            names = tensor_names(architecture, layers, prefix=self.head_prefix)
             # The bias has two names, and an untied model reads the decoder's.
             biases = ["bias"] if architecture.tie_embeddings else ["decoder.bias", "bias"]
-            names |= dict.fromkeys(biases, Tensor(("output_bias",)))
-            names = prefixed(self.head_prefix, names)
+            names |= {self.head_prefix + name: Tensor(("output_bias",)) for name in biases}
         elif head == "classifier":
             suffix = "ForSequenceClassification"
             names = tensor_names(architecture, self.classifier_layers)
@@ -107,5 +106,5 @@ class Bert(Family):
             "encoder.layer.{}." + variant.feedforward_norm: "feedforward_norm",
             variant.final_norm: "body.final_norm",
         }
-        names = prefixed(variant.weight_prefix, tensor_names(architecture, _BODY | norms)) | names
+        names = tensor_names(architecture, _BODY | norms, prefix=variant.weight_prefix) | names
         return Stock(variant.class_prefix + suffix, config, names, variant.weight_prefix)

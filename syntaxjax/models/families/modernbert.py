@@ -9,7 +9,6 @@ from syntaxjax.models.stock import (
     Stock,
     StockConfig,
     Tensor,
-    linear_names,
     stock_values,
     tensor_names,
 )
@@ -112,8 +111,9 @@ class ModernBert(Family):
             names["decoder.bias"] = Tensor(("output_bias",))
         elif head == "classifier":
             suffix = "ForSequenceClassification"
-            names = tensor_names(architecture, {"head.dense": "pooler", "head.norm": "pooler_norm"})
-            names |= linear_names("classifier", "scores")
+            layers = {"head.dense": "pooler", "head.norm": "pooler_norm", "classifier": "scores"}
+            names = tensor_names(architecture, layers)
+            names["classifier.bias"] = Tensor(("scores.bias",))
         else:
             return None
         names |= tensor_names(architecture, _BODY | (_DECODER_QKV if is_decoder else _JOINED_QKV))

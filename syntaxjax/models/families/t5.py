@@ -7,16 +7,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture
 from syntaxjax.models.families.base import Family
-from syntaxjax.models.stock import (
-    SECTION,
-    Names,
-    Stock,
-    StockConfig,
-    prefixed,
-    stock_values,
-    table_names,
-    tensor_names,
-)
+from syntaxjax.models.stock import SECTION, Names, Stock, StockConfig, stock_values, tensor_names
 
 #: Of our section in an exported config.json.
 FORMAT_VERSION = 1
@@ -125,16 +116,15 @@ class T5(Family):
                 "tuned_prefix": architecture.tuned_prefix,
             },
         }
-        names, prefix = _names(architecture), _prefix_names(architecture)
-        side_files = {_PREFIX_FILE: prefix} if prefix else {}
+        names = tensor_names(architecture, {"shared": "body.tokens", "lm_head": "output"})
+        names |= _stack_names(architecture, "encoder", "body")
+        decoder = architecture.replace(layers=architecture.decoder_layers)
+        names |= _stack_names(decoder, "decoder", "decoder")
+        tables = {"prefix": "prefix"} if architecture.tuned_prefix else {}
+        if architecture.relations:
+            tables |= {"relations": "rules.relations", "operations": "rules.operations"}
+        side_files = {_PREFIX_FILE: tensor_names(architecture, tables)} if tables else {}
         return Stock("T5ForConditionalGeneration", config, names, side_files=side_files)
-
-
-def _names(architecture: Seq2SeqArchitecture) -> Names:
-    decoder = architecture.replace(layers=architecture.decoder_layers)
-    names = tensor_names(architecture, {"shared": "body.tokens", "lm_head": "output"})
-    names |= _stack_names(architecture, "encoder", "body")
-    return names | _stack_names(decoder, "decoder", "decoder")
 
 
 def _stack_names(architecture: Architecture, theirs: str, ours: str) -> Names:
@@ -152,12 +142,4 @@ def _stack_names(architecture: Architecture, theirs: str, ours: str) -> Names:
         start = "block.{}.layer." + str(number)
         layers |= {f"{start}.{kind}.{name}": path for name, path in linear_layers.items()}
         layers[f"{start}.layer_norm"] = norm
-    return prefixed(f"{theirs}.", tensor_names(architecture, layers, blocks=f"{ours}.blocks"))
-
-
-def _prefix_names(architecture: Seq2SeqArchitecture) -> Names:
-    names = table_names("prefix", "prefix") if architecture.tuned_prefix else {}
-    if architecture.relations:
-        names |= table_names("relations", "rules.relations")
-        names |= table_names("operations", "rules.operations")
-    return names
+    return tensor_names(architecture, layers, prefix=f"{theirs}.", blocks=f"{ours}.blocks")
