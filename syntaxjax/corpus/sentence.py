@@ -46,6 +46,10 @@ class Sentence(NamedTuple):
     starts_document: bool = False
 
     @property
+    def spans(self) -> list[tuple[int, int]]:
+        return [(word.start, word.end) for word in self.words]
+
+    @property
     def has_tree(self) -> bool:
         return any(word.head != NO_HEAD for word in self.words)
 

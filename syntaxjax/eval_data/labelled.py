@@ -5,18 +5,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from syntaxjax.errors import UserError, abridged
-from syntaxjax.eval_data import superglue
 from syntaxjax.eval_data.tables import (
+    Cell,
     NamedRows,
     ReadSummary,
     Row,
     RowSource,
     column_names,
     first_present,
-    group_key,
     is_empty,
     summarise,
 )
@@ -132,7 +131,7 @@ def read_labelled_rows(
         rows = source.rows(is_header, needs, usual)
     else:  # the user has named neither a task nor columns
         needs += " (--columns names others)"
-        rows = source.rows(is_header, needs, usual, reshape=superglue.flat_rows)
+        rows = source.rows(is_header, needs, usual, reshape=_flat_superglue_rows)
 
     labelled = []
     for row in rows:
@@ -146,6 +145,35 @@ def read_labelled_rows(
     if not labelled:
         raise UserError(f"{source.name} has no rows.")
     return labelled
+
+
+def _flat_superglue_rows(row: dict[str, Cell]) -> list[dict[str, Cell]]:
+    """Flat rows with a second text: `question_and_answer` for MultiRC, and `spans` for WSC.
+
+    Other rows stay as they are, and so do broken ones, which then lack the columns needed.
+    """
+    passage: Any = row.get("passage")
+    try:
+        answers = [
+            row
+            | {"passage": passage["text"], "question": question["question"]}
+            | {"answer": answer["text"], "label": answer["label"]}
+            for question in passage["questions"]
+            for answer in question["answers"]
+        ]
+    except (KeyError, TypeError):
+        answers = [dict(row)]
+    # Hugging Face and TFDS give both tasks flat already.
+    for flat in answers:
+        if "question" in flat and "answer" in flat and ("passage" in flat or "paragraph" in flat):
+            parts = [flat.pop("question"), flat.pop("answer")]
+            flat["question_and_answer"] = " ".join(str(x) for x in parts if not is_empty(x))
+        if isinstance(target := flat.get("target"), dict) and "span1_text" in target:
+            del flat["target"]
+            flat |= target
+        if "span1_text" in flat and "span2_text" in flat:
+            flat["spans"] = f'Does "{flat.pop("span2_text")}" refer to "{flat.pop("span1_text")}"?'
+    return answers
 
 
 def _text(row: Row, column: str) -> str:
@@ -186,11 +214,6 @@ def _classes(source: str, rows: Sequence[LabelledRow]) -> tuple[str, ...]:
     if unlabelled in classes and "+" not in classes:
         advice = "If it means no label, remove those rows."
         log.warning("%s: %r is read as a class. %s", source, unlabelled, advice)
-    first_spelling: dict[str, str] = {}
-    for name in classes:
-        if (other := first_spelling.setdefault(group_key(name), name)) != name:
-            advice = "If they are one, spell them alike."
-            log.warning("%s: %r and %r are read as two classes. %s", source, other, name, advice)
     return classes
 
 

@@ -29,7 +29,6 @@ _TOKEN = re.compile(
     r"|(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)|(?P<sign>\S))"
 )
 _CLOSING = {"(": ")", "[": "]"}
-_DEEPEST = 50
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -39,8 +38,8 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "&": operator.and_,
     "|": operator.or_,
 }
-#: From the loosest to the tightest: the signs, the type of their operands, and of their result.
-_LEVELS = (("&|", bool, bool), ("<>=", float, bool), ("+-", float, float))
+#: From the loosest to the tightest: the signs, and the type of their operands.
+_LEVELS = (("&|", bool), ("<>=", float), ("+-", float))
 
 #: What a suite's `metric` makes of the surprisals of a region's tokens.
 METRICS: dict[str, Callable[[np.ndarray], float]] = {
@@ -54,28 +53,26 @@ METRICS: dict[str, Callable[[np.ndarray], float]] = {
 _RELATIONS = {"lessthan": "<", "greaterthan": ">", "equals": "="}
 
 
-class _Term(NamedTuple):
-    kind: type
-    value: Callable[[Lookup], Any]
-
-
 class Formula:
     """Call it with a `Lookup` to learn whether it holds. `&` and `|` bind alike, from the left."""
 
     def __init__(self, text: str, place: str) -> None:
         self._text, self._place = text, place
-        self._tokens = list(_TOKEN.finditer(text))[::-1]
         #: The (condition, region) pairs that it reads.
-        self.reads: set[tuple[str, int | None]] = set()
-        term = self._expression(0, 0)
-        if self._tokens:
-            raise self._fault(f"has an unexpected {self._tokens[-1][0].strip()!r}")
-        if term.kind is not bool:
-            raise self._fault("compares nothing")
-        self._value = term.value
+        self.reads = {_cell(token) for token in _TOKEN.finditer(text) if token["condition"]}
+        self(lambda condition, region: 0.0)  # no part is ever skipped, so this meets every fault
 
     def __call__(self, lookup: Lookup) -> bool:
-        return bool(self._value(lookup))
+        self._tokens = list(_TOKEN.finditer(self._text))[::-1]
+        try:
+            holds = self._expression(lookup)
+        except RecursionError:
+            raise self._fault("is nested too deeply") from None
+        if self._tokens:
+            raise self._fault(f"has an unexpected {self._tokens[-1][0].strip()!r}")
+        if not isinstance(holds, bool):
+            raise self._fault("compares nothing")
+        return holds
 
     def _fault(self, what: str) -> UserError:
         return UserError(
@@ -87,30 +84,21 @@ class Formula:
         sign = self._tokens[-1]["sign"] if self._tokens else None
         return self._tokens.pop()["sign"] if sign and sign in signs else None
 
-    def _expression(self, level: int, depth: int) -> _Term:
+    def _expression(self, lookup: Lookup, level: int = 0) -> float | bool:
         if level == len(_LEVELS):
-            return self._atom(depth)
-        signs, operands, kind = _LEVELS[level]
-        first, rest = self._expression(level + 1, depth), list[tuple[str, _Term]]()
+            return self._atom(lookup)
+        signs, kind = _LEVELS[level]
+        left = self._expression(lookup, level + 1)
         while sign := self._take(signs):
-            left_kind, right = kind if rest else first.kind, self._expression(level + 1, depth)
-            if left_kind is not operands or right.kind is not operands:
+            right = self._expression(lookup, level + 1)
+            if not (isinstance(left, kind) and isinstance(right, kind)):
                 raise self._fault(f"has the wrong kind of value beside {sign}")
-            rest.append((sign, right))
+            left = _OPERATIONS[sign](left, right)
+        return left
 
-        def value(lookup: Lookup) -> Any:
-            so_far = first.value(lookup)
-            for sign, term in rest:
-                so_far = _OPERATIONS[sign](so_far, term.value(lookup))
-            return so_far
-
-        return _Term(kind, value) if rest else first
-
-    def _atom(self, depth: int) -> _Term:
-        if depth > _DEEPEST:
-            raise self._fault("is nested too deeply")
+    def _atom(self, lookup: Lookup) -> float | bool:
         if opening := self._take("(["):
-            inside = self._expression(0, depth + 1)
+            inside = self._expression(lookup)
             if not self._take(_CLOSING[opening]):
                 raise self._fault(f"lacks a {_CLOSING[opening]}")
             return inside
@@ -120,11 +108,11 @@ class Formula:
         token = self._tokens.pop()
         if token["sign"]:
             raise self._fault(f"has an unexpected {token['sign']!r}")
-        if token["number"]:
-            return _Term(float, lambda lookup: factor * float(token["number"]))
-        cell = token["condition"], None if token["region"] == "*" else int(token["region"])
-        self.reads.add(cell)
-        return _Term(float, lambda lookup: factor * lookup(*cell))
+        return factor * float(token["number"] or lookup(*_cell(token)))
+
+
+def _cell(token: re.Match[str]) -> tuple[str, int | None]:
+    return token["condition"], None if token["region"] == "*" else int(token["region"])
 
 
 class Condition(NamedTuple):

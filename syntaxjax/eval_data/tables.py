@@ -39,13 +39,8 @@ log = logging.getLogger(__name__)
 #: What a cell can hold. Those of a CSV or TSV file are all text.
 Cell: TypeAlias = "str | float | bool | list[Cell] | dict[str, Cell] | None"
 
-FORMATS = {
-    ".csv": "CSV",
-    ".tsv": "TSV",
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "JSON Lines"),
-    frames.PARQUET_EXTENSION: "Parquet",
-}
-TABLE_EXTENSIONS = tuple(FORMATS)
+_TEXT_FORMATS = {".csv": "CSV", ".tsv": "TSV"}
+TABLE_EXTENSIONS = (*_TEXT_FORMATS, *frames.JSON_EXTENSIONS, frames.PARQUET_EXTENSION)
 # How R, pandas, databases and spreadsheets write a missing value. "None" is often a real class.
 _MISSING = re.compile(r"|na|nan|<na>|#?n/a|#na|null|\\n|#(value!|ref!|name\?|div/0!|num!|null!)")
 
@@ -57,7 +52,6 @@ RowData: TypeAlias = PathLike | NamedRows | Iterable[Sequence[Cell]]
 HeaderTest: TypeAlias = Callable[[Collection[str]], bool]
 
 _LINES_SEARCHED_FOR_A_HEADER = 20
-
 _LONGEST_SHOWN = 100
 
 
@@ -161,15 +155,14 @@ class RowSource:
         self.columns_used: dict[str, None] = {}
         #: A reader sets this for a TSV that has no header line.
         self.assumed_header: Sequence[str] = ()
-        #: The first place where an accent is a character of its own.
-        self.separate_accent = ""
         self._in_memory: list[Any] = []
         if isinstance(data, str) and tfds.is_tfds(data):
             self.name, self.format = data, "TFDS"
         elif is_path(data):
             self.path = local_path(data)
             self.name = str(self.path)
-            self.format = FORMATS.get(files.extension(self.path), "text table")
+            text_format = _TEXT_FORMATS.get(files.extension(self.path), "text table")
+            self.format = frames.record_format(self.name) or text_format
         elif frames.is_data_frame(data):
             self.format, self._in_memory = "DataFrame", list(_frame_rows(data))
         elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
@@ -192,9 +185,7 @@ class RowSource:
     def lines(self) -> Iterator[str]:
         """The lines of a plain text file."""
         assert self.path is not None
-        for number, line in files.read_lines(self.path, self.encoding):
-            self._note_accents(line, f"{self.name}, line {number}")
-            yield line
+        return (line for _, line in files.read_lines(self.path, self.encoding))
 
     def top_lines(self) -> list[str]:
         return list(itertools.islice(self.lines(), _LINES_SEARCHED_FOR_A_HEADER))
@@ -261,28 +252,19 @@ class RowSource:
             yield Row(place, dict(zip(names, cells, strict=True)))
 
     def _rows_with_keys(self, tuple_columns: Sequence[Sequence[str]]) -> Iterator[Row]:
-        numbered: Iterable[tuple[int, Any]]
+        records: Iterable[tuple[str, Any]]
+        if self.path or self.format == "TFDS":
+            records = frames.read_records(self.name, self.encoding)
+        else:
+            records = ((f"{self.name}, row {n}", row) for n, row in enumerate(self._in_memory, 1))
         if self.format == "TFDS":
             # TFDS shuffles. In BLiMP's own order, a limit takes the pairs that it takes from files.
-            shuffled = enumerate(tfds.read_records(self.name), 1)
-            unit, numbered = "example", sorted(shuffled, key=lambda row: row[1].get("pair_id", 0))
-        elif self.path is None:
-            unit, numbered = "row", enumerate(self._in_memory, 1)
-        elif self.format == "Parquet":
-            unit, numbered = "row", enumerate(frames.parquet_rows(self.path), 1)
-        else:
-            unit, numbered = "line", files.read_json_lines(self.path, self.encoding)
-        for number, row in numbered:
-            place = f"{self.name}, {unit} {number}"
-            cells = _as_dictionary(row, place, tuple_columns) if self._in_memory else row
+            records = sorted(records, key=lambda record: record[1].get("pair_id", 0))
+        for place, record in records:
+            cells = _as_dictionary(record, place, tuple_columns) if self._in_memory else record
             names = [column_name(str(key)) for key in cells]
             _require_distinct(names, place)
-            self._note_accents("\t".join(c for c in cells.values() if isinstance(c, str)), place)
             yield Row(place, dict(zip(names, cells.values(), strict=True)))
-
-    def _note_accents(self, text: str, place: str) -> None:
-        if len(unicodedata.normalize("NFC", text)) < len(text):
-            self.separate_accent = self.separate_accent or place
 
 
 def _require_distinct(names: list[str], place: str) -> None:
@@ -336,12 +318,6 @@ def summarise(
     log.info("Read %s (%s): %s.%s", abridged(names, 3), formats, amounts, columns if used else "")
     shown = (f"{name} {_shortened(value)!r}" for name, value in first_item.items())
     log.info("The first item: %s.", ", ".join(shown))
-    if places := [source.separate_accent for source in sources if source.separate_accent]:
-        log.warning(
-            "%s: an accent is stored apart from its letter. It is kept, and some tokenizers then "
-            "see another word. To join them, save the text in Unicode's form NFC.",
-            places[0],
-        )
     return ReadSummary(
         format=formats,
         columns_used=used,

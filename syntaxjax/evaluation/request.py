@@ -10,8 +10,7 @@ from typing import Any, Self, cast
 
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.readers import tfds
-from syntaxjax.corpus.readers.contents import hash_of_files
-from syntaxjax.corpus.readers.files import FileName
+from syntaxjax.corpus.readers.files import FileName, hash_of_files
 from syntaxjax.corpus.readers.passages import TextData, is_named, named_paths
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
-from syntaxjax.corpus.readers.contents import hash_of_sources
 from syntaxjax.corpus.readers.passages import (
     PassageReader,
     TextData,
     TextSource,
+    hash_of_sources,
     is_named,
     named_paths,
     text_sources,

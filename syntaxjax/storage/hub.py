@@ -17,13 +17,13 @@ def name_and_revision(name: str) -> tuple[str, str | None]:
     return repository, revision or None
 
 
-def fetch_files(name: str, filenames: list[str]) -> str:
-    """Puts those files that the model has in the cache, and returns the cache's folder.
+def fetch_files(name: str, filenames: list[str]) -> None:
+    """Puts those files that the model has in the cache.
 
     Without a connection this leaves the cache as it is, where asking for each absent file would
     retry for minutes.
     """
-    from huggingface_hub import constants, errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 
     repository, revision = name_and_revision(name)
@@ -31,7 +31,6 @@ def fetch_files(name: str, filenames: list[str]) -> str:
         unreachable = (errors.LocalEntryNotFoundError, errors.HfHubHTTPError)
         with contextlib.suppress(*unreachable), disable_progress_bars():
             snapshot_download(repository, revision=revision, allow_patterns=filenames)
-    return str(constants.HF_HUB_CACHE)
 
 
 def read_optional_json(name: str, filename: str) -> dict[str, Any]:

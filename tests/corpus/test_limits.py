@@ -13,7 +13,7 @@ from support import write
 
 import syntaxjax
 from syntaxjax.corpus.readers import files
-from syntaxjax.corpus.readers.passages import PassageReader, find_sources
+from syntaxjax.corpus.readers.passages import PassageReader, text_sources
 from syntaxjax.storage import hub
 
 
@@ -94,5 +94,5 @@ def test_a_cached_model_opens_offline_without_its_optional_files(masked, tmp_pat
 @pytest.mark.slow
 @pytest.mark.parametrize(("part", "words"), [("train", 7_905_756), ("dev", 398_864)])
 def test_the_public_corpus_loads_whole(public_data, part, words):
-    reader, sources = PassageReader("utf-8"), find_sources(public_data / "corpus" / part)
+    reader, sources = PassageReader("utf-8"), text_sources(public_data / "corpus" / part)
     assert sum(len(each.text.split()) for name in sources for each in reader.read(name)) == words

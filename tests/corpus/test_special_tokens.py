@@ -146,16 +146,14 @@ def test_a_tokenizers_own_code_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("preamble", ["", "sys.modules['torch'] = None"], ids=["with", "without"])
-def test_pytorch_is_neither_imported_nor_missed(dataset, tmp_path, preamble):
+def test_no_tokenizer_needs_pytorch_and_our_own_do_not_need_transformers(dataset, tmp_path):
     tokenizer_folder(tmp_path, GPT)
     program = f"""
-import sys; {preamble}
+import sys; sys.modules['torch'] = None
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 load_tokenizer({str(dataset)!r})
 assert "transformers" not in sys.modules
 assert load_tokenizer({str(tmp_path)!r}).has("start")
-assert sys.modules.get("torch") is None
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

@@ -130,7 +130,7 @@ def test_a_prefix_space_in_tokenizer_json_alone_is_not_added(tmp_path, config, c
     write(tmp_path / "tokenizer_config.json", json.dumps(config))
     expected = AutoTokenizer.from_pretrained(tmp_path)(TEXTS)["input_ids"]
     assert [each.ids for each in load_tokenizer(tmp_path).encode(TEXTS)] == expected
-    assert "disagree on add_prefix_space" in caplog.text
+    assert "other rules than those in tokenizer.json" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["RobertaTokenizer", "BertTokenizer"])

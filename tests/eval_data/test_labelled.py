@@ -194,9 +194,8 @@ def test_a_label_in_two_unicode_forms_is_one_class():
     assert own([("a", "n\u00e9"), ("b", "ne\u0301"), ("c", "x")]).classes == ("n\u00e9", "x")
 
 
-def test_labels_that_differ_in_a_full_stop_are_named(caplog):
+def test_labels_that_differ_in_a_full_stop_are_two_classes():
     assert own([("a", "good"), ("b", "Good."), ("c", "bad")]).classes == ("bad", "good", "good.")
-    assert "'good' and 'good.' are read as two classes" in warnings_in(caplog)[0]
 
 
 def test_an_empty_second_text_is_counted(caplog):

@@ -72,9 +72,8 @@ def test_empty_cells_after_the_last_column_are_ignored(tmp_path):
         ("p.jsonl", '\n{"good": "Jose\\u0301 is.", "bad": "b"}'),
     ],
 )
-def test_an_accent_apart_from_its_letter_is_kept_with_a_warning(tmp_path, caplog, name, content):
+def test_an_accent_apart_from_its_letter_is_kept(tmp_path, name, content):
     assert sentences(write(tmp_path / name, content)) == [("Jose\u0301 is.", "b")]
-    assert f"{name}, line 2: an accent is stored apart" in caplog.text
 
 
 def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):

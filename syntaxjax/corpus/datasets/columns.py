@@ -47,9 +47,8 @@ class Chunk:
 
 def word_spans(sentence: Sentence, unspaced: bool) -> list[Span]:
     """`unspaced` says that its source has text without spaces between the words."""
-    if sentence.words:
-        return [(word.start, word.end) for word in sentence.words]
-    return guessed_words(sentence.text) if unspaced else spaced_words(sentence.text)
+    split = guessed_words if unspaced else spaced_words
+    return sentence.spans or split(sentence.text)
 
 
 def encode_sentences(

@@ -53,12 +53,16 @@ class Part:
         return self._bounds("sentence_tokens")
 
     @functools.cached_property
-    def _word_and_byte_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._bounds("sentence_words"), self._bounds("sentence_bytes")
+    def word_bounds(self) -> np.ndarray:
+        return self._bounds("sentence_words")
+
+    @functools.cached_property
+    def _byte_bounds(self) -> np.ndarray:
+        return self._bounds("sentence_bytes")
 
     def has_whole_tree(self) -> np.ndarray:
         """[sentences]: whether every word has a head, but for a speaker's label at the start."""
-        bounds, counts = self._word_and_byte_bounds[0], self.columns["sentence_words"]
+        bounds, counts = self.word_bounds, self.columns["sentence_words"]
         is_headless = self.columns["word_head"] == NO_HEAD
         headless = np.diff(np.append(0, np.cumsum(is_headless))[bounds])
         whole = (counts > 0) & (headless == 0)
@@ -68,9 +72,8 @@ class Part:
 
     def __getitem__(self, index: int) -> Sentence:
         """The sentence as it is stored, which is what the token columns were made from."""
-        words, strings = (
-            slice(*bounds[index : index + 2]) for bounds in self._word_and_byte_bounds
-        )
+        words = slice(*self.word_bounds[index : index + 2])
+        strings = slice(*self._byte_bounds[index : index + 2])
         text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
         starts, ends, tags, heads, relations = (
             self.columns[f"word_{field}"][words].tolist()
@@ -140,9 +143,3 @@ def _cached(remote: Path) -> Path:
             copy_folder(remote, copy.with_suffix(".partial"))
             copy.with_suffix(".partial").rename(copy)
     return copy
-
-
-def unigram_entropy(token_counts: np.ndarray) -> float:
-    """-sum p ln p: the cross-entropy of a model that knows frequencies and no context."""
-    shares = token_counts[token_counts > 0] / token_counts.sum()
-    return float(-np.sum(shares * np.log(shares)))

@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 from syntaxjax.corpus.parsing.annotation import ParserRecord
-from syntaxjax.corpus.readers.reading import ReadSummary
+from syntaxjax.corpus.readers.reading import TextSummary
 
 MANIFEST = "manifest.json"
 PROGRESS = "progress.json"
@@ -48,13 +48,15 @@ class Description(TypedDict):
     tokenizer_fingerprint: str
     sources: list[SourceRecord]
     repairs: dict[str, int]  # how much was cut or skipped
-    read: ReadSummary
+    read: TextSummary
     rules_version: int
 
 
 class Contents(TypedDict):
-    """What the columns hold."""
+    """What the columns hold. progress.json is this alone."""
 
+    format_version: int
+    rules_version: int
     train: PartCounts
     dev: PartCounts
     tags: list[str]  # which word_tag indexes
@@ -62,28 +64,21 @@ class Contents(TypedDict):
     recipe: str  # a hash of the input and the options
     fingerprint: str  # a hash of the columns
     file_bytes: dict[str, int]
+    # Only until the dataset is finished:
+    chunks: NotRequired[int]
+    source_relations: NotRequired[dict[str, list[str]]]  # by the index of each source with trees
 
 
 class Manifest(Description, Contents):
     """A finished dataset. `sentences`, `words` and `tokens` are of the training part."""
 
-    format_version: int
     sentences: int
     words: int
     tokens: int
     vocab_size: int
-    unigram_entropy: float
+    unigram_entropy: float  # -sum p ln p: the cross-entropy of a model that knows no context
     tree_schemes: list[str]
     pos_columns: list[str]
-
-
-class Progress(Contents):
-    """An unfinished dataset."""
-
-    format_version: int
-    rules_version: int
-    chunks: int
-    source_relations: dict[str, list[str]]  # by the index of each source that has trees
 
 
 class ShardRecord(TypedDict):

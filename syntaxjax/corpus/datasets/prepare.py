@@ -104,7 +104,12 @@ def prepare(
     parser = None if parser is None else str(parser)
     pipeline = annotation.describe_pipeline(parser) if parser else None
     text = SplitInput(inputs, dev, PassageReader(encoding, text_field, skip_bad))
-    _warn_of_misread_text(text, given, parser)
+    if given:
+        given.warn_if_not_composing(text.reading.first_decomposed)
+    if not parser:
+        text.reading.warn_of_unknown_words(log)
+    elif lines := text.first_unspaced_lines(_LINES_TO_TRY_THE_PARSER_ON):
+        annotation.warn_unless_it_finds_words(parser, lines)
     vocabulary = given or _NewVocabulary(vocab_size, lowercase, byte_level)
     recipe = _recipe(text, vocabulary, pipeline)
 
@@ -189,18 +194,9 @@ def _recipe(
     return hashlib.sha256(json.dumps([pieces, pipeline, *sources, *rules]).encode()).hexdigest()
 
 
-def _warn_of_misread_text(text: SplitInput, given: Tokenizer | None, parser: str | None) -> None:
-    if given:
-        given.warn_if_not_composing(text.reading.first_decomposed)
-    if not parser:
-        text.reading.warn_of_unknown_words(log)
-    elif lines := text.first_unspaced_lines(_LINES_TO_TRY_THE_PARSER_ON):
-        annotation.warn_unless_it_finds_words(parser, lines)
-
-
 def _with_word_boundaries(passage: Sentence, parser: str | None) -> str:
     """Marks where words end, as spaces would, so that a piece seldom spans two words."""
-    spans = [(word.start, word.end) for word in passage.words]
+    spans = passage.spans
     if parser and not spans:
         spans = annotation.split_words(parser, passage.text)
     cuts = [0, *(end for _, end in spans), len(passage.text)]

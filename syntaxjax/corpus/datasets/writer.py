@@ -11,16 +11,15 @@ from typing import cast
 import numpy as np
 
 from syntaxjax.corpus.datasets.columns import COLUMNS, UNTAGGED, Chunk
-from syntaxjax.corpus.datasets.dataset import unigram_entropy
 from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PARTS,
     PROGRESS,
+    Contents,
     Description,
     Manifest,
     PartCounts,
     PartName,
-    Progress,
 )
 from syntaxjax.corpus.sentence import POS_COLUMNS, tree_scheme
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
@@ -80,32 +79,27 @@ class DatasetWriter:
         progress["chunks"] += 1
         write_json(self._folder / PROGRESS, progress)
 
-    def finish(self, vocab_size: int, description: Description) -> Manifest:
+    def finish(self, description: Description) -> Manifest:
         """Writes the counts and, last, the manifest that makes the folder a dataset."""
-        counts = self._count_tokens(vocab_size)
+        counts = self._count_tokens(load_tokenizer(self._folder).size)
         token_counts = counts.sum(axis=1)
         np.save(self._folder / "token_counts.npy", token_counts)
         np.save(self._folder / "pos_counts.npy", counts[:, 1:])
-        progress = self._progress
-        description = _with_schemes(description, progress["source_relations"])
+        shares = token_counts[token_counts > 0] / token_counts.sum()
+        contents = self._progress.copy()
+        del contents["chunks"]
+        description = _with_schemes(description, contents.pop("source_relations"))
         schemes = {source["tree_scheme"] for source in description["sources"]}
         manifest: Manifest = {
-            "format_version": stored.FORMAT_VERSION,
-            "sentences": progress["train"]["sentences"],
-            "words": progress["train"]["words"],
-            "tokens": progress["train"]["tokens"],
-            "vocab_size": vocab_size,
-            "unigram_entropy": unigram_entropy(token_counts),
+            **contents,
             **description,
+            "sentences": contents["train"]["sentences"],
+            "words": contents["train"]["words"],
+            "tokens": contents["train"]["tokens"],
+            "vocab_size": len(token_counts),
+            "unigram_entropy": float(-np.sum(shares * np.log(shares))),
             "tree_schemes": sorted(filter(None, schemes)),
             "pos_columns": list(POS_COLUMNS),
-            "train": progress["train"],
-            "dev": progress["dev"],
-            "tags": progress["tags"],
-            "relations": progress["relations"],
-            "recipe": progress["recipe"],
-            "fingerprint": progress["fingerprint"],
-            "file_bytes": progress["file_bytes"],
         }
         write_json(self._folder / MANIFEST, manifest)
         (self._folder / PROGRESS).unlink()
@@ -133,10 +127,10 @@ def _label_ids(column: np.ndarray, labels: list[str]) -> np.ndarray:
     return np.array([labels.index(label) for label in distinct.tolist()], np.int64)[inverse]
 
 
-def _claim(folder: Path, recipe: str) -> Progress:
+def _claim(folder: Path, recipe: str) -> Contents:
     """The progress so far, which is none in a new folder."""
     no_counts = cast(PartCounts, dict.fromkeys(PartCounts.__annotations__, 0))
-    start = Progress(
+    start = Contents(
         format_version=stored.FORMAT_VERSION,
         rules_version=stored.RULES_VERSION,
         recipe=recipe,
@@ -153,7 +147,7 @@ def _claim(folder: Path, recipe: str) -> Progress:
         "holds an unfinished dataset from other input or options. Repeat that command, or name a "
         "new folder."
     )
-    return cast(Progress, claim(folder, PROGRESS, start, same=["recipe"], conflict=conflict))
+    return cast(Contents, claim(folder, PROGRESS, start, same=["recipe"], conflict=conflict))
 
 
 #: Writes the tokenizer and the missing chunks in a local folder, and describes their sources.
@@ -168,8 +162,7 @@ def write_dataset(folder: Path, recipe: str, fill: Fill) -> Manifest:
         if is_remote(folder):
             return _upload(folder, recipe, fill)
         writer = DatasetWriter(folder, recipe)
-        description = fill(writer, folder)
-        manifest = writer.finish(load_tokenizer(folder).size, description)
+        manifest = writer.finish(fill(writer, folder))
     _report(manifest)
     return manifest
 

@@ -84,13 +84,13 @@ class FalseLabels(WordLabels):
         """[sentences] another with as many words, and as many of them without a head."""
         columns = self._part.columns
         headless = np.flatnonzero(columns["word_head"] == NO_HEAD)
-        unparsed = np.diff(np.searchsorted(headless, self._word_bounds))
+        unparsed = np.diff(np.searchsorted(headless, self._part.word_bounds))
         groups = columns["sentence_words"].astype(np.int64) << 32 | unparsed
         return _another_of_each_group(groups, np.random.default_rng([self._seed, _TREE_STREAM]))
 
     def _trees(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each word's head as in CoNLL-U, its relation, and its parent's index or -1."""
-        bounds, columns = self._word_bounds, self._part.columns
+        bounds, columns = self._part.word_bounds, self._part.columns
         sentences = np.searchsorted(bounds, words, "right") - 1
         numbers, sizes = words - bounds[sentences], columns["sentence_words"][sentences]
         # A sentence that is the only one of its length gets its own tree, back to front.

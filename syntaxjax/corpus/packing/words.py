@@ -19,7 +19,6 @@ class WordLabels:
 
     def __init__(self, part: Part, tokenizer: Tokenizer) -> None:
         self._part, self._tokenizer = part, tokenizer
-        self._word_bounds = np.append(0, np.cumsum(part.columns["sentence_words"], dtype=np.int64))
         self._realigned = functools.lru_cache(_REALIGNED_SENTENCES)(self._realign)
 
     def of(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -60,10 +59,9 @@ class WordLabels:
         for index in np.flatnonzero((words > 0) & (begun[starts + sizes] - begun[starts] != words)):
             own = which == index
             numbers[own] = self._realigned(int(sentences[index]))[offsets[own]]
-        return np.where(words[which] > 0, self._word_bounds[sentence_of] + numbers, -1)
+        return np.where(words[which] > 0, self._part.word_bounds[sentence_of] + numbers, -1)
 
     def _realign(self, index: int) -> np.ndarray:
         sentence = self._part[index]
         (encoding,) = self._tokenizer.encode([sentence.text])
-        spans = [(word.start, word.end) for word in sentence.words]
-        return np.array(words_of_pieces(encoding.offsets, spans), np.int16)
+        return np.array(words_of_pieces(encoding.offsets, sentence.spans), np.int16)

@@ -3,6 +3,7 @@
 import codecs
 import glob
 import gzip
+import hashlib
 import json
 import logging
 import re
@@ -192,3 +193,16 @@ def refuse_markup(path: Path, encoding: str, expected: str = "plain text") -> No
             raise UserError(
                 f"{path}, line {number}: this is {markup.name}, not {expected}. {markup.remedy}."
             )
+
+
+def hash_of_files(path: Path) -> str:
+    """Of a file's bytes, or of the names and bytes of all that are in a folder."""
+    if not path.exists():
+        raise UserError(f"{path}: no such file or folder.")
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb") as content:
+                digest.update(f"{file.relative_to(path).as_posix()}\n".encode())
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Data in memory or in Parquet as Python's own values, and how it is told from files' names."""
+"""Records in files, in TFDS and in memory, and how data in memory is told from files' names."""
 
 import dataclasses
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-from syntaxjax.corpus.readers import tfds
+from syntaxjax.corpus.readers import files, tfds
 from syntaxjax.corpus.scripts import guessed_words
 from syntaxjax.errors import UserError
 from syntaxjax.storage.records import plain
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas
 
 PARQUET_EXTENSION = ".parquet"
+JSON_EXTENSIONS = (".jsonl", ".ndjson", ".json")
 #: Strings in a list or a Series, or a DataFrame with the column `text` or `sentence`.
 Sentences: TypeAlias = Union[Iterable[str], "pandas.DataFrame"]
 _SENTENCE_END = re.compile("[.!?\u2026\u3002\uff01\uff1f\u061f\u0964][\"'\u201d\u300d)]*$")
@@ -40,6 +41,26 @@ def data_frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
         raise UserError(f"The DataFrame has two columns named {repeated[0]}. Rename one.")
     for row in cells.itertuples(index=False, name=None):
         yield dict(zip(names, plain(row), strict=True))
+
+
+def record_format(source: str) -> str | None:
+    """`TFDS`, `JSON Lines` or `Parquet`; None for a file that does not hold records."""
+    if tfds.is_tfds(source):
+        return "TFDS"
+    formats = dict.fromkeys(JSON_EXTENSIONS, "JSON Lines") | {PARQUET_EXTENSION: "Parquet"}
+    return formats.get(files.extension(Path(source)))
+
+
+def read_records(source: str, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each record of a source that has a `record_format`, after its place for messages."""
+    numbered: Iterable[tuple[int, dict[str, Any]]]
+    if tfds.is_tfds(source):
+        unit, numbered = "example", enumerate(tfds.read_records(source), 1)
+    elif record_format(source) == "Parquet":
+        unit, numbered = "row", enumerate(parquet_rows(Path(source)), 1)
+    else:
+        unit, numbered = "line", files.read_json_lines(Path(source), encoding)
+    return ((f"{source}, {unit} {number}", record) for number, record in numbered)
 
 
 def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:

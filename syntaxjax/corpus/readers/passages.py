@@ -5,6 +5,9 @@ A passage is a line of raw text, or a treebank's sentence.
 
 import collections
 import dataclasses
+import hashlib
+import itertools
+import json
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,6 +21,7 @@ from syntaxjax.corpus.readers.reading import ReadStatistics
 from syntaxjax.corpus.readers.treebank import ConlluBlock, blocks_of, parse_blocks
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.errors import UserError
+from syntaxjax.storage.records import plain
 
 if TYPE_CHECKING:
     import pandas
@@ -30,13 +34,14 @@ TextData: TypeAlias = Union[
 ]
 #: One file, one TFDS dataset, or text in memory.
 TextSource = str | InMemory
+#: Each record's place for messages, and its fields.
+_Records = Iterable[tuple[str, Mapping[str, object]]]
 
 #: Longer lines are cut, which bounds the parser's memory.
 MAX_PASSAGE_CHARACTERS = 8_000
 
 TREEBANK_EXTENSIONS = (".conllu", ".conll")
 _RARER_TREEBANK_EXTENSIONS = (".conllup", ".cupt", ".conllx")
-_JSON_EXTENSIONS = (".jsonl", ".ndjson", ".json")
 _TEXT_EXTENSIONS = (".txt", ".text", ".train", ".dev", ".valid", ".test")
 _NOT_TEXT_EXTENSIONS = (".csv", ".tsv", ".xlsx", ".docx", ".pdf", ".zip", ".tar")
 _CUT_AFTER = (
@@ -58,26 +63,45 @@ def named_paths(data: TextData) -> list[str]:
 
 
 def text_sources(data: TextData) -> Sequence[TextSource]:
+    """The text in memory, or else the files and TFDS datasets that `data` names."""
     if source := in_memory(data):
         return [source]
+    names = files.as_list(cast(files.Paths, data))
     try:
-        return find_sources(cast(files.Paths, data))
+        paths = files.find_files(
+            [name for name in names if not tfds.is_tfds(name)],
+            _TEXT_EXTENSIONS + frames.JSON_EXTENSIONS + TREEBANK_EXTENSIONS,
+            # Beside other text, these tend to be a copy of it.
+            or_else=(frames.PARQUET_EXTENSION, *_RARER_TREEBANK_EXTENSIONS),
+        )
     except UserError as error:
         if isinstance(data, list) and all(type(item) is str for item in data):
             raise UserError(f"{error} {HOW_TO_PASS_SENTENCES}") from None
         raise
+    return [*map(str, paths), *filter(tfds.is_tfds, names)]
 
 
-def find_sources(paths: files.Paths) -> list[str]:
-    """The files and TFDS datasets that `paths` name."""
-    names = files.as_list(paths)
-    file_paths = files.find_files(
-        [name for name in names if not tfds.is_tfds(name)],
-        _TEXT_EXTENSIONS + _JSON_EXTENSIONS + TREEBANK_EXTENSIONS,
-        # Beside other text, these tend to be a copy of it.
-        or_else=(frames.PARQUET_EXTENSION, *_RARER_TREEBANK_EXTENSIONS),
-    )
-    return [*map(str, file_paths), *filter(tfds.is_tfds, names)]
+def hash_of_sources(sources: Iterable[TextSource], encoding: str) -> str:
+    """Of what the sources hold, wherever they lie."""
+    digest = hashlib.sha256()
+    for source in sources:
+        digest.update(b"next source\n")
+        for item in _hashed_items(source, encoding):
+            digest.update(json.dumps(plain(item), default=str).encode() + b"\n")
+    return digest.hexdigest()
+
+
+def _hashed_items(source: TextSource, encoding: str) -> Iterable[object]:
+    if isinstance(source, InMemory):
+        return source.items
+    if tfds.is_tfds(source):
+        return (dict(sorted(record.items())) for record in tfds.read_records(source))
+    path = Path(source)
+    if files.extension(path) == frames.PARQUET_EXTENSION:
+        return frames.parquet_rows(path)
+    # The extension decides how the lines are understood.
+    lines = (line for _, line in files.read_lines(path, encoding))
+    return itertools.chain([{"extension": files.extension(path)}], lines)
 
 
 def find_treebanks(paths: files.Paths) -> list[Path]:
@@ -106,7 +130,10 @@ class PassageReader:
 
     def read_trees(self, path: Path) -> Iterator[Sentence]:
         """Reads a file as a treebank, whatever its extension."""
-        for sentence in self._of_treebank(path):
+        if not is_treebank(path):
+            files.refuse_markup(path, self.encoding, expected="CoNLL-U")
+        self.reading.add_format("CoNLL-U")
+        for sentence in self._trees(blocks_of(path, self.encoding)):
             self.reading.add_sentence(str(path), sentence)
             yield sentence
 
@@ -123,18 +150,14 @@ class PassageReader:
         if isinstance(source, InMemory):
             self.reading.add_format(source.kind)
             return self._of_memory(source)
-        if tfds.is_tfds(source):
-            self.reading.add_format("TFDS")
-            return self._of_tfds(source)
+        if record_format := frames.record_format(source):
+            self.reading.add_format(record_format)
+            records = frames.read_records(source, self.encoding)
+            return self._of_tfds(records) if tfds.is_tfds(source) else self._documents(records)
         path = Path(source)
         if is_treebank(path):
-            return self._of_treebank(path)
-        if files.extension(path) in _JSON_EXTENSIONS:
-            self.reading.add_format("JSON Lines")
-            return self._documents(f"{path}, line", files.read_json_lines(path, self.encoding))
-        if files.extension(path) == frames.PARQUET_EXTENSION:
-            self.reading.add_format("Parquet")
-            return self._documents(f"{path}, row", enumerate(frames.parquet_rows(path), 1))
+            self.reading.add_format("CoNLL-U")
+            return self._trees(blocks_of(path, self.encoding))
         if files.extension(path) in _NOT_TEXT_EXTENSIONS:
             raise UserError(
                 f"{path} is not plain text, JSON Lines, Parquet or CoNLL-U. Convert it to one."
@@ -142,12 +165,6 @@ class PassageReader:
         files.refuse_markup(path, self.encoding)
         self.reading.add_format("plain text")
         return self._lines(line for _, line in files.read_lines(path, self.encoding))
-
-    def _of_treebank(self, path: Path) -> Iterator[Sentence]:
-        self.reading.add_format("CoNLL-U")
-        if not is_treebank(path):
-            files.refuse_markup(path, self.encoding, expected="CoNLL-U")
-        return self._trees(blocks_of(path, self.encoding))
 
     def _of_memory(self, source: InMemory) -> Iterator[Sentence]:
         expected, name = (Mapping, "dictionary") if source.has_records else (str, "string")
@@ -157,18 +174,19 @@ class PassageReader:
                     f"Item {number} of {source} is {item!r:.40}, not a {name}. Mend or remove it."
                 )
         if source.has_records:
-            return self._documents(f"In {source}, row", enumerate(source.items, 1))
+            numbered = enumerate(source.items, 1)
+            return self._documents((f"In {source}, row {number}", row) for number, row in numbered)
         texts = (text.rstrip("\r\n") for text in source.items)
         return self._lines(line for text in texts for line in re.split(r"\r\n?|\n", text))
 
-    def _of_tfds(self, source: str) -> Iterator[Sentence]:
-        for number, record in enumerate(tfds.read_records(source), 1):
+    def _of_tfds(self, records: _Records) -> Iterator[Sentence]:
+        for place, record in records:
             if tfds.is_tree(record):
-                block = f"{source}, example {number}", enumerate(tfds.conllu_lines(record), 1)
+                block = place, enumerate(tfds.conllu_lines(record), 1)
                 # TFDS shuffles, so no sentence follows from the one before.
                 yield from (tree._replace(starts_document=True) for tree in self._trees([block]))
             else:
-                yield from self._documents(f"{source}, example", [(number, record)])
+                yield from self._documents([(place, record)])
 
     def _trees(self, blocks: Iterable[ConlluBlock]) -> Iterator[Sentence]:
         return parse_blocks(blocks, self._skip if self.skip_bad else None, self.reading)
@@ -177,16 +195,14 @@ class PassageReader:
         self.counts["bad_sentences_skipped"] += 1
         self.first_bad = self.first_bad or message
 
-    def _documents(
-        self, place: str, records: Iterable[tuple[int, Mapping[str, object]]]
-    ) -> Iterator[Sentence]:
+    def _documents(self, records: _Records) -> Iterator[Sentence]:
         field = self.text_field.strip().lower()
-        for number, record in records:
+        for place, record in records:
             cells = {str(key).strip().lower(): value for key, value in record.items()}
             text = cells.get(field)
             if not isinstance(text, str):
                 raise UserError(
-                    f"{place} {number}: no text in the field {self.text_field!r}. The fields are "
+                    f"{place}: no text in the field {self.text_field!r}. The fields are "
                     f"{', '.join(cells)}. Mend it, or name another with `prepare --text_field`."
                 )
             self.reading.add_fields([field], cells)

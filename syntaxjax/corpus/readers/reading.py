@@ -15,9 +15,8 @@ _MOST_PLACEHOLDER_SHARE = 0.1
 #: English corpora quote a few lines of Chinese, which leave their words what they are.
 _LEAST_UNSPACED_SHARE = 0.01
 
-
 #: The format, the fields `used` and `unused`, `unknown_tags`, counts, and the `first` item.
-ReadSummary = dict[str, str | int | list[str]]
+TextSummary = dict[str, str | int | list[str]]
 
 
 @dataclasses.dataclass
@@ -37,11 +36,12 @@ class ReadStatistics:
     )
 
     def add_format(self, name: str) -> None:
-        _add_new(self.formats, [name])
+        if name not in self.formats:
+            self.formats.append(name)
 
     def add_fields(self, used: Iterable[str], unused: Iterable[str] = ()) -> None:
-        _add_new(self.used, used)
-        _add_new(self.unused, unused)
+        self.used += [name for name in used if name not in self.used]
+        self.unused += [name for name in unused if name not in self.unused]
 
     def add_sentence(self, source: str, sentence: Sentence) -> None:
         self.first = self.first or _shown(sentence)
@@ -67,7 +67,7 @@ class ReadStatistics:
         counts = self.sources[source]
         return counts["unspaced_passages"] > _LEAST_UNSPACED_SHARE * counts["passages"]
 
-    def record(self) -> ReadSummary:
+    def record(self) -> TextSummary:
         """Plain values, with no path among them. A count of zero is left out."""
         counts = collections.Counter(passages=0, characters=0)  # these come first
         counts.update(self.counts)
@@ -133,10 +133,6 @@ class ReadStatistics:
             for name, counts in self.sources.items()
             if counts["placeholder_trees"] > _MOST_PLACEHOLDER_SHARE * counts["trees"]
         }
-
-
-def _add_new(names: list[str], more: Iterable[str]) -> None:
-    names += [name for name in more if name not in names]
 
 
 def _word_counts(sentence: Sentence) -> dict[str, int]:

@@ -40,11 +40,8 @@ class _Malformed(Exception):
         super().__init__(f"line {line}: {cause}")
 
 
-def read_treebank(
-    path: Path, encoding: str = "utf-8", on_bad: Callable[[str], None] | None = None
-) -> Iterator[Sentence]:
-    """The sentences of a file. A malformed one is an error, unless `on_bad` takes its message."""
-    return parse_blocks(blocks_of(path, encoding), on_bad, ReadStatistics())
+def read_treebank(path: Path, encoding: str = "utf-8") -> Iterator[Sentence]:
+    return parse_blocks(blocks_of(path, encoding), on_bad=None, reading=ReadStatistics())
 
 
 def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
@@ -57,6 +54,7 @@ def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
 def parse_blocks(
     blocks: Iterable[ConlluBlock], on_bad: Callable[[str], None] | None, reading: ReadStatistics
 ) -> Iterator[Sentence]:
+    """A malformed sentence is an error, unless `on_bad` takes its message."""
     columns: Sequence[str] = _COLUMNS
     for path, block in blocks:
         lines = list(block)

@@ -42,8 +42,7 @@ def words_for_scoring(sentence: Sentence, encoding: tokenizers.Encoding) -> list
     text, offsets = sentence.text, encoding.offsets
     words = [word or 0 for word in encoding.word_ids]
     if scripts.is_unspaced(text):
-        spans = [(word.start, word.end) for word in sentence.words]
-        return words_of_pieces(offsets, spans or scripts.guessed_words(text))
+        return words_of_pieces(offsets, sentence.spans or scripts.guessed_words(text))
     if not any(words):  # Llama's tokenizer, for one, never splits text into words
         return words_of_pieces(offsets, scripts.spaced_words(text))
     if text.isascii():
@@ -75,8 +74,7 @@ def encode_word_by_word(tokenizer: Tokenizer, sentence: Sentence) -> tuple[list[
     if must_stay_as_written(sentence):
         written = stripped(sentence)
         (encoding,) = tokenizer.encode([written.text])
-        spans = [(word.start, word.end) for word in written.words]
-        return encoding.ids, words_of_pieces(encoding.offsets, spans)
+        return encoding.ids, words_of_pieces(encoding.offsets, written.spans)
     attached = {
         index
         for index in range(1, len(words))

@@ -1,24 +1,14 @@
-"""A Hugging Face tokenizer, as transformers' `AutoTokenizer` loads it.
+"""A Hugging Face tokenizer, as transformers' `AutoTokenizer` loads it."""
 
-transformers imports PyTorch wherever that is installed, and cannot be told not to. Hiding PyTorch
-from it would break the models of a user who imports transformers later. So it then runs in a child
-process: this file as a script, with a request on standard input and the reply on standard output.
-"""
-
-import functools
-import importlib.util
 import json
 import logging
-import os
 import re
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import tokenizers
-from tokenizers import models, normalizers, pre_tokenizers
+from tokenizers import models, normalizers
 
 from syntaxjax.errors import UserError
 from syntaxjax.storage import hub
@@ -39,13 +29,6 @@ class TokenizerParts(NamedTuple):
     special_tokens: dict[str, str]  # by transformers' names, such as bos_token
 
 
-class _Options(TypedDict, total=False):
-    """Arguments of `AutoTokenizer.from_pretrained`."""
-
-    tokenizer_type: str
-    vocab: dict[str, int]
-
-
 def read_backend(path: Path) -> tokenizers.Tokenizer:
     try:
         return tokenizers.Tokenizer.from_file(str(path))
@@ -61,27 +44,39 @@ def read_folder(location: str) -> TokenizerParts:
     written = read_backend(file) if file else None
     has_class = "tokenizer_class" in config or {"tokenizer_class", "model_type"} & set(model_config)
     options = {} if file else _options_for_older_files(location, bool(has_class))
-    parts = _ask_transformers(location, options, has_file=bool(file), plain="auto_map" in config)
+    hub.fetch_files(location, _FILES)
+    parts = _load(location, options, has_file=bool(file), plain="auto_map" in config)
     if written and _kind(parts.backend) != _kind(written):
         log.warning(
             "The tokenizer class of %s does not suit its vocabulary, so tokenizer.json is used as "
             "it is. transformers' AutoTokenizer would give other ids.",
             location,
         )
-        parts = _ask_transformers(location, options, has_file=True, plain=True)
+        parts = _load(location, options, has_file=True, plain=True)
     backend = parts.backend
 
     _check_vocabulary(location, parts, options.get("vocab"))
     declared = config.get("added_tokens_decoder") or {}
-    added = {token["content"]: int(number) for number, token in declared.items()}
-    if not added and not file:
-        added = hub.read_optional_json(location, "added_tokens.json")
-    _check_added_tokens(location, backend, added, written)
+    stated_ids = {token["content"]: int(number) for number, token in declared.items()}
+    if not stated_ids and not file:
+        stated_ids = hub.read_optional_json(location, "added_tokens.json")
+    for token, stated_id in stated_ids.items():
+        is_in_file = written is not None and written.token_to_id(token) is not None
+        # transformers appends added tokens, whatever ids the files state.
+        if not is_in_file and (token_id := backend.token_to_id(token)) != stated_id:
+            raise UserError(
+                f"{location} gives the added token {token!r} the id {stated_id}, but its place is "
+                f"{token_id}. Number the added tokens from the end of the vocabulary."
+            )
     if "do_lower_case" not in config:
         _keep_capitals(location, backend, written)
-    if written:
-        stated = {key: config[key] for key in _settings(written) if config.get(key) is not None}
-        _warn_of_disagreement(location, backend, written, stated)
+    if written and not split_alike(backend, written, SAMPLE_TEXT):
+        log.warning(
+            "For %s, transformers splits text by other rules than those in tokenizer.json, and we "
+            'follow it. To use the file as it is, set "tokenizer_class" to "TokenizersBackend" in '
+            "tokenizer_config.json.",
+            location,
+        )
     return _within_model(location, parts, model_config.get("vocab_size"))
 
 
@@ -90,8 +85,8 @@ def _kind(backend: tokenizers.Tokenizer) -> tuple[type, bool]:
     return type(backend.model), "ByteLevel" in repr(backend.pre_tokenizer)
 
 
-def _options_for_older_files(location: str, has_class: bool) -> _Options:
-    """Without a tokenizer.json, transformers needs a class, and trusts that the files suit it."""
+def _options_for_older_files(location: str, has_class: bool) -> dict[str, Any]:
+    """Without a tokenizer.json, `AutoTokenizer` needs a class, and trusts that the files fit."""
     if file := hub.find_file(location, "vocab.txt"):
         # transformers would take a byte-order mark for a part of the first piece.
         pieces = file.read_text("utf-8-sig", errors="replace").removesuffix("\n").split("\n")
@@ -121,8 +116,7 @@ def _check_vocabulary(
     location: str, parts: TokenizerParts, wordpieces: dict[str, int] | None
 ) -> None:
     """transformers makes up what it does not find: special tokens, or the whole vocabulary."""
-    added = {token.content for token in parts.backend.get_added_tokens_decoder().values()}
-    if not set(parts.backend.get_vocab()) - added - {"\u2581"}:
+    if not set(parts.backend.get_vocab()) - added_tokens(parts.backend) - {"\u2581"}:
         raise UserError(
             f"{location} lacks the files of its tokenizer's class. Name the right "
             '"tokenizer_class" in tokenizer_config.json.'
@@ -136,22 +130,6 @@ def _check_vocabulary(
             )
 
 
-def _check_added_tokens(
-    location: str,
-    backend: tokenizers.Tokenizer,
-    added: dict[str, int],
-    written: tokenizers.Tokenizer | None,
-) -> None:
-    """transformers appends them, whatever ids the files state."""
-    for token, stated_id in added.items():
-        is_in_file = written is not None and written.token_to_id(token) is not None
-        if not is_in_file and (token_id := backend.token_to_id(token)) != stated_id:
-            raise UserError(
-                f"{location} gives the added token {token!r} the id {stated_id}, but its place is "
-                f"{token_id}. Number the added tokens from the end of the vocabulary."
-            )
-
-
 def _keep_capitals(
     location: str, backend: tokenizers.Tokenizer, written: tokenizers.Tokenizer | None
 ) -> None:
@@ -160,7 +138,8 @@ def _keep_capitals(
     if not (isinstance(normalizer, normalizers.BertNormalizer) and normalizer.lowercase):
         return
     if written:
-        is_cased = _settings(written).get("do_lower_case") is False
+        in_file = written.normalizer
+        is_cased = isinstance(in_file, normalizers.BertNormalizer) and not in_file.lowercase
     else:
         pieces = [piece for piece in backend.get_vocab() if not re.fullmatch(r"\[.+\]|<.+>", piece)]
         capitalised = sum(piece != piece.lower() for piece in pieces)
@@ -174,47 +153,8 @@ def _keep_capitals(
         )
 
 
-def _settings(backend: tokenizers.Tokenizer) -> dict[str, bool | None]:
-    """The rules that tokenizer_config.json can override, by its keys."""
-    settings: dict[str, bool | None] = {}
-    normalizer, pre_tokenizer = backend.normalizer, backend.pre_tokenizer
-    if isinstance(normalizer, normalizers.BertNormalizer):
-        settings["do_lower_case"] = normalizer.lowercase
-        settings["strip_accents"] = normalizer.strip_accents
-        settings["tokenize_chinese_chars"] = normalizer.handle_chinese_chars
-    if isinstance(pre_tokenizer, pre_tokenizers.ByteLevel):
-        settings["add_prefix_space"] = pre_tokenizer.add_prefix_space
-    is_sequence = isinstance(pre_tokenizer, pre_tokenizers.Sequence)
-    for step in pre_tokenizer if is_sequence else [pre_tokenizer]:
-        if isinstance(step, pre_tokenizers.Metaspace):
-            settings["add_prefix_space"] = step.prepend_scheme != "never"
-    return settings
-
-
-def _warn_of_disagreement(
-    location: str,
-    backend: tokenizers.Tokenizer,
-    written: tokenizers.Tokenizer,
-    stated: dict[str, bool],
-) -> None:
-    """`written` is tokenizer.json as it is, and `stated` has tokenizer_config.json's settings."""
-    in_file = _settings(written)
-    in_use = in_file | _settings(backend)
-    if keys := [key for key in in_file if (in_use | stated)[key] != in_file[key]]:
-        log.warning(
-            "In %s, tokenizer_config.json and tokenizer.json disagree on %s. As in transformers 5, "
-            "%s decides.",
-            location,
-            " and ".join(keys),
-            "tokenizer.json" if in_use == in_file else "tokenizer_config.json",
-        )
-    elif not split_alike(backend, written, SAMPLE_TEXT):
-        log.warning(
-            "For %s, transformers splits text by other rules than those in tokenizer.json, and we "
-            'follow it. To use the file as it is, set "tokenizer_class" to "TokenizersBackend" in '
-            "tokenizer_config.json.",
-            location,
-        )
+def added_tokens(backend: tokenizers.Tokenizer) -> set[str]:
+    return {token.content for token in backend.get_added_tokens_decoder().values()}
 
 
 def make_deterministic(backend: tokenizers.Tokenizer) -> None:
@@ -253,45 +193,13 @@ def _within_model(location: str, parts: TokenizerParts, vocab_size: int | None) 
     return TokenizerParts(tokenizers.Tokenizer.from_str(json.dumps(state)), kept)
 
 
-def _ask_transformers(
-    location: str, options: _Options, has_file: bool, plain: bool
-) -> TokenizerParts:
+def _load(location: str, options: dict[str, Any], has_file: bool, plain: bool) -> TokenizerParts:
     """`plain` takes tokenizer.json as it is, whatever class the folder names."""
-    request = {"location": location, "has_file": has_file, "plain": plain}
-    request |= {**options, "cache_dir": hub.fetch_files(location, _FILES)}
-    files = Path(location).expanduser().absolute().glob("*")
-    file_times = tuple((file, file.stat().st_mtime_ns) for file in files if file.is_file())
-    state, special_tokens = _reply(json.dumps(request), file_times)
-    return TokenizerParts(tokenizers.Tokenizer.from_str(state), dict(special_tokens))
-
-
-@functools.lru_cache(maxsize=2)
-def _reply(request: str, file_times: tuple[tuple[Path, int], ...]) -> tuple[str, dict[str, str]]:
-    """`request` has `_load`'s arguments as JSON. `file_times` tells an edited folder apart."""
-    if "torch" in sys.modules or importlib.util.find_spec("torch") is None:
-        return _load(**json.loads(request))
-    child = subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        input=request,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-    )
-    if child.returncode:
-        raise UserError(f"Loading a tokenizer with transformers ended with {child.returncode}.")
-    reply = json.loads(child.stdout.splitlines()[-1])
-    if isinstance(reply, str):
-        raise UserError(reply)
-    return reply[0], reply[1]
-
-
-def _load(location: str, has_file: bool, plain: bool, **options: Any) -> tuple[str, dict[str, str]]:
-    """The tokenizer in the form of a tokenizer.json, and its special tokens."""
     logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
     from transformers import AutoTokenizer, TokenizersBackend
 
     name, revision = hub.name_and_revision(location)
-    options |= {"revision": revision, "local_files_only": True, "trust_remote_code": False}
+    options = options | {"revision": revision, "local_files_only": True, "trust_remote_code": False}
     try:
         try:
             tokenizer = None if plain else AutoTokenizer.from_pretrained(name, **options)
@@ -306,16 +214,10 @@ def _load(location: str, has_file: bool, plain: bool, **options: Any) -> tuple[s
         owner = "its own class" if tokenizer is None else type(tokenizer).__name__
         raise UserError(f"The tokenizer of {location} needs the code of {owner}. {_USE_ANOTHER}")
     special_tokens = {key: str(token) for key, token in tokenizer.special_tokens_map.items()}
-    return tokenizer.backend_tokenizer.to_str(), special_tokens
+    # Through JSON, so that it is what a saved tokenizer.json gives.
+    backend = tokenizers.Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    return TokenizerParts(backend, special_tokens)
 
 
 def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
     return not record.getMessage().startswith("PyTorch was not found")
-
-
-if __name__ == "__main__":
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
-        print(json.dumps(_load(**json.load(sys.stdin))))
-    except UserError as error:
-        print(json.dumps(str(error)))

@@ -63,7 +63,7 @@ class Tokenizer:
         """`special_tokens` has transformers' keys, such as bos_token."""
         huggingface.make_deterministic(backend)
         self._special_tokens = _with_usual_spellings(backend, special_tokens)
-        added = _added_tokens(backend)
+        added = huggingface.added_tokens(backend)
         backend.add_special_tokens([t for t in self._special_tokens.values() if t not in added])
         backend.encode_special_tokens = True
         self._backend, self._encoder = backend, _unable_to_spell_specials(backend)
@@ -171,7 +171,7 @@ class Tokenizer:
     def for_t5(self) -> "Tokenizer":
         """With T5's sentinels, the first of which is the mask, and with an end token alone."""
         backend = self._framing_with(before=[], after=["end"])
-        added = _added_tokens(backend)
+        added = huggingface.added_tokens(backend)
         backend.add_special_tokens([token for token in _SENTINELS if token not in added])
         return Tokenizer(backend, self._special_tokens | {"mask_token": _SENTINELS[0]})
 
@@ -300,10 +300,6 @@ def _unable_to_spell_specials(backend: tokenizers.Tokenizer) -> tokenizers.Token
     encoder.pre_tokenizer = pre_tokenizers.Sequence([backend.pre_tokenizer, split])
     encoder.encode_special_tokens = True
     return encoder
-
-
-def _added_tokens(backend: tokenizers.Tokenizer) -> set[str]:
-    return {token.content for token in backend.get_added_tokens_decoder().values()}
 
 
 def _with_usual_spellings(

@@ -7,8 +7,7 @@ import re
 from collections.abc import Sequence
 
 from syntaxjax.errors import UserError, abridged
-from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
-from syntaxjax.eval_data.minimal_pairs.sources import PairSource
+from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair, PairSource
 from syntaxjax.eval_data.tables import first_present, group_key, usual_spellings
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The formats of minimal pairs.
+"""The formats of minimal pairs, and choosing the one that a source has.
 
 A pair is one row in BLiMP, in the suites modelled on it and in a user's own tables. Zorro, SLING,
 CLAMS and CLiMP have formats of their own.
@@ -6,12 +6,15 @@ CLAMS and CLiMP have formats of their own.
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import RowSource, column_name, first_present
+from syntaxjax.eval_data.minimal_pairs.suites import ZORRO
+from syntaxjax.eval_data.tables import RowData, RowSource, column_name, first_present
 
 GOOD_FIRST, BAD_FIRST = "good_first", "bad_first"
 ORDERS = (GOOD_FIRST, BAD_FIRST)
@@ -64,6 +67,47 @@ class MinimalPair(NamedTuple):
         for side, text, size in zip(("good", "bad"), self[:2], self.prefixes, strict=True):
             row |= {f"prefix_{side}": text[:size], f"continuation_{side}": text[size:].lstrip()}
         return row | groups
+
+
+class PairSource:
+    """One file, one TFDS config, or the rows in memory."""
+
+    def __init__(
+        self, data: RowData, encoding: str, order: str | None, named_columns: Sequence[str]
+    ) -> None:
+        self.rows = RowSource(data, encoding, name="pairs")
+        #: What stands in for a paradigm and a phenomenon that the rows do not name.
+        self.paradigm = files.stem(self.rows.path) if self.rows.path else self.rows.name
+        self.phenomenon = ""
+        #: None where the data itself says which sentence is the good one.
+        self.order = (order or GOOD_FIRST) if self.rows.has_tuples else None
+        self.order_is_assumed = False
+        self._read: Callable[[RowSource], Iterator[MinimalPair]]
+        self._read = functools.partial(read_table, named=named_columns, order=order)
+        is_table = named_columns or not self.rows.is_plain_text
+        if not (is_table or self.rows.find_header(is_header)):
+            self._choose_line_format(order)
+
+    def pairs(self) -> Iterator[MinimalPair]:
+        return self._read(self.rows)
+
+    def _choose_line_format(self, order: str | None) -> None:
+        top = [line.strip(" ") for line in self.rows.top_lines()]
+        if self.rows.find_header(is_climp_header):
+            self.rows.format, self._read = "CLiMP", read_climp
+        elif self.paradigm == CLIMP_BA:
+            self.rows.format, self._read = "CLiMP", read_climp_ba
+        elif any(SLING_SEPARATOR in line for line in top):
+            self.rows.format, self.order = "SLING", order or GOOD_FIRST
+            self._read = functools.partial(read_sling, order=self.order)
+        elif is_clams(top):
+            self.rows.format, self._read = "CLAMS", read_clams
+        elif files.extension(Path(self.rows.name)) == ".txt":
+            is_zorro = self.paradigm in ZORRO
+            self.rows.format = "Zorro" if is_zorro else "alternating lines"
+            self.order, self.order_is_assumed = order or BAD_FIRST, not (order or is_zorro)
+            self.phenomenon = self.paradigm.rpartition("-")[0]
+            self._read = functools.partial(read_alternating, order=self.order)
 
 
 class _Columns(NamedTuple):

@@ -1,9 +1,13 @@
 """Reading minimal pairs: the published suites, and a user's own files, lists and DataFrames."""
 
 import collections
+import contextlib
 import hashlib
 import json
+import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from syntaxjax.corpus.datasets.dataset import is_dataset
@@ -15,18 +19,22 @@ from syntaxjax.eval_data.minimal_pairs.file_statistics import (
     warn_of_doubts,
     without_copies,
 )
-from syntaxjax.eval_data.minimal_pairs.formats import ORDERS, MinimalPair
-from syntaxjax.eval_data.minimal_pairs.sources import PairSource, file_sources
+from syntaxjax.eval_data.minimal_pairs.formats import ORDERS, MinimalPair, PairSource
 from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
 from syntaxjax.eval_data.tables import (
+    TABLE_EXTENSIONS,
     NamedRows,
     ReadSummary,
     column_names,
-    is_given,
+    group_key,
     is_path,
     summarise,
 )
+from syntaxjax.storage.paths import local_path
 
+log = logging.getLogger(__name__)
+
+_EXTENSIONS = (*TABLE_EXTENSIONS, ".txt")
 #: (good, bad), and optionally a paradigm and then a phenomenon.
 PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, str, str]
 #: Files, folders, globs and TFDS names; or a DataFrame, dictionaries or tuples.
@@ -130,7 +138,7 @@ def _sources(
     data: Any, encoding: str, order: str | None, columns: Sequence[str]
 ) -> tuple[str, list[PairSource]]:
     """A name for the data, and its sources."""
-    if is_path(data) or not is_given(data):
+    if is_path(data) or data is None:
         data = [data] if data else []
     elif isinstance(data, Iterable) and not (
         frames.is_data_frame(data) or isinstance(data, Mapping)
@@ -147,6 +155,56 @@ def _sources(
         raise UserError(f"{datasets[0]} is a prepared dataset, not a set of minimal pairs.")
     local = [name for name in names if not tfds.is_tfds(name)]
     configs = [config for name in filter(tfds.is_tfds, names) for config in tfds.each_config(name)]
-    sources = file_sources(local, encoding, order, columns)
+    sources = _file_sources(local, encoding, order, columns)
     sources += [PairSource(config, encoding, order, columns) for config in configs]
     return " ".join(names), sources
+
+
+def _file_sources(
+    names: Sequence[str], encoding: str, order: str | None, named_columns: Sequence[str]
+) -> list[PairSource]:
+    """A folder gives its own files or, if it has none, those of its sub-folders."""
+    sources: dict[Path, PairSource] = {}
+    for name in names:
+        top = local_path(name)
+        nested = top.is_dir() and not any(map(_may_hold_pairs, top.iterdir()))
+        for path in files.find_files(name, _EXTENSIONS, recursive=nested):
+            source = PairSource(path, encoding, order, named_columns)
+            if nested and not source.phenomenon:
+                source.phenomenon = path.relative_to(top).parts[0]
+            sources.setdefault(path.resolve(), source)
+    for folder in filter(Path.is_dir, map(local_path, names)):
+        unread = (path for path in sorted(folder.glob("*/*")) if path.resolve() not in sources)
+        if missed := next((p for p in unread if _holds_pairs(p, encoding, named_columns)), None):
+            log.warning(
+                "%s is not read, since %s has pairs of its own. To read it, add it to --data.",
+                missed.parent,
+                folder,
+            )
+    _tell_namesakes_apart({source.rows.path or path: source for path, source in sources.items()})
+    return list(sources.values())
+
+
+def _may_hold_pairs(path: Path) -> bool:
+    hidden = path.name.startswith(".") or path.parent.name == ".ipynb_checkpoints"
+    paperwork = files.stem(path).lower() in ("readme", "license", "licence", "copying", "changelog")
+    return path.is_file() and files.extension(path) in _EXTENSIONS and not (hidden or paperwork)
+
+
+def _holds_pairs(path: Path, encoding: str, named_columns: Sequence[str]) -> bool:
+    with contextlib.suppress(UserError):
+        return _may_hold_pairs(path) and any(
+            PairSource(path, encoding, None, named_columns).pairs()
+        )
+    return False
+
+
+def _tell_namesakes_apart(sources: dict[Path, PairSource]) -> None:
+    """`de/simple.txt` and `fr/simple.txt` are two paradigms, `de/simple` and `fr/simple`."""
+    by_stem = collections.defaultdict(list)
+    for path in sources:
+        by_stem[group_key(files.stem(path))].append(path)
+    for paths in by_stem.values():
+        shared = os.path.commonpath([path.parent for path in paths])
+        for path in paths:
+            sources[path].paradigm = (path.parent.relative_to(shared) / files.stem(path)).as_posix()
