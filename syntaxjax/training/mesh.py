@@ -84,35 +84,30 @@ class Mesh:
                 f"{divisors(math.gcd(width, self.row_shards))}."
             )
 
-    def shardings(self, tree: Any, axes: WeightAxes) -> Any:
-        """For parameters, or a state that holds them.
+    def placed_shapes(self, tree: Any, axes: WeightAxes) -> Any:
+        """The shapes and shardings of parameters, or of a state that holds them.
 
         A weight is known by the end of its path, so an optimiser's moments are split as it is.
         A dimension that its axis does not divide is kept whole.
         """
 
-        def of_leaf(path: jax.tree_util.KeyPath, leaf: Any) -> NamedSharding:
+        def of_leaf(path: jax.tree_util.KeyPath, leaf: Any) -> jax.ShapeDtypeStruct:
             names = tuple(jax.tree_util.keystr(path, simple=True, separator="/").split("/"))
             named = next((axes[names[n:]] for n in range(len(names)) if names[n:] in axes), ())
             if len(named) != leaf.ndim:
-                return self.replicated
+                return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.replicated)
             usable = (
                 axis if axis and size % self.grid.shape[axis] == 0 else None
                 for axis, size in zip(named, leaf.shape, strict=True)
             )
-            return NamedSharding(self.grid, PartitionSpec(*usable))
+            sharding = NamedSharding(self.grid, PartitionSpec(*usable))
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding)
 
         return jax.tree.map_with_path(of_leaf, tree)
 
-    def placed_shapes(self, tree: Any, axes: WeightAxes) -> Any:
-        return jax.tree.map(
-            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
-            tree,
-            self.shardings(tree, axes),
-        )
-
     def place_weights(self, tree: Any, axes: WeightAxes) -> Any:
-        return jax.tree.map(place, tree, self.shardings(tree, axes))
+        shapes = self.placed_shapes(tree, axes)
+        return jax.tree.map(lambda array, shape: place(array, shape.sharding), tree, shapes)
 
     def place_rows(self, batch: HostBatch) -> Batch:
         """Splits arrays of [rows, ...] by row. Other hosts' rows are not read."""
