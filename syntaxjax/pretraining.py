@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from syntaxjax.config.user_code import code_as_loaded, explained
-from syntaxjax.evaluation.selection import probes_in_training
+from syntaxjax.evaluation.measurement import probes_in_training
 from syntaxjax.losses.function import ExtraLoss, FunctionLoss
 from syntaxjax.runs.loading import Model
 from syntaxjax.runs.setup import set_up_run

@@ -1,26 +1,25 @@
 """Any models on the same items, with paired intervals over those items."""
 
-import collections
 import itertools
 import logging
 import math
 from collections.abc import Sequence
 
 import numpy as np
+import pandas
 
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
-from syntaxjax.evaluation.measurement import LazyModel, Measurement
+from syntaxjax.eval_data.minimal_pairs.reader import PairData
+from syntaxjax.evaluation.measurement import LazyModel, Measurement, select_measurements
 from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
-from syntaxjax.evaluation.selection import select_measurements
 from syntaxjax.evaluation.statistics import verdict_of
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scoring_of
-from syntaxjax.probes.records import ProbeRecord
+from syntaxjax.probes.records import PROBES, ProbeRecord, differences, read_results
 from syntaxjax.probes.results import Z_95, Result, effective_count, mean_accuracy
 from syntaxjax.runs.loading import Model, ModelLike, load_model, require_model
 from syntaxjax.storage.records import plain
@@ -102,12 +101,10 @@ def compare(
         encoding=encoding,
     )
     opened, further = request.opened_pairs, _FurtherProbes(request, catalogue, control)
-    groups = _groups(opened)
-    by_paradigm: dict[str, list[int]] = collections.defaultdict(list)
-    for paradigms in groups.values():
-        for paradigm, numbers in paradigms.items():
-            by_paradigm[paradigm] += numbers
-    whole = list(by_paradigm.values())
+    groups = pandas.DataFrame(
+        [(pair.phenomenon, pair.paradigm) for pair in opened], columns=["phenomenon", "paradigm"]
+    )
+    whole = _by_paradigm(groups)
 
     rows, correct = [], []
     for source, named_scoring in zip(models, itertools.cycle(scorings)):
@@ -135,8 +132,8 @@ def compare(
         for first, second in itertools.combinations(range(len(models)), 2)
     ]
     values["phenomena"] = [
-        {"phenomenon": phenomenon, **difference(0, number, list(paradigms.values()))}
-        for phenomenon, paradigms in sorted(groups.items())
+        {"phenomenon": phenomenon, **difference(0, number, _by_paradigm(its_pairs))}
+        for phenomenon, its_pairs in groups.groupby("phenomenon")
         for number in range(1, len(models))
     ]
     return plain(values | {"probes": further.rows})
@@ -155,10 +152,10 @@ class _FurtherProbes:
         self.rows: list[Result] = []
 
     def measure(self, model: Model, name: str, scoring: str, is_in_memory: bool) -> None:
+        store, lazy = ResultStore(None), LazyModel(model)
         # A model in memory may differ from its run's in more than its weights.
-        run = None if is_in_memory else model.run
-        store = ResultStore.of_run(run, saves=False) if run else ResultStore(None)
-        lazy = LazyModel(model)
+        if model.run and not is_in_memory:
+            store.records = read_results(model.run.path / PROBES, model.run)
         if not self._stores:
             self._first_tokenizer = model.tokenizer.fingerprint
             self._first_writes_text = model.objective.writes_text
@@ -173,10 +170,7 @@ class _FurtherProbes:
     def _why_not_comparable(self, record: ProbeRecord, model: Model) -> str:
         """With the first model's result, by the report's rule. Empty if they can be compared."""
         first = self._first_results.setdefault(record.probe, record)
-        reasons = [
-            f"{key.replace('_', ' ')}: {value}, against {of_first}"
-            for key, value, of_first in record.differences(first, record.comparable)
-        ]
+        reasons = differences(record.values, first.values, record.comparable)
         # Trees and pairs are scored by word or by sentence, and so is text whose words are counted.
         reads_text = bool({"text", "counts"} & record.inputs.data.keys())
         scores_tokens = reads_text and "words" not in record.comparable
@@ -187,12 +181,9 @@ class _FurtherProbes:
         return "; ".join(reasons)
 
 
-def _groups(pairs: PairFiles) -> dict[str, dict[str, list[int]]]:
-    """The pairs' numbers, by phenomenon and then by paradigm."""
-    groups: dict[str, dict[str, list[int]]] = {}
-    for number, pair in enumerate(pairs):
-        groups.setdefault(pair.phenomenon, {}).setdefault(pair.paradigm, []).append(number)
-    return groups
+def _by_paradigm(pairs: pandas.DataFrame) -> list[list[int]]:
+    """The numbers of each paradigm's pairs."""
+    return [rows.index.tolist() for _, rows in pairs.groupby("paradigm", sort=False)]
 
 
 def _accuracy(correct: np.ndarray, paradigms: Sequence[list[int]]) -> Result:

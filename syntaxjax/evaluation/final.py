@@ -1,9 +1,10 @@
 """All that a report needs of a run: its last weights' results, and curves of the same data."""
 
-import collections
 import dataclasses
 import logging
 from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
 
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
@@ -15,12 +16,13 @@ from syntaxjax.probes.records import (
     History,
     ProbeRecord,
     dataset_hashes,
-    last_measured,
+    parse_lines,
     run_history,
 )
 from syntaxjax.runs.run import Run
-from syntaxjax.storage.records import plain, write_json
-from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, LastMeasured
+from syntaxjax.storage.migrations.results import earlier_request
+from syntaxjax.storage.records import plain, read_versioned, write_json
+from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, LastMeasured, StoredPairs
 from syntaxjax.storage.study_folder import TunedScore
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ class MeasuredRun:
     history: History
     results: dict[str, ProbeRecord] = dataclasses.field(default_factory=dict)  # by probe
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # by probe, the reason
-    thinned_curves: list[str] = dataclasses.field(default_factory=list)  # probes that lost points
+    thinned_curves: set[str] = dataclasses.field(default_factory=set)  # probes that lost points
     own_pairs: str = ""  # the path of its curves' pairs, if they are meant to be unlike the table's
     tuned: dict[str, TunedScore] = dataclasses.field(default_factory=dict)  # by task
 
@@ -48,9 +50,12 @@ class MeasuredRun:
         return words[-1] if words else None
 
 
-def last_request(run: Run) -> Request | None:
-    last = last_measured(run)
-    return Request.from_record(last["request"]) if last else None
+def last_measured(run: Run) -> LastMeasured | None:
+    """What the last study or report asked of the run."""
+    folder = run.path / PROBES
+    if (folder / REQUEST).is_file():
+        return cast(LastMeasured, read_versioned(folder / REQUEST, REQUEST_VERSION))
+    return earlier_request(folder, lambda line: parse_lines([line], run)[0].series)
 
 
 def study_probes(run: Run, request: Request) -> list[Probe]:
@@ -67,101 +72,71 @@ def study_probes(run: Run, request: Request) -> list[Probe]:
 
 
 def measure_run(
-    run: Run,
-    request: Request,
-    store: ResultStore,
-    others: Sequence[ResultStore] = (),
-    has_own_pairs: bool = False,
+    run: Run, request: Request, others: Sequence[Path] = (), curve_pairs: StoredPairs | None = None
 ) -> MeasuredRun:
     """Measures what the run's store lacks, and remembers the request.
 
     Args:
         run: Without weights, it has only what it was last measured on, whatever the request.
         request: The limit, the pairs, and any further probes.
-        store: The run's.
-        others: The stores of the other arms, which may hold its untrained controls.
-        has_own_pairs: Whether its curves are meant to be of `probes.pairs`, and not the request's.
+        others: The runs of the other arms, whose stores may hold its untrained controls.
+        curve_pairs: The pairs that its curves are meant to be of, if they are not the request's.
     """
-    last = last_measured(run)
-    is_same_request = bool(last and Request.from_record(last["request"]).digest == request.digest)
+    last, store = last_measured(run), ResultStore(run.path / PROBES, run)
     if run.steps:
         step = run.steps[-1]
     elif last:
-        step = last["step"]
-        request = request if is_same_request else Request.from_record(last["request"])
-        is_same_request = True
+        step, stored = last["step"], Request.from_record(last["request"])
+        request = request if request.digest == stored.digest else stored
     else:
         raise UserError(f"{run.path} has no checkpoint yet.")
 
     measured, model = MeasuredRun(run, step, request, run_history(run, step)), LazyModel(run, step)
-    _measure_last_weights(measured, model, store, others)
+    other_stores = [ResultStore(path / PROBES) for path in others]
+    for probe in study_probes(run, request):
+        try:
+            options = probe.study_options(request.limit or None)
+            measurement = Measurement(probe, request, options, control=True)
+            measured.results[probe.name] = store.measure_or_load(measurement, model, other_stores)
+        except UserError as error:  # such as a dataset without trees
+            measured.missing[probe.name] = str(error)
     if last:
-        _keep_results_without_code(measured, model, store, last, is_same_request)
+        _keep_unmeasurable(measured, model, store, last)
     for reason in dict.fromkeys(measured.missing.values()):
         names = ", ".join(name for name, why in measured.missing.items() if why == reason)
         log.warning("Not measured in %s: %s. %s", run.path, names, reason)
 
-    of_curves = request
-    if has_own_pairs and (path := run.values["probes.pairs"]):
-        order, columns = run.values["probes.pairs_order"], run.values["probes.pairs_columns"]
-        columns = columns.split(",") if columns else ()
-        of_curves = Request(pairs=path, order=order or None, columns=columns, files=request.files)
-        measured.own_pairs = path if request.pairs else ""
-    outdated = _outdated_series(measured, of_curves, last["outdated"] if last else [])
-    _replace_points(measured, outdated, of_curves, store)
+    of_curves = Request(**curve_pairs, files=request.files) if curve_pairs else request
+    measured.own_pairs = curve_pairs["pairs"][0] if curve_pairs and request.pairs else ""
+    outdated = _update_curves(measured, of_curves, store, last["outdated"] if last else [])
     _remember(measured, outdated, last, store)
     return measured
 
 
-def _measure_last_weights(
-    measured: MeasuredRun, model: LazyModel, store: ResultStore, others: Sequence[ResultStore]
+def _keep_unmeasurable(
+    measured: MeasuredRun, model: LazyModel, store: ResultStore, last: LastMeasured
 ) -> None:
-    request = measured.request
-    for probe in study_probes(measured.run, request):
-        try:
-            options = probe.study_options(request.limit or None)
-            measurement = Measurement(probe, request, options, control=True)
-            measured.results[probe.name] = store.measure_or_load(measurement, model, others)
-        except UserError as error:  # such as a dataset without trees
-            if unverified := _unverified(probe.name, measured, store):
-                measured.results[probe.name] = unverified
-            else:
-                measured.missing[probe.name] = str(error)
+    """The last report's results stand in, if nothing is known to have changed since.
 
-
-def _unverified(probe: str, measured: MeasuredRun, store: ResultStore) -> ProbeRecord | None:
-    """A result for this request whose weights were not recorded. It is only a last resort."""
-    request = measured.request.as_record()
-    for record in reversed(store.records):
-        inputs = record.inputs
-        if (
-            (record.probe, record.step, inputs.weights) == (probe, measured.step, None)
-            and inputs.settings.get("study_limit") == request["limit"]
-            and inputs.data.get("pairs") in (None, request["pairs_hash"])
-        ):
-            return record
-    return None
-
-
-def _keep_results_without_code(
-    measured: MeasuredRun,
-    model: LazyModel,
-    store: ResultStore,
-    last: LastMeasured,
-    is_same_request: bool,
-) -> None:
-    """A user's probe keeps its row in a report that lacks its file, if nothing else has changed."""
-    has_code = {probe.name for probe in measured.run.catalogue.own(Probe)}
-    for name, series in last["series"].items():
-        records = [r for r in store.records if (r.step, r.series) == (last["step"], series)]
-        if name in has_code or not records or "source" not in records[-1].inputs.settings:
-            continue
-        record = records[-1]
-        is_same_data = not _is_of_other_data(record, measured.request, measured.run)
-        if is_same_request and is_same_data and model.weights in (None, record.inputs.weights):
-            measured.results[name] = record
-        else:
+    That is for a user's probe whose file is not named, and for a result that does not say which
+    weights it is of, and cannot be measured again.
+    """
+    run, request = measured.run, measured.request
+    has_code = {probe.name for probe in run.catalogue.own(Probe)}
+    by_series = {record.series: record for record in store.records if record.step == last["step"]}
+    for record in filter(None, map(by_series.get, last["series"].values())):
+        name, weights = record.probe, record.inputs.weights
+        if "source" in record.inputs.settings and name not in has_code:
             measured.missing[name] = "It must be measured again. Name its file with --components."
+        elif weights or name not in measured.missing:
+            continue
+        if (
+            (last["step"], last["request"]["limit"]) == (measured.step, request.limit)
+            and (weights is None or model.weights in (None, weights))
+            and not _is_of_other_data(record, request, run)
+        ):
+            measured.results[name] = record
+            del measured.missing[name]
 
 
 def _limit_of(record: ProbeRecord, run: Run) -> int | None:
@@ -184,44 +159,36 @@ def _is_of_other_data(record: ProbeRecord, request: Request, run: Run) -> bool |
         return None
 
 
-def _outdated_series(measured: MeasuredRun, request: Request, before: list[str]) -> list[str]:
-    """The curves that would contradict the table. Where that is unknown, it is as `before`."""
-    outdated = []
-    for series, point in {point.series: point for point in measured.history.points}.items():
-        is_outdated = _is_of_other_data(point, request, measured.run)
-        if is_outdated or (is_outdated is None and series in before):
+def _update_curves(
+    measured: MeasuredRun, request: Request, store: ResultStore, outdated_before: list[str]
+) -> list[str]:
+    """Drops the curves that are of other data, and measures each step that has a checkpoint again.
+
+    Returns their series. Where the data cannot be read, a curve is as outdated as it was before.
+    """
+    run, old_points, outdated = measured.run, measured.history.points, []
+    for series, point in {point.series: point for point in old_points}.items():
+        is_outdated = _is_of_other_data(point, request, run)
+        if is_outdated or (is_outdated is None and series in outdated_before):
             outdated.append(series)
-    return outdated
 
-
-def _replace_points(
-    measured: MeasuredRun, outdated: list[str], request: Request, store: ResultStore
-) -> None:
-    """Takes those curves out of its history, and measures again each step that has a checkpoint."""
-    run, history = measured.run, measured.history
-    probes, saved = trackable(run.catalogue), run.steps
-    points = [point for point in history.points if point.series not in outdated]
-    by_step = collections.defaultdict(list)
-    for point in history.points:
-        if point.series in outdated:
-            by_step[point.step].append(point)
-
-    for step, old_points in by_step.items():
+    probes = trackable(run.catalogue)
+    points = [point for point in old_points if point.series not in outdated]
+    dropped = [point for point in old_points if point.series in outdated]
+    for step in run.steps:
         model = LazyModel(run, step)
-        for old in old_points:
-            if step in saved and old.probe in probes:
-                try:
-                    limit = _limit_of(old, run)
-                    probe, of_curve = probes[old.probe], request.with_limit(limit)
-                    measurement = Measurement(probe, of_curve, {"limit": limit})
-                    points.append(store.measure_or_load(measurement, model))
-                except UserError as error:
-                    log.warning("Not measured in %s: %s. %s", run.path, old.probe, error)
+        for old in (point for point in dropped if point.step == step and point.probe in probes):
+            try:
+                probe, limit = probes[old.probe], _limit_of(old, run)
+                measurement = Measurement(probe, request.with_limit(limit), {"limit": limit})
+                points.append(store.measure_or_load(measurement, model))
+            except UserError as error:
+                log.warning("Not measured in %s: %s. %s", run.path, old.probe, error)
 
-    lost = {(point.probe, point.step) for point in history.points}
-    lost -= {(point.probe, point.step) for point in points}
-    measured.thinned_curves = sorted({probe for probe, _ in lost})
-    measured.history = history._replace(points=points)
+    kept = {(point.probe, point.step) for point in points}
+    measured.thinned_curves = {old.probe for old in dropped if (old.probe, old.step) not in kept}
+    measured.history = measured.history._replace(points=points)
+    return outdated
 
 
 def _remember(

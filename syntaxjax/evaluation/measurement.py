@@ -1,18 +1,21 @@
-"""Running any probe: on the data that it needs, with its control, and keyed by its inputs."""
+"""Choosing a request's probes, and running each on its data, with its control."""
 
 import functools
 import inspect
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from syntaxjax.config.catalogue import is_shipped
+from syntaxjax.config.catalogue import Catalogue, is_shipped
+from syntaxjax.config.keys import Config
 from syntaxjax.config.source_hash import source_hash
 from syntaxjax.config.user_code import explained
-from syntaxjax.errors import UserError
-from syntaxjax.evaluation.request import Request
+from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.errors import UserError, require_choice, require_positive
+from syntaxjax.evaluation.request import Request, files_by_probe, probe_names, trackable
 from syntaxjax.probes.base import UNTRAINED, Probe
-from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes
+from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes, declarations
 from syntaxjax.probes.results import Result, result, with_untrained
 from syntaxjax.runs.loading import (
     Model,
@@ -23,7 +26,9 @@ from syntaxjax.runs.loading import (
 )
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.records import digest_of, plain
-from syntaxjax.storage.results import OPTIONAL_COUNTS, Inputs, part_of_dataset, whole_dataset
+from syntaxjax.storage.results import OPTIONAL_COUNTS, PART_OF_DATASET, WHOLE_DATASET, Inputs
+
+log = logging.getLogger(__name__)
 
 
 def run_probe(probe: Probe, model: Model, options: Mapping[str, Any], control: bool) -> Result:
@@ -91,23 +96,12 @@ class LazyModel:
         """What decides a result besides the weights, and can change within one store."""
         if self.run:
             return {"model_code": code} if (code := self.run.code_in_use()) else {}
-        model = self.loaded  # the same published weights may come in another class
-        design = [model.architecture.as_record(), model.objective.describe()]
-        return {"model": digest_of([*design, model.tokenizer.fingerprint, model.trained_length])}
+        return {"model": _design_of(self.loaded)}
 
     @functools.cached_property
     def untrained_id(self) -> str:
         """Equal for models whose untrained networks have the same weights and read text alike."""
-        twin = untrained_model(self.loaded)
-        objective = {name: getattr(twin.objective, name) for name in twin.objective.fields()}
-        design = [twin.architecture.as_record(), twin.objective.name, objective, twin.step_facts]
-        reading = [twin.tokenizer.fingerprint, twin.trained_length]
-        return digest_of([weights_id(twin), design, reading])
-
-    @functools.cached_property
-    def untrained_id_with_losses(self) -> str:
-        """The same with the parameters of its losses, which a user's probe may read."""
-        return digest_of([self.untrained_id, untrained_model(self.loaded).loss_params])
+        return digest_of([weights_id(untrained_model(self.loaded)), _design_of(self.loaded)])
 
     def hash_of_own(self, kind: str, reads_training_part: bool) -> str:
         """The hash of the text, trees or counts that a probe reads when none are named."""
@@ -115,12 +109,21 @@ class LazyModel:
             return "none"
         fingerprint = self.run.record["dataset"]["fingerprint"]
         if reads_training_part:
-            return whole_dataset(fingerprint)
-        return self._dataset_hashes.get(kind, part_of_dataset(fingerprint))
+            return WHOLE_DATASET + fingerprint
+        return dataset_hashes(self.run).get(kind, PART_OF_DATASET + fingerprint)
 
-    @functools.cached_property
-    def _dataset_hashes(self) -> dict[str, str]:
-        return dataset_hashes(self.run) if self.run else {}
+
+def _design_of(model: Model) -> str:
+    """A hash of all but the weights that decides how a model reads a text."""
+    objective, tokenizer = model.objective, model.tokenizer
+    classes = [type(model.family), type(objective)]
+    code = [source_hash(cls) for cls in classes if not is_shipped(cls)]
+    keys = {name: getattr(objective, name) for name in objective.fields()}
+    network = [model.architecture.as_record(), objective.name, keys, code, model.step_facts]
+    roles = filter(tokenizer.has, ("start", "end", "pad", "mask", "unknown"))
+    specials = {role: tokenizer.special(role) for role in roles}
+    tokens = [tokenizer.fingerprint, specials, tokenizer.special_ids, tokenizer.own_frame]
+    return digest_of([network, tokens, model.trained_length])
 
 
 class Measurement:
@@ -153,7 +156,7 @@ class Measurement:
         settings = {**self.options, **code, "control": self.control, **model.settings}
         return Inputs(model.weights, data, probe.name, plain(settings))
 
-    def untrained_id(self, model: LazyModel) -> str | None:
+    def _untrained_id(self, model: LazyModel) -> str | None:
         """Equal for models whose untrained control is the same. None if it cannot be shared.
 
         What a user's probe does with its own `control` argument is unknown.
@@ -162,25 +165,31 @@ class Measurement:
         can_skip = _lacks_control(self.probe) or (is_ours and _takes(self.probe, "control"))
         if not (self.control and can_skip):
             return None
-        return model.untrained_id if is_ours else model.untrained_id_with_losses
+        if is_ours:
+            return model.untrained_id
+        # A user's probe may also read the parameters of the losses.
+        return digest_of([model.untrained_id, untrained_model(model.loaded).loss_params])
 
-    def run(self, model: LazyModel, same_control: ProbeRecord | None = None) -> ProbeRecord:
-        """Measures the model. `same_control` is a result whose untrained values hold for it too."""
-        probe, loaded = self.probe, model.loaded
+    def run(self, model: LazyModel, earlier: Iterable[ProbeRecord] = ()) -> ProbeRecord:
+        """Measures the model, and its untrained control unless an `earlier` result has the same."""
+        probe, inputs, untrained = self.probe, self.inputs(model), self._untrained_id(model)
+        wanted = untrained, inputs.series, inputs.data
+        alike = (r for r in earlier if (r.untrained, r.series, r.inputs.data) == wanted)
+        same_control = next(alike, None) if untrained else None
         control = self.control and same_control is None
         arguments = {"encoding": self.request.encoding, "control": control}
         for kind in self._kinds:
             name = "counts" if kind == "counts" else "data"
             arguments[name] = self.request.data_for(kind, probe.name)
         options = {name: value for name, value in arguments.items() if _takes(probe, name)}
-        values = run_probe(probe, loaded, options | self.options, control)
+        values = run_probe(probe, model.loaded, options | self.options, control)
         if values.get("failed"):  # of a probe with several parts
             raise UserError(f"{probe.name} failed: {values['failed']}")
         values = {key: value for key, value in values.items() if key not in ("model", "step")}
         if same_control:
             values = with_untrained(values, same_control.values)
 
-        headline, inputs = probe.headline, self.inputs(model)
+        headline = probe.headline
         if headline and not headline.label:
             headline = headline._replace(label=f"{probe.name}: {headline.key}".replace("_", " "))
         has_untrained = any(key.startswith(f"{UNTRAINED}_") for key in values)
@@ -190,9 +199,82 @@ class Measurement:
             inputs=inputs,
             values=values,
             headline=headline,
-            comparable=probe.comparable,
-            may_differ=probe.may_differ,
-            has_verdict=probe.has_verdict,
-            rank=probe.rank,
-            untrained=self.untrained_id(model) if has_untrained else None,
+            untrained=untrained if has_untrained else None,
+            **declarations(probe),
         )
+
+
+def select_measurements(
+    request: Request, catalogue: Catalogue, dataset: Dataset | None, is_pretrained: bool
+) -> list[Measurement]:
+    """`all` leaves out the probes that have no data to read. A probe with files is always chosen.
+
+    Args:
+        request: What the user has named.
+        catalogue: The probes that there are.
+        dataset: The run's, whose held-out part stands in for text and trees that are not named.
+        is_pretrained: Whether the model has seen more than that dataset, so that its counts are
+            unknown.
+    """
+    require_positive(limit=request.sentences)
+    probes, names = trackable(catalogue), list(request.probes)
+    held_out = dataset.dev.counts if dataset else {"arcs": 0, "tokens": 0}
+    in_run = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not is_pretrained}
+
+    def lacking(name: str) -> list[str]:
+        needs = probes[name].needs
+        return [kind for kind in needs if not (request.names(kind, name) or in_run.get(kind))]
+
+    if names == ["all"]:
+        usual = [name for name, x in probes.items() if x.in_all and "files" not in x.needs]
+        names = [name for name in usual if not lacking(name)]
+        if left_out := [name for name in usual if name not in names]:
+            kinds = dict.fromkeys(kind for name in left_out for kind in lacking(name))
+            log.info("Leaving out %s: no %s.", ", ".join(left_out), " or ".join(kinds))
+    if not names:
+        raise UserError(f"Name some probes, or all: {', '.join(probes)}.")
+    for name in names:
+        require_choice("A probe", name, probes, "Name the file of one of your own in components.")
+        if absent := lacking(name):
+            form = f", as {name}=PATH" if absent[0] == "files" else ""
+            raise UserError(
+                f"The probe {name} needs data. Name it with --{absent[0]} or "
+                f"probes.{absent[0]}{form}."
+            )
+
+    measurements = []
+    for name in dict.fromkeys([*names, *request.files]):
+        probe = probes[name]
+        options = {"limit": request.limit if "pairs" in probe.needs else request.sentences}
+        if "files" in probe.needs:
+            options = probe.study_options(request.limit)
+        measurements.append(Measurement(probe, request, options))
+    return measurements
+
+
+def probes_in_training(config: Config) -> Callable[[Model], list[Result]] | None:
+    """What the trainer calls at the steps that `probes` names. It gives lines for the log."""
+    keys = config.probes
+    if not keys.names:
+        return None
+    catalogue = Catalogue(config.components)
+    request = Request(
+        probes=probe_names(keys.names),
+        limit=keys.pairs_limit or keys.limit or None,
+        sentences=keys.limit or None,
+        pairs=keys.pairs,
+        order=keys.pairs_order or None,
+        columns=keys.pairs_columns,
+        treebank=keys.treebank,
+        text=keys.text,
+        counts=keys.counts,
+        files=files_by_probe(keys.files, catalogue),
+    )
+    dataset, is_pretrained = Dataset(config.data.path), bool(config.model.pretrained)
+    measurements = select_measurements(request, catalogue, dataset, is_pretrained)
+
+    def lines_for_log(model: Model) -> list[Result]:
+        lazy = LazyModel(model)
+        return [measurement.run(lazy).as_line() for measurement in measurements]
+
+    return lines_for_log

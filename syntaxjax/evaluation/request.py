@@ -14,12 +14,12 @@ from syntaxjax.corpus.readers.files import FileName, hash_of_files
 from syntaxjax.corpus.readers.passages import TextData, is_named, named_paths
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
-from syntaxjax.eval_data.tables import is_path
+from syntaxjax.eval_data.tables import column_names, is_path
 from syntaxjax.inference.text import content_hash
 from syntaxjax.probes.base import Probe
 from syntaxjax.storage.paths import PathLike, cache_folder, local_path
 from syntaxjax.storage.records import digest_of, write_records
-from syntaxjax.storage.results import StoredRequest
+from syntaxjax.storage.results import StoredPairs, StoredRequest
 
 DEFAULT_LIMIT = 200
 #: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
@@ -69,6 +69,8 @@ class Request:
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by probe
     encoding: str = "utf-8"
     stored_hash: str | None = None  # stands for pairs that are not, or cannot be, read again
+    _text_hashes: dict[str, str] = dataclasses.field(default_factory=dict, init=False)  # by kind
+    _by_limit: dict[int | None, "Request"] = dataclasses.field(default_factory=dict, init=False)
 
     def names(self, kind: str, probe: str) -> bool:
         """Whether it names data of this kind for that probe."""
@@ -93,10 +95,6 @@ class Request:
         return self._text_hashes[kind]
 
     @functools.cached_property
-    def _text_hashes(self) -> dict[str, str]:
-        return {}
-
-    @functools.cached_property
     def opened_pairs(self) -> PairFiles:
         pairs = () if self.pairs is None else self.pairs
         return PairFiles(pairs, self.limit or None, self.encoding, self.order, self.columns)
@@ -107,10 +105,6 @@ class Request:
         if self.stored_hash:
             raise UserError("The pairs cannot be read again. Name them with --pairs.")
         return self._by_limit.setdefault(limit, dataclasses.replace(self, limit=limit))
-
-    @functools.cached_property
-    def _by_limit(self) -> dict[int | None, "Request"]:
-        return {}
 
     # A study or report stores its request, so that a later command need not name it again.
 
@@ -131,7 +125,7 @@ class Request:
             limit=self.limit or 0,
             pairs=self.pair_paths,
             order=self.order,
-            columns=list(self.columns),
+            columns=column_names(self.columns),
             pairs_hash=self.hash_for("pairs", "") if self.pair_paths else None,
             probes=list(self.probes),
             files=sorted(self.files.items()),
@@ -160,40 +154,34 @@ class Request:
                 raise UserError(f"The probe {name} needs data. Name it with --files {name}=PATH.")
         for name in named.files:
             named.hash_for("files", name)  # so that a wrong path is found before any training
+        limit = self.limit if named.limit is None else named.limit
+        probes = sorted({*self.probes, *named.probes, *files})
         if is_named(named.pairs):
-            paths, order, columns = storable_pairs(named)
-        else:
-            paths, order = self.pair_paths, named.order or self.order
-            columns = named.columns or self.columns
-        request = Request(
-            probes=sorted({*self.probes, *named.probes, *files}),
-            limit=self.limit if named.limit is None else named.limit,
-            pairs=paths,
-            order=order,
-            columns=columns,
-            files=files,
-        )
+            request = Request(probes=probes, limit=limit, files=files, **storable_pairs(named))
+            request.as_record()  # reads the pairs
+            return request
+
+        paths = self.pair_paths
+        order, columns = named.order or self.order, named.columns or self.columns
+        request = Request(probes, limit, pairs=paths, order=order, columns=columns, files=files)
         try:
             request.as_record()
         except UserError as error:
-            if is_named(named.pairs):
-                raise
             is_gone = not any(Path(path).exists() or glob.glob(path) for path in paths)  # noqa: PTH207
-            is_as_stored = (request.limit, order, columns) == (self.limit, self.order, self.columns)
-            if is_gone and is_as_stored:
+            if is_gone and (limit, order, columns) == (self.limit, self.order, self.columns):
                 return dataclasses.replace(request, stored_hash=self.stored_hash)
             raise UserError(f"{error} Name the minimal pairs again, with --pairs.") from None
         return request
 
 
-def storable_pairs(request: Request) -> tuple[list[str], str | None, Sequence[str]]:
-    """The pairs' paths, order and columns. Pairs in memory are written to the cache folder."""
+def storable_pairs(request: Request) -> StoredPairs:
+    """Paths are made absolute, and pairs in memory are written to the cache folder."""
     names = request.pairs if isinstance(request.pairs, list | tuple) else [request.pairs]
     if all(map(is_path, names)):
         paths = [name if tfds.is_tfds(name) else str(local_path(name)) for name in map(str, names)]
-        return paths, request.order, request.columns
+        return StoredPairs(pairs=paths, order=request.order, columns=column_names(request.columns))
     rows = [pair.as_row() for pair in request.with_limit(None).opened_pairs]
     path = cache_folder("pairs") / f"{digest_of(rows)}.jsonl"
     path.parent.mkdir(parents=True, exist_ok=True)
     write_records(path, rows)
-    return [str(path)], None, ()
+    return StoredPairs(pairs=[str(path)], order=None, columns=[])

@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
-from syntaxjax.probes.records import PROBES, ProbeRecord, read_results
+from syntaxjax.probes.records import ProbeRecord, read_results
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.records import append_record, read_records, write_records
-from syntaxjax.storage.results import RESULTS, Inputs
+from syntaxjax.storage.results import RESULTS
 
 log = logging.getLogger(__name__)
 
@@ -23,16 +23,10 @@ class ResultStore:
         folder: A run's `probes/`, a tracked series' folder or a report's. None is a store that
             starts empty and is not saved.
         run: The run whose results these are, if they are a run's.
-        saves: False keeps new results in memory only.
     """
 
-    def __init__(self, folder: Path | None, run: Run | None = None, saves: bool = True) -> None:
-        self._folder, self._run, self._saves = folder, run, saves
-        self._is_mended = False
-
-    @classmethod
-    def of_run(cls, run: Run, saves: bool = True) -> "ResultStore":
-        return cls(run.path / PROBES, run, saves)
+    def __init__(self, folder: Path | None, run: Run | None = None) -> None:
+        self._folder, self._run = folder, run
 
     @functools.cached_property
     def records(self) -> list[ProbeRecord]:
@@ -47,31 +41,22 @@ class ResultStore:
         `others` are the stores of other arms. One may hold the same untrained control already.
         """
         inputs = measurement.inputs(model)
-        if record := self._find(model.step, inputs):
-            return record
-        name, step = model.loaded.name, "" if model.step is None else f", step {model.step}"
-        log.info("Measuring %s on %s%s.", inputs.probe, name, step)
-        same_control = None
-        if untrained := measurement.untrained_id(model):
-            same_control = _find_control(inputs, untrained, [self, *others])
-        return self.add(measurement.run(model, same_control))
-
-    def _find(self, step: int | None, inputs: Inputs) -> ProbeRecord | None:
-        """If the weights have been removed, the latest result of that step is theirs."""
-        wanted = step, inputs.series, inputs.data
+        wanted = model.step, inputs.series, inputs.data
         for record in reversed(self.records):
             is_alike = (record.step, record.series, record.inputs.data) == wanted
+            # If the weights have been removed, the latest result of that step is theirs.
             if is_alike and inputs.weights in (None, record.inputs.weights):
                 return record
-        return None
+        name, step = model.loaded.name, "" if model.step is None else f", step {model.step}"
+        log.info("Measuring %s on %s%s.", inputs.probe, name, step)
+        return self.add(measurement.run(model, _records_in([self, *others])))
 
     def add(self, record: ProbeRecord) -> ProbeRecord:
         self.records.append(record)
-        if self._folder and self._saves:
+        if self._folder:
             file = self._folder / RESULTS
-            if not self._is_mended and file.is_file() and not file.read_bytes().endswith(b"\n"):
+            if file.is_file() and not file.read_bytes().endswith(b"\n"):
                 write_records(file, read_records(file))  # an interruption left half a line
-            self._is_mended = True
             self._folder.mkdir(exist_ok=True)
             append_record(file, record.as_line())
         return record
@@ -85,13 +70,7 @@ class ResultStore:
                 self.add(record)
 
 
-def _find_control(
-    inputs: Inputs, untrained: str, stores: Sequence[ResultStore]
-) -> ProbeRecord | None:
-    wanted = untrained, inputs.series, inputs.data
+def _records_in(stores: Iterable[ResultStore]) -> Iterator[ProbeRecord]:
     for store in stores:
         with contextlib.suppress(UserError):  # a damaged store is its own run's problem
-            for record in store.records:
-                if (record.untrained, record.series, record.inputs.data) == wanted:
-                    return record
-    return None
+            yield from store.records

@@ -12,9 +12,8 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
 from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
-from syntaxjax.evaluation.measurement import LazyModel, Measurement
+from syntaxjax.evaluation.measurement import LazyModel, Measurement, select_measurements
 from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
-from syntaxjax.evaluation.selection import select_measurements
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.probes import plots
 from syntaxjax.probes.records import PROBES, SERIES_RECORD, SERIES_VERSION, history_of
@@ -138,7 +137,11 @@ def _track_published(
         weights |= {str(line["step"]): line["inputs"]["weights"] for line in lines}
         write_json(folder / SERIES_RECORD, {**record, "weights": weights})
 
+        # The probes of this command get the curves of its data, whatever else the store holds.
+        probes, current = ({line[key] for line in lines} for key in ("probe", "series"))
         _, history = history_of(folder)
+        points = [p for p in history.points if p.series in current or p.probe not in probes]
+        history = history._replace(points=points)
         arm = ArmHistories(Path(series.name).name, number=0, by_seed={None: history})
         axis = "Words seen" if series.unit == "words" else "Training step"
         files: dict[str, bytes] = {}

@@ -7,7 +7,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import Model, ModelLike, stored_weights_id
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
-from syntaxjax.storage.migrations.results import earlier_lines, earlier_request, upgrade_line
+from syntaxjax.storage.migrations.results import earlier_lines, upgrade_line
 from syntaxjax.storage.paths import location
 from syntaxjax.storage.records import digest_of, plain, read_records, read_versioned
-from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, RESULTS, Inputs, LastMeasured
+from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, RESULTS, Inputs
 from syntaxjax.training.logs import METRICS
 
 #: The folder of a run, or of a series of exports, that holds its results.
@@ -79,30 +79,36 @@ class ProbeRecord:
         """A table's results are measured with their controls. A curve's control is its step 0."""
         return self.inputs.settings.get("control", False)
 
-    def differences(self, other: "ProbeRecord", keys: Iterable[str]) -> list[tuple[str, Any, Any]]:
-        """Those keys in which the two results differ, each with this value and the other's."""
-        both = ((key, self.values.get(key), other.values.get(key)) for key in keys)
-        return [(key, mine, theirs) for key, mine, theirs in both if mine != theirs]
-
     def as_line(self) -> Result:
         """The form that files hold and `track` returns, with the values beside the metadata."""
         inputs = self.inputs._asdict() | ({"untrained": self.untrained} if self.untrained else {})
         line = {"step": self.step, "probe": self.probe, "series": self.series, "inputs": inputs}
         if self.headline:
-            line["headline"] = _headline_for_line(self)
+            line["headline"] = self.headline._asdict() | declarations(self)
         return plain(line | self.values)
 
 
-def _headline_for_line(source: Probe | ProbeRecord) -> Result | None:
-    if not source.headline:
-        return None
-    declared = ("comparable", "may_differ", "has_verdict", "rank")
-    return source.headline._asdict() | {name: getattr(source, name) for name in declared}
+def declarations(source: Probe | ProbeRecord) -> Result:
+    """What a result keeps of its probe's attributes, besides the headline."""
+    names = ("comparable", "may_differ", "has_verdict", "rank")
+    return {name: getattr(source, name) for name in names}
+
+
+def differences(
+    mine: Result, theirs: Result, keys: Iterable[str], word: str = "against"
+) -> list[str]:
+    """For each key in which two results differ, a phrase such as `words: 214, against 2168`."""
+    return [
+        f"{key.replace('_', ' ')}: {mine.get(key)}, {word} {theirs.get(key)}"
+        for key in keys
+        if mine.get(key) != theirs.get(key)
+    ]
 
 
 def _shipped_headline(name: str) -> Result | None:
     shipped = Catalogue()
-    return _headline_for_line(shipped.find(Probe, name)()) if name in shipped.names(Probe) else None
+    probe = shipped.find(Probe, name)() if name in shipped.names(Probe) else None
+    return probe.headline._asdict() | declarations(probe) if probe and probe.headline else None
 
 
 def parse_lines(lines: Iterable[Result], run: Run | None = None) -> list[ProbeRecord]:
@@ -125,14 +131,6 @@ def parse_lines(lines: Iterable[Result], run: Run | None = None) -> list[ProbeRe
 def read_results(folder: Path, run: Run | None = None) -> list[ProbeRecord]:
     """All that a store holds, oldest first."""
     return parse_lines([*earlier_lines(folder), *read_records(folder / RESULTS)], run)
-
-
-def last_measured(run: Run) -> LastMeasured | None:
-    """What the last study or report asked of the run."""
-    folder = run.path / PROBES
-    if (folder / REQUEST).is_file():
-        return cast(LastMeasured, read_versioned(folder / REQUEST, REQUEST_VERSION))
-    return earlier_request(folder, lambda line: parse_lines([line], run)[0].series)
 
 
 def dataset_hashes(run: Run) -> dict[str, str]:

@@ -12,9 +12,8 @@ from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.evaluation.final import MeasuredRun, last_request, measure_run
+from syntaxjax.evaluation.final import MeasuredRun, last_measured, measure_run
 from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request
-from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.probes.plots import COLOUR_COUNT, ArmResults
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
@@ -26,14 +25,9 @@ from syntaxjax.storage.records import digest_of
 @dataclasses.dataclass
 class Arm:
     name: str
+    label: str  # what figures and tables call it
     runs: list[MeasuredRun] = dataclasses.field(default_factory=list)
     number: int = 0  # decides its colour; the baseline is 0
-    own_label: str = ""
-
-    @property
-    def label(self) -> str:
-        """What figures and tables call it."""
-        return self.own_label or self.name
 
     @property
     def earlier_lengths(self) -> list[tuple[int, int | None]]:
@@ -131,11 +125,12 @@ class Comparison:
             by_label[arm.label] = ", ".join(changes)
         return by_label
 
-    def new_arm(self, name: str, path: Path) -> Arm:
+    def new_arm(self, name: str, path: Path, label: str = "") -> Arm:
         """A name that is taken gives way to more of the path."""
         taken = {arm.name for arm in self.arms}
         longer = (name, f"{path.parent.name}/{name}", f"{path}/{name}")
-        self.arms.append(Arm(next(name for name in longer if name not in taken)))
+        name = next(name for name in longer if name not in taken)
+        self.arms.append(Arm(name, label or name))
         return self.arms[-1]
 
 
@@ -180,9 +175,9 @@ def collect(
 
     stored = _shared_request([run for _, run, _ in finished], of_studies)
     comparison.request = request = stored.updated(named, Catalogue(components))
-    stores = [ResultStore.of_run(run) for _, run, _ in finished]
-    for (arm, run, note), store in zip(finished, stores, strict=True):
-        measured = measure_run(run, request, store, stores, note.get("has_own_pairs", False))
+    paths = [run.path for _, run, _ in finished]
+    for arm, run, note in finished:
+        measured = measure_run(run, request, others=paths, curve_pairs=note.get("curve_pairs"))
         measured.tuned = note.get("tuned", {})
         arm.runs.append(measured)
     comparison.baseline = baseline or comparison.arms[0].name
@@ -215,11 +210,11 @@ def _relabel(arms: Sequence[Arm], labels: Mapping[str, str]) -> None:
     for name in labels:
         require_choice("The arm of a label", name, [arm.name for arm in arms])
     for arm in arms:
-        arm.own_label = labels.get(arm.name, arm.own_label)
+        arm.label = labels.get(arm.name) or arm.label
     uses = collections.Counter(arm.label for arm in arms)
     for arm in arms:  # two studies may use one label
-        if arm.own_label and uses[arm.label] > 1:
-            arm.own_label = f"{arm.own_label} ({arm.name})"
+        if arm.label != arm.name and uses[arm.label] > 1:
+            arm.label = f"{arm.label} ({arm.name})"
 
 
 def _runs_of_study(
@@ -228,11 +223,12 @@ def _runs_of_study(
     """Adds its question and its arms to the comparison."""
     if study.question not in comparison.question:
         comparison.question = f"{comparison.question} {study.question}".strip()
-    arms, finished = dict[str, Arm](), []
-    for trial in study.trials:
-        if trial.arm not in arms:
-            arms[trial.arm] = comparison.new_arm(trial.arm, trial.run.parent)
-            arms[trial.arm].own_label = study.labels.get(trial.arm, "")
+    folders = {trial.arm: trial.run.parent for trial in study.trials}
+    arms = {
+        name: comparison.new_arm(name, folder, study.labels.get(name, ""))
+        for name, folder in folders.items()
+    }
+    finished = []
     for trial in sorted(study.trials, key=lambda trial: trial.seed):
         note = trial.outcome()
         if note["status"] == "finished":
@@ -245,7 +241,7 @@ def _runs_of_study(
 
 def _shared_request(runs: Sequence[Run], of_studies: Sequence[Request]) -> Request:
     """What the runs were last measured on. If they differ: the study's own, or the commonest."""
-    last = [request for run in runs if (request := last_request(run))]
+    last = [Request.from_record(r["request"]) for r in map(last_measured, runs) if r]
     uses = collections.Counter(request.digest for request in last)
     if len(uses) != 1 and of_studies:
         return of_studies[0]

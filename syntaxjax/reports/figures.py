@@ -72,22 +72,21 @@ def draw(
 def figures_by_section(
     comparison: Comparison, findings: Sequence[Findings], catalogue: Catalogue
 ) -> dict[str, list[PlotOrTable]]:
-    histories = [_histories(arm) for arm in comparison.arms]
-    sections: dict[str, list[PlotOrTable]] = {
+    histories = [
+        ArmHistories(
+            arm.label,
+            arm.number,
+            by_seed={measured.seed: measured.history for measured in arm.runs},
+            finals=[record for measured in arm.runs for record in measured.results.values()],
+            is_uniform=arm.is_uniform,
+        )
+        for arm in comparison.arms
+    ]
+    return {
         "The arms in order": list(_difference_plots(comparison, findings)),
         "Over training": list(curves_and_onsets(histories, "Training step")),
+        **_of_probes(comparison, catalogue),
     }
-    return sections | _of_probes(comparison, catalogue)
-
-
-def _histories(arm: Arm) -> ArmHistories:
-    return ArmHistories(
-        arm.label,
-        arm.number,
-        by_seed={measured.seed: measured.history for measured in arm.runs},
-        finals=[record for measured in arm.runs for record in measured.results.values()],
-        is_uniform=arm.is_uniform,
-    )
 
 
 def drawn_points(shown: Sequence[PlotOrTable]) -> Iterator[list[Cell]]:

@@ -7,7 +7,6 @@ from syntaxjax.errors import abridged
 from syntaxjax.finetuning.seeds import RESULTS
 from syntaxjax.probes.base import Probe
 from syntaxjax.reports.arms import Arm, Comparison
-from syntaxjax.runs.run import Run
 from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION
 from syntaxjax.storage.records import read_versioned
 from syntaxjax.storage.study_folder import tuning_folder
@@ -30,7 +29,7 @@ def methods_paragraph(comparison: Comparison) -> str:
     for describe in topics:
         said: dict[str, list[str]] = {}
         for arm in arms:
-            for sentence in describe(arm):
+            for sentence in dict.fromkeys(describe(arm)):
                 said.setdefault(sentence, []).append(arm.label)
         for sentence, labels in said.items():
             sentences.append(
@@ -131,12 +130,9 @@ def _scoring(arm: Arm) -> Iterator[str]:
 
 
 def _software(arm: Arm) -> Iterator[str]:
-    yield from dict.fromkeys(_software_of(measured.run) for measured in arm.runs)
-
-
-def _software_of(run: Run) -> str:
-    record = run.record
-    used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
-    dtype = record["architecture"]["dtype"]
-    numbers = "float32 with bfloat16 matrix products" if dtype == "bfloat16_products" else dtype
-    return f"We used {_listed(used)}, in {numbers}, on the device {record['device']}."
+    for measured in arm.runs:
+        record = measured.run.record
+        used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
+        dtype = record["architecture"]["dtype"]
+        numbers = "float32 with bfloat16 matrix products" if dtype == "bfloat16_products" else dtype
+        yield f"We used {_listed(used)}, in {numbers}, on the device {record['device']}."

@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-import importlib.resources
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -216,11 +215,10 @@ def _as_stored(model: str) -> str:
 
 def _replace(folder: Path, files: dict[str, bytes], earlier: list[str], values: Result) -> None:
     """A figure of an earlier report must not pass for one of this."""
-    for kind in ("figures", "tables"):
-        (folder / kind).parent.mkdir(parents=True, exist_ok=True)
-        for file in (folder / kind).glob("*"):
-            if f"{kind}/{file.name}" in earlier:
-                file.unlink()
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in (*folder.glob("figures/*"), *folder.glob("tables/*")):
+        if f"{file.parent.name}/{file.name}" in earlier:
+            file.unlink()
     write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "files": list(files), **values})
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -228,9 +226,9 @@ def _replace(folder: Path, files: dict[str, bytes], earlier: list[str], values: 
 
 
 def _html(**context: Any) -> str:
-    source = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    source = Path(__file__).with_name("page.html").read_text("utf-8")
     environment.filters |= {"cell": table_formats.cell, "colour": plots.colour}
     return environment.from_string(source).render(version=__version__, **context)

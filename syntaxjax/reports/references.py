@@ -10,7 +10,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.evaluation.final import study_probes
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
 from syntaxjax.evaluation.store import ResultStore
-from syntaxjax.probes.records import ProbeRecord
+from syntaxjax.probes.records import ProbeRecord, differences
 from syntaxjax.reports.arms import Comparison
 from syntaxjax.reports.summary import REFERENCE, Difference
 from syntaxjax.runs.loading import load_model
@@ -52,8 +52,8 @@ def reference_rows(
 
 def _row(name: str, record: ProbeRecord, of_arm: ProbeRecord) -> Difference:
     assert record.headline
-    unlike = record.differences(of_arm, [*record.comparable, *record.may_differ])
-    caveats = [f"{key.replace('_', ' ')}: {its}, and the arms' {ours}" for key, its, ours in unlike]
+    keys = [*record.comparable, *record.may_differ]
+    caveats = differences(record.values, of_arm.values, keys, word="and the arms'")
     return Difference(
         measure=record.headline.label,
         arm=name,

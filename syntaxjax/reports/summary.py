@@ -9,6 +9,7 @@ import pandas
 
 from syntaxjax.evaluation import statistics
 from syntaxjax.evaluation.statistics import HIGHER, LOWER, NO_EVIDENCE
+from syntaxjax.probes.records import differences
 from syntaxjax.reports.arms import Arm, Comparison
 from syntaxjax.reports.measures import Measure
 
@@ -109,12 +110,8 @@ def _difference(arm: Arm, other: Arm, by_arm: dict[str, pandas.DataFrame]) -> Di
     if arm.earlier_lengths != other.earlier_lengths or mine.basis.iloc[0] != theirs.basis.iloc[0]:
         return row
 
-    settings, other_settings = mine.settings.iloc[0], theirs.settings.iloc[0]
-    unlike = [
-        f"{key}: {value}, against {other_settings.get(key)}"
-        for key, value in settings.items()
-        if value != other_settings.get(key)
-    ]
+    settings = mine.settings.iloc[0]
+    unlike = differences(settings, theirs.settings.iloc[0], keys=settings)
     row.caveat = "; ".join(filter(None, [row.caveat, *unlike]))
     paired = (mine.value - theirs.value).dropna().tolist()
     row.verdict, row.paired_seeds = TOO_FEW, len(paired)

@@ -13,6 +13,9 @@ RESULTS = "results.jsonl"
 REQUEST, REQUEST_VERSION = "request.json", 3
 #: The name in `Inputs.data` of token counts that a probe reads, but not for its headline.
 OPTIONAL_COUNTS = "optional_counts"
+#: Before a dataset's fingerprint, these stand in `Inputs.data` for all of a run's dataset, and for
+#: its held-out part or counts while it cannot be read to hash those.
+WHOLE_DATASET, PART_OF_DATASET = "all of the dataset ", "of the dataset "
 
 
 class Inputs(NamedTuple):
@@ -30,23 +33,18 @@ class Inputs(NamedTuple):
         return digest_of([data, self.probe, self.settings])
 
 
-def whole_dataset(fingerprint: str) -> str:
-    """Stands in `Inputs.data` for a run's dataset, where a probe reads its training part."""
-    return f"all of the dataset {fingerprint}"
+class StoredPairs(TypedDict):
+    """Where minimal pairs are, and how they are read."""
 
-
-def part_of_dataset(fingerprint: str) -> str:
-    """Stands for the held-out part or the counts, while the dataset cannot be read to hash them."""
-    return f"of the dataset {fingerprint}"
-
-
-class StoredRequest(TypedDict):
-    """Which probes a study or report measures, on which data."""
-
-    limit: int
     pairs: list[str]
     order: str | None
     columns: list[str]
+
+
+class StoredRequest(StoredPairs):
+    """Which probes a study or report measures, on which data."""
+
+    limit: int
     pairs_hash: str | None
     probes: list[str]
     files: list[tuple[str, str]]  # a probe's name and a path

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple, NotRequired, TypedDict, cast
 
-from syntaxjax.storage.migrations.studies import upgrade_note, upgrade_study
+from syntaxjax.storage.migrations.results import upgrade_note, upgrade_study
 from syntaxjax.storage.records import read_versioned, write_json
-from syntaxjax.storage.results import StoredRequest
+from syntaxjax.storage.results import StoredPairs, StoredRequest
 
 FORMAT_VERSION = 2
 RECORD = "study.json"
@@ -26,7 +26,7 @@ class TrialNote(TypedDict):
     error: NotRequired[str]
     digest: NotRequired[str]  # of the settings that the run was found to have
     tuned: NotRequired[dict[str, TunedScore]]  # by task
-    has_own_pairs: NotRequired[bool]  # whether the design names other pairs for its curves
+    curve_pairs: NotRequired[StoredPairs | None]  # if the design names other pairs for its curves
 
 
 @dataclasses.dataclass(frozen=True)

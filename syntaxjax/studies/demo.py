@@ -8,9 +8,8 @@ from typing import Any
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.evaluation.final import last_request, measure_run
+from syntaxjax.evaluation.final import measure_run
 from syntaxjax.evaluation.request import Request
-from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
 from syntaxjax.probes.results import Result
 from syntaxjax.reports.page import report
@@ -115,7 +114,7 @@ def demo(out: PathLike, *, steps: int = 1500) -> Result:
 
 def _scores(path: Path, pairs: Path) -> dict[str, dict[str, float | str]]:
     run = open_run(path)
-    measured = measure_run(run, last_request(run) or Request(), ResultStore.of_run(run))
+    measured = measure_run(run, Request(limit=_LIMIT, pairs=[str(pairs)]))
     losses = [line["dev_cross_entropy"] for line in measured.history.log if "dev_targets" in line]
     untrained = minimal_pairs(load_checkpoint(run, 0), pairs, limit=_LIMIT)["accuracy"]
     accuracy, uas = measured.results["pairs"].values["accuracy"], measured.results["uas"].values

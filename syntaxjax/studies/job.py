@@ -1,4 +1,4 @@
-"""One run of a study, from training to its last measurements, wherever it is done."""
+"""One run of a study: whether its folder holds what the design asks for, and completing it."""
 
 import dataclasses
 import logging
@@ -6,30 +6,40 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import References
+from syntaxjax.config.component import Role
+from syntaxjax.config.keys import Config
+from syntaxjax.config.loading import flat_config
+from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.final import measure_run
-from syntaxjax.evaluation.request import Request
-from syntaxjax.evaluation.store import ResultStore
+from syntaxjax.evaluation.request import Request, storable_pairs
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.seq2seq import finetune_seq2seq
 from syntaxjax.pretraining import train
-from syntaxjax.probes.records import PROBES
+from syntaxjax.runs.components import Components
 from syntaxjax.runs.loading import Model, load_checkpoint
-from syntaxjax.runs.run import Run
+from syntaxjax.runs.record import ORIGIN_KEYS, Identity, RunRecord
+from syntaxjax.runs.resuming import changes_from, has_trained
+from syntaxjax.runs.run import RECORD, Run
+from syntaxjax.runs.setup import quiet, set_up_run
+from syntaxjax.runs.train import new_record
 from syntaxjax.storage.locks import Busy
-from syntaxjax.storage.paths import local_path
 from syntaxjax.storage.records import digest_of
+from syntaxjax.storage.results import StoredPairs
 from syntaxjax.storage.study_folder import Trial, TunedScore, read_study, tuning_folder
-from syntaxjax.studies.conflicts import match_digest, stored_run
 from syntaxjax.training.compiled import make_room_for_programs
 
 log = logging.getLogger(__name__)
 
+
 #: The run, and its error.
 Failure = dict[str, str]
+#: Keys that name other folders. What is in those may change while the config stays the same.
+_POINTERS = (*ORIGIN_KEYS, "step.denoising_path")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,25 +73,27 @@ class Job:
             train(config, trial.run)
             run = Run.open(trial.run, self.components)
 
-        of_curves = config.probes.pairs
-        has_own_pairs = bool(of_curves) and not (
-            {of_curves, str(local_path(of_curves))} & set(self.request.pair_paths)
-        )
-        measure_run(run, self.request, ResultStore.of_run(run), self._other_stores(), has_own_pairs)
+        # The runs of its own seed are likeliest to hold its controls.
+        others = sorted(read_study(trial.study).trials, key=lambda other: other.seed != trial.seed)
+        curve_pairs = self._curve_pairs()
+        measure_run(run, self.request, [other.run for other in others], curve_pairs)
         tuned = note.get("tuned", {})
         if self.tuning and run.steps:
             model = load_checkpoint(run)
             tuned |= {task: self._tuned(model, run.steps[-1], task) for task in self.tuning}
         digest = match_digest(config, run)
         trial.record(
-            {"status": "finished", "digest": digest, "tuned": tuned, "has_own_pairs": has_own_pairs}
+            {"status": "finished", "digest": digest, "tuned": tuned, "curve_pairs": curve_pairs}
         )
 
-    def _other_stores(self) -> list[ResultStore]:
-        """Those of its own seed come first, since they are likeliest to hold its controls."""
-        others = [trial for trial in read_study(self.trial.study).trials if trial != self.trial]
-        others.sort(key=lambda trial: trial.seed != self.trial.seed)
-        return [ResultStore(trial.run / PROBES) for trial in others]
+    def _curve_pairs(self) -> StoredPairs | None:
+        """Those that the design names for its curves, unless they are the study's."""
+        keys = self.config.probes
+        if not (keys.names and keys.pairs):
+            return None
+        order, columns = keys.pairs_order or None, keys.pairs_columns
+        pairs = storable_pairs(Request(pairs=keys.pairs, order=order, columns=columns))
+        return None if pairs["pairs"][0] in self.request.pair_paths else pairs
 
     def _tuned(self, model: Model, step: int, task: str) -> TunedScore:
         tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
@@ -101,3 +113,66 @@ class Job:
         if not isinstance(error, Busy) and self.trial.outcome()["status"] != "finished":
             self.trial.record({"status": "failed", "error": message})
         return {"run": str(self.trial), "error": message}
+
+
+def stored_run(trial: Trial, components: References = ()) -> Run | None:
+    return Run.open(trial.run, components) if (trial.run / RECORD).is_file() else None
+
+
+def settings_digest(config: ConfigDict) -> str:
+    """Of what decides what a run learns. Defaults are left out, so a new key changes nothing."""
+    values = flat_config(config)
+    datasets = {"dataset": Dataset(config.data.path).manifest["fingerprint"]}
+    identity = Identity.of_parts(values, Components.of(values).records(), datasets, origins={})
+    return digest_of([identity.settings, config.train.branch_from])
+
+
+def match_digest(config: ConfigDict, run: Run) -> str:
+    """Noted once a run is found to be a config's, to spare the next command the whole check."""
+    return digest_of([settings_digest(config), run.identity.settings])
+
+
+def conflict(trial: Trial, config: ConfigDict) -> str | None:
+    """Why the run in the trial's folder is not this config's, if it is not."""
+    run = stored_run(trial)
+    if run is None or not has_trained(run):
+        return None
+    values = flat_config(config)
+    is_noted = trial.outcome().get("digest") == match_digest(config, run)
+    if is_noted and not any(values[key] for key in _POINTERS):
+        return None
+    record = _record_of(Config.of(values), run)
+    changes = changes_from(run, record, (Role.FIXED, Role.BRANCH))
+    # Going on for more steps would follow another schedule than the arms that start afresh.
+    before, now = run.values["train.steps"], record["config"]["train"]["steps"]
+    if before != now:
+        changes.append(f"train.steps={before} (now {now})")
+    if not changes:
+        return None
+    return (
+        f"{run.path} was trained with {', '.join(changes)}. Restore that, give the arm "
+        "another name, or use a new --out."
+    )
+
+
+def _record_of(config: Config, run: Run) -> RunRecord:
+    """What the config would record if it started now, whatever devices this machine has."""
+    devices = 1 if jax.process_count() == 1 else 0
+    anywhere = {
+        "train.devices": devices,
+        "mesh.fsdp": 1,
+        "mesh.tensor": 1,
+        "model.attention": "plain",
+    }
+    config = config.replace(anywhere)
+    with quiet():
+        try:
+            return new_record(set_up_run(config))
+        except UserError:
+            if not (run.steps and config.model.pretrained == run.values["model.pretrained"] != ""):
+                raise
+        # The model that it started from is gone. The run itself has the same shape.
+        record = new_record(set_up_run(config.replace({"model.pretrained": str(run.path)})))
+    record["config"]["model"]["pretrained"] = run.values["model.pretrained"]
+    record["origins"].pop("model.pretrained")
+    return record

@@ -24,9 +24,8 @@ from syntaxjax.runs.validation import validate
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, is_remote, local_path, location
 from syntaxjax.storage.study_folder import RECORD, Study, Trial, read_study, write_study
-from syntaxjax.studies.conflicts import conflict, settings_digest, stored_run
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.job import Failure, Job
+from syntaxjax.studies.job import Failure, Job, conflict, settings_digest, stored_run
 from syntaxjax.studies.workers import chosen_workers
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import queue
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent import futures
 from logging.handlers import BufferingHandler
 from typing import Any, NamedTuple
@@ -84,7 +84,7 @@ def _run_in_processes(slots: Sequence[DeviceSlot], jobs: Sequence[Job]) -> list[
         with warnings.catch_warnings():
             # Compiled programs pile up in a process. loky replaces it between jobs, losing nothing.
             warnings.filterwarnings("ignore", "A worker .* memory leak", module="loky")
-            return _wait_for(_submit(threads, run_in_idle_slot, jobs))
+            return _run_all(threads, run_in_idle_slot, jobs)
     finally:
         threads.shutdown(cancel_futures=True)  # after Ctrl-C, this waits for the runs to save
         while not idle.empty():
@@ -100,7 +100,7 @@ def _run_on_cluster(scheduler: Any, jobs: Sequence[Job]) -> list[Failure]:
             log.info("The scheduler has no workers yet. The runs wait for some.")
         executor = client.get_executor(pure=False)
         try:
-            return _wait_for(_submit(executor, _run_on_worker, jobs))
+            return _run_all(executor, _run_on_worker, jobs)
         finally:
             executor.shutdown(wait=False)  # after Ctrl-C, no further job starts
 
@@ -115,18 +115,6 @@ def _connect(address: str) -> Any:
             f"No Dask scheduler answers at {address!r} ({error}). Start one with `dask scheduler`, "
             "and name the address that it prints."
         ) from None
-
-
-def _submit(
-    executor: futures.Executor, run: Callable[[Job, bytes], _JobResult], jobs: Sequence[Job]
-) -> dict[futures.Future[_JobResult], Job]:
-    components = pickle_components(jobs[0].components) if jobs else b""
-    submitted = {}
-    for job in jobs:
-        # A copy of the request leaves behind the pairs that it has read.
-        light_job = dataclasses.replace(job, request=dataclasses.replace(job.request))
-        submitted[executor.submit(run, light_job, components)] = job
-    return submitted
 
 
 def _run_on_worker(job: Job, components: bytes) -> _JobResult:
@@ -147,9 +135,17 @@ def _run_on_worker(job: Job, components: bytes) -> _JobResult:
     )
 
 
-def _wait_for(jobs: Mapping[futures.Future[_JobResult], Job]) -> list[Failure]:
+def _run_all(
+    executor: futures.Executor, run: Callable[[Job, bytes], _JobResult], jobs: Sequence[Job]
+) -> list[Failure]:
     """Shows one bar for all the jobs until they end, and returns the failures in their order."""
-    pending = set(jobs)
+    components = pickle_components(jobs[0].components) if jobs else b""
+    submitted = {}
+    for job in jobs:
+        # A copy of the request leaves behind the pairs that it has read.
+        light_job = dataclasses.replace(job, request=dataclasses.replace(job.request))
+        submitted[executor.submit(run, light_job, components)] = job
+    pending = set(submitted)
     ended: dict[futures.Future[_JobResult], Failure | None] = {}
     with tqdm(
         desc="Study",
@@ -162,11 +158,11 @@ def _wait_for(jobs: Mapping[futures.Future[_JobResult], Job]) -> list[Failure]:
             done, pending = futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED)
             with tqdm.external_write_mode(sys.stderr):
                 for future in done:
-                    ended[future] = _log_result(future, jobs[future])
-            trained = sum(_fraction_trained(jobs[future]) for future in pending)
+                    ended[future] = _log_result(future, submitted[future])
+            trained = sum(_fraction_trained(submitted[future]) for future in pending)
             bar.set_postfix_str(f"{len(ended)} of {len(jobs)} runs have ended", refresh=False)
             bar.update(min(len(ended) + trained, len(jobs)) - bar.n)
-    return [failure for future in jobs if (failure := ended[future])]
+    return [failure for future in submitted if (failure := ended[future])]
 
 
 def _log_result(future: futures.Future[_JobResult], job: Job) -> Failure | None:

@@ -116,7 +116,7 @@ class Commands(RuleBasedStateMachine):
         self.fresh, self.folder, self.out = fresh, folder, folder / "study"
         self.dataset = shutil.copytree(fresh.dataset, folder / "dataset")
         self.pairs, self.pairs_file = 0, write(folder / "pairs.csv", PAIRS[0])
-        self.kept = set()
+        self.kept, self.limits_of_curves = set(), {CURVES["probes.pairs_limit"]}
 
     def finished(self):
         """Each finished run's folder, by its arm, seed and steps."""
@@ -149,7 +149,7 @@ class Commands(RuleBasedStateMachine):
                 if (point["arm"], int(point["seed"])) == (arm, seed):
                     curves[point["series"]].append(float(point["value"]))
             assert self.fresh.curve(arm, seed, steps, self.pairs) in curves.values()
-            assert len(curves) <= len(LIMITS)  # `track` may have used the other limit
+            assert len(curves) <= len(self.limits_of_curves)
 
     def seeds_with_a_control(self, limit):
         return {
@@ -221,6 +221,7 @@ class Commands(RuleBasedStateMachine):
     @rule(limit=st.sampled_from(LIMITS), at=st.sampled_from([None, "result"]))
     def track(self, limit, at):
         run, path = list(self.finished().items())[-1]
+        self.limits_of_curves.add(limit)
         with interrupted(at):
             last = syntaxjax.track(path, "pairs", pairs=self.pairs_file, limit=limit)[-1]
             figures = self.fresh.figures(*run, limit, self.pairs)

@@ -8,7 +8,7 @@ from support import SMALL, config_for, write
 
 import syntaxjax
 from syntaxjax.probes import results
-from syntaxjax.storage.records import read_records
+from syntaxjax.storage.records import read_json, read_records, write_json
 
 pytestmark = pytest.mark.usefixtures("quick_reports")
 
@@ -96,6 +96,10 @@ def test_a_curve_of_the_designs_own_pairs_stays_and_is_named(dataset, tmp_path):
     assert accuracy(result) == 100 and curve(tmp_path / "s" / "report") == [(0, 0), (1, 0), (2, 0)]
     assert f"that the design names, {of_curves}" in " ".join(result["notes"])
 
+    design["overrides"]["probes.pairs"] = pairs_file(tmp_path / "corrected.csv", right=1, wrong=1)
+    assert accuracy(syntaxjax.study(design, tmp_path / "s")) == 100
+    assert curve(tmp_path / "s" / "report") == [(0, 50), (2, 50)]
+
 
 def test_a_curve_follows_a_probes_edited_files(causal, tmp_path):
     regions = '[{"region_number": 1, "content": "Birds fly."}]'
@@ -106,6 +110,40 @@ def test_a_curve_follows_a_probes_edited_files(causal, tmp_path):
     write(suite, suite.read_text().replace(">", "<"))
     syntaxjax.report(run, tmp_path / "report", files=files, limit=1)
     assert curve(tmp_path / "report", "SyntaxGym accuracy (%)") == [(n, 0) for n in (0, 20, 40, 60)]
+
+
+def test_a_series_is_drawn_on_the_pairs_that_were_last_tracked(causal, tmp_path, monkeypatch):
+    drawn = []
+
+    def files(plot):
+        drawn.append(set(plot.axes.lines[0].get_ydata()))
+        return {}
+
+    monkeypatch.setattr(syntaxjax.Plot, "files", files)
+    syntaxjax.export(causal, tmp_path / "series", all_checkpoints=True)
+    pairs = write(tmp_path / "pairs.txt", f"{SHORT}\n{LONG}\n")
+    for order in ("good_first", "bad_first", "good_first"):
+        lines = syntaxjax.track(tmp_path / "series", "pairs", pairs=pairs, order=order)
+        assert drawn.pop() == {100 * line["accuracy"] for line in lines}
+
+
+@pytest.mark.parametrize("change", ["frame", "mask"])
+def test_a_published_model_with_other_special_tokens_is_measured_again(masked, tmp_path, change):
+    folder = tmp_path / "series" / "step_1"
+    syntaxjax.export(masked, folder)
+    (before,) = syntaxjax.track(folder.parent, "weight_norm")
+    assert syntaxjax.track(folder.parent, "weight_norm") == [before]
+    if change == "frame":
+        tokenizer = read_json(folder / "tokenizer.json")
+        single = tokenizer["post_processor"]["single"]
+        single.insert(0, single[0])
+        write_json(folder / "tokenizer.json", tokenizer)
+    else:
+        config = read_json(folder / "tokenizer_config.json")
+        write_json(folder / "tokenizer_config.json", config | {"mask_token": config["pad_token"]})
+    (after,) = syntaxjax.track(folder.parent, "weight_norm")
+    assert after["inputs"]["weights"] == before["inputs"]["weights"]
+    assert after["series"] != before["series"]
 
 
 def test_edited_pairs_are_measured_without_being_named_again(dataset, tmp_path):

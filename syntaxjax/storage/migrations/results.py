@@ -1,4 +1,4 @@
-"""Upgrades the results that earlier releases stored, on reading. Their files are never rewritten.
+"""Upgrades the results and studies of earlier releases, on reading.
 
 Version 1 kept a run's last results in `final.json`, and stored no result's inputs or headline.
 Version 2 moved that file to `final_version_1.json`, kept all such results in `final.jsonl` and a
@@ -9,18 +9,17 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from syntaxjax.storage.migrations.studies import upgrade_request
 from syntaxjax.storage.records import digest_of, read_json, read_records, read_versioned
 from syntaxjax.storage.results import (
     OPTIONAL_COUNTS,
+    PART_OF_DATASET,
     REQUEST_VERSION,
+    WHOLE_DATASET,
     Inputs,
     LastMeasured,
-    part_of_dataset,
-    whole_dataset,
+    StoredRequest,
 )
 
-_BY_FINGERPRINT = part_of_dataset("")
 #: The probes of version 2 that read more of a dataset than its held-out part.
 _READ_TRAINING_PART = ("structural", "linear", "step", "lookup_heads")
 
@@ -46,10 +45,10 @@ def upgrade_line(
 
     data, is_shipped = dict(line["inputs"]["data"]), "version" in line["inputs"]["settings"]
     for kind, digest in data.items():
-        if not digest.startswith(_BY_FINGERPRINT):
+        if not digest.startswith(PART_OF_DATASET):
             continue
         if is_shipped and probe in _READ_TRAINING_PART:
-            data[kind] = whole_dataset(digest.removeprefix(_BY_FINGERPRINT))
+            data[kind] = WHOLE_DATASET + digest.removeprefix(PART_OF_DATASET)
         else:
             data[kind] = dataset_hashes().get(kind, digest)
     if is_shipped and probe == "perplexity" and "counts" in data:
@@ -73,13 +72,12 @@ def earlier_lines(folder: Path) -> Iterator[dict[str, Any]]:
 
 def _lines_of_version_1(final: dict[str, Any], folder: Path) -> Iterator[dict[str, Any]]:
     run = read_json(folder.parent / "run.json")
-    settings = {"control": True, "study_limit": final["limit"]}
+    labels = {"step": final["step"], "settings": {"control": True}}
     for probe, values in final["results"].items():
         data = [values.get("data_hash"), run["dataset"]["fingerprint"]]
         task = run["config"]["step"]["objective"] if probe == "step" else None
         series = digest_of(["version 1", probe, final["limit"], data, task])
-        labels = {"step": final["step"], "probe": probe, "series": series, "settings": settings}
-        yield values | labels
+        yield values | labels | {"probe": probe, "series": series}
 
 
 def earlier_request(
@@ -89,7 +87,7 @@ def earlier_request(
     if not (folder / "final.json").is_file():
         return None
     final = read_versioned(folder / "final.json", newest_version=2)
-    request, lines = upgrade_request(final), list(final["results"].values())
+    request, lines = _upgrade_request(final), list(final["results"].values())
     if final["format_version"] == 1:
         lines = list(_lines_of_version_1(final, folder))
         if "pairs" in final["results"]:
@@ -101,4 +99,29 @@ def earlier_request(
         series={line["probe"]: upgraded_series(line) for line in lines},
         outdated=[],
         dataset={},
+    )
+
+
+def upgrade_study(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no labels, and no request: each run kept its own."""
+    request = _upgrade_request(record["request"]) if "request" in record else None
+    return {"labels": {}, **record, "request": request}
+
+
+def upgrade_note(note: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 did not say on which data and settings a run was fine-tuned."""
+    tuned = {task: {"series": None, **score} for task, score in note.get("tuned", {}).items()}
+    return {**note, "tuned": tuned}
+
+
+def _upgrade_request(record: dict[str, Any]) -> StoredRequest:
+    """The earliest requests had only a limit."""
+    return StoredRequest(
+        limit=record["limit"],
+        pairs=record.get("pairs", []),
+        order=record.get("order"),
+        columns=record.get("columns", []),
+        pairs_hash=record.get("pairs_hash"),
+        probes=record.get("probes", []),
+        files=record.get("files", []),
     )
