@@ -197,7 +197,7 @@ def config_of(
     keys = dict(overrides or {})
     config = syntaxjax.load_config(name, {"components": keys.pop("components", ())})
     override(config, {**keys, "components": components})
-    for loss in Catalogue(config.components).own(syntaxjax.WeightedLoss):
+    for loss in Catalogue(config.components).of_user(syntaxjax.WeightedLoss):
         if not loss.from_config(flat_config(config)).is_used():
             log.warning("The loss %s is off. Set --config.%s.weight.", loss.name, loss.name)
     return config

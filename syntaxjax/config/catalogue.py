@@ -51,14 +51,14 @@ class Catalogue:
                         f"{component.name}. Rename one."
                     )
 
-    def own(self, base: type[Kind]) -> list[type[Kind]]:
+    def of_user(self, base: type[Kind]) -> list[type[Kind]]:
         return [cls for cls in self._of_user.values() if issubclass(cls, base)]
 
-    def find_own(self, base: type[Kind], name: str) -> type[Kind] | None:
-        return next((cls for cls in self.own(base) if cls.name == name), None)
+    def find_of_user(self, base: type[Kind], name: str) -> type[Kind] | None:
+        return next((cls for cls in self.of_user(base) if cls.name == name), None)
 
     def names(self, base: type[Component]) -> list[str]:
-        of_user = [cls.name for cls in self.own(base)]
+        of_user = [cls.name for cls in self.of_user(base)]
         return list(dict.fromkeys([*SHIPPED[base.component_type], *of_user]))
 
     def all(self, base: type[Kind]) -> list[type[Kind]]:
@@ -67,7 +67,7 @@ class Catalogue:
     def find(self, base: type[Kind], name: str, setting: str = "") -> type[Kind]:
         """`setting` is what the user called it, for the message if there is no such component."""
         require_choice(setting or f"The {base.component_type}", name, self.names(base))
-        return self.find_own(base, name) or shipped_class(base.component_type, name)
+        return self.find_of_user(base, name) or shipped_class(base.component_type, name)
 
 
 def as_references(references: References) -> tuple[str, ...]:

@@ -347,7 +347,7 @@ def declared_fields(catalogue: Catalogue) -> dict[str, Field]:
     """By key, with those of the user's components."""
     fields = dict(all_fields())
     taken = [*(section.name for section in SECTIONS), *TopKeys.fields()]
-    for component in catalogue.own(Component):
+    for component in catalogue.of_user(Component):
         if component.fields() and component.name in taken:
             raise UserError(f"A component cannot be called {component.name}, as our keys are.")
         fields |= {field.key: field for field in component.fields().values()}

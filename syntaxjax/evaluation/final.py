@@ -122,7 +122,7 @@ def _keep_unmeasurable(
     weights it is of, and cannot be measured again.
     """
     run, request = measured.run, measured.request
-    has_code = {probe.name for probe in run.catalogue.own(Probe)}
+    has_code = {probe.name for probe in run.catalogue.of_user(Probe)}
     by_series = {record.series: record for record in store.records if record.step == last["step"]}
     for record in filter(None, map(by_series.get, last["series"].values())):
         name, weights = record.probe, record.inputs.weights

@@ -11,8 +11,8 @@ import numpy as np
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Params
 from syntaxjax.probes.results import Result
-from syntaxjax.runs.components import code_hash
 from syntaxjax.runs.loading import Model
+from syntaxjax.runs.record import code_hash
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.migrations.checkpoints import leaves_in_first_order

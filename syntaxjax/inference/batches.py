@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from syntaxjax.objectives.base import Row
+from syntaxjax.objectives.base import ModelInput
 from syntaxjax.runs.loading import Model
 
 Item = TypeVar("Item")
@@ -49,7 +49,7 @@ def is_costly(model: Model) -> bool:
     return model.architecture.width >= 256
 
 
-def stack(rows: Sequence[Row], count: int, length: int) -> dict[str, np.ndarray]:
+def stack(rows: Sequence[ModelInput], count: int, length: int) -> dict[str, np.ndarray]:
     """[count, length] arrays ([count] for scalars), with `segments` and `positions` added."""
     batch = {"segments": np.zeros((count, length), np.int32)}
     for name, value in rows[0].items():
@@ -75,7 +75,7 @@ def _devices(model: Model) -> Sequence[jax.Device]:
 def map_rows(
     function: Callable[..., Any],
     model: Model,
-    rows: Iterable[tuple[Key, Row]],
+    rows: Iterable[tuple[Key, ModelInput]],
     *arguments: Any,
     batch_rows: int | None = None,
     shortest: int = 0,
@@ -101,8 +101,8 @@ def map_rows(
     def capacity(length: int) -> int:
         return batch_rows or len(devices) * max(1, size // (max(architecture.width, 256) * length))
 
-    def buckets() -> Iterator[tuple[int, list[tuple[Key, Row]]]]:
-        waiting: dict[int, list[tuple[Key, Row]]] = collections.defaultdict(list)
+    def buckets() -> Iterator[tuple[int, list[tuple[Key, ModelInput]]]]:
+        waiting: dict[int, list[tuple[Key, ModelInput]]] = collections.defaultdict(list)
         for key, row in rows:
             longest = architecture.max_positions * (2 if "branches" in row else 1)
             length = bucket_length(max(shortest, len(row["tokens"])), longest, close_fit)

@@ -23,7 +23,7 @@ from syntaxjax.inference.scoring import (
 )
 from syntaxjax.inference.text import DataSummary
 from syntaxjax.models.networks import Network, network_class
-from syntaxjax.objectives.base import Framed, Row
+from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.runs.loading import Model
 
 _SCORED_AT_ONCE = 2048
@@ -172,14 +172,14 @@ def _takes_branches(model: Model) -> bool:
     return has_our_body and architecture.positions != "relative" and not has_windows
 
 
-def _only_row(model: Model, sequence: Framed, scoring: str) -> Row | None:
+def _only_row(model: Model, sequence: Framed, scoring: str) -> ModelInput | None:
     """If one row of tokens and labels scores the whole sequence."""
     rows = [*itertools.islice(model.objective.questions(model.tokenizer, sequence, scoring), 2)]
     is_plain = len(rows) == 1 and rows[0].keys() - {"causal"} == {"tokens", "labels"}
     return rows[0] if is_plain and rows[0].get("causal", model.objective.causal) else None
 
 
-def _joined(first: Row, second: Row) -> Row:
+def _joined(first: ModelInput, second: ModelInput) -> ModelInput:
     lengths = len(first["tokens"]), len(second["tokens"])
     shorter = min(lengths)
     differs = [first[name][:shorter] != second[name][:shorter] for name in ("tokens", "labels")]

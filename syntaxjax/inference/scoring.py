@@ -19,7 +19,7 @@ from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
-from syntaxjax.objectives.base import Framed, Row
+from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
@@ -142,7 +142,7 @@ def token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> lis
         for key, sequence in distinct.items()
     }
 
-    def rows() -> Iterator[tuple[tuple[bytes, int, np.ndarray], Row]]:
+    def rows() -> Iterator[tuple[tuple[bytes, int, np.ndarray], ModelInput]]:
         for key, sequence in with_progress(distinct.items(), "sentences"):
             done = 0
             for row in model.objective.questions(model.tokenizer, sequence, scoring):

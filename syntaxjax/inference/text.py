@@ -30,7 +30,7 @@ from syntaxjax.corpus.tokenizers.alignment import (
 )
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.inference.batches import chunks, with_progress
-from syntaxjax.objectives.base import Framed, Row
+from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.runs.run import find_run
 
@@ -132,7 +132,7 @@ class Text:
         if not self.counts["tokens"]:
             raise UserError(f"The tokenizer finds no tokens in {self.name}.")
 
-    def trees(self, model: Model) -> Iterator[tuple[NumberedTree, Row]]:
+    def trees(self, model: Model) -> Iterator[tuple[NumberedTree, ModelInput]]:
         """Each sentence that has a tree and fits the model, with the row to run it in."""
         numbers = itertools.count()
         for _, sentence in self.sentences():

@@ -23,7 +23,7 @@ from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.train_step import Task
 
 #: One input: `tokens`, other arrays with an entry for each token, and scalars. All are integers.
-Row = Mapping[str, Any]
+ModelInput = Mapping[str, Any]
 
 
 class Framed(NamedTuple):
@@ -107,7 +107,7 @@ class BaseObjective(Component):
     ) -> TrainingTasks:
         raise NotImplementedError
 
-    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
+    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
         """The input from which the model predicts the token at `position`.
 
         Returns:
@@ -122,7 +122,9 @@ class BaseObjective(Component):
     def scored_positions(self, sequence: Framed, scoring: str) -> np.ndarray:
         return sequence.text_positions
 
-    def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
+    def questions(
+        self, tokenizer: Tokenizer, sequence: Framed, scoring: str
+    ) -> Iterator[ModelInput]:
         """Inputs that together ask for the tokens at `scored_positions`, in their order.
 
         In place of `at` and `label`, a row may have `labels`: one for each token, or -1.
@@ -130,7 +132,9 @@ class BaseObjective(Component):
         for position in self.scored_positions(sequence, scoring).tolist():
             yield self.question(tokenizer, sequence, position)
 
-    def example(self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator) -> Row:
+    def example(
+        self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator
+    ) -> ModelInput:
         """One sentence as a training example, in either form that `questions` allows."""
         return self.question(tokenizer, sequence, random.choice(sequence.text_positions))
 

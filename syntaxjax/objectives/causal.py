@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
-from syntaxjax.objectives.base import Framed, Objective, Row
+from syntaxjax.objectives.base import Framed, ModelInput, Objective
 
 
 class Causal(Objective):
@@ -26,7 +26,7 @@ class Causal(Objective):
     ) -> dict[str, np.ndarray]:
         return {"labels": rows["next_tokens"]}
 
-    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
+    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
         tokens = sequence.tokens
         return {"tokens": tokens[:position], "at": position - 1, "label": tokens[position]}
 
@@ -35,11 +35,15 @@ class Causal(Objective):
         positions = sequence.text_positions
         return positions[positions > 1] if scoring == "causal_no_bos" else positions
 
-    def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
+    def questions(
+        self, tokenizer: Tokenizer, sequence: Framed, scoring: str
+    ) -> Iterator[ModelInput]:
         first = 1 if scoring == "causal_no_bos" else 0
         labels = np.where(sequence.word_ids >= 0, sequence.tokens, -1)[first + 1 :]
         if len(labels):
             yield {"tokens": sequence.tokens[first:-1], "labels": labels}
 
-    def example(self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator) -> Row:
+    def example(
+        self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator
+    ) -> ModelInput:
         return {"tokens": sequence.tokens[:-1], "labels": sequence.tokens[1:]}

@@ -7,7 +7,7 @@ import numpy as np
 
 from syntaxjax.config.component import field
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
-from syntaxjax.objectives.base import Framed, Row
+from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.objectives.causal import Causal
 from syntaxjax.objectives.mlm import Mlm
 
@@ -73,7 +73,7 @@ class Hybrid(Mlm):
             "row_weights": weights.astype(np.float32),
         }
 
-    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
+    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
         if self.causal:
             return Causal().question(tokenizer, sequence, position)
         return {**super().question(tokenizer, sequence, position), "at": position - 1}
@@ -84,13 +84,17 @@ class Hybrid(Mlm):
     def scored_positions(self, sequence: Framed, scoring: str) -> np.ndarray:
         return Causal().scored_positions(sequence, scoring)
 
-    def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
+    def questions(
+        self, tokenizer: Tokenizer, sequence: Framed, scoring: str
+    ) -> Iterator[ModelInput]:
         if self.scores_left_to_right(scoring):
             rows = Causal().questions(tokenizer, sequence, scoring)
             return ({**row, "causal": True} for row in rows)
         return super().questions(tokenizer, sequence, scoring)
 
-    def example(self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator) -> Row:
+    def example(
+        self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator
+    ) -> ModelInput:
         if random.random() < self.causal_share:
             return {**Causal().example(tokenizer, sequence, random), "causal": True}
         row = super().example(tokenizer, sequence, random)

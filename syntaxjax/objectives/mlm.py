@@ -13,7 +13,7 @@ import numpy as np
 from syntaxjax.config.component import field
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.objectives.base import Framed, Objective, Row
+from syntaxjax.objectives.base import Framed, ModelInput, Objective
 
 _EXAMPLE_RATE = 0.15
 #: Room for the last word of a row to run past the wanted number of tokens.
@@ -103,17 +103,21 @@ class Mlm(Objective):
             choice = choose_units(is_text, starts, rate, slots, random)
         return hidden(tokens, choice, self.mask_share, self.random_share, tokenizer, random)
 
-    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
+    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
         return masked_question(tokenizer, sequence, position)
 
-    def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
+    def questions(
+        self, tokenizer: Tokenizer, sequence: Framed, scoring: str
+    ) -> Iterator[ModelInput]:
         for position in sequence.text_positions.tolist():
             row = self.question(tokenizer, sequence, position)
             if scoring.endswith("within_word_l2r"):
                 row["tokens"][sequence.rest_of_word(position)] = tokenizer.special("mask")
             yield row
 
-    def example(self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator) -> Row:
+    def example(
+        self, tokenizer: Tokenizer, sequence: Framed, random: np.random.Generator
+    ) -> ModelInput:
         """15% of the tokens are masked, and at least one, so that all models get the same."""
         positions = sequence.text_positions
         masked = random.permutation(positions)[: max(1, round(_EXAMPLE_RATE * len(positions)))]
@@ -122,7 +126,7 @@ class Mlm(Objective):
         return {"tokens": tokens, "labels": labels}
 
 
-def masked_question(tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
+def masked_question(tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
     tokens = sequence.tokens.copy()
     tokens[position] = tokenizer.special("mask")
     return {"tokens": tokens, "at": position, "label": sequence.tokens[position]}

@@ -16,7 +16,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
-from syntaxjax.objectives.base import BaseObjective, Framed, Row, TaskFacts, TrainingTasks
+from syntaxjax.objectives.base import BaseObjective, Framed, ModelInput, TaskFacts, TrainingTasks
 from syntaxjax.objectives.mlm import masked_question
 from syntaxjax.step.packing import BatchLayout, Example
 from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace, StepFacts
@@ -174,11 +174,13 @@ class Step(BaseObjective):
             sources.append(trees.with_objective("parse", self.alternate_batch_size))
         return sources, [drawn.example for drawn in trees.splits["dev"]], facts
 
-    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> Row:
+    def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
         """The mask is a sentinel, after which the decoder predicts the token."""
         return masked_question(tokenizer, sequence, position)
 
-    def questions(self, tokenizer: Tokenizer, sequence: Framed, scoring: str) -> Iterator[Row]:
+    def questions(
+        self, tokenizer: Tokenizer, sequence: Framed, scoring: str
+    ) -> Iterator[ModelInput]:
         for position in sequence.text_positions.tolist():
             row = dict(masked_question(tokenizer, sequence, position))
             if scoring == "within_word_l2r":  # one sentinel stands for a whole span

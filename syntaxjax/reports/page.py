@@ -26,7 +26,7 @@ from syntaxjax.reports.methods import methods_paragraph
 from syntaxjax.reports.references import reference_rows
 from syntaxjax.reports.summary import Difference, all_findings, in_words
 from syntaxjax.runs.loading import require_model
-from syntaxjax.runs.plateau import plateau_warning
+from syntaxjax.runs.run import plateau_warning
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import read_versioned, write_bytes, write_json

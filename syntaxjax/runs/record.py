@@ -1,16 +1,21 @@
-"""What `run.json` holds, and which of it decides what a run learns."""
+"""A run's components, what `run.json` holds, and which of that decides what it learns."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
-from syntaxjax.config.component import Role
+from syntaxjax.config.catalogue import Catalogue, is_shipped, reference_of
+from syntaxjax.config.component import Component, Role
 from syntaxjax.config.keys import SECTIONS, KeyValues, default_values
 from syntaxjax.config.loading import flat_config
 from syntaxjax.config.shipped import SHIPPED, shipped_class
+from syntaxjax.config.source_hash import source_hash
 from syntaxjax.corpus.datasets.manifest import PartCounts, SourceRecord
 from syntaxjax.corpus.parsing.annotation import ParserRecord
-from syntaxjax.objectives.base import TaskFacts
+from syntaxjax.losses.base import Loss
+from syntaxjax.losses.function import FunctionLoss
+from syntaxjax.models.families.base import Family
+from syntaxjax.objectives.base import BaseObjective, TaskFacts
 from syntaxjax.storage.records import plain
 
 #: Keys that name weights. It is the weights that count, and not where they lie.
@@ -168,3 +173,51 @@ class Identity:
         }
         code = {f"the code of {name}": code.hash for name, code in self.code.items()}
         return dict(sorted({**settings, **code, **self.datasets}.items()))
+
+
+@dataclasses.dataclass(frozen=True)
+class Components:
+    family: Family
+    objective: BaseObjective
+    losses: list[Loss]  # those that are on at some step
+
+    @classmethod
+    def of(cls, values: KeyValues) -> Self:
+        """The files in the key `components` are executed."""
+        catalogue = Catalogue(values["components"])
+        family = catalogue.find(Family, values["model.family"], "model.family")
+        named = values["objective"] or family.objective
+        objective = catalogue.find(BaseObjective, named, "objective")
+        losses = [loss.from_config(values) for loss in catalogue.all(Loss)]
+        used = [loss for loss in losses if loss.is_used()]
+        return cls(family.from_config(values), objective.from_config(values), used)
+
+    @property
+    def used(self) -> list[Component]:
+        return [self.family, self.objective, *self.losses]
+
+    def records(self) -> list[ComponentRecord]:
+        return [component_record(component) for component in self.used]
+
+
+def code_hash(component: Component) -> str | None:
+    """None for a shipped component, whose results a release keeps."""
+    if isinstance(component, FunctionLoss):
+        return source_hash(component.function)
+    return None if is_shipped(type(component)) else source_hash(type(component))
+
+
+def component_record(component: Component) -> ComponentRecord:
+    record = ComponentRecord(
+        type=component.component_type,
+        name=component.name,
+        reference=reference_of(type(component)),
+        source=code_hash(component),
+        roles=component.roles(),
+        description=component.describe(),
+    )
+    if isinstance(component, BaseObjective):
+        fields = component.fields()
+        record["writes_text"] = component.writes_text
+        record["target_keys"] = [fields[n].key for n in fields if n not in component.training_only]
+    return record

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import io
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,16 +19,23 @@ from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.objectives.base import BaseObjective
-from syntaxjax.runs.components import component_record
-from syntaxjax.runs.record import ComponentRecord, EarlierStage, Identity, RunRecord
+from syntaxjax.runs.record import (
+    ComponentRecord,
+    EarlierStage,
+    Identity,
+    RunRecord,
+    component_record,
+)
 from syntaxjax.storage.migrations.runs import RUN_VERSION, upgrade_run
 from syntaxjax.storage.paths import location
 from syntaxjax.storage.records import read_json, read_versioned, write_json
 from syntaxjax.training import checkpoints
+from syntaxjax.training.logs import LogLine
 
 log = logging.getLogger(__name__)
 
 RECORD = "run.json"
+_NEAR = 0.95  # a loss above this share of the unigram entropy is near it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +82,7 @@ class Run:
         name, source = record["name"], record["source"]
         if not source:
             return Catalogue().find(base, name).from_config(self.values)
-        if named := self.catalogue.find_own(base, name):
+        if named := self.catalogue.find_of_user(base, name):
             if source_hash(named) != source:
                 log.warning("The code of %s has changed since %s was trained.", name, self.path)
             return named.from_config(self.values)
@@ -92,7 +99,7 @@ class Run:
         hashes = []
         for base in (Family, BaseObjective):
             record = self.component_record(base.component_type)
-            named = self.catalogue.find_own(base, record["name"])
+            named = self.catalogue.find_of_user(base, record["name"])
             if record["source"]:
                 hashes.append(source_hash(named) if named else record["source"])
         return hashes
@@ -177,3 +184,20 @@ def find_run(name: str, components: References = ()) -> tuple[Run, int | None] |
     if in_series and path.name.isdecimal() and (path.parents[1] / RECORD).is_file():
         return Run.open(path.parents[1], components), int(path.name)
     return None
+
+
+def plateau_warning(run: Run, records: Sequence[LogLine]) -> str | None:
+    """What to say if the last held-out loss in its log is near the unigram entropy, or above it."""
+    lines = [record for record in records if "dev_cross_entropy" in record]
+    if run.writes_text or not lines:
+        return None
+    kinds = {"dev_masked_cross_entropy": " of masked rows", "dev_cross_entropy": ""}
+    loss, key = max((lines[-1][key], key) for key in kinds if key in lines[-1])
+    entropy = run.record["dataset"]["unigram_entropy"]
+    if loss < _NEAR * entropy:
+        return None
+    return (
+        f"The held-out loss{kinds[key]} is {loss:.2f}, and token frequencies alone give "
+        f"{entropy:.2f}, so the model has learned little else. Train for longer, or try "
+        "--config=laptop, a smaller vocabulary or shorter rows."
+    )

@@ -20,8 +20,8 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.fused_attention import KERNELS, obstacle
 from syntaxjax.objectives.base import TrainingTasks
-from syntaxjax.runs.components import Components
 from syntaxjax.runs.loading import Model, load_model
+from syntaxjax.runs.record import Components
 from syntaxjax.runs.validation import (
     check_against_length,
     require_annotation,

@@ -17,10 +17,9 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
 from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
-from syntaxjax.runs.plateau import plateau_warning
 from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord
 from syntaxjax.runs.resuming import branch_point, start_run
-from syntaxjax.runs.run import Run
+from syntaxjax.runs.run import Run, plateau_warning
 from syntaxjax.runs.setup import TrainingSetup
 from syntaxjax.storage.locks import exclusive
 from syntaxjax.storage.migrations.runs import RUN_VERSION

@@ -16,7 +16,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss
 from syntaxjax.models.families.base import Family
 from syntaxjax.objectives.base import BaseObjective
-from syntaxjax.runs.components import Components
+from syntaxjax.runs.record import Components
 
 log = logging.getLogger(__name__)
 

@@ -20,9 +20,8 @@ from syntaxjax.evaluation.request import Request, storable_pairs
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.seq2seq import finetune_seq2seq
 from syntaxjax.pretraining import train
-from syntaxjax.runs.components import Components
 from syntaxjax.runs.loading import Model, load_checkpoint
-from syntaxjax.runs.record import ORIGIN_KEYS, Identity, RunRecord
+from syntaxjax.runs.record import ORIGIN_KEYS, Components, Identity, RunRecord
 from syntaxjax.runs.resuming import changes_from, has_trained
 from syntaxjax.runs.run import RECORD, Run
 from syntaxjax.runs.setup import quiet, set_up_run

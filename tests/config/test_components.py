@@ -129,7 +129,7 @@ def test_the_hash_follows_the_modules_beside_the_file(tmp_path, top, body):
 def test_a_cache_that_the_code_fills_does_not_change_its_hash(tmp_path):
     source = "SEEN = {}\n" + LOSS.replace("return SCALE * x", "return SEEN.setdefault(x, 2 * x)")
     first, second = (write(tmp_path / f"{name}.py", source) for name in "ab")
-    (used,) = Catalogue(first).own(syntaxjax.Loss)
+    (used,) = Catalogue(first).of_user(syntaxjax.Loss)
     execute_file(first).scaled(1)
     assert source_hash(used) == source_hash(execute_file(second).Mine)
 
@@ -157,12 +157,12 @@ def test_the_hash_of_a_function_has_the_values_that_it_holds(made):
 
 def test_a_file_is_loaded_once_until_it_changes_and_not_again_within_a_study(tmp_path):
     file = write(tmp_path / "mine.py", LOSS)
-    (first,) = Catalogue([file, f"{file}:Mine"]).own(syntaxjax.Loss)
-    assert Catalogue(first).own(syntaxjax.Loss) == [first]
+    (first,) = Catalogue([file, f"{file}:Mine"]).of_user(syntaxjax.Loss)
+    assert Catalogue(first).of_user(syntaxjax.Loss) == [first]
     with code_as_loaded():
         write(file, LOSS.replace("SCALE = 2", "SCALE = 3"))
-        assert Catalogue(file).own(syntaxjax.Loss) == [first]
-    assert Catalogue(file).own(syntaxjax.Loss) != [first]
+        assert Catalogue(file).of_user(syntaxjax.Loss) == [first]
+    assert Catalogue(file).of_user(syntaxjax.Loss) != [first]
 
 
 def test_a_users_component_takes_the_place_of_a_shipped_one_of_its_name(tmp_path):

@@ -80,14 +80,14 @@ def test_pickled_components_need_none_of_the_users_files(tmp_path):
         "        return self.size * beside_it.rate()\n"
     )
     file = write(tmp_path / "code" / "mine.py", source)
-    (loss,) = Catalogue(file).own(syntaxjax.Loss)
+    (loss,) = Catalogue(file).of_user(syntaxjax.Loss)
     pickled = pickle_components(file)
     shutil.rmtree(tmp_path / "code")
     script = (
         "import sys, syntaxjax\n"
         "from syntaxjax.config import catalogue, pickling, source_hash\n"
         "with pickling.unpickled_components(sys.stdin.buffer.read()):\n"
-        "    (loss,) = catalogue.Catalogue(sys.argv[1]).own(syntaxjax.Loss)\n"
+        "    (loss,) = catalogue.Catalogue(sys.argv[1]).of_user(syntaxjax.Loss)\n"
         "    print(loss().describe(), catalogue.reference_of(loss), source_hash.source_hash(loss))"
     )
     said = subprocess.check_output([sys.executable, "-c", script, file], input=pickled)

@@ -12,7 +12,7 @@ from support import BOTH_LOSSES, config_for, logged, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import syntaxjax
-from syntaxjax.runs.plateau import plateau_warning
+from syntaxjax.runs.run import plateau_warning
 from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
 from syntaxjax.runs.validation import validate

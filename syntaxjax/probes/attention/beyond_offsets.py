@@ -9,7 +9,7 @@ import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.text import NumberedTree, Text
-from syntaxjax.objectives.base import Row
+from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.attention.uas import scored_arcs, selection_text
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded, wilson_interval
@@ -108,7 +108,7 @@ def _tallies(
 ) -> list[_Tally]:
     """The sentences are dealt out to `parts` tallies in turn."""
 
-    def rows() -> Iterator[tuple[NumberedTree, Row]]:
+    def rows() -> Iterator[tuple[NumberedTree, ModelInput]]:
         for tree, row in text.trees(model):
             if shuffler:
                 is_text = row["word_ids"] >= 0

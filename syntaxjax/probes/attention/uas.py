@@ -21,7 +21,7 @@ from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.attention import Heads
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
-from syntaxjax.objectives.base import Row
+from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -157,7 +157,10 @@ def is_scored(word: Word, all_words: bool = False) -> bool:
 
 
 def scored_arcs(
-    model: Model, trees: Iterable[tuple[NumberedTree, Row]], variant: str, all_words: bool = False
+    model: Model,
+    trees: Iterable[tuple[NumberedTree, ModelInput]],
+    variant: str,
+    all_words: bool = False,
 ) -> Iterator[Arc]:
     for (number, sentence), credit in map_rows(credit_of_heads, model, trees, variant):
         for index, word in enumerate(sentence.words):

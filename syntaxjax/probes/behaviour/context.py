@@ -9,7 +9,7 @@ from syntaxjax.errors import require_positive
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.scoring import score_at
 from syntaxjax.inference.text import Text, frame
-from syntaxjax.objectives.base import Row
+from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model
@@ -40,7 +40,7 @@ def context_window(
     text, generator = Text(model, data, limit, encoding), seeded(seed)
     widths = [*sorted(set(sizes)), model.architecture.max_positions]
 
-    def rows() -> Iterator[tuple[tuple[int, int], Row]]:
+    def rows() -> Iterator[tuple[tuple[int, int], ModelInput]]:
         for _, sequence in text.sequences(model):
             ids = sequence.tokens[sequence.text_positions]
             target, share_before = int(generator.integers(len(ids))), generator.random()

@@ -15,7 +15,7 @@ from syntaxjax.inference.scoring import log_probabilities
 from syntaxjax.inference.text import Text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.transformer import Rows
-from syntaxjax.objectives.base import Row
+from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -50,7 +50,7 @@ def example_batch(
     return stack(rows, len(rows), max(len(row["tokens"]) for row in rows))
 
 
-def _examples(model: Model, text: Text, seed: int) -> Iterator[Row]:
+def _examples(model: Model, text: Text, seed: int) -> Iterator[ModelInput]:
     objective, random = model.objective, seeded(seed)
     for _, sequence in text.sequences(model):
         yield {"causal": objective.causal, **objective.example(model.tokenizer, sequence, random)}

@@ -16,7 +16,7 @@ from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
-from syntaxjax.objectives.base import Row
+from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.frequency.frequency_direction import ridge_weights
 from syntaxjax.probes.results import Result, result, seeded
@@ -55,7 +55,7 @@ def frequency_steering(
     scales = sorted({0.0, 1.0, *map(float, strengths)})
     additions = np.multiply.outer(scales, directions).reshape(2 * len(scales), -1)
 
-    def rows() -> Iterator[tuple[None, Row]]:
+    def rows() -> Iterator[tuple[None, ModelInput]]:
         for _, sequence in text.sequences(model):
             position = generator.choice(sequence.text_positions)
             yield None, model.objective.question(model.tokenizer, sequence, position)
