@@ -85,19 +85,20 @@ class Text:
         part: str = "dev",
     ) -> None:
         require_positive(limit=limit)
-        self._limit, self._part, self._tokenizer = limit, part, model.tokenizer
+        self._model, self._limit, self._part = model, limit, part
         self._reader = PassageReader(encoding)
         self._sources: list[TextSource] = []
         if data is None or not is_named(data):
             if model.run is None:
                 raise UserError(f"{model.name} has no held-out text. Name some text with --data.")
-            self._dataset: Dataset | None = model.run.dataset()
-            self.name = str(self._dataset.path)
+            self.dataset: Dataset | None = model.run.dataset()
+            self.name = str(self.dataset.path)
         elif dataset := _dataset_named(data):
-            self._dataset, self.name = dataset, str(dataset.path)
+            self.dataset, self.name = dataset, str(dataset.path)
         else:
-            self._dataset, self._sources = None, list(text_sources(data))
+            self.dataset, self._sources = None, list(text_sources(data))
             self.name = " ".join(named_paths(data)) or str(self._sources[0])
+        self.files = [source for source in self._sources if isinstance(source, str)]
         self.counts = collections.Counter[str]()
         self.skipped = collections.Counter[str]()  # by `trees`
         self._has_reported = False
@@ -105,13 +106,13 @@ class Text:
     def sentences(self) -> Iterator[tuple[Place, Sentence]]:
         self.counts, self.skipped = collections.Counter(), collections.Counter()
         self._reader = PassageReader(self._reader.encoding)
-        stream = self._of_dataset(self._dataset) if self._dataset else self._of_sources()
+        stream = self._of_dataset(self.dataset) if self.dataset else self._of_sources()
         first = with_progress(itertools.islice(stream, self._limit), "sentences", self._limit)
         for number, (source, sentence) in enumerate(first):
             self.counts["sentences"] += 1
             yield Place(source, number), sentence
         if not self.counts["sentences"]:
-            wanted = "held-out text" if self._dataset and self._part == "dev" else "text"
+            wanted = "held-out text" if self.dataset and self._part == "dev" else "text"
             raise UserError(f"{self.name} has no {wanted}.")
         self._report()
 
@@ -159,27 +160,21 @@ class Text:
             )
             yield NumberedTree(next(numbers), visible), row
 
-    @property
-    def files(self) -> list[str]:
-        return [source for source in self._sources if isinstance(source, str)]
-
-    @property
-    def is_dataset(self) -> bool:
-        return self._dataset is not None
-
-    def require_separate(self, other: "Text", flag: str) -> None:
-        """Refuses `other`, which `flag` names, if it has one of these files or texts in memory."""
+    def separate(self, data: TextData | None, limit: int | None, flag: str) -> "Text":
+        """Text to fit on, which `flag` names: a dataset's training part, or other sources."""
+        other = Text(self._model, data, limit, self._reader.encoding, part="train")
         ours, theirs = (
             [os.path.realpath(name) if isinstance(name, str) else name for name in text._sources]
             for text in (self, other)
         )
         if any(source in theirs for source in ours):
             raise UserError(f"{flag} names a file of --data. Name other trees, or drop it.")
+        return other
 
     def summary(self) -> DataSummary:
         """What the last pass read."""
         self._report()
-        is_synthetic = self._dataset and self._dataset.manifest["synthetic"]
+        is_synthetic = self.dataset and self.dataset.manifest["synthetic"]
         name = f"{self.name} (synthetic)" if is_synthetic else self.name
         read = self._reader.reading.record()
         return {"data": name, **self.counts, **+self._reader.counts, "read": read}
@@ -208,7 +203,7 @@ class Text:
             self._has_reported = True
             self._reader.report(log)
             self._reader.reading.warn_of_unknown_words(log)
-            self._tokenizer.warn_if_not_composing(self._reader.reading.first_decomposed)
+            self._model.tokenizer.warn_if_not_composing(self._reader.reading.first_decomposed)
 
     def _of_sources(self) -> Iterator[tuple[str, Sentence]]:
         for source in self._sources:

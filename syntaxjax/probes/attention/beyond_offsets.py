@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syntaxjax.corpus.readers.passages import TextData
+from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.inference.text import NumberedTree, Text
 from syntaxjax.objectives.base import ModelInput
-from syntaxjax.probes.attention.uas import scored_arcs, selection_text
+from syntaxjax.probes.attention.uas import scored_arcs
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -68,7 +68,7 @@ def uas_beyond_offsets(
     """
     model, random = load_model(model), seeded(seed)
     text = Text(model, data, limit, encoding)
-    other = selection_text(model, text, select_on, limit, encoding)
+    other = text.separate(select_on, limit, "--select_on") if is_named(select_on) else None
 
     def cells_of(shuffler: np.random.Generator | None) -> list[_Cell]:
         even, odd = _tallies(model, text, 2, shuffler)

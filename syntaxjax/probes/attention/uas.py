@@ -84,7 +84,7 @@ def attention_uas(
     require_choice("variant", variant, VARIANTS)
     model = load_model(model)
     text = Text(model, data, limit, encoding)
-    other = selection_text(model, text, select_on, limit, encoding)
+    other = text.separate(select_on, limit, "--select_on") if is_named(select_on) else None
 
     def measure(model: Model) -> Result:
         scored = tally_of(model, text, variant, all_words)
@@ -102,16 +102,6 @@ def attention_uas(
         return values | {"relations": relations}
 
     return controlled(model, measure, control or variant == "continuous", "uas")
-
-
-def selection_text(
-    model: Model, scored: Text, select_on: TextData | None, limit: int | None, encoding: str
-) -> Text | None:
-    if not is_named(select_on):
-        return None
-    text = Text(model, select_on, limit, encoding, part="train")
-    scored.require_separate(text, "--select_on")
-    return text
 
 
 def summarise(

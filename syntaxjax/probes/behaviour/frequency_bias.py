@@ -21,8 +21,6 @@ from syntaxjax.probes.plots import ArmResults, Plot, draw_over_seeds
 from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
-FILTERS = ("default", "authors")
-
 
 @with_help(PAIR_HELP)
 def frequency_bias(
@@ -50,7 +48,7 @@ def frequency_bias(
     Args:
         pair_filter: `default`, or `authors` to keep the pairs that the paper's code keeps.
     """
-    require_choice("pair_filter", pair_filter, FILTERS)
+    require_choice("pair_filter", pair_filter, ("default", "authors"))
     seeded(seed)  # checked before the slow part
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
@@ -77,7 +75,7 @@ def frequency_bias(
         within = [bias for bias in biases if not np.isnan(bias)]
         return {
             "bias": overall.bias,
-            "interval": _bootstrap(deltas, correct, seed),
+            "interval": None if np.isnan(overall.bias) else _bootstrap(deltas, correct, seed),
             "within_paradigm_bias": np.mean(within) if within else None,
             "paradigms_with_both_groups": len(within),
             "accuracy_of_kept": correct.mean() if len(correct) else None,
@@ -152,8 +150,6 @@ def accuracy_gap(deltas: np.ndarray, correct: np.ndarray) -> Gap:
 
 def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float] | None:
     """The 95% percentile interval over resampled pairs, with the thirds cut afresh each time."""
-    if np.isnan(accuracy_gap(deltas, correct).bias):
-        return None
     order = np.lexsort((correct, deltas))  # so that the order of the input does not matter
     deltas, correct = deltas[order], correct[order]
     return bootstrap_interval(

@@ -102,11 +102,7 @@ def score_pairs(
     columns: Sequence[str] = (),
     encoding: str = "utf-8",
 ) -> "pandas.DataFrame":
-    """A DataFrame with a row for each pair: its sentences, their scores, and if it is `correct`.
-
-    Args:
-        scoring: As for `minimal_pairs`.
-    """
+    """A DataFrame with a row for each pair: its sentences, their scores, and if it is `correct`."""
     import pandas
 
     pairs = PairFiles.of(data, limit, encoding, order, columns)

@@ -46,7 +46,7 @@ def surprisal(
         raise UserError(f"context must not be negative, and is {context}.")
     trained = load_model(model)
     text = Text(trained, data, limit, encoding)
-    if context and limit and text.is_dataset:
+    if context and limit and text.dataset:
         raise UserError("With --limit, a dataset's sentences are not neighbours. Drop --context.")
 
     def measure(model: Model) -> Result:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -47,7 +47,11 @@ def syntaxgym(
 
     def measure(model: Model) -> Result:
         scorer = RegionScorer(model, scoring, incremental=True, trailing_space=trailing_space)
-        scored = scorer(_conditions(chosen))
+        scored = scorer(
+            (name, Regions(condition.text, list(condition.spans.values())))
+            for _, item in chosen
+            for name, condition in item.conditions.items()
+        )
         tallies = {suite.name: np.zeros(2, int) for suite in suites}
         with item_writer(items if model is trained else None, paths) as write:
             for suite, item in with_progress(chosen, "items"):
@@ -67,12 +71,6 @@ def syntaxgym(
         return {**mean_accuracy(correct, counts), **values, "data": name, "suites": by_suite}
 
     return controlled(trained, measure, control, "accuracy")
-
-
-def _conditions(chosen: list[tuple[Suite, Item]]) -> Iterator[tuple[str, Regions]]:
-    for _, item in chosen:
-        for name, condition in item.conditions.items():
-            yield name, Regions(condition.text, list(condition.spans.values()))
 
 
 def _judged(

@@ -12,8 +12,6 @@ from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
-DISTANCES = ("euclidean", "cosine")
-
 
 @with_help(TEXT_HELP)
 def intrinsic_dimension(
@@ -62,7 +60,7 @@ def twonn(points: ArrayLike, *, distance: str = "euclidean", fraction: float = 0
         distance: `euclidean` or `cosine`.
         fraction: The share of the points to fit.
     """
-    require_choice("distance", distance, DISTANCES)
+    require_choice("distance", distance, ("euclidean", "cosine"))
     if not 0 < fraction <= 1:
         raise UserError(f"fraction must be above 0 and at most 1, not {fraction}.")
     points = np.asarray(points, np.float64)

@@ -21,7 +21,7 @@ from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.hidden_states import WordStates, numbered_states
 from syntaxjax.inference.text import DataSummary, Text
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.base import TREE_HELP
+from syntaxjax.probes.base import TREE_HELP, Probe
 from syntaxjax.runs.loading import Model
 
 FITTING_HELP = TREE_HELP | {
@@ -36,6 +36,13 @@ _MOST_TRAINING_SENTENCES = 10_000
 Targets = dict[str, np.ndarray]
 #: (parameters, [L, W, D] states, targets) -> the sum over the layers of each one's loss.
 ProbeLoss = Callable[[Params, jax.Array, Targets], jax.Array]
+
+
+class FittedProbe(Probe):
+    needs = ("treebank",)
+    in_every_study = in_all = False  # fitting takes longer than all the rest
+    reads_training_part = True
+    section = "Syntax in the hidden states"
 
 
 class Spool:
@@ -76,11 +83,10 @@ class Splits:
     ) -> None:
         require_positive(train_limit=train_limit)
         self._scored, self._fitted = Text(model, data, limit, encoding), None
-        if is_named(train) or self._scored.is_dataset:
+        if is_named(train) or self._scored.dataset:
             train_limit = train_limit or (2 * limit if limit else _MOST_TRAINING_SENTENCES)
             source = train if is_named(train) else data
-            self._fitted = Text(model, source, train_limit, encoding, part="train")
-            self._scored.require_separate(self._fitted, "--train")
+            self._fitted = self._scored.separate(source, train_limit, "--train")
         elif train_limit:
             raise UserError("--train_limit needs --train, or a dataset in --data.")
 

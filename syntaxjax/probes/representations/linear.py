@@ -17,15 +17,9 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.base import Headline, Probe, with_help
+from syntaxjax.probes.base import Headline, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
-from syntaxjax.probes.representations.fitting import (
-    FITTING_HELP,
-    WORDS_IN_A_BATCH,
-    Splits,
-    States,
-    Targets,
-)
+from syntaxjax.probes.representations import fitting
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -45,9 +39,7 @@ class _Labels:
             for form, label in zip(sentence.forms, self._names(sentence), strict=True):
                 if label:
                     by_word[form.lower()][label] += 1
-        counts = collections.Counter[str]()
-        for labels in by_word.values():
-            counts.update(labels)
+        counts = sum(by_word.values(), collections.Counter[str]())
         #: By name, from the commonest. Any other gets the next number, and is never predicted.
         self.numbers = {label: number for number, (label, _) in enumerate(counts.most_common())}
         self._cumulative = np.cumsum(sorted(counts.values(), reverse=True)) / max(1, counts.total())
@@ -72,7 +64,7 @@ def _draw(word: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {word}".encode()).digest()[:6]) / 2**48
 
 
-@with_help(FITTING_HELP)
+@with_help(fitting.FITTING_HELP)
 def linear_probes(
     model: ModelLike,
     data: TextData | None = None,
@@ -96,7 +88,7 @@ def linear_probes(
     """
     seeded(seed)  # checked before the slow part
     model = load_model(model)
-    splits = Splits(model, data, limit, train, train_limit, encoding)
+    splits = fitting.Splits(model, data, limit, train, train_limit, encoding)
 
     def measure(model: Model) -> Result:
         with splits.states(model) as states:
@@ -117,14 +109,14 @@ def linear_probes(
     return controlled(model, measure, control, *keys, "per_layer")
 
 
-def _fitted(states: States, kinds: dict[str, _Labels], seed: int) -> Params:
+def _fitted(states: fitting.States, kinds: dict[str, _Labels], seed: int) -> Params:
     """For each kind, the classifiers of the true task and of the control, side by side."""
 
-    def targets(sentences: Sequence[WordStates]) -> Targets:
+    def targets(sentences: Sequence[WordStates]) -> fitting.Targets:
         padded = {}
         for kind, labels in kinds.items():
             both = np.concatenate([labels.of(sentence)[:2].T for sentence in sentences])
-            padding = (0, WORDS_IN_A_BATCH - len(both)), (0, 0)
+            padding = (0, fitting.WORDS_IN_A_BATCH - len(both)), (0, 0)
             padded[kind] = np.pad(both, padding, constant_values=_MISSING).astype(np.int32)
         return padded
 
@@ -144,7 +136,7 @@ def _logits(params: Params, hidden_LWD: Any) -> Any:
     return logits.reshape(*logits.shape[:2], 2, -1)
 
 
-def _loss(params: Params, hidden_LWD: jax.Array, targets: Targets) -> jax.Array:
+def _loss(params: Params, hidden_LWD: jax.Array, targets: fitting.Targets) -> jax.Array:
     total = jnp.float32(0)
     for kind, labels_WK in targets.items():
         logits = _logits(params[kind], hidden_LWD)
@@ -153,7 +145,7 @@ def _loss(params: Params, hidden_LWD: jax.Array, targets: Targets) -> jax.Array:
 
 
 def _scored(
-    states: States, labels: _Labels, params: Params
+    states: fitting.States, labels: _Labels, params: Params
 ) -> tuple[dict[str, float | list[float] | None], dict[str, np.ndarray]]:
     """The figures of the best layer, and [L] those of every layer."""
 
@@ -184,12 +176,11 @@ def _scored(
     return overall, of_layers
 
 
-class LinearProbes(Probe):
+class LinearProbes(fitting.FittedProbe):
     """Linear probes for tags and relations, with their selectivity."""
 
     name = "linear"
     measure = staticmethod(linear_probes)
-    needs = ("treebank",)
     headline = Headline(
         key="relation_accuracy",
         label="Linear probe for relations (%)",
@@ -199,10 +190,7 @@ class LinearProbes(Probe):
         control_label="Each word's commonest relation",
     )
     comparable = ("relation_words",)
-    in_every_study = in_all = False  # fitting takes longer than all the rest
-    reads_training_part = True
     rank = 23
-    section = "Syntax in the hidden states"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         for kind in (kind for kind in _KINDS if all(f"{kind}_layer" in arm.first for arm in arms)):

@@ -5,7 +5,7 @@ Shape letters: L layers with the embeddings, W words, D width, R rank.
 
 import collections
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,15 +17,9 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_positive
 from syntaxjax.inference.hidden_states import WordStates
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.base import Headline, Probe, with_help
+from syntaxjax.probes.base import Headline, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
-from syntaxjax.probes.representations.fitting import (
-    FITTING_HELP,
-    WORDS_IN_A_BATCH,
-    Splits,
-    States,
-    Targets,
-)
+from syntaxjax.probes.representations import fitting
 from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -44,7 +38,7 @@ class _Scores(NamedTuple):
     depth_spearman: np.ndarray
 
 
-@with_help(FITTING_HELP)
+@with_help(fitting.FITTING_HELP)
 def structural_probe(
     model: ModelLike,
     data: TextData | None = None,
@@ -70,7 +64,7 @@ def structural_probe(
     require_positive(rank=rank)
     seeded(seed)  # checked before the slow part
     model = load_model(model)
-    splits = Splits(model, data, limit, train, train_limit, encoding)
+    splits = fitting.Splits(model, data, limit, train, train_limit, encoding)
     rank = min(rank, model.architecture.width)
 
     def measure(model: Model) -> Result:
@@ -100,10 +94,11 @@ def _root(sentence: WordStates) -> int:
     return int(np.argmax((sentence.heads < 0) * (sentence.distances >= 0).sum(axis=1)))
 
 
-def _targets(sentences: Sequence[WordStates]) -> Targets:
+def _targets(sentences: Sequence[WordStates]) -> fitting.Targets:
     """The weights give each sentence's mean error, summed over the batch's sentences."""
-    distances, pair_weights = np.zeros((2, WORDS_IN_A_BATCH, WORDS_IN_A_BATCH), np.float32)
-    depths, word_weights = np.zeros((2, WORDS_IN_A_BATCH), np.float32)
+    size = fitting.WORDS_IN_A_BATCH
+    distances, pair_weights = np.zeros((2, size, size), np.float32)
+    depths, word_weights = np.zeros((2, size), np.float32)
     start = 0
     for sentence in sentences:
         count = len(sentence.forms)
@@ -126,15 +121,15 @@ def _predictions(maps_LD2R: Any, hidden_LWD: Any) -> tuple[Any, Any]:
     return distances, (for_depth**2).sum(axis=-1)
 
 
-def _loss(params: Params, hidden_LWD: jax.Array, targets: Targets) -> jax.Array:
+def _loss(params: Params, hidden_LWD: jax.Array, targets: fitting.Targets) -> jax.Array:
     distances, depths = _predictions(params["maps"], hidden_LWD)
     of_distances = jnp.abs(distances - targets["distances"]) * targets["pair_weights"]
     of_depths = jnp.abs(depths - targets["depths"]) * targets["word_weights"]
     return of_distances.sum() + of_depths.sum()
 
 
-def _of_probe(states: States, maps: np.ndarray, sentences: Iterable[WordStates]) -> list[_Scores]:
-    return [score_tree(tree, *_predictions(maps, states.standardised(tree))) for tree in sentences]
+def _of_probe(states: fitting.States, maps: np.ndarray, trees: fitting.Spool) -> list[_Scores]:
+    return [score_tree(tree, *_predictions(maps, states.standardised(tree))) for tree in trees]
 
 
 def _of_chain(sentence: WordStates) -> _Scores:
@@ -199,12 +194,11 @@ def _means(scores: Sequence[_Scores]) -> dict[str, np.ndarray]:
     return means
 
 
-class Structural(Probe):
+class Structural(fitting.FittedProbe):
     """Whether distances between hidden states give the tree."""
 
     name = "structural"
     measure = staticmethod(structural_probe)
-    needs = ("treebank",)
     headline = Headline(
         key="uuas",
         label="Structural probe UUAS (%)",
@@ -215,10 +209,7 @@ class Structural(Probe):
         trials="arcs",
     )
     comparable = ("arcs",)
-    in_every_study = in_all = False  # fitting takes longer than all the rest
-    reads_training_part = True
     rank = 22
-    section = "Syntax in the hidden states"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         axes = by_layer(arms, "UUAS (%)", key="uuas", floors={"a chain of words": "chain_uuas"})
