@@ -23,7 +23,7 @@ def measure(dataset: Dataset) -> None:
     relations = tuple(sorted(filter(None, dataset.manifest["relations"])))
     maker = ExampleMaker(tokenizer, RuleSpace(relations))
     source = TreeSource(dataset, maker, BATCH_SIZE, seed=0, held_out=0)
-    layout = BatchLayout.fitted(source.sample(), BATCH_SIZE, longest=source.longest)
+    layout = BatchLayout.fitted(source.sample, BATCH_SIZE, longest=source.longest)
     steps = -(-len(source.sentences) // BATCH_SIZE)
     maker.pieces.cache_clear()  # so the first epoch pays for splitting each new word
     for epoch in range(EPOCHS):

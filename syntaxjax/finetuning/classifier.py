@@ -27,7 +27,7 @@ from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.models.transformer import Rows
 from syntaxjax.runs.loading import Model
 from syntaxjax.training.data import EpochOrder, LocalRows
-from syntaxjax.training.train_step import Scheduled
+from syntaxjax.training.train_step import Scheduled, Task
 
 
 class Classifier(Network):
@@ -152,9 +152,7 @@ class ClassificationPipeline:
 
 
 @dataclasses.dataclass(frozen=True)
-class ClassificationTask:
-    pipeline: ClassificationPipeline
-    architecture: Architecture
+class ClassificationTask(Task):
     causal: bool
     classes: int  # 0 for regression
 

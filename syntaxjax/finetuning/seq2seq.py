@@ -207,7 +207,7 @@ class _Sequences:
         frozen = _ALL_OF_T5 if recipe.prefix_only else frozen
         mesh = Mesh(jax.local_devices())
         source = FixedSource(self._examples(splits.train), recipe.batch_size, seed)
-        layout = BatchLayout.fitted(source.sample(), recipe.batch_size, mesh.size)
+        layout = BatchLayout.fitted(source.sample, recipe.batch_size, mesh.size)
         pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
         task = Seq2SeqTask(pipeline, architecture, frozen)
         start = {name: weights for name, weights in model.params.items() if name != "prefix"}

@@ -11,11 +11,10 @@ from syntaxjax.models.batch import Batch
 
 #: (params, batch, outputs, step) -> further terms of the loss.
 ExtraLoss = Callable[[Params, Batch, Any, jax.Array], Mapping[str, LossTerm]]
-EXTRA_LOSS = "extra_loss"
 
 
 class FunctionLoss(Loss):
-    name = EXTRA_LOSS
+    name = "extra_loss"
 
     def __init__(self, function: ExtraLoss) -> None:
         self.function = function

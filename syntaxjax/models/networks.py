@@ -32,25 +32,11 @@ class Network(nnx.Module):
         return nnx.to_pure_dict(nnx.state(cls(architecture, nnx.Rngs(key), *more)))
 
     @classmethod
-    def param_shapes(cls, architecture: Architecture, *more: Any) -> Params:
-        return jax.eval_shape(lambda: cls.initial_params(architecture, jax.random.key(0), *more))
-
-    @classmethod
     def bind(cls, architecture: Architecture, params: Params, *more: Any) -> Self:
         """The network with these parameters, of which it ignores any that are not its own."""
         graph, paths = _outline(cls, architecture, *more)
         weights = flatten_dict(params)
         return nnx.merge(graph, unflatten_dict({path: weights[path] for path in paths}))
-
-    @classmethod
-    def weight_axes(cls, architecture: Architecture, *more: Any) -> WeightAxes:
-        network = nnx.eval_shape(lambda: cls(architecture, nnx.Rngs(0), *more))
-        return {
-            tuple(map(str, (*path, name))): axes
-            for path, layer in nnx.iter_modules(network)
-            if isinstance(layer, Linear | TokenTable)
-            for name, axes in layer.weight_axes().items()
-        }
 
 
 @functools.cache
@@ -129,3 +115,26 @@ def network_class(architecture: Architecture) -> type[LanguageModel]:
 def bind(architecture: Architecture, params: Params) -> LanguageModel:
     """The network, with these parameters."""
     return network_class(architecture).bind(architecture, params)
+
+
+def initial_params(architecture: Architecture, key: jax.Array) -> Params:
+    return network_class(architecture).initial_params(architecture, key)
+
+
+def param_shapes(architecture: Architecture) -> Params:
+    return jax.eval_shape(lambda: initial_params(architecture, jax.random.key(0)))
+
+
+def weight_axes(architecture: Architecture) -> WeightAxes:
+    network = nnx.eval_shape(lambda: network_class(architecture)(architecture, nnx.Rngs(0)))
+    return {
+        tuple(map(str, (*path, name))): axes
+        for path, layer in nnx.iter_modules(network)
+        if isinstance(layer, Linear | TokenTable)
+        for name, axes in layer.weight_axes().items()
+    }
+
+
+def dotted(path: jax.tree_util.KeyPath) -> str:
+    """A weight's path as text, such as `body.blocks.0.query.kernel`."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")

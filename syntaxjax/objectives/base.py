@@ -192,7 +192,9 @@ class Objective(BaseObjective):
             annotation=losses.annotation,
         )
         return TrainingTasks(
-            main=LanguageModelTask(pipeline, architecture, losses, self.causal, mesh.row_shards),
+            main=LanguageModelTask(
+                pipeline, architecture, self.causal, mesh.row_shards, losses=losses
+            ),
             steps=pipeline.steps,
             longest_input=pipeline.rows.summary["longest_segment"],
             held_out=pipeline.held_out_batches if dataset.dev.counts["tokens"] else None,

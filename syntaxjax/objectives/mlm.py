@@ -88,20 +88,30 @@ class Mlm(Objective):
     def labelled(
         self, rows: dict[str, np.ndarray], tokenizer: Tokenizer, random: np.random.Generator
     ) -> dict[str, np.ndarray]:
-        tokens, is_text = rows["tokens"], rows["is_text"]
+        """The `tokens` that the model sees, and [B, M] `labels` with their positions, `scored`."""
+        choice, tokens = self._choose(rows, random), rows["tokens"].copy()
+        original = np.take_along_axis(tokens, choice.positions, axis=1)
+        fates = np.where(choice.is_used, choice.fates, np.inf)
+        shown = np.select(
+            [fates < self.mask_share, fates < self.mask_share + self.random_share],
+            [tokenizer.special("mask"), random.choice(_ordinary_ids(tokenizer), fates.shape)],
+            original,
+        )
+        np.put_along_axis(tokens, choice.positions, shown, axis=1)
+        labels = np.where(choice.is_used, original, -1)
+        return {"tokens": tokens, "scored": choice.positions, "labels": labels}
+
+    def _choose(self, rows: dict[str, np.ndarray], random: np.random.Generator) -> "Choice":
+        is_text, length = rows["is_text"], rows["tokens"].shape[1]
         rate, highest = self.rate_at(float(rows["progress"])), max(self.rate, self.rate_at(0))
+        spare = {"token": 0, "word": _SPARE_SLOTS, "span": self.longest_span}[self.unit]
+        slots = min(length, math.ceil(highest * length) + spare)
         if self.unit == "token":
-            slots = slots_for(highest, tokens.shape[1])
-            choice = choose_tokens(is_text, rate, slots, random)
-        else:
-            if self.unit == "word":
-                starts, spare = word_starts(rows), _SPARE_SLOTS
-            else:
-                starts = span_starts(tokens.shape, self.longest_span, random)
-                spare = self.longest_span
-            slots = slots_for(highest, tokens.shape[1], spare)
-            choice = choose_units(is_text, starts, rate, slots, random)
-        return hidden(tokens, choice, self.mask_share, self.random_share, tokenizer, random)
+            return choose_tokens(is_text, rate, slots, random)
+        if self.unit == "word":
+            return choose_units(is_text, word_starts(rows), rate, slots, random)
+        starts = span_starts(is_text.shape, self.longest_span, random)
+        return choose_units(is_text, starts, rate, slots, random)
 
     def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:
         return masked_question(tokenizer, sequence, position)
@@ -136,10 +146,6 @@ class Choice(NamedTuple):
     positions: np.ndarray  # [B, M]
     is_used: np.ndarray  # [B, M]
     fates: np.ndarray  # [B, M] uniform in [0, 1), and the same within a word or span
-
-
-def slots_for(rate: float, length: int, spare: int = 0) -> int:
-    return min(length, math.ceil(rate * length) + spare)
 
 
 def choose_tokens(
@@ -202,28 +208,6 @@ def span_starts(shape: tuple[int, ...], longest: int, random: np.random.Generato
     starts = np.zeros((rows, length + 1), bool)
     np.put_along_axis(starts, np.minimum(cuts, length), True, axis=1)
     return starts[:, :length]
-
-
-def hidden(
-    tokens_BT: np.ndarray,
-    choice: Choice,
-    mask_share: float,
-    random_share: float,
-    tokenizer: Tokenizer,
-    random: np.random.Generator,
-) -> dict[str, np.ndarray]:
-    """The `tokens` that the model sees, and [B, M] `labels` with their positions, `scored`."""
-    original = np.take_along_axis(tokens_BT, choice.positions, axis=1)
-    fates = np.where(choice.is_used, choice.fates, np.inf)
-    shown = np.select(
-        [fates < mask_share, fates < mask_share + random_share],
-        [tokenizer.special("mask"), random.choice(_ordinary_ids(tokenizer), fates.shape)],
-        original,
-    )
-    tokens = tokens_BT.copy()
-    np.put_along_axis(tokens, choice.positions, shown, axis=1)
-    labels = np.where(choice.is_used, original, -1)
-    return {"tokens": tokens, "scored": choice.positions, "labels": labels}
 
 
 @functools.lru_cache(maxsize=2)

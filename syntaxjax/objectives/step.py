@@ -117,19 +117,19 @@ class Step(BaseObjective):
     ) -> TrainingTasks:
         assert isinstance(architecture, Seq2SeqArchitecture)
         sources, held_out, facts = self._sources(config, dataset, architecture.relations)
-        layout_of = BatchLayout.fitted if mesh.platform == "cpu" else BatchLayout.in_one_pass
         frozen = EMBEDDINGS if self.freeze_embeddings else ()
         tasks = []
         for source in sources:
-            layout = layout_of(
-                source.sample(),
+            layout = BatchLayout.fitted(
+                source.sample,
                 batch_size=source.batch_size,
                 devices=mesh.row_shards,
                 accumulate=config.train.accumulate,
                 longest=source.longest,
+                in_one_pass=mesh.platform != "cpu",
             )
             pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
-            tasks.append(Seq2SeqTask(pipeline, architecture, frozen, losses))
+            tasks.append(Seq2SeqTask(pipeline, architecture, frozen, losses=losses))
         main = tasks[0].pipeline
         batches = functools.partial(main.layout.held_out_batches, held_out, architecture.padding_id)
         return TrainingTasks(
@@ -164,7 +164,7 @@ class Step(BaseObjective):
         maker = self.example_maker(tokenizer, relations, config.data.sequence_length)
         trees = TreeSource(dataset, maker, batch_size, config.seed, self.held_out_examples)
         _check_examples(trees, dataset)
-        facts["examples"] = trees.counts()
+        facts["examples"] = trees.counts
         if self.objective == "transform":
             facts["step"] |= _rule_facts(maker, trees.splits["dev"])
         sources: list[ExampleSource] = [trees]
@@ -189,18 +189,19 @@ class Step(BaseObjective):
 
 
 def _check_examples(source: TreeSource, dataset: Dataset) -> None:
-    shares = source.dropped_shares
+    counts, shares = source.counts, source.counts["dropped_shares"]
     if shares.get("no_lemma", 0) > _MOST_WITHOUT_LEMMAS:
         raise UserError(f"Two of STEP's operations need lemmas, and {dataset.path} lacks them.")
     lost = ", ".join(f"{share:.1%} {cause.replace('_', ' ')}" for cause, share in shares.items())
-    if not source.sample():
+    if not source.sample:
         raise UserError(
             f"{dataset.path} gives no example ({lost}). Raise data.sequence_length or "
             "data.target_length."
         )
     log.info(
-        f"{len(source.sentences)} training sentences; {source.without_tree} have no tree and "
-        f"{source.too_long} too many words. Examples dropped: {lost or 'none in a sample'}."
+        f"{len(source.sentences)} training sentences; {counts['sentences_without_tree']} have no "
+        f"tree and {counts['sentences_with_too_many_words']} too many words. Examples dropped: "
+        f"{lost or 'none in a sample'}."
     )
     if dataset.manifest["tree_schemes"] != ["UD"]:
         log.warning(

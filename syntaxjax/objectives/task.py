@@ -9,34 +9,22 @@ import jax
 import jax.numpy as jnp
 
 from syntaxjax.losses.base import LossTerm, mean_over_labels
-from syntaxjax.losses.combined import ActiveLosses, Losses
+from syntaxjax.losses.combined import ActiveLosses
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch
 from syntaxjax.models.layers import take_positions
-from syntaxjax.models.networks import bind, network_class
-from syntaxjax.models.sharding import WeightAxes
-from syntaxjax.objectives.input_pipeline import InputPipeline
-from syntaxjax.training.train_step import Scheduled
+from syntaxjax.models.networks import bind
+from syntaxjax.training.train_step import Scheduled, Task
 
 #: Past this many logits on a device, the head runs in blocks and keeps none of them.
 MOST_LOGITS = 1 << 27
 
 
 @dataclasses.dataclass(frozen=True)
-class LanguageModelTask:
-    pipeline: InputPipeline
-    architecture: Architecture
-    losses: Losses
+class LanguageModelTask(Task):
     causal: bool  # of rows that have no flag of their own
     row_shards: int  # the devices that a batch's rows are split over
-
-    def initial_params(self, key: jax.Array) -> Params:
-        network = network_class(self.architecture).initial_params(self.architecture, key)
-        return network | self.losses.initial_params(key)
-
-    def weight_axes(self) -> WeightAxes:
-        return network_class(self.architecture).weight_axes(self.architecture)
 
     def loss_terms(
         self,

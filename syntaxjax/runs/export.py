@@ -229,8 +229,7 @@ def model_card(model: Model, head: str, notes: Sequence[str] = ()) -> str:
         "",
         f"A {'pre' if architecture.pre_norm else 'post'}-LayerNorm {architecture.family} model of "
         f"{architecture.layers} layers and width {architecture.width}, exported by syntaxjax "
-        f"{__version__}. Load it with `AutoTokenizer` and "
-        f"`AutoModelFor{kind}LM`.",
+        f"{__version__}. Load it with `AutoTokenizer` and `AutoModelFor{kind}LM`.",
     ]
     for note in notes:
         lines += ["", note]

@@ -11,7 +11,7 @@ from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.families.base import Family
-from syntaxjax.models.networks import network_class
+from syntaxjax.models.networks import dotted, param_shapes
 from syntaxjax.models.stock import SECTION, Stock, StockConfig, Tensor
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.storage import hub
@@ -48,11 +48,10 @@ def read_objective(
     config: StockConfig, family: Family, catalogue: Catalogue
 ) -> tuple[BaseObjective, str]:
     """The model's objective, and the kind of class that holds its weights."""
-    of_class = catalogue.find(BaseObjective, family.objective_of(config))()
+    objective = of_class = catalogue.find(BaseObjective, family.objective_of(config))()
     if recorded := config.values.get(SECTION, {}).get("objective"):
         objective = catalogue.find(BaseObjective, recorded["name"]).from_config(recorded["config"])
-        return objective, of_class.stock_head
-    return of_class, of_class.stock_head
+    return objective, of_class.stock_head
 
 
 def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
@@ -66,7 +65,7 @@ def stock_of(family: Family, architecture: Architecture, head: str) -> Stock:
 
 
 def write_weights(folder: Path, params: Params, stock: Stock) -> None:
-    weights = {_dotted(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(params)}
+    weights = {dotted(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(params)}
     for file, names in {_FILE: stock.names, **stock.side_files}.items():
         tensors = {name: _join(tensor, weights) for name, tensor in names.items()}
         safetensors.numpy.save_file(tensors, folder / file, {"format": "pt"})
@@ -108,18 +107,14 @@ def read_weights(
             f"{name} has weights for more than the {architecture.layers} layers of its config."
         )
 
-    template = network_class(architecture).param_shapes(architecture)
-    shapes = {_dotted(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(template)}
+    template = param_shapes(architecture)
+    shapes = {dotted(path): leaf.shape for path, leaf in jax.tree.leaves_with_path(template)}
     weights: dict[str, np.ndarray] = {}
     for tensor, value in tensors.items():
         weights |= _split(tensor, value, shapes, f"{keys[tensor]} in {name}")
     if unnamed := sorted(shapes.keys() - weights.keys()):
         raise UserError(f"The to_stock of {family.name} names no tensor for {unnamed[0]}.")
-    return architecture, jax.tree.map_with_path(lambda path, _: weights[_dotted(path)], template)
-
-
-def _dotted(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+    return architecture, jax.tree.map_with_path(lambda path, _: weights[dotted(path)], template)
 
 
 def _join(tensor: Tensor, weights: dict[str, np.ndarray]) -> np.ndarray:

@@ -16,7 +16,7 @@ from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
 from syntaxjax.models.families.base import Family
-from syntaxjax.models.networks import network_class
+from syntaxjax.models.networks import initial_params, param_shapes
 from syntaxjax.models.stock import SECTION
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective, read_weights
@@ -140,7 +140,7 @@ def load_checkpoint(run: Run, step: int | None = None) -> Model:
     step = run.steps[-1] if step is None else step
     if step not in run.steps:
         raise UserError(f"{run.path} has no checkpoint at step {step}, only at {run.steps}.")
-    shapes = network_class(run.architecture).param_shapes(run.architecture)
+    shapes = param_shapes(run.architecture)
     return model_of_run(run, step, *checkpoints.load_weights(run.path, step, shapes))
 
 
@@ -188,6 +188,5 @@ def untrained_model(model: Model) -> Model:
     """The control of most probes: the model's own first weights, or else a fresh draw."""
     if initial := initial_model(model):
         return initial
-    draw = jax.jit(network_class(model.architecture).initial_params, static_argnums=0)
-    params = draw(model.architecture, jax.random.key(0))
+    params = jax.jit(initial_params, static_argnums=0)(model.architecture, jax.random.key(0))
     return dataclasses.replace(model, name=f"{model.name}, untrained", params=params, step=None)

@@ -40,6 +40,10 @@ def pair_example(tokenizer: Tokenizer, pair: SourceTarget, prefix_length: int) -
     return Example([*source.ids, end], [*target.ids, end], range(prefix_length))
 
 
+def _round_up(number: float, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple
+
+
 @dataclasses.dataclass(frozen=True)
 class BatchLayout:
     """A batch's shape. It has a row for every example, so any batch fits.
@@ -61,33 +65,23 @@ class BatchLayout:
         devices: int = 1,
         accumulate: int = 1,
         longest: tuple[int, int] = (0, 0),
+        in_one_pass: bool = False,
     ) -> "BatchLayout":
-        """Rows that hold the longest example, and in which sources and targets fill up together."""
-        lengths = np.array([(example.input_length, len(example.target)) for example in sample])
-        per_row = np.max(np.maximum(lengths.max(axis=0), longest) / lengths.mean(axis=0))
-        exact = np.round(per_row * lengths.mean(axis=0)).astype(int).tolist()
-        source, target = (
-            math.ceil(n / _ALIGNMENT) * _ALIGNMENT if per_row > 1 else n for n in exact
-        )
-        microbatches = max(accumulate, per_row * _MICROBATCHES_IN_USE if per_row > 1 else 1)
-        rows = math.ceil(batch_size / microbatches / devices) * devices
-        return cls(math.ceil(batch_size / rows), rows, source, target)
+        """Rows that hold the longest example, and in which sources and targets fill up together.
 
-    @classmethod
-    def in_one_pass(
-        cls,
-        sample: Sequence[Example],
-        batch_size: int,
-        devices: int,
-        accumulate: int,
-        longest: tuple[int, int],
-    ) -> "BatchLayout":
-        """For accelerators, where small microbatches in turn would leave most of the chips idle."""
-        lengths = np.max([longest, *((e.input_length, len(e.target)) for e in sample)], axis=0)
-        source, target = (math.ceil(n / _ALIGNMENT) * _ALIGNMENT for n in lengths)
-        return cls(
-            accumulate, math.ceil(batch_size / accumulate / devices) * devices, source, target
-        )
+        `in_one_pass` is for accelerators, where small microbatches would leave most chips idle.
+        """
+        lengths = np.array([(example.input_length, len(example.target)) for example in sample])
+        most, mean = np.maximum(lengths.max(axis=0), longest), lengths.mean(axis=0)
+        if in_one_pass:
+            source, target = (_round_up(n, _ALIGNMENT) for n in most)
+            return cls(accumulate, _round_up(batch_size / accumulate, devices), source, target)
+        per_row = np.max(most / mean)
+        exact = np.round(per_row * mean).astype(int).tolist()
+        source, target = (_round_up(n, _ALIGNMENT) if per_row > 1 else n for n in exact)
+        microbatches = max(accumulate, per_row * _MICROBATCHES_IN_USE if per_row > 1 else 1)
+        rows = _round_up(batch_size / microbatches, devices)
+        return cls(math.ceil(batch_size / rows), rows, source, target)
 
     def pack(self, examples: Sequence[Example], start_id: int) -> HostBatch:
         """First fit, the longest first. `example_ids` says which example a label is of."""

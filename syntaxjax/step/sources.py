@@ -24,13 +24,11 @@ _MOST_HELD_OUT = 0.1  # of the sentences, for each of dev and test
 
 class ExampleSource(Protocol):
     batch_size: int
+    sample: list[Example]  # typical examples, the same for every seed
     longest: tuple[int, int]  # positions of an input and a target, if `sample` lacks them
 
     def examples(self, step: int) -> tuple[list[Example], int]:
         """A step's examples, and how many more were drawn and dropped."""
-
-    def sample(self) -> list[Example]:
-        """Typical examples, the same for every seed."""
 
     def progress(self, step: int) -> dict[str, float]: ...
 
@@ -55,15 +53,14 @@ class TreeSource:
     ) -> None:
         self.maker, self.batch_size, self.longest = maker, batch_size, maker.longest
         self._part, self._seed = dataset.train, seed
-        words = self._part.columns["sentence_words"]
+        fits = self._part.columns["sentence_words"] <= maker.max_source
         parsed = self._part.has_whole_tree()
         if not parsed.any():
             raise UserError(
                 f"STEP needs trees, and {dataset.path} has none. Prepare it from CoNLL-U, or with "
                 "a --parser that `syntaxjax parser` trained."
             )
-        usable = np.flatnonzero(parsed & (words <= maker.max_source))
-        self.without_tree, self.too_long = int((~parsed).sum()), int(parsed.sum()) - len(usable)
+        usable = np.flatnonzero(parsed & fits)
 
         self.splits: dict[str, list[TreeExample]] = {}
         most = int(_MOST_HELD_OUT * len(usable))
@@ -76,23 +73,21 @@ class TreeSource:
         easy, _ = self._hold_out("easy_dev", usable, held_out, 1)
         self.splits["easy_dev"] = [drawn for drawn in easy if _forms(drawn) not in self._unseen]
         self.sentences, self._order = usable, EpochOrder(len(usable), seed)
-        self._sample, self.dropped_shares = self._draw_sample()
-
-    def counts(self) -> ExampleCounts:
-        return {
-            "sentences_without_tree": self.without_tree,
-            "sentences_with_too_many_words": self.too_long,
-            "training_sentences": len(self.sentences),
-            "held_out": {split: len(examples) for split, examples in self.splits.items()},
-            "dropped_shares": self.dropped_shares,
-        }
+        self.sample, dropped_shares = self._draw_sample()
+        self.counts = ExampleCounts(
+            sentences_without_tree=int((~parsed).sum()),
+            sentences_with_too_many_words=int((parsed & ~fits).sum()),
+            training_sentences=len(usable),
+            held_out={split: len(examples) for split, examples in self.splits.items()},
+            dropped_shares=dropped_shares,
+        )
 
     def with_objective(self, objective: str, batch_size: int) -> "TreeSource":
         """Other examples of the same training sentences."""
         other = copy.copy(self)
         other.maker = dataclasses.replace(self.maker, objective=objective)
         other.batch_size, other.longest = batch_size, other.maker.longest
-        other._sample, other.dropped_shares = other._draw_sample()
+        other.sample, _ = other._draw_sample()
         return other
 
     def _hold_out(
@@ -134,9 +129,6 @@ class TreeSource:
         kept, dropped = self._draw(self.sentences[places].tolist(), 0, HELD_OUT_STREAM, len(SPLITS))
         return kept, {cause: count / len(places) for cause, count in dropped.items()}
 
-    def sample(self) -> list[Example]:
-        return self._sample
-
     def progress(self, step: int) -> dict[str, float]:
         epoch, rest = divmod(step * self.batch_size, len(self.sentences))
         begun = self.sentences[self._order.permutation(epoch)[:rest]]
@@ -173,6 +165,7 @@ class DenoisingSource:
         if not self._windows:
             raise UserError(f"{dataset.path} has under {length} tokens to denoise.")
         self._order = EpochOrder(self._windows, seed)
+        self.sample = self._corrupted(self._text, [0], 0)
 
     def _corrupted(self, text: np.ndarray, windows: Iterable[int], *seed: int) -> list[Example]:
         generator, size = np.random.default_rng(seed), self._length - 1
@@ -185,9 +178,6 @@ class DenoisingSource:
     def examples(self, step: int) -> tuple[list[Example], int]:
         windows = self._order.take(step * self.batch_size, self.batch_size)
         return self._corrupted(self._text, windows, self._seed, NOISE_STREAM, step, 1), 0
-
-    def sample(self) -> list[Example]:
-        return self._corrupted(self._text, [0], 0)
 
     def held_out(self, tokens: int) -> list[Example]:
         """About `tokens` of the dataset's held-out text (0: all)."""
@@ -229,7 +219,8 @@ class FixedSource:
     longest = (0, 0)
 
     def __init__(self, examples: list[Example], batch_size: int, seed: int) -> None:
-        self._examples, self.batch_size = examples, min(batch_size, len(examples))
+        self._examples = self.sample = examples
+        self.batch_size = min(batch_size, len(examples))
         self._order = EpochOrder(len(examples), seed)
         self.steps_per_epoch = math.ceil(len(examples) / self.batch_size)
 
@@ -237,9 +228,6 @@ class FixedSource:
         epoch, number = divmod(step, self.steps_per_epoch)
         chosen = self._order.permutation(epoch)[number * self.batch_size :][: self.batch_size]
         return [self._examples[index] for index in chosen], 0
-
-    def sample(self) -> list[Example]:
-        return self._examples
 
     def progress(self, step: int) -> dict[str, float]:
         return {"epochs": step / self.steps_per_epoch}

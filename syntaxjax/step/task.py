@@ -8,17 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.losses.base import LossTerm
-from syntaxjax.losses.combined import ActiveLosses, Losses
+from syntaxjax.losses.combined import ActiveLosses
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
-from syntaxjax.models.networks import network_class
-from syntaxjax.models.sharding import WeightAxes
+from syntaxjax.models.networks import dotted
 from syntaxjax.step.packing import BatchLayout
 from syntaxjax.step.sources import ExampleSource
 from syntaxjax.training.data import LocalRows
-from syntaxjax.training.train_step import Scheduled
+from syntaxjax.training.train_step import Scheduled, Task
 
 #: The token embeddings and the output layer.
 EMBEDDINGS = ("body.tokens", "output")
@@ -47,20 +46,12 @@ class Seq2SeqPipeline:
 
 
 @dataclasses.dataclass(frozen=True)
-class Seq2SeqTask:
+class Seq2SeqTask(Task):
     """The loss is the mean cross-entropy over all of a batch's target tokens."""
 
     pipeline: Seq2SeqPipeline
     architecture: Seq2SeqArchitecture
     frozen: Collection[str] = ()  # dotted paths of parameters
-    losses: Losses = dataclasses.field(default_factory=Losses)
-
-    def initial_params(self, key: jax.Array) -> Params:
-        network = network_class(self.architecture).initial_params(self.architecture, key)
-        return network | self.losses.initial_params(key)
-
-    def weight_axes(self) -> WeightAxes:
-        return network_class(self.architecture).weight_axes(self.architecture)
 
     def loss_terms(
         self,
@@ -71,8 +62,8 @@ class Seq2SeqTask:
         scheduled: Scheduled,
     ) -> dict[str, LossTerm]:
         def frozen(path: jax.tree_util.KeyPath, weight: jax.Array) -> jax.Array:
-            name = jax.tree_util.keystr(path, simple=True, separator=".")
-            return jax.lax.stop_gradient(weight) if name.startswith(tuple(self.frozen)) else weight
+            is_frozen = dotted(path).startswith(tuple(self.frozen))
+            return jax.lax.stop_gradient(weight) if is_frozen else weight
 
         params = jax.tree.map_with_path(frozen, params)
         network = bind_t5(self.architecture, params)

@@ -22,6 +22,7 @@ from orbax.checkpoint import v1 as ocp
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
+from syntaxjax.models.networks import dotted
 from syntaxjax.storage.migrations import checkpoints as migrations
 from syntaxjax.storage.paths import copy_folder, is_remote, remove_folder
 from syntaxjax.training import hosts
@@ -73,10 +74,6 @@ def _cause(error: Exception) -> str:
     return (text.splitlines() or [type(error).__name__])[0][:200]
 
 
-def _dotted(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
 def _weight_items(params: Params) -> Items:
     network = {name: tree for name, tree in params.items() if name != LOSS_PARAMS}
     losses = {_OF_LOSS + name: [tree] for name, tree in params.get(LOSS_PARAMS, {}).items()}
@@ -87,8 +84,8 @@ def _state_items(state: State) -> Items:
     """Each item holds its arrays by their dotted paths in the state."""
     items: dict[str, dict[str, jax.Array]] = {}
     for path, array in jax.tree.leaves_with_path(state):
-        loss = re.search(rf"\.{LOSS_PARAMS}\.(\w+)", _dotted(path))
-        items.setdefault(_OF_LOSS + loss[1] if loss else "state", {})[_dotted(path)] = array
+        loss = re.search(rf"\.{LOSS_PARAMS}\.(\w+)", dotted(path))
+        items.setdefault(_OF_LOSS + loss[1] if loss else "state", {})[dotted(path)] = array
     return items
 
 
@@ -140,7 +137,7 @@ def _load(
             return items
         upgraded = migrations.upgrade_checkpoint(arrays, average_decay)
         placed = jax.tree.map_with_path(
-            lambda at, shape: place(upgraded[_dotted(at)].reshape(shape.shape), shape.sharding),
+            lambda at, shape: place(upgraded[dotted(at)].reshape(shape.shape), shape.sharding),
             shapes,
         )
     return placed | {name: items[name] for name in items.keys() - arrays.keys()}
@@ -197,7 +194,7 @@ def load_state(run: Path, step: int, trainer: Trainer) -> State:
             fresh = fresh._replace(ema_state=optax.EmaState(fresh.step, ema))
         items = {**_state_items(fresh), **items}
     arrays = {name: array for item in items.values() for name, array in item.items()}
-    return jax.tree.map_with_path(lambda at, _: arrays[_dotted(at)], trainer.state_shapes)
+    return jax.tree.map_with_path(lambda at, _: arrays[dotted(at)], trainer.state_shapes)
 
 
 class Saver:

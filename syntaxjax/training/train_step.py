@@ -1,7 +1,8 @@
 """The train step: a pure function from a state and a batch to the next state and metrics."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,10 @@ import optax
 from jax.typing import ArrayLike
 
 from syntaxjax.losses.base import LossTerm
-from syntaxjax.models.architecture import Params
+from syntaxjax.losses.combined import Losses
+from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.batch import Batch, count_tokens
+from syntaxjax.models.networks import initial_params, weight_axes
 from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.training.data import Pipeline
 from syntaxjax.training.optimizer import Optimizer
@@ -23,15 +26,19 @@ Metrics = dict[str, jax.Array]
 Scheduled = Mapping[str, Mapping[str, ArrayLike]]
 
 
-class Task(Protocol):
+@dataclasses.dataclass(frozen=True)
+class Task:
     """What is trained: a network with its loss, and the pipeline that feeds it."""
 
-    @property
-    def pipeline(self) -> Pipeline: ...
+    pipeline: Pipeline
+    architecture: Architecture
+    losses: Losses = dataclasses.field(default_factory=Losses, kw_only=True)
 
-    def initial_params(self, key: jax.Array) -> Params: ...
+    def initial_params(self, key: jax.Array) -> Params:
+        return initial_params(self.architecture, key) | self.losses.initial_params(key)
 
-    def weight_axes(self) -> WeightAxes: ...
+    def weight_axes(self) -> WeightAxes:
+        return weight_axes(self.architecture)
 
     def loss_terms(
         self,
@@ -42,6 +49,7 @@ class Task(Protocol):
         scheduled: Scheduled,
     ) -> dict[str, LossTerm]:
         """`key` seeds dropout, and is None in evaluation."""
+        raise NotImplementedError
 
 
 class State(NamedTuple):

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 def mean_loss(architecture, examples):
     """A function of the parameters, through the training task's packed rows."""
     source = FixedSource(examples, len(examples), 0)
-    layout = BatchLayout.fitted(source.sample(), source.batch_size, longest=source.longest)
+    layout = BatchLayout.fitted(source.sample, source.batch_size, longest=source.longest)
     task = Seq2SeqTask(Seq2SeqPipeline(source, layout, architecture.padding_id), architecture)
 
     def loss(params):

@@ -99,7 +99,9 @@ def test_the_layout_for_accelerators_gives_t5_the_same_loss(dataset):
     with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as setup:
         task = setup.trainer.task
         source = task.pipeline.source
-        layout = BatchLayout.in_one_pass(source.sample(), source.batch_size, 1, 1, source.longest)
+        layout = BatchLayout.fitted(
+            source.sample, source.batch_size, longest=source.longest, in_one_pass=True
+        )
         other = replace(task, pipeline=replace(task.pipeline, layout=layout))
         assert other.pipeline.microbatches == 1 < task.pipeline.microbatches
         losses = [jax.jit(functools.partial(first_loss, t))() for t in (task, other)]
