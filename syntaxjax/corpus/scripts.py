@@ -11,7 +11,6 @@ UNSPACED_CHARACTER = re.compile(
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af]"
 )
 _SPACE_INSIDE_SCRIPT = re.compile(f"{UNSPACED_CHARACTER.pattern} {UNSPACED_CHARACTER.pattern}")
-_SPACED_WORD = re.compile(r"\S+")
 _MOST_CHARACTERS_PER_WORD = 4  # on average, in text that someone has split with spaces
 
 
@@ -62,7 +61,7 @@ def composed(text: str) -> tuple[str, list[int]]:
 
 
 def spaced_words(text: str) -> list[Span]:
-    return [match.span() for match in _SPACED_WORD.finditer(text)]
+    return [match.span() for match in re.finditer(r"\S+", text)]
 
 
 def guessed_words(text: str) -> list[Span]:

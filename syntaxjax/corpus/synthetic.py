@@ -58,14 +58,13 @@ class Lexicon:
         self.lemmas["adjective"] = [stem + "ish" for stem in self.lemmas["adjective"]]
         self.lemmas["adverb"] = [stem + "ly" for stem in self.lemmas["adverb"]]
         self.lemmas["name"] = [stem.capitalize() + "a" for stem in self.lemmas["name"]]
-        self._cumulative = {
-            word_class: list(itertools.accumulate(1 / rank for rank in range(1, size + 1)))
-            for word_class, size in _CLASS_SIZES.items()
-        }
+        ranks = range(1, max(_CLASS_SIZES.values()) + 1)
+        self._cumulative = list(itertools.accumulate(1 / rank for rank in ranks))
 
     def draw(self, word_class: str, rng: random.Random) -> str:
         """A lemma, with probability proportional to 1 / rank."""
-        return rng.choices(self.lemmas[word_class], cum_weights=self._cumulative[word_class])[0]
+        lemmas = self.lemmas[word_class]
+        return rng.choices(lemmas, cum_weights=self._cumulative[: len(lemmas)])[0]
 
 
 @dataclasses.dataclass(eq=False)
@@ -102,12 +101,11 @@ def realise(root: Node, mark: str = ".") -> Sentence:
     for node in nodes:
         form = node.form if start else node.form.capitalize()
         head = heads.get(node, ROOT)
-        words.append(
-            Word(form, start, start + len(form), node.lemma, node.tag, head, node.relation)
-        )
-        start += len(form) + 1
+        end = start + len(form)
+        words.append(Word(form, start, end, node.lemma, node.tag, head, node.relation))
+        start = end + 1
     text = " ".join(word.form for word in words) + mark
-    words.append(Word(mark, start - 1, start, mark, "PUNCT", nodes.index(root) + 1, "punct"))
+    words.append(Word(mark, end, end + 1, mark, "PUNCT", nodes.index(root) + 1, "punct"))
     return Sentence(text, tuple(words))
 
 
@@ -167,9 +165,8 @@ class Grammar:
 
     def prepositional(self, relation: str, noun: Node, preposition: str = "") -> Node:
         noun.relation = relation
-        noun.left.insert(
-            0, _function_word(preposition or self.rng.choice(_PREPOSITIONS), "ADP", "case")
-        )
+        preposition = preposition or self.rng.choice(_PREPOSITIONS)
+        noun.left.insert(0, _function_word(preposition, "ADP", "case"))
         return noun
 
     def present_verb(self, word_class: str, subject: Node, plural: bool) -> Node:
@@ -192,9 +189,9 @@ class Grammar:
         verb.left.insert(0, _function_word("that", "PRON", "obj"))
         return verb
 
-    def active(self, subject: Node, plural: bool, word_class: str = "", depth: int = 0) -> Node:
+    def active(self, subject: Node, plural: bool, depth: int = 0) -> Node:
         classes = ("transitive", "intransitive", "saying")
-        word_class = word_class or self.rng.choices(classes, (6, 3, depth == 0))[0]
+        word_class = self.rng.choices(classes, (6, 3, depth == 0))[0]
         verb = self.present_verb(word_class, subject, plural)
         tense = self.rng.choices(("present", "past", "perfect", "progressive"), (6, 1, 1, 1))[0]
         if tense != "present":

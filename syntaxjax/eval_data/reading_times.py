@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import ReadSummary, Row, RowData, RowSource, column_names, summarise
+from syntaxjax.eval_data.tables import ReadSummary, RowData, RowSource, column_names, summarise
 
 EYE_TRACKING = ("rtfirstfix", "rtfirstpass", "rtgopast", "rtrightbound")
 SELF_PACED = "self_paced_reading_time"
@@ -44,16 +44,12 @@ def read_reading_times(
         source.use(*_OF_PREVIOUS)
         numeric.append("prev_length")
         previous = [
-            _in_context(row, "prev_item", "prev_word") if row.name("prev_item") else None
+            (row.name("prev_item"), row.text("prev_word")) if row.name("prev_item") else None
             for row in rows
         ]
     source.use("item", "word", *numeric)
-    words = [_in_context(row, "item", "word") for row in rows]
+    # A sentence's first word has no context, which R writes as NA.
+    words = [(row.name("item"), row.text("word")) for row in rows]
     numbers = {name: np.array([row.number(name) for row in rows]) for name in numeric}
     read = summarise([source], {"words": len(words)}, {"context": words[0][0], "word": words[0][1]})
     return ReadingTimes(words, previous, numbers, times, read)
-
-
-def _in_context(row: Row, context: str, word: str) -> InContext:
-    """A sentence's first word has no context, which R writes as NA."""
-    return row.name(context), row.text(word)

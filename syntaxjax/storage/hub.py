@@ -1,7 +1,6 @@
 """Files of a Hugging Face repository, or of a folder laid out like one."""
 
 import contextlib
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -53,10 +52,9 @@ def find_file(name: str, filename: str) -> Path | None:
     try:
         return Path(hf_hub_download(repository, filename, revision=revision))
     except errors.LocalEntryNotFoundError:
-        cached = functools.partial(try_to_load_from_cache, repository, revision=revision)
-        if cached(filename):  # the cache knows it to be absent: a file would have been found
-            return None
-        if isinstance(cached("config.json"), str):
+        if try_to_load_from_cache(repository, filename, revision=revision):
+            return None  # the cache knows it to be absent: a file would have been found
+        if isinstance(try_to_load_from_cache(repository, "config.json", revision=revision), str):
             raise UserError(
                 f"{name} is in the cache, but the cache cannot say whether it has a {filename}. "
                 "Open the model once with a connection, or name a folder that holds it."

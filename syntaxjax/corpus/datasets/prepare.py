@@ -110,13 +110,14 @@ def prepare(
         text.reading.warn_of_unknown_words(log)
     elif lines := text.first_unspaced_lines(_LINES_TO_TRY_THE_PARSER_ON):
         annotation.warn_unless_it_finds_words(parser, lines)
-    vocabulary = given or _NewVocabulary(vocab_size, lowercase, byte_level)
-    recipe = _recipe(text, vocabulary, pipeline)
+    to_train = [vocab_size, lowercase, "bytes"] if byte_level else [vocab_size, lowercase]
+    recipe = _recipe(text, given.fingerprint if given else to_train, pipeline)
 
     def fill(writer: DatasetWriter | ShardWriter, where: Path) -> Description:
         if not writer.chunks:
+            chosen = given or _train_tokenizer(text, parser, vocab_size, lowercase, byte_level)
             with staged(where) as local:
-                _tokenizer_for(text, vocabulary, parser).save(local / "tokenizer")
+                chosen.save(local / "tokenizer")
         encoder = _Encoder(str(where), recipe, parser)
         _encode_all(text, encoder, writer, workers=workers, share=share or (0, 1))
         return Description(
@@ -158,12 +159,6 @@ def merge_shards(shards: files.Paths, out: PathLike) -> Manifest:
     return write_dataset(location(out), joined.recipe, fill)
 
 
-class _NewVocabulary(NamedTuple):
-    size: int
-    lowercase: bool
-    byte_level: bool
-
-
 def _given_tokenizer(name: str, folder: Path) -> Tokenizer:
     """The folder's own copy if it has one, since transformers may write the same rules anew."""
     given = load_tokenizer(name)
@@ -173,18 +168,11 @@ def _given_tokenizer(name: str, folder: Path) -> Tokenizer:
     return stored if stored.encodes_like(given) else given
 
 
-def _recipe(
-    text: SplitInput,
-    vocabulary: Tokenizer | _NewVocabulary,
-    pipeline: annotation.ParserRecord | None,
-) -> str:
-    """A hash of the input and the options. Datasets store it, so its form must not change."""
-    if isinstance(vocabulary, Tokenizer):
-        pieces: object = vocabulary.fingerprint
-    elif vocabulary.byte_level:
-        pieces = [vocabulary.size, vocabulary.lowercase, "bytes"]
-    else:
-        pieces = [vocabulary.size, vocabulary.lowercase]
+def _recipe(text: SplitInput, pieces: object, pipeline: annotation.ParserRecord | None) -> str:
+    """A hash of the input and the options. Datasets store it, so its form must not change.
+
+    That holds for `pieces` too: a tokenizer's fingerprint, or the options for training one.
+    """
     sources = [[source["part"], source["sha256"]] for source in text.sources]
     # These rules change the input after it is read, so its hashes do not show them.
     rules = ["unspaced"] if any(source["unspaced"] for source in text.sources) else []
@@ -204,19 +192,16 @@ def _with_word_boundaries(passage: Sentence, parser: str | None) -> str:
     return training.WORD_BOUNDARY.join(parts)
 
 
-def _tokenizer_for(
-    text: SplitInput, vocabulary: Tokenizer | _NewVocabulary, parser: str | None
+def _train_tokenizer(
+    text: SplitInput, parser: str | None, size: int, lowercase: bool, byte_level: bool
 ) -> Tokenizer:
-    if isinstance(vocabulary, Tokenizer):
-        return vocabulary
-    size = vocabulary.size
     log.info("Training a vocabulary of %d pieces.", size)
     sample = (
         _with_word_boundaries(passage, parser) if unspaced else passage.text
         for passage, unspaced in text.training_sample(_VOCABULARY_SAMPLE_CHARACTERS)
     )
-    train = training.train_byte_level if vocabulary.byte_level else training.train_sentencepiece
-    tokenizer = train(sample, size, vocabulary.lowercase)
+    train = training.train_byte_level if byte_level else training.train_sentencepiece
+    tokenizer = train(sample, size, lowercase)
     if tokenizer.size < size:
         log.warning("The text yields %d pieces, not the %d asked for.", tokenizer.size, size)
     return tokenizer

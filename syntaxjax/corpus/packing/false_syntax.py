@@ -109,9 +109,8 @@ class FalseLabels(WordLabels):
     def _tag_shares(self) -> np.ndarray:
         """[V, tags] cumulative. A word's type is its first piece."""
         columns = self._part.columns
-        tokens = np.arange(
-            0, len(columns["token_id"]), 1 + len(columns["token_id"]) // _MOST_TOKENS_COUNTED
-        )
+        total = len(columns["token_id"])
+        tokens = np.arange(0, total, 1 + total // _MOST_TOKENS_COUNTED)
         tokens = tokens[columns["token_piece"][tokens] == 0]
         counts = np.zeros((self._tokenizer.size, columns["word_tag"].max() + 1))
         for some in np.array_split(tokens, 1 + len(tokens) // _TOKENS_AT_ONCE):

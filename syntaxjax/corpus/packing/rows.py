@@ -115,9 +115,8 @@ class PackedRows:
 
         fills = {"tokens": padding, "next_tokens": -1, "word_ids": -1}
         names = (*fills, "is_text", "positions", "segments", "parents")
-        out = {
-            name: np.full(len(rows) * self.length, fills.get(name, 0), np.int32) for name in names
-        }
+        total = len(rows) * self.length
+        out = {name: np.full(total, fills.get(name, 0), np.int32) for name in names}
         owner, at = ranges(origin, origin + sizes)
         out["positions"][at] = at - origin[owner]
         out["segments"][at] = number[owner] + 1
@@ -131,7 +130,7 @@ class PackedRows:
         following = columns["token_id"][ends % len(columns["token_id"])]
         out["next_tokens"][origin + ends - starts] = np.where(self._is_bound(ends), end, following)
         out["is_text"][at] = 1
-        out["sources"] = np.full(len(out["tokens"]), -1, np.int64)
+        out["sources"] = np.full(total, -1, np.int64)
         out["sources"][at] = source
         out["word_ids"][at] = np.where(whole, column - columns["token_piece"][source], -1)
         out["parents"][at] = np.where(kept, column + columns["token_parent"][source] + 1, 0)

@@ -24,16 +24,13 @@ class WordLabels:
     def of(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """[B, T] `tags` and `relations`, from 0, and `roots`, at each word's first piece."""
         (at, words), columns = self._words_in(rows), self._part.columns
-        found = {}
+        fills = {"tags": -1, "relations": -1, "roots": 0}
+        labels = {name: np.full(at.shape, fill, np.int32) for name, fill in fills.items()}
         # The first entry of a dataset's tags and of its relations stands for none.
-        for name, values, fill in (
-            ("tags", columns["word_tag"][words] - 1, -1),
-            ("relations", columns["word_relation"][words] - 1, -1),
-            ("roots", columns["word_head"][words] == ROOT, 0),
-        ):
-            found[name] = np.full(at.shape, fill, np.int32)
-            found[name][at] = values
-        return found
+        labels["tags"][at] = columns["word_tag"][words] - 1
+        labels["relations"][at] = columns["word_relation"][words] - 1
+        labels["roots"][at] = columns["word_head"][words] == ROOT
+        return labels
 
     def _words_in(self, rows: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """[B, T] true where an annotated word starts, and those words' indices in the part."""

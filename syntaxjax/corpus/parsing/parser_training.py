@@ -84,16 +84,9 @@ def train_parser(
         raise too_few
     segmenter = _segmenter_if_needed(blank, parts["train"], seed)
 
-    with whole_or_nothing(folder) as chosen, tempfile.TemporaryDirectory() as scratch:
+    with whole_or_nothing(folder) as chosen:
         try:
-            pipeline = _fit(
-                blank.vocab,
-                parts,
-                Path(scratch),
-                epochs=epochs,
-                seed=seed,
-                gold_words=bool(segmenter),
-            )
+            pipeline = _fit(blank.vocab, parts, epochs, seed, gold_words=bool(segmenter))
         except ValueError as error:
             if any(code in str(error) for code in _TOO_LITTLE_DATA):
                 raise too_few from None
@@ -164,13 +157,7 @@ def _document(vocabulary: Any, tree: Tree, annotated: bool) -> Any:
 
 
 def _fit(
-    vocabulary: Any,
-    parts: dict[str, list[Tree]],
-    scratch: Path,
-    *,
-    epochs: int,
-    seed: int,
-    gold_words: bool,
+    vocabulary: Any, parts: dict[str, list[Tree]], epochs: int, seed: int, gold_words: bool
 ) -> Any:
     import spacy
     from spacy.cli.init_config import init_config
@@ -188,21 +175,22 @@ def _fit(
     else:
         log.warning("The treebank has no lemmas, so the parser will give none. STEP needs them.")
     config = init_config(lang=vocabulary.lang, pipeline=components, optimize="efficiency")
-    for part in ("train", "dev"):
-        sentences = [_document(vocabulary, tree, annotated=True) for tree in parts[part]]
-        starts = range(0, len(sentences), _SENTENCES_PER_DOCUMENT)
-        joined = [Doc.from_docs(sentences[at : at + _SENTENCES_PER_DOCUMENT]) for at in starts]
-        for document in joined:
-            # spaCy trains on the words that its rules find, unless the spaces are unknown.
-            document.has_unknown_spaces = gold_words
-        config["paths"][part] = str(scratch / f"{part}.spacy")
-        DocBin(docs=joined).to_disk(config["paths"][part])
     config["system"]["seed"] = seed
     # spaCy keeps only steps that it has scored, and a small treebank's run has few.
     interval = min(_UPDATES_BETWEEN_SCORES, max(1, len(words) // 1000))
     config["training"] |= {"max_epochs": epochs, "max_steps": 0, "eval_frequency": interval}
-    train(init_nlp(config), scratch, stdout=sys.stderr)
-    return spacy.load(scratch / "model-best")
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in ("train", "dev"):
+            sentences = [_document(vocabulary, tree, annotated=True) for tree in parts[part]]
+            starts = range(0, len(sentences), _SENTENCES_PER_DOCUMENT)
+            joined = [Doc.from_docs(sentences[at : at + _SENTENCES_PER_DOCUMENT]) for at in starts]
+            for document in joined:
+                # spaCy trains on the words that its rules find, unless the spaces are unknown.
+                document.has_unknown_spaces = gold_words
+            config["paths"][part] = str(Path(scratch, f"{part}.spacy"))
+            DocBin(docs=joined).to_disk(config["paths"][part])
+        train(init_nlp(config), Path(scratch), stdout=sys.stderr)
+        return spacy.load(Path(scratch, "model-best"))
 
 
 def _score(pipeline: Any, trees: Sequence[Tree]) -> dict[str, float]:

@@ -138,23 +138,21 @@ class ReadStatistics:
 def _word_counts(sentence: Sentence) -> dict[str, int]:
     words = sentence.words
     is_blanked = not any(word.form.strip("_") for word in words)
+    # A rule drawn with underscores is tagged as punctuation or a symbol.
+    is_rule = all(word.tag in ("PUNCT", "SYM") for word in words)
     return {
         "annotated_words": len(words),
         "trees": int(sentence.has_tree),
         "placeholder_trees": int(is_placeholder_tree(sentence)),
-        # A rule drawn with underscores is tagged as punctuation or a symbol.
-        "sentences_without_text": int(
-            is_blanked and any(word.tag not in ("PUNCT", "SYM") for word in words)
-        ),
+        "sentences_without_text": int(is_blanked and not is_rule),
     }
 
 
 def is_placeholder_tree(sentence: Sentence) -> bool:
     """Whether the heads follow from the words' positions alone, under a single relation."""
     count = len(sentence.words)
-    if count < 3:
-        return False
-    if len({word.relation for word in sentence.words if word.head != ROOT} - {"punct"}) > 1:
+    relations = {word.relation for word in sentence.words if word.head != ROOT} - {"punct"}
+    if count < 3 or len(relations) > 1:
         return False
     return [word.head for word in sentence.words] in (
         [ROOT] * count,

@@ -122,8 +122,6 @@ def must_stay_as_written(sentence: Sentence) -> bool:
 def stripped(sentence: Sentence) -> Sentence:
     """Without the space that a parsed sentence keeps before it."""
     text = sentence.text.strip()
-    if text == sentence.text:
-        return sentence
     shift = sentence.text.index(text)
     words = (w._replace(start=w.start - shift, end=w.end - shift) for w in sentence.words)
     return sentence._replace(text=text, words=tuple(words))

@@ -306,14 +306,10 @@ def _with_usual_spellings(
     backend: tokenizers.Tokenizer, special_tokens: Mapping[str, str]
 ) -> dict[str, str]:
     """The named tokens that are in the vocabulary, and the usual one for each role left open."""
-
-    def is_known(token: str) -> bool:
-        return backend.token_to_id(token) is not None
-
-    named = {key: special_tokens[key] for key in _TOKEN_KEYS if key in special_tokens}
-    tokens = {key: token for key, token in named.items() if is_known(token)}
+    known = backend.get_vocab()
+    tokens = {key: special_tokens[key] for key in _TOKEN_KEYS if special_tokens.get(key) in known}
     for role, keys in _KEYS.items():
-        usual = list(filter(is_known, _USUAL_SPELLINGS[role]))
+        usual = [token for token in _USUAL_SPELLINGS[role] if token in known]
         if role == "start" and "eos_token" in tokens:  # that starts a text, unless another is added
             usual = [token for token in usual if token in backend.encode("").tokens]
         if usual and not any(key in tokens for key in keys):

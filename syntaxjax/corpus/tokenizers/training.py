@@ -45,9 +45,7 @@ def _pre_tokenizer() -> pre_tokenizers.PreTokenizer:
 
 def train_sentencepiece(texts: Iterable[str], vocab_size: int, lowercase: bool) -> Tokenizer:
     """SentencePiece BPE with at most `vocab_size` pieces."""
-    words: collections.Counter[str] = collections.Counter()
-    for text in texts:
-        words.update(text.split())
+    words = collections.Counter(word for text in texts for word in text.split())
     normalizer, pre_tokenizer = _normalizer(lowercase), _pre_tokenizer()
     units: collections.Counter[str] = collections.Counter()
     for word, count in words.items():

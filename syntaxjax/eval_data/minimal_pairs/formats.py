@@ -168,13 +168,12 @@ def read_table(source: RowSource, named: Sequence[str], order: str | None) -> It
         if columns[:3] == _MARVIN_LINZEN:
             # As in simple_agrmt--sing_MS_MV--0: the construction, its number and an index.
             paradigm = paradigm.partition("--")[0]
-        good_prefix = bad_prefix = ""
+        prefixes = 0, 0
         if columns.good_prefix:
             good_prefix, bad_prefix = row.text(columns.good_prefix), row.text(columns.bad_prefix)
             good, bad = _joined(good_prefix, good), _joined(bad_prefix, bad)
-        yield MinimalPair(
-            good, bad, paradigm, phenomenon, row.place, (len(good_prefix), len(bad_prefix))
-        )
+            prefixes = len(good_prefix), len(bad_prefix)
+        yield MinimalPair(good, bad, paradigm, phenomenon, row.place, prefixes)
 
 
 def _joined(prefix: str, continuation: str) -> str:

@@ -1,7 +1,6 @@
 """Reading minimal pairs: the published suites, and a user's own files, lists and DataFrames."""
 
 import collections
-import contextlib
 import hashlib
 import json
 import logging
@@ -174,7 +173,8 @@ def _file_sources(
                 source.phenomenon = path.relative_to(top).parts[0]
             sources.setdefault(path.resolve(), source)
     for folder in filter(Path.is_dir, map(local_path, names)):
-        unread = (path for path in sorted(folder.glob("*/*")) if path.resolve() not in sources)
+        below = filter(_may_hold_pairs, sorted(folder.glob("*/*")))
+        unread = (path for path in below if path.resolve() not in sources)
         if missed := next((p for p in unread if _holds_pairs(p, encoding, named_columns)), None):
             log.warning(
                 "%s is not read, since %s has pairs of its own. To read it, add it to --data.",
@@ -192,11 +192,10 @@ def _may_hold_pairs(path: Path) -> bool:
 
 
 def _holds_pairs(path: Path, encoding: str, named_columns: Sequence[str]) -> bool:
-    with contextlib.suppress(UserError):
-        return _may_hold_pairs(path) and any(
-            PairSource(path, encoding, None, named_columns).pairs()
-        )
-    return False
+    try:
+        return any(PairSource(path, encoding, None, named_columns).pairs())
+    except UserError:
+        return False
 
 
 def _tell_namesakes_apart(sources: dict[Path, PairSource]) -> None:
