@@ -4,7 +4,6 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
@@ -16,12 +15,11 @@ from syntaxjax.probes.records import (
     History,
     ProbeRecord,
     dataset_hashes,
-    parse_lines,
+    last_measured,
     run_history,
 )
 from syntaxjax.runs.run import Run
-from syntaxjax.storage.migrations.results import earlier_request
-from syntaxjax.storage.records import plain, read_versioned, write_json
+from syntaxjax.storage.records import plain, write_json
 from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, LastMeasured, StoredPairs
 from syntaxjax.storage.study_folder import TunedScore
 
@@ -48,14 +46,6 @@ class MeasuredRun:
     def words_seen(self) -> float | None:
         words = [line["words_seen"] for line in self.history.log if "words_seen" in line]
         return words[-1] if words else None
-
-
-def last_measured(run: Run) -> LastMeasured | None:
-    """What the last study or report asked of the run."""
-    folder = run.path / PROBES
-    if (folder / REQUEST).is_file():
-        return cast(LastMeasured, read_versioned(folder / REQUEST, REQUEST_VERSION))
-    return earlier_request(folder, lambda line: parse_lines([line], run)[0].series)
 
 
 def study_probes(run: Run, request: Request) -> list[Probe]:

@@ -7,7 +7,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -19,10 +19,10 @@ from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import Model, ModelLike, stored_weights_id
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
-from syntaxjax.storage.migrations.results import earlier_lines, upgrade_line
+from syntaxjax.storage.migrations.results import earlier_lines, earlier_request, upgrade_line
 from syntaxjax.storage.paths import location
 from syntaxjax.storage.records import digest_of, plain, read_records, read_versioned
-from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, RESULTS, Inputs
+from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, RESULTS, Inputs, LastMeasured
 from syntaxjax.training.logs import METRICS
 
 #: The folder of a run, or of a series of exports, that holds its results.
@@ -133,6 +133,14 @@ def read_results(folder: Path, run: Run | None = None) -> list[ProbeRecord]:
     return parse_lines([*earlier_lines(folder), *read_records(folder / RESULTS)], run)
 
 
+def last_measured(run: Run) -> LastMeasured | None:
+    """What the last study or report asked of the run."""
+    folder = run.path / PROBES
+    if (folder / REQUEST).is_file():
+        return cast(LastMeasured, read_versioned(folder / REQUEST, REQUEST_VERSION))
+    return earlier_request(folder, lambda line: parse_lines([line], run)[0].series)
+
+
 def dataset_hashes(run: Run) -> dict[str, str]:
     """By kind of data, hashes of the run's held-out `text` and `treebank`, and of its `counts`.
 
@@ -227,4 +235,7 @@ def history_of(model: ModelLike) -> tuple[Path, History]:
             current = [r for r in records if weights.get(str(r.step)) == r.inputs.weights]
             return folder, History.of([], current)
     run = open_run(model)
-    return run.path, run_history(run)
+    history, last = run_history(run), last_measured(run)
+    outdated = last["outdated"] if last else []  # the curves that its last report left out
+    points = [point for point in history.points if point.series not in outdated]
+    return run.path, history._replace(points=points)

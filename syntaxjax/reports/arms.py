@@ -12,9 +12,10 @@ from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.evaluation.final import MeasuredRun, last_measured, measure_run
+from syntaxjax.evaluation.final import MeasuredRun, measure_run
 from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request
 from syntaxjax.probes.plots import COLOUR_COUNT, ArmResults
+from syntaxjax.probes.records import last_measured
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
 from syntaxjax.storage import study_folder
@@ -81,9 +82,8 @@ def _have_like_parents(*runs: Run) -> bool:
     if not set(names) & set(lineages):
         return len(set(lineages)) == 1
     first, second = (str(run.values["seed"]) for run in runs)  # each seed may have its own
-    return bool(
-        re.fullmatch(f"({first}|{second})".join(map(re.escape, names[0].split(first))), names[1])
-    )
+    pattern = f"({first}|{second})".join(map(re.escape, names[0].split(first)))
+    return bool(re.fullmatch(pattern, names[1]))
 
 
 @dataclasses.dataclass

@@ -7,8 +7,9 @@ from support import command, write
 import syntaxjax
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.evaluation import measurement
-from syntaxjax.evaluation.request import trackable
-from syntaxjax.storage.records import read_records, write_records
+from syntaxjax.evaluation.request import Request, trackable
+from syntaxjax.storage.records import read_records, write_json, write_records
+from syntaxjax.storage.results import REQUEST_VERSION
 
 STEPS = np.arange(0, 60_001, 1000)
 SIGMOID = 1 / (1 + np.exp(-(STEPS - 25_000) / 1500))
@@ -52,6 +53,27 @@ def test_the_three_onsets_of_a_run(run):
     found = syntaxjax.onsets(run, window=5000)["onsets"]
     steps = {name: onset["step"] for name, onset in found.items()}
     assert steps == {"structure": 22_000, "capability": 26_000, "alternative_strategy": 22_000}
+
+
+def test_a_longer_curve_that_the_last_report_left_out_has_no_onset(run):
+    later = np.roll(SIGMOID, 4) * (STEPS > 4000)
+    curves = {"faulty": (STEPS, SIGMOID), "corrected": (STEPS[:-1], later[:-1])}
+    lines = [
+        {"step": step, "probe": "pairs", "series": series, "accuracy": value}
+        for series, (steps, values) in curves.items()
+        for step, value in zip(steps, values, strict=True)
+    ]
+    write_records(run / "metrics.jsonl", lines)
+    (run / "probes").mkdir(exist_ok=True)
+    last = {"format_version": REQUEST_VERSION, "step": 60_000, "request": Request().as_record()}
+
+    def onset(outdated):
+        record = last | {"series": {}, "outdated": outdated, "dataset": {}}
+        write_json(run / "probes" / "request.json", record)
+        return syntaxjax.onsets(run, window=5000)["onsets"]["capability"]["step"]
+
+    assert onset(outdated=[]) == 22_000
+    assert onset(outdated=["faulty"]) == 26_000
 
 
 def test_sampling_error_seldom_makes_a_clear_onset_and_hides_no_large_one(run):
