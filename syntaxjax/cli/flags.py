@@ -9,7 +9,7 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Iterable, Sequence
-from typing import NoReturn, TypedDict
+from typing import Any, NoReturn, TypedDict
 
 from docstring_parser import ParseError, google
 
@@ -75,14 +75,9 @@ _METAVARS = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, prog: str = "syntaxjax", description: str = "", add_help: bool = True):
-        super().__init__(
-            prog,
-            description=description,
-            add_help=add_help,
-            allow_abbrev=False,  # an abbreviation that works today would break when a flag is added
-            argument_default=argparse.SUPPRESS,
-        )
+    def __init__(self, prog: str = "syntaxjax", **options: Any):
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(prog, allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("argument PROBE: invalid choice"):

@@ -14,11 +14,12 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
 from syntaxjax.evaluation.measurement import LazyModel, Measurement, select_measurements
-from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
+from syntaxjax.evaluation.request import DATA_HELP, ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.evaluation.statistics import verdict_of
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scoring_of
+from syntaxjax.probes.base import with_help
 from syntaxjax.probes.records import PROBES, ProbeRecord, differences, read_results
 from syntaxjax.probes.results import Z_95, Result, effective_count, mean_accuracy
 from syntaxjax.runs.loading import Model, ModelLike, load_model, require_model
@@ -33,6 +34,7 @@ _NOTE = (
 _COUNTS = ("ties", "non_finite", "sentences_with_unknown_tokens", "sentences_past_trained_length")
 
 
+@with_help(DATA_HELP)
 def compare(
     models: Sequence[ModelLike],
     pairs: PairData,
@@ -53,6 +55,10 @@ def compare(
 ) -> Result:
     """Scores models on the same minimal pairs, and gives their differences with 95% intervals.
 
+    It returns `models`, each with its accuracy; the `differences` of each from each earlier one;
+    and by `phenomena`, those from the first. A difference is `model` less `baseline`. Each result
+    under `probes` says why it is `not_comparable` with the first model's, if it is not.
+
     Args:
         models: Two or more runs, checkpoints, or Hugging Face names or folders.
         pairs: Minimal pairs, such as BLiMP's data folder or a table. In Python, also a list or a
@@ -64,18 +70,9 @@ def compare(
         treebank: Trees, for those probes.
         text: Text, for those probes.
         counts: A corpus to count tokens in, for those probes.
-        files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         sentences: How many sentences those probes read; by default all.
         control: Whether they also measure the controls that need a model, such as the untrained.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The good and the bad column, and any paradigm's, if they have unusual names.
-        encoding: The encoding of the input files.
         components: Files of your own probes, and of any family or objective that a run needs.
-
-    Returns:
-        `models`, each with its accuracy; the `differences` of each from each earlier one; and by
-        `phenomena`, those from the first. A difference is `model` less `baseline`. Each
-        result under `probes` says why it is `not_comparable` with the first model's, if it is not.
     """
     if isinstance(models, str) or not isinstance(models, Sequence) or len(models) < 2:
         raise UserError("Name two models or more. For one, use `syntaxjax eval pairs`.")
@@ -143,7 +140,7 @@ class _FurtherProbes:
     """Runs the same probes on one model after another, and gathers a row for each result."""
 
     def __init__(self, request: Request, catalogue: Catalogue, control: bool) -> None:
-        self._request, self._control, self._chosen = request, control, []
+        self._control, self._chosen = control, []
         if request.probes:
             self._chosen = select_measurements(request, catalogue, dataset=None, is_pretrained=True)
         self._stores: list[ResultStore] = []
@@ -161,7 +158,7 @@ class _FurtherProbes:
             self._first_writes_text = model.objective.writes_text
         for chosen in self._chosen:
             options = chosen.options | {"scoring": scoring}
-            measurement = Measurement(chosen.probe, self._request, options, self._control)
+            measurement = Measurement(chosen.probe, chosen.request, options, self._control)
             record = store.measure_or_load(measurement, lazy, others=self._stores)
             reason = self._why_not_comparable(record, model)
             self.rows.append({"model": name, **record.as_line(), "not_comparable": reason})

@@ -16,7 +16,7 @@ from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.eval_data.tables import column_names, is_path
 from syntaxjax.inference.text import content_hash
-from syntaxjax.probes.base import Probe
+from syntaxjax.probes.base import COMMON_HELP, Probe
 from syntaxjax.storage.paths import PathLike, cache_folder, local_path
 from syntaxjax.storage.records import digest_of, write_records
 from syntaxjax.storage.results import StoredPairs, StoredRequest
@@ -24,6 +24,15 @@ from syntaxjax.storage.results import StoredPairs, StoredRequest
 DEFAULT_LIMIT = 200
 #: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
 ProbeFiles = Mapping[str, PathLike] | Sequence[str]
+#: The help of the arguments that `study`, `report`, `compare` and `track` share, for `with_help`.
+DATA_HELP = COMMON_HELP | {
+    "order": "`good_first` or `bad_first`, for pairs that do not say which sentence is which.",
+    "columns": "The good and the bad column, and any paradigm's, if they have unusual names.",
+    "probes": "Further probes to measure on the last weights, such as `structural`.",
+    "files": 'By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.',
+    "references": "Published models or other runs, to measure on the same items as rows of their "
+    "own; by default those of the last report in this folder.",
+}
 
 
 def probe_names(names: str | Sequence[str]) -> list[str]:

@@ -13,9 +13,10 @@ from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
 from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
 from syntaxjax.evaluation.measurement import LazyModel, Measurement, select_measurements
-from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
+from syntaxjax.evaluation.request import DATA_HELP, ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.probes import plots
+from syntaxjax.probes.base import with_help
 from syntaxjax.probes.records import PROBES, SERIES_RECORD, SERIES_VERSION, history_of
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import ModelLike
@@ -28,6 +29,7 @@ from syntaxjax.storage.records import digest_of, write_bytes, write_json
 log = logging.getLogger(__name__)
 
 
+@with_help(DATA_HELP)
 def track(
     model: ModelLike,
     probes: str | Sequence[str] = "all",
@@ -57,13 +59,8 @@ def track(
         pairs: Minimal pairs, for `pairs` and `frequency_bias`.
         treebank: Trees; by default the run's held-out ones.
         text: Text for the other probes; by default the run's held-out text.
-        counts: A corpus to count tokens in; by default the run's training text.
         limit: Sentences, and pairs of each paradigm; None is all.
-        encoding: The encoding of the input files.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The good and the bad column, and any paradigm's, if they have unusual names.
         components: Files of your own probes, and of any family or objective that the run needs.
-        files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
         revisions: A published model's checkpoints, such as step1000 or chck_10M; or some of a
             folder's exports.
         out: For the results and figures of a series that is not a run; by default FOLDER/probes, or

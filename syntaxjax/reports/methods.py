@@ -32,9 +32,8 @@ def methods_paragraph(comparison: Comparison) -> str:
             for sentence in dict.fromkeys(describe(arm)):
                 said.setdefault(sentence, []).append(arm.label)
         for sentence, labels in said.items():
-            sentences.append(
-                sentence if len(labels) == len(arms) else f"{_listed(labels)}: {sentence}"
-            )
+            names = "" if len(labels) == len(arms) else f"{_listed(labels)}: "
+            sentences.append(names + sentence)
     changed = comparison.changed_settings()
     if changes := [f"{arm} ({keys})" for arm, keys in changed.items() if keys]:
         sentences.append(f"The settings that differed from {arms[0].label}: {'; '.join(changes)}.")

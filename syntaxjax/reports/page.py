@@ -15,16 +15,17 @@ from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names
+from syntaxjax.evaluation.request import DATA_HELP, ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.probes import plots, table_formats
+from syntaxjax.probes.base import with_help
 from syntaxjax.probes.results import Result
 from syntaxjax.reports import tables
-from syntaxjax.reports.arms import Arm, Comparison, collect
+from syntaxjax.reports.arms import Comparison, collect
 from syntaxjax.reports.figures import drawn_points, figures_by_section
 from syntaxjax.reports.measures import held_out_id, tidy_table
 from syntaxjax.reports.methods import methods_paragraph
 from syntaxjax.reports.references import reference_rows
-from syntaxjax.reports.summary import Difference, all_findings, in_words
+from syntaxjax.reports.summary import all_findings, in_words
 from syntaxjax.runs.loading import require_model
 from syntaxjax.runs.run import plateau_warning
 from syntaxjax.storage.folders import claim
@@ -35,6 +36,7 @@ FORMAT_VERSION = 1
 RECORD, PAGE = "report.json", "index.html"
 
 
+@with_help(DATA_HELP)
 def report(
     runs: Paths,
     out: PathLike,
@@ -52,6 +54,9 @@ def report(
 ) -> Result:
     """Writes `out`/index.html, with its figures as PNG and PDF and its tables as CSV and LaTeX.
 
+    It returns the page's path; the `summary`, with each arm's mean and its difference from the
+    baseline; the differences from `controls`; and a paragraph of `methods`.
+
     Args:
         runs: Studies' folders and runs. Runs that differ only in their seed form an arm.
         out: A new folder, or an earlier report's, which is replaced.
@@ -60,19 +65,9 @@ def report(
             scored on, as their files are now.
         limit: Score N pairs of each paradigm and 10 N sentences; 0 is all. By default it is as
             the runs were last measured, or 200. All runs are measured alike.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The pairs' good and bad column, and any paradigm's, if they have unusual names.
         components: Files of your own probes, to measure them and to draw their figures. Their
             stored results are shown without these.
-        probes: Further probes to measure on the last weights, such as `structural`.
-        files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
-        references: Published models or other runs, to measure on the same items as rows of their
-            own; by default those of the last report in this folder.
         labels: By arm, what figures and tables call it; by default as the study's design does.
-
-    Returns:
-        The page's path; the `summary`, with each arm's mean and its difference from the baseline;
-        the differences from `controls`; and a paragraph of `methods`.
     """
     if limit is not None and limit < 0:
         raise UserError(f"limit is {limit}, but must not be negative.")
@@ -80,7 +75,8 @@ def report(
     claim(folder, RECORD)
     is_report = (folder / RECORD).is_file()
     earlier = read_versioned(folder / RECORD, FORMAT_VERSION) if is_report else {"files": []}
-    references = [_as_stored(name) for name in as_list(references)]
+    # A folder's name is stored, so it must mean the same from any working folder.
+    references = [str(location(x)) if location(x).exists() else x for x in as_list(references)]
     for name in references:
         require_model(name, components)
     references = references or earlier.get("references", [])
@@ -127,8 +123,8 @@ def report(
         findings=findings,
         results=results,
         methods=methods,
-        against_baseline=lambda arm: _verdicts(rows, arm, comparison.arms[0]),
-        against_control=lambda arm, control: _verdicts(controls, arm, control),
+        against_baseline=lambda arm: in_words(rows, arm, comparison.arms[0]),
+        against_control=lambda arm, control: in_words(controls, arm, control),
         tested=sum(row.p is not None for row in (*rows, *controls)),
         sections=sections,
         embedded=lambda name: base64.b64encode(made[name]).decode(),
@@ -139,10 +135,6 @@ def report(
     values["controls"] = [dataclasses.asdict(row) for row in controls]
     _replace(folder, made, earlier["files"], values | {"references": references})
     return {**values, "report": str(folder / PAGE)}
-
-
-def _verdicts(rows: Sequence[Difference], arm: Arm, other: Arm) -> str:
-    return in_words([r for r in rows if r.arm == arm.name and r.against in ("", other.name)])
 
 
 def _notes_on_runs(comparison: Comparison) -> Iterator[str]:
@@ -206,11 +198,6 @@ def _notes_on_results(comparison: Comparison) -> Iterator[str]:
     yield from (f"Not measured in every run, {name}: {why}" for name, why in missing.items())
     if past := max((r.values.get("sentences_past_trained_length", 0) for r in records), default=0):
         yield f"{past:,} sentences of the pairs are longer than any that a model trained on."
-
-
-def _as_stored(model: str) -> str:
-    """A folder's name means the same from any working folder."""
-    return str(location(model)) if location(model).exists() else model
 
 
 def _replace(folder: Path, files: dict[str, bytes], earlier: list[str], values: Result) -> None:

@@ -134,8 +134,9 @@ def _caveat(arm: Arm, other: Arm) -> str:
     return ""
 
 
-def in_words(rows: Sequence[Difference]) -> str:
+def in_words(rows: Sequence[Difference], arm: Arm, other: Arm) -> str:
     """The verdicts of one arm against one other."""
+    rows = [row for row in rows if row.arm == arm.name and row.against in ("", other.name)]
     sentences = []
     for verdict in (HIGHER, LOWER, NO_EVIDENCE, TOO_FEW, INCOMPARABLE, MIXED):
         names = [re.sub(r" \([^(]*\)$", "", row.measure) for row in rows if row.verdict == verdict]

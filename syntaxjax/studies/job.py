@@ -34,7 +34,6 @@ from syntaxjax.training.compiled import make_room_for_programs
 
 log = logging.getLogger(__name__)
 
-
 #: The run, and its error.
 Failure = dict[str, str]
 #: Keys that name other folders. What is in those may change while the config stays the same.
@@ -156,9 +155,8 @@ def conflict(trial: Trial, config: ConfigDict) -> str | None:
 
 def _record_of(config: Config, run: Run) -> RunRecord:
     """What the config would record if it started now, whatever devices this machine has."""
-    devices = 1 if jax.process_count() == 1 else 0
     anywhere = {
-        "train.devices": devices,
+        "train.devices": 1 if jax.process_count() == 1 else 0,
         "mesh.fsdp": 1,
         "mesh.tensor": 1,
         "model.attention": "plain",

@@ -16,7 +16,15 @@ from syntaxjax.corpus.datasets.shards import parse_shard
 from syntaxjax.corpus.readers.files import as_list
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
-from syntaxjax.evaluation.request import ProbeFiles, Request, files_by_probe, probe_names, trackable
+from syntaxjax.evaluation.request import (
+    DATA_HELP,
+    ProbeFiles,
+    Request,
+    files_by_probe,
+    probe_names,
+    trackable,
+)
+from syntaxjax.probes.base import with_help
 from syntaxjax.probes.results import Result
 from syntaxjax.reports.page import report
 from syntaxjax.runs.loading import require_model
@@ -25,12 +33,13 @@ from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, is_remote, local_path, location
 from syntaxjax.storage.study_folder import RECORD, Study, Trial, read_study, write_study
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.job import Failure, Job, conflict, settings_digest, stored_run
+from syntaxjax.studies.job import Job, conflict, settings_digest, stored_run
 from syntaxjax.studies.workers import chosen_workers
 
 log = logging.getLogger(__name__)
 
 
+@with_help(DATA_HELP)
 def study(
     design: str | Mapping[str, Any],
     out: PathLike,
@@ -55,6 +64,8 @@ def study(
     Runs of other arms and seeds that the folder holds stay in the study. If it holds an arm under
     other settings, nothing is trained, and those runs are returned as `failed`.
 
+    It returns what `report` returns, and under `failed` the runs that did, each with its error.
+
     Args:
         design: which_syntax, smoothing, sudden_drops, step, frequency_direction or combined, each
             with `:laptop` or `:paper`; or `FILE.py[:VARIANT]`. In Python, also a dictionary.
@@ -67,17 +78,8 @@ def study(
         seeds: In place of the design's.
         limit: At the end, score N pairs of each paradigm and 10 N sentences; 0 is all.
         shard: `I/N` does every Nth run from run I, and writes no report.
-        order: `good_first` or `bad_first`, for pairs that do not say which sentence is which.
-        columns: The pairs' good and bad column, and any paradigm's, if they have unusual names.
-        probes: Further probes to measure on the last weights, such as `structural`.
-        files: By name, the data of probes that read their own, as in `{"syntaxgym": "suites"}`.
-        references: Published models or other runs, to measure on the same items as rows of their
-            own; by default those of the last report in this folder.
         parallel: How many runs to do at once on this machine, each on its own cores or accelerator.
         scheduler: A Dask scheduler's address, or a Dask client, whose workers then do the runs.
-
-    Returns:
-        What `report` returns, and under `failed` the runs that did, each with its error.
     """
     do_all = chosen_workers(parallel, scheduler)
     plan = load_design(design).with_overrides(overrides or {})
@@ -112,7 +114,9 @@ def study(
     plan.config_of(trials[0].arm, 0)  # reads the user's files as they are now
     with code_as_loaded(), explained():
         configs = _configs(plan, [*trials, *(t for t in kept if t.arm in plan.arms)], request)
-        if refused := _refusals(configs):
+        errors = {trial: conflict(trial, config) for trial, config in configs.items()}
+        if refused := [{"run": str(trial), "error": why} for trial, why in errors.items() if why]:
+            log.error("Nothing was trained. %s", refused[0]["error"])
             return {"study": str(folder), "finished": 0, "failed": refused}
         # One arm alone is no comparison, so it becomes the baseline only if it is the design's.
         is_new_baseline = usual_baseline in {*plan.arms} - {trial.arm for trial in earlier.trials}
@@ -164,14 +168,6 @@ def _with_pairs(config: ConfigDict, request: Request) -> ConfigDict:
         "probes.pairs_columns": ",".join(request.columns),
     }
     return override(config, keys)
-
-
-def _refusals(configs: Mapping[Trial, ConfigDict]) -> list[Failure]:
-    errors = {trial: conflict(trial, config) for trial, config in configs.items()}
-    refused = [{"run": str(trial), "error": error} for trial, error in errors.items() if error]
-    if refused:
-        log.error("Nothing was trained. %s", refused[0]["error"])
-    return refused
 
 
 def _point_to_datasets(trials: Sequence[Trial], configs: Iterable[ConfigDict]) -> None:

@@ -130,9 +130,8 @@ def _run_on_worker(job: Job, components: bytes) -> _JobResult:
             failure = job.attempt()
         finally:
             package_log.removeHandler(collector)
-    return _JobResult(
-        failure, [(line.levelno, collector.format(line)) for line in collector.buffer]
-    )
+    logged = [(line.levelno, collector.format(line)) for line in collector.buffer]
+    return _JobResult(failure, logged)
 
 
 def _run_all(
