@@ -10,10 +10,9 @@ import argparse
 import time
 
 from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.step.examples import ExampleMaker, TreeSource
 from syntaxjax.step.packing import BatchLayout
-from syntaxjax.step.rules import RuleSpace
-from syntaxjax.step.sources import TreeSource
-from syntaxjax.step.tree_examples import ExampleMaker
+from syntaxjax.step.transformations import RuleSpace
 
 BATCH_SIZE, EPOCHS = 80, 3
 

@@ -24,9 +24,9 @@ from .losses.base import WeightedLoss as WeightedLoss
 from .losses.smoothing import smoothed_cross_entropy as smoothed_cross_entropy
 from .models.architecture import Architecture as Architecture
 from .models.families.base import Family as Family
+from .models.families.base import Stock as Stock
+from .models.families.base import Tensor as Tensor
 from .models.networks import LanguageModel as LanguageModel
-from .models.stock import Stock as Stock
-from .models.stock import Tensor as Tensor
 from .objectives.base import Objective as Objective
 from .pretraining import train as train
 from .probes.attention.beyond_offsets import uas_beyond_offsets as uas_beyond_offsets

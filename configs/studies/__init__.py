@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from syntaxjax.errors import require_choice
+from syntaxjax import UserError
 
 #: `mlm:tiny` on 4.6M tokens, watched closely. Short rows and more masks bring its onset forward.
 LAPTOP: dict[str, Any] = {
@@ -31,5 +31,6 @@ PAPER: dict[str, Any] = {
 
 
 def at_scale(scale: str, question: str, **designs: dict[str, Any]) -> dict[str, Any]:
-    require_choice("A study's scale", scale, designs)
+    if scale not in designs:
+        raise UserError(f"A study's scale must be one of: {', '.join(designs)}.")
     return {"question": question} | designs[scale]

@@ -8,13 +8,12 @@ from typing import Any
 import syntaxjax
 from syntaxjax.cli.flags import (
     COMPONENTS,
-    MODELS,
-    PROBE_FILES,
     USUAL_HELP,
     Flag,
     Form,
     Parser,
     add_flags,
+    command_flags,
     flags_of,
     set_command,
 )
@@ -76,14 +75,14 @@ def _evaluate(
 
 def compare(parser: Parser) -> None:
     """Compare runs or published models on the same items, with paired intervals."""
-    flags = flags_of(syntaxjax.compare) | {"files": PROBE_FILES, "components": COMPONENTS}
-    flags["models"].form = MODELS
-    set_command(parser, syntaxjax.compare, flags.values(), render_comparison)
+    set_command(
+        parser, syntaxjax.compare, command_flags(syntaxjax.compare).values(), render_comparison
+    )
 
 
 def track(parser: Parser) -> None:
     """Run probes over a series of checkpoints, skipping what is already measured."""
-    flags = flags_of(syntaxjax.track) | {"files": PROBE_FILES, "components": COMPONENTS}
+    flags = command_flags(syntaxjax.track)
     flags["limit"].help = flags["limit"].help.replace("None", "0")  # a flag cannot be None
     set_command(parser, _track, flags.values())
 
@@ -116,8 +115,7 @@ def _track(model: str, **options: Any) -> Printable:
 
 def report(parser: Parser) -> None:
     """Compare runs on one HTML page, with figures and tables for a paper."""
-    flags = flags_of(syntaxjax.report) | {"files": PROBE_FILES, "components": COMPONENTS}
-    flags["references"].form = MODELS
+    flags = command_flags(syntaxjax.report)
     flags["labels"].form = Form(action="extend", nargs="+", metavar="ARM=TEXT")
     set_command(parser, _report, flags.values(), render_report)
 

@@ -39,7 +39,6 @@ class Flag:
 
 
 PATHS = Form(action="extend", nargs="+", metavar="PATH", type=FileName)
-MODELS = Form(action="extend", nargs="+", metavar="MODEL")
 INTEGER = Form(type=int, metavar="N")
 SWITCH = Form(action="store_true")
 
@@ -49,7 +48,7 @@ COMPONENTS = Flag(
     "A Python file, or an import path, with components of your own. It is executed.",
     Form(action="append", metavar="FILE"),
 )
-PROBE_FILES = Flag(
+_PROBE_FILES = Flag(
     "files",
     "Run a probe that reads its own files: syntaxgym, reading_times or babylm.",
     Form(action="append", metavar="PROBE=PATH"),
@@ -106,6 +105,15 @@ def set_command(
     """Makes the parser's command call `run` with these flags, and print the result."""
     add_flags(parser, [*flags, Flag("json", "Print one JSON object in place of tables.", SWITCH)])
     parser.set_defaults(_run=run, _render=render)
+
+
+def command_flags(function: Callable[..., object]) -> dict[str, Flag]:
+    """`flags_of` one of our functions, in which these arguments always mean the same."""
+    flags = flags_of(function)
+    for name in flags.keys() & {"models", "references"}:
+        flags[name].form = Form(action="extend", nargs="+", metavar="MODEL")
+    shared = {"components": COMPONENTS, "files": _PROBE_FILES}
+    return {name: shared.get(name, flag) for name, flag in flags.items()}
 
 
 def flags_of(function: Callable[..., object]) -> dict[str, Flag]:

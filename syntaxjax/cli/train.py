@@ -13,13 +13,12 @@ import syntaxjax
 from syntaxjax.cli.flags import (
     COMPONENTS,
     INTEGER,
-    MODELS,
-    PROBE_FILES,
     SWITCH,
     Flag,
     Form,
     Parser,
     add_flags,
+    command_flags,
     flags_of,
     set_command,
 )
@@ -127,16 +126,14 @@ def _compile_update(
 
 def check(parser: Parser) -> None:
     """Test this machine's GPUs or TPUs against its CPU, and measure their speed."""
-    flags = flags_of(syntaxjax.check) | {"components": COMPONENTS}
-    set_command(parser, syntaxjax.check, flags.values())
+    set_command(parser, syntaxjax.check, command_flags(syntaxjax.check).values())
 
 
 def study(parser: Parser) -> None:
     """Train arms x seeds, probe them and write a report. Repeat the command to resume."""
-    flags = flags_of(syntaxjax.study) | {"files": PROBE_FILES}
+    flags = command_flags(syntaxjax.study)
     del flags["overrides"]
     flags["pairs"].form = Form(metavar="PATH")
-    flags["references"].form = MODELS
     parser.epilog = (
         "Set a key for all arms with --config.KEY=VALUE, such as --config.data.path=DIR."
     )

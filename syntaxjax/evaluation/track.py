@@ -21,8 +21,7 @@ from syntaxjax.probes.records import PROBES, SERIES_RECORD, SERIES_VERSION, hist
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import ModelLike
 from syntaxjax.runs.series import Series, open_series
-from syntaxjax.storage.folders import claim
-from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.folders import claim, exclusive
 from syntaxjax.storage.paths import PathLike, cache_folder, local_path
 from syntaxjax.storage.records import digest_of, write_bytes, write_json
 

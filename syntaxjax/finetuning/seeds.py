@@ -13,10 +13,9 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.loading import Model
 from syntaxjax.runs.record import code_hash
-from syntaxjax.storage.folders import claim
-from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.folders import claim, exclusive
 from syntaxjax.storage.migrations.checkpoints import leaves_in_first_order
-from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION, upgrade_finetuning
+from syntaxjax.storage.migrations.runs import FINETUNING_VERSION, upgrade_finetuning
 from syntaxjax.storage.paths import PathLike, local_path, remove_folder
 from syntaxjax.storage.records import digest_of, plain, read_versioned, write_json, write_records
 from syntaxjax.training import checkpoints

@@ -27,11 +27,11 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.probes.results import Result, result
 from syntaxjax.runs.export import export
 from syntaxjax.runs.loading import Model, ModelLike, load_model
+from syntaxjax.step.examples import FixedSource
 from syntaxjax.step.metrics import Malformed, Scores, scored_text
 from syntaxjax.step.packing import BatchLayout, Example, pair_example
-from syntaxjax.step.rules import PREFIX_LENGTH, Rules, initial_prefix
-from syntaxjax.step.sources import FixedSource
 from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
+from syntaxjax.step.transformations import PREFIX_LENGTH, Rules, initial_prefix
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import read_records, write_records
 from syntaxjax.training.loop import Callback, fit

@@ -24,8 +24,7 @@ from syntaxjax.eval_data.tables import (
     summarise,
 )
 from syntaxjax.step import metrics
-from syntaxjax.step.rules import OPERATION_NAMES, Rules
-from syntaxjax.step.transformations import apply_rules, read_rules
+from syntaxjax.step.transformations import OPERATION_NAMES, Rules, apply_rules, read_rules
 from syntaxjax.storage.paths import PathLike, local_path
 
 

@@ -24,7 +24,7 @@ from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.synthetic import write_synthetic
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.stock import StockConfig
+from syntaxjax.models.families.base import StockConfig
 from syntaxjax.probes.results import Result
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective
 from syntaxjax.runs.run import find_run

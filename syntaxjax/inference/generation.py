@@ -11,8 +11,7 @@ from syntaxjax.inference.batches import map_rows, with_progress
 from syntaxjax.models.decoding import decode
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.packing import Example
-from syntaxjax.step.rules import Rules, RuleSpace
-from syntaxjax.step.transformations import read_rules
+from syntaxjax.step.transformations import Rules, RuleSpace, read_rules
 
 log = logging.getLogger(__name__)
 

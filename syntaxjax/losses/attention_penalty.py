@@ -16,8 +16,7 @@ from jax.typing import ArrayLike
 
 from syntaxjax.config.component import field
 from syntaxjax.errors import require_choice
-from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
-from syntaxjax.losses.words import Words
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss, Words
 from syntaxjax.models.architecture import Params
 
 _KINDS = ("max", "uniform")

@@ -19,8 +19,8 @@ from syntaxjax.losses.base import (
     LossInputs,
     LossTerm,
     Reads,
+    Words,
 )
-from syntaxjax.losses.words import Words
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.attention import Heads, Observer
 from syntaxjax.models.batch import Batch

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from syntaxjax.config.component import field
-from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
-from syntaxjax.losses.words import Words
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss, Words
 from syntaxjax.models.architecture import Params
 
 _TINY = 1e-9  # keeps the logarithm finite where a head gives the parent nothing

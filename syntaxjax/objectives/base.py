@@ -17,8 +17,8 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.batch import HostBatch
 from syntaxjax.objectives.input_pipeline import InputPipeline
 from syntaxjax.objectives.task import LanguageModelTask
-from syntaxjax.step.rules import StepFacts
-from syntaxjax.step.sources import ExampleCounts
+from syntaxjax.step.examples import ExampleCounts
+from syntaxjax.step.transformations import StepFacts
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.train_step import Task
 

@@ -15,8 +15,7 @@ import numpy as np
 from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.false_syntax import FalseLabels
-from syntaxjax.corpus.packing.rows import NO_ROW, PackedRows
-from syntaxjax.corpus.packing.words import WordLabels
+from syntaxjax.corpus.packing.rows import NO_ROW, PackedRows, WordLabels
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.models.batch import HostBatch

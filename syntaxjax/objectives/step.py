@@ -18,11 +18,16 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
 from syntaxjax.objectives.base import BaseObjective, Framed, ModelInput, TaskFacts, TrainingTasks
 from syntaxjax.objectives.mlm import masked_question
+from syntaxjax.step.examples import (
+    DenoisingSource,
+    ExampleMaker,
+    ExampleSource,
+    TreeExample,
+    TreeSource,
+)
 from syntaxjax.step.packing import BatchLayout, Example
-from syntaxjax.step.rules import OPERATION_NAMES, RuleSpace, StepFacts
-from syntaxjax.step.sources import DenoisingSource, ExampleSource, TreeSource
 from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
-from syntaxjax.step.tree_examples import ExampleMaker, TreeExample
+from syntaxjax.step.transformations import OPERATION_NAMES, RuleSpace, StepFacts
 from syntaxjax.training.data import budgeted_steps
 from syntaxjax.training.mesh import Mesh
 

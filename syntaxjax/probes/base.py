@@ -39,10 +39,13 @@ def with_help(shared: Mapping[str, str]) -> Callable[[Function], Function]:
 
     def complete(function: Function) -> Function:
         description, _, section = (inspect.getdoc(function) or "").partition("\n\nArgs:\n")
+        section, _, later_sections = section.partition("\n\n")
         written = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", section, re.MULTILINE)
         texts, arguments = {**shared, **dict(written)}, inspect.signature(function).parameters
         entries = [f"    {name}: {texts[name]}" for name in arguments if name in texts]
-        function.__doc__ = "\n".join([description, "", "Args:", *entries])
+        function.__doc__ = "\n".join(
+            [description, "", "Args:", *entries, "", later_sections]
+        ).strip()
         return function
 
     return complete

@@ -7,7 +7,7 @@ from syntaxjax.errors import abridged
 from syntaxjax.finetuning.seeds import RESULTS
 from syntaxjax.probes.base import Probe
 from syntaxjax.reports.arms import Arm, Comparison
-from syntaxjax.storage.migrations.finetuning import FINETUNING_VERSION
+from syntaxjax.storage.migrations.runs import FINETUNING_VERSION
 from syntaxjax.storage.records import read_versioned
 from syntaxjax.storage.study_folder import tuning_folder
 

@@ -10,7 +10,7 @@ from syntaxjax import __version__
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.architecture import Params
-from syntaxjax.models.stock import SECTION, Stock
+from syntaxjax.models.families.base import SECTION, Stock
 from syntaxjax.runs.huggingface import stock_of, write_weights
 from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
 from syntaxjax.runs.record import Identity, Stage

@@ -10,9 +10,8 @@ import safetensors.numpy
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.families.base import Family
+from syntaxjax.models.families.base import SECTION, Family, Stock, StockConfig, Tensor
 from syntaxjax.models.networks import dotted, param_shapes
-from syntaxjax.models.stock import SECTION, Stock, StockConfig, Tensor
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.storage import hub
 from syntaxjax.storage.records import read_json

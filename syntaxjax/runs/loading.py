@@ -15,15 +15,13 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
-from syntaxjax.models.families.base import Family
+from syntaxjax.models.families.base import SECTION, Family
 from syntaxjax.models.networks import initial_params, param_shapes
-from syntaxjax.models.stock import SECTION
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective, read_weights
 from syntaxjax.runs.run import Run, find_run
 from syntaxjax.storage import hub
 from syntaxjax.storage.paths import PathLike, is_remote
-from syntaxjax.storage.records import read_json
 from syntaxjax.training import checkpoints
 from syntaxjax.training.compiled import keep_compilations
 
@@ -114,8 +112,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
             f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
             f"{architecture.vocab_size}. They do not belong together."
         )
-    settings = hub.find_file(name, "tokenizer_config.json")
-    stated = settings and read_json(settings).get("model_max_length")
+    stated = hub.read_optional_json(name, "tokenizer_config.json").get("model_max_length")
     return Model(
         name=name,
         architecture=architecture,

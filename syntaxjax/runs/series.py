@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from syntaxjax.config.catalogue import References
 from syntaxjax.errors import UserError, abridged
-from syntaxjax.models.stock import SECTION
+from syntaxjax.models.families.base import SECTION
 from syntaxjax.runs.huggingface import read_config
 from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, weights_id
 from syntaxjax.runs.run import Run, find_run

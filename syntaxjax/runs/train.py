@@ -21,7 +21,7 @@ from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord
 from syntaxjax.runs.resuming import branch_point, start_run
 from syntaxjax.runs.run import Run, plateau_warning
 from syntaxjax.runs.setup import TrainingSetup
-from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.folders import exclusive
 from syntaxjax.storage.migrations.runs import RUN_VERSION
 from syntaxjax.storage.paths import PathLike, location
 from syntaxjax.storage.records import digest_of, plain, read_records

@@ -14,8 +14,8 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.networks import dotted
+from syntaxjax.step.examples import ExampleSource
 from syntaxjax.step.packing import BatchLayout
-from syntaxjax.step.sources import ExampleSource
 from syntaxjax.training.data import LocalRows
 from syntaxjax.training.train_step import Scheduled, Task
 

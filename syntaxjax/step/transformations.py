@@ -1,14 +1,20 @@
-"""Rewriting a sentence by applying an operation to each arc of its tree."""
+"""STEP's transformations: applying rules to a tree, drawing them, and writing them as a prefix."""
 
+import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, find_treebanks
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Word
 from syntaxjax.errors import UserError, abridged, require_choice, suggestion
+from syntaxjax.models.architecture import Params
 
 log = logging.getLogger(__name__)
+
 
 #: Templates for a dependent on the left of its head, and on the right if that differs.
 #: H is all that is built for the head so far, and D the dependent's output. r is the relation,
@@ -33,6 +39,11 @@ OPERATIONS = {
 
 #: Each operation's symbols, by whether the dependent is on the right.
 _TEMPLATES = {name: (sides[0].split(), sides[-1].split()) for name, sides in OPERATIONS.items()}
+#: Relation -> operation.
+Rules = Mapping[str, str]
+OPERATION_NAMES = tuple(OPERATIONS)
+FILLER = 1  # relation 0 with operation 1
+PREFIX_LENGTH = 10
 
 
 class MissingLemma(UserError):
@@ -61,7 +72,7 @@ def linearise(words: Sequence[Word]) -> list[str]:
     return [item for root in dependents[ROOT] for item in outputs[root]]
 
 
-def apply_rules(words: Sequence[Word], rules: Mapping[str, str]) -> list[str]:
+def apply_rules(words: Sequence[Word], rules: Rules) -> list[str]:
     """The output words. A head takes its left dependents and then its right, the nearest first.
 
     >>> words = [Word("Mia", 0, 3, head=2, relation="nsubj"), Word("sang", 4, 8, head=0)]
@@ -95,9 +106,7 @@ def apply_rules(words: Sequence[Word], rules: Mapping[str, str]) -> list[str]:
     return [item for root in dependents[ROOT] for item in outputs[root]]
 
 
-def transform(
-    data: files.Paths, rules: str | Mapping[str, str], *, encoding: str = "utf-8"
-) -> list[str]:
+def transform(data: files.Paths, rules: str | Rules, *, encoding: str = "utf-8") -> list[str]:
     """Each sentence of CoNLL-U files, rewritten by rules such as `obj=rev,nsubj=bracket-1`.
 
     A relation matches exactly, so `nsubj` leaves `nsubj:pass` alone. One with no rule gets
@@ -129,7 +138,7 @@ def transform(
     return lines
 
 
-def read_rules(rules: str | Mapping[str, str]) -> dict[str, str]:
+def read_rules(rules: str | Rules) -> dict[str, str]:
     chosen = _parse_rules(rules) if isinstance(rules, str) else dict(rules)
     for operation in chosen.values():
         require_choice("An operation", operation, OPERATIONS)
@@ -146,3 +155,70 @@ def _parse_rules(text: str) -> dict[str, str]:
             raise UserError(f"There are two rules for {relation}. Keep one.")
         rules[relation] = operation.lower()
     return rules
+
+
+@dataclasses.dataclass(frozen=True)
+class RuleSpace:
+    """The transformations over some relations. A rule's slot is `relation * 14 + operation`."""
+
+    relations: tuple[str, ...]
+    max_rules: int = 20
+    padded: bool = True  # to `max_rules`, with a filler that attention sees
+
+    def draw(self, present: Collection[str], generator: np.random.Generator) -> Rules:
+        """Some of a sentence's relations and some of any, each with a uniform operation."""
+        in_sentence, most = sorted(present), self.max_rules
+        first, second = generator.random(2).tolist()
+        from_sentence = 1 + int(first * min(len(in_sentence), most))
+        from_any = int(second * (min(len(self.relations), most - from_sentence) + 1))
+        chosen = [
+            in_sentence[i] for i in generator.permutation(len(in_sentence))[:from_sentence].tolist()
+        ]
+        others = generator.permutation(len(self.relations))[:from_any].tolist()
+        chosen += [self.relations[i] for i in others]
+        operations = generator.integers(len(OPERATION_NAMES), size=len(chosen)).tolist()
+        return dict(zip(chosen, map(OPERATION_NAMES.__getitem__, operations), strict=True))
+
+    def prefix(self, rules: Rules) -> list[int]:
+        slots = []
+        for relation, operation in rules.items():
+            require_choice("A relation", relation, self.relations)
+            number = 1 + self.relations.index(relation)
+            slots.append(number * len(OPERATION_NAMES) + OPERATION_NAMES.index(operation))
+        return sorted(slots) + [FILLER] * (self.max_rules - len(slots)) * self.padded
+
+    def rule_of(self, slot: int) -> tuple[str, str]:
+        """A filler's relation is the empty string."""
+        relation, operation = divmod(slot, len(OPERATION_NAMES))
+        return ("", *self.relations)[relation], OPERATION_NAMES[operation]
+
+
+class StepFacts(TypedDict, total=False):
+    """How a T5 was trained, in its run's record and in its export."""
+
+    frozen_embeddings: bool
+    max_rules: int
+    pad_prefix: bool
+    max_source: int
+    max_target: int
+    slot_relations: list[list[int]]  # for each slot of the prefix, how often it had each relation
+    slot_operations: list[list[int]]
+    finetuned: Any  # the model that it was tuned from, the task, the epoch and the rules
+
+
+def initial_prefix(params: Params, step_facts: Mapping[str, Any], length: int) -> Params:
+    """The `prefix` entry of the parameters, or nothing if it is to be drawn from N(0, 1).
+
+    Each vector is the mean of that slot over padded dev prefixes. A tuned prefix is kept.
+    """
+    if "prefix" in params and len(params["prefix"]["embedding"]) == length:
+        return {"prefix": params["prefix"]}
+    if not length or "slot_relations" not in step_facts:
+        return {}
+    vectors = 0
+    for part, filler in (("relations", 0), ("operations", FILLER)):
+        counts, table = np.array(step_facts[f"slot_{part}"]), params["rules"][part]["embedding"]
+        past_the_slots = np.eye(len(table))[[filler] * length]
+        shares = np.vstack([counts / counts.sum(axis=1, keepdims=True), past_the_slots])[:length]
+        vectors = vectors + shares @ np.asarray(table)
+    return {"prefix": {"embedding": np.asarray(vectors, np.float32)}}

@@ -26,7 +26,7 @@ from syntaxjax.runs.resuming import changes_from, has_trained
 from syntaxjax.runs.run import RECORD, Run
 from syntaxjax.runs.setup import quiet, set_up_run
 from syntaxjax.runs.train import new_record
-from syntaxjax.storage.locks import Busy
+from syntaxjax.storage.folders import Busy
 from syntaxjax.storage.records import digest_of
 from syntaxjax.storage.results import StoredPairs
 from syntaxjax.storage.study_folder import Trial, TunedScore, read_study, tuning_folder

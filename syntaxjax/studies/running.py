@@ -12,7 +12,7 @@ from syntaxjax.config.keys import KeyValues
 from syntaxjax.config.loading import override
 from syntaxjax.config.user_code import code_as_loaded, explained
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.datasets.shards import parse_shard
+from syntaxjax.corpus.datasets.writer import parse_shard
 from syntaxjax.corpus.readers.files import as_list
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData

@@ -74,12 +74,6 @@ def _cause(error: Exception) -> str:
     return (text.splitlines() or [type(error).__name__])[0][:200]
 
 
-def _weight_items(params: Params) -> Items:
-    network = {name: tree for name, tree in params.items() if name != LOSS_PARAMS}
-    losses = {_OF_LOSS + name: [tree] for name, tree in params.get(LOSS_PARAMS, {}).items()}
-    return {"params": network, **losses}
-
-
 def _state_items(state: State) -> Items:
     """Each item holds its arrays by their dotted paths in the state."""
     items: dict[str, dict[str, jax.Array]] = {}
@@ -167,18 +161,8 @@ def load_loss_params(run: Path, step: int) -> Params:
     """By the loss's name."""
     path = run / WEIGHTS / str(step)
     shapes = {name: tree for name, tree in _stored_shapes(path).items() if name != "params"}
-    return _loss_params(_load(path, _on_first_device(shapes))) if shapes else {}
-
-
-def _loss_params(items: Items) -> Params:
-    return {name.removeprefix(_OF_LOSS): items[name][0] for name in items if name != "params"}
-
-
-def load_all_params(run: Path, step: int, shapes: Params) -> Params:
-    """The network's and the losses', split as `shapes` says."""
-    items = _load(run / WEIGHTS / str(step), _weight_items(shapes))
-    of_losses = _loss_params(items)
-    return items["params"] | ({LOSS_PARAMS: of_losses} if of_losses else {})
+    items = _load(path, _on_first_device(shapes)) if shapes else {}
+    return {name.removeprefix(_OF_LOSS): items[name][0] for name in items}
 
 
 def load_state(run: Path, step: int, trainer: Trainer) -> State:
@@ -207,7 +191,9 @@ class Saver:
     def save_weights(self, step: int, params: Params, progress: Mapping[str, float]) -> None:
         # So only the newest state can lack its weights, and resuming from it saves them again.
         self.wait()
-        self._start(self._weights, step, _weight_items(params), progress=dict(progress))
+        network = {name: tree for name, tree in params.items() if name != LOSS_PARAMS}
+        losses = {_OF_LOSS + name: [tree] for name, tree in params.get(LOSS_PARAMS, {}).items()}
+        self._start(self._weights, step, {"params": network, **losses}, progress=dict(progress))
 
     def save_state(self, step: int, state: State) -> None:
         self._start(self._resume, step, _state_items(state))

@@ -77,8 +77,7 @@ def fit(trainer: Trainer, settings: LoopSettings, run: Path, pretrained: Params)
         state = checkpoints.load_state(run, resumed, trainer)
         log.info("%s step %d.", "Resuming from" if first < settings.steps else "Already at", first)
     if first >= settings.steps and has_weights:
-        # As they were saved: an average that is worked out again may differ in its last bit.
-        return checkpoints.load_all_params(run, first, trainer.state_shapes.params)
+        return trainer.weights(state)
 
     with (
         open_log(run, resumed, settings.wandb) as metrics_log,

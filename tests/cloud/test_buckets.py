@@ -15,7 +15,7 @@ from support import SENTENCES, config_for, logged, write
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.storage import locks
+from syntaxjax.storage import folders
 from syntaxjax.storage.paths import location
 from syntaxjax.training.checkpoints import resumable_step
 
@@ -126,10 +126,10 @@ def test_two_hosts_are_killed_and_one_goes_on(uploaded, dataset, tmp_path, monke
 
 
 def test_a_second_writer_is_refused(monkeypatch):
-    monkeypatch.setattr(locks, "_RENEWAL_SECONDS", 0.5)
+    monkeypatch.setattr(folders, "_RENEWAL_SECONDS", 0.5)
     folder = location("gs://bucket/busy")
-    with locks.exclusive(folder), pytest.raises(syntaxjax.UserError, match="Another process"):
-        locks.exclusive(folder).__enter__()
+    with folders.exclusive(folder), pytest.raises(syntaxjax.UserError, match="Another process"):
+        folders.exclusive(folder).__enter__()
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from support import STEP, command, config_for, write
 import syntaxjax
 from syntaxjax import UserError
 from syntaxjax.corpus.datasets.columns import UNTAGGED
-from syntaxjax.corpus.markers import without_speaker
 from syntaxjax.corpus.readers.passages import PassageReader
 from syntaxjax.corpus.readers.treebank import read_treebank
+from syntaxjax.corpus.scripts import without_speaker
 from syntaxjax.corpus.sentence import NO_HEAD, POS_COLUMNS, Word, is_punctuation
 from syntaxjax.corpus.tokenizers.alignment import words_of_pieces
 

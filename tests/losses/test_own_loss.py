@@ -16,7 +16,7 @@ import syntaxjax
 from syntaxjax.cli.train import config_of
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.hardware.compilation import planned, step_flops
-from syntaxjax.losses.words import Words
+from syntaxjax.losses.base import Words
 from syntaxjax.objectives import task as packed
 from syntaxjax.training.train_step import weighted_sum
 

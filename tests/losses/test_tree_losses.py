@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from scipy.sparse import csgraph
 from scipy.special import log_softmax, softmax
 
-from syntaxjax.losses.base import ANNOTATIONS
+from syntaxjax.losses.base import ANNOTATIONS, Words
 from syntaxjax.losses.parent_head import ParentHead
 from syntaxjax.losses.tag_head import TagHead
 from syntaxjax.losses.tree_planting import TreePlanting
 from syntaxjax.losses.treereg import TreeReg, brackets
-from syntaxjax.losses.words import Words
 
 LENGTH, WIDTH = 24, 8
 # Each sentence's parents, counted from 0 with -1 for the root, and its words' numbers of pieces.

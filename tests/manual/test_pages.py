@@ -16,7 +16,7 @@ from syntaxjax.cli.train import config_of, split_overrides
 from syntaxjax.corpus.readers.treebank import read_treebank
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In an order in which each finds what the earlier ones made.
 RUN_IN_ORDER = (
     "data README tutorial configs methods recipes probes syntax_probes behaviour studies "

@@ -12,8 +12,8 @@ import syntaxjax
 from syntaxjax.inference.generation import decode_examples
 from syntaxjax.models.attention import position_buckets
 from syntaxjax.models.encoder_decoder import EncoderDecoder, bind_t5
+from syntaxjax.step.examples import FixedSource
 from syntaxjax.step.packing import BatchLayout, Example
-from syntaxjax.step.sources import FixedSource
 from syntaxjax.step.task import Seq2SeqPipeline, Seq2SeqTask
 from syntaxjax.training.optimizer import adafactor
 

@@ -8,7 +8,7 @@ from support import BOTH_LOSSES, NEWER_FAMILIES, SENTENCES, config_for, logged
 
 import syntaxjax
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.models.stock import StockConfig
+from syntaxjax.models.families.base import StockConfig
 from syntaxjax.runs.huggingface import read_architecture
 from syntaxjax.storage.records import read_records
 

@@ -13,7 +13,7 @@ from syntaxjax.probes.step import lookup_heads
 from syntaxjax.probes.step.head_masking import HeadMasker
 from syntaxjax.probes.step.step_accuracy import held_out_examples
 from syntaxjax.step.packing import BatchLayout
-from syntaxjax.step.rules import initial_prefix
+from syntaxjax.step.transformations import initial_prefix
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from syntaxjax.corpus.sentence import Word
+from syntaxjax.step.examples import ExampleMaker, TreeSource, corrupt
 from syntaxjax.step.packing import BatchLayout, Example
-from syntaxjax.step.rules import RuleSpace
-from syntaxjax.step.sources import TreeSource, corrupt
-from syntaxjax.step.tree_examples import ExampleMaker
+from syntaxjax.step.transformations import RuleSpace
 
 MIA = [
     Word("Mia", 0, 0, "Mia", "", 2, "nsubj"),

@@ -16,7 +16,7 @@ from support import config_for, write
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.folders import exclusive
 from syntaxjax.training import checkpoints, compiled, logs
 
 SETTINGS = {"train.steps": 6, "checkpoint.every": 2, "model.dropout": 0.1}

@@ -12,8 +12,8 @@ import numpy as np
 
 from syntaxjax.corpus.datasets.columns import COLUMNS
 from syntaxjax.corpus.datasets.manifest import MANIFEST, PARTS, PROGRESS, SHARD, Manifest, PartName
-from syntaxjax.corpus.markers import without_speaker
 from syntaxjax.corpus.readers.treebank import split_fused_tokens
+from syntaxjax.corpus.scripts import without_speaker
 from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word, universal_tag
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError

@@ -20,9 +20,14 @@ from syntaxjax.corpus.datasets.manifest import (
     PartName,
     ShardRecord,
 )
-from syntaxjax.corpus.datasets.shards import Shards, ShardWriter, parse_shard
 from syntaxjax.corpus.datasets.split import PassageBatch, SplitInput
-from syntaxjax.corpus.datasets.writer import DatasetWriter, write_dataset
+from syntaxjax.corpus.datasets.writer import (
+    DatasetWriter,
+    Shards,
+    ShardWriter,
+    parse_shard,
+    write_dataset,
+)
 from syntaxjax.corpus.parsing import annotation
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, TextData
@@ -31,7 +36,7 @@ from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers import training
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.storage.locks import exclusive
+from syntaxjax.storage.folders import exclusive
 from syntaxjax.storage.migrations.datasets import RULES_VERSION, refuse_unfinished
 from syntaxjax.storage.paths import PathLike, copy_folder, location, staged
 

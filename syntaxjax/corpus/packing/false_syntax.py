@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Part
-from syntaxjax.corpus.packing.words import WordLabels
+from syntaxjax.corpus.packing.rows import WordLabels
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple, NotRequired, TypedDict
 
-from syntaxjax.corpus.markers import marker_length
 from syntaxjax.corpus.parsing import segmenter
-from syntaxjax.corpus.scripts import Span, composed
+from syntaxjax.corpus.scripts import Span, composed, marker_length
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.errors import UserError
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
-from syntaxjax.corpus import markers
+from syntaxjax.corpus import scripts
 from syntaxjax.corpus.readers import files, frames, tfds
 from syntaxjax.corpus.readers.frames import HOW_TO_PASS_SENTENCES, InMemory, in_memory
 from syntaxjax.corpus.readers.reading import ReadStatistics
@@ -218,7 +218,7 @@ class PassageReader:
             line = re.sub(r"\s{2,}|[^\S ]", " ", line.lstrip("\ufeff")).strip()
             self.counts["long_lines_cut"] += len(line) > MAX_PASSAGE_CHARACTERS
             for part in _cut(line):
-                yield Sentence(part, starts_document=starts_document or markers.is_title(part))
+                yield Sentence(part, starts_document=starts_document or scripts.is_title(part))
                 starts_document = False
             starts_document = not line
 

@@ -6,7 +6,7 @@ import logging
 import textwrap
 from collections.abc import Iterable
 
-from syntaxjax.corpus import markers, scripts
+from syntaxjax.corpus import scripts
 from syntaxjax.corpus.sentence import KNOWN_TAGS, NO_HEAD, ROOT, Sentence, Word
 from syntaxjax.errors import abridged
 
@@ -57,7 +57,7 @@ class ReadStatistics:
             counts |= _word_counts(sentence)
             tags = (word.tag for word in sentence.words if word.tag)
             self.unknown_tags.update(tag for tag in tags if tag not in KNOWN_TAGS)
-        elif markers.marker_length(sentence.text):
+        elif scripts.marker_length(sentence.text):
             counts["lines_with_markers"] = 1
         self.counts.update(counts)
         self.sources[source].update(counts)

@@ -4,9 +4,15 @@ from typing import Any, ClassVar
 
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.families.base import Family
+from syntaxjax.models.families.base import (
+    Family,
+    Stock,
+    StockConfig,
+    Tensor,
+    stock_values,
+    tensor_names,
+)
 from syntaxjax.models.networks import MaskedLM
-from syntaxjax.models.stock import Stock, StockConfig, Tensor, stock_values, tensor_names
 
 _KEYS = {
     "vocab_size": ("vocab_size", None),

@@ -1,8 +1,14 @@
 """GPT-2 (Radford et al., 2019)."""
 
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.families.base import Family
-from syntaxjax.models.stock import Stock, StockConfig, causal_head, stock_values, tensor_names
+from syntaxjax.models.families.base import (
+    Family,
+    Stock,
+    StockConfig,
+    causal_head,
+    stock_values,
+    tensor_names,
+)
 
 _KEYS = {
     "vocab_size": ("vocab_size", None),

@@ -2,9 +2,9 @@
 
 from syntaxjax.config.component import field
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.families.base import Family
-from syntaxjax.models.stock import (
+from syntaxjax.models.families.base import (
     USUAL_KEYS,
+    Family,
     Stock,
     StockConfig,
     causal_head,

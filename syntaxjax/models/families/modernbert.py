@@ -2,16 +2,16 @@
 
 from syntaxjax.config.component import field
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.families.base import Family
-from syntaxjax.models.networks import MaskedLM
-from syntaxjax.models.stock import (
+from syntaxjax.models.families.base import (
     USUAL_KEYS,
+    Family,
     Stock,
     StockConfig,
     Tensor,
     stock_values,
     tensor_names,
 )
+from syntaxjax.models.networks import MaskedLM
 
 _KEYS = {
     **USUAL_KEYS,

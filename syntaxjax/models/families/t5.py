@@ -6,8 +6,15 @@ from syntaxjax.config.component import field
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import EncoderDecoder, Seq2SeqArchitecture
-from syntaxjax.models.families.base import Family
-from syntaxjax.models.stock import SECTION, Names, Stock, StockConfig, stock_values, tensor_names
+from syntaxjax.models.families.base import (
+    SECTION,
+    Family,
+    Names,
+    Stock,
+    StockConfig,
+    stock_values,
+    tensor_names,
+)
 
 #: Of our section in an exported config.json.
 FORMAT_VERSION = 1

@@ -24,9 +24,9 @@ from syntaxjax.probes.step.head_masking import Head, HeadMasker, MaskingScores
 from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples
 from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.runs.loading import Model, ModelLike, load_model
+from syntaxjax.step.examples import ExampleMaker, TreeExample
 from syntaxjax.step.packing import Example
-from syntaxjax.step.rules import OPERATION_NAMES
-from syntaxjax.step.tree_examples import ExampleMaker, TreeExample
+from syntaxjax.step.transformations import OPERATION_NAMES
 
 _LEAST_WEIGHT, _MOST_PIECES = 0.5, 60
 _END, _TOKEN = " end", " token"  # no relation starts with a space

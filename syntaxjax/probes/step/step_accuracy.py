@@ -13,11 +13,10 @@ from syntaxjax.objectives.step import Step
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
+from syntaxjax.step.examples import SPLITS, TREE_OBJECTIVES, ExampleMaker, TreeExample, TreeSource
 from syntaxjax.step.metrics import edit_scores, scored_text
 from syntaxjax.step.packing import Example
-from syntaxjax.step.rules import RuleSpace
-from syntaxjax.step.sources import SPLITS, TreeSource
-from syntaxjax.step.tree_examples import TREE_OBJECTIVES, ExampleMaker, TreeExample
+from syntaxjax.step.transformations import RuleSpace
 
 STEP_HELP = TREE_HELP | {
     "limit": "Use the first N examples.",

@@ -19,8 +19,7 @@ from syntaxjax.probes.step.lookup_heads import discover, heads_by_relation
 from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.packing import pair_example
-from syntaxjax.step.rules import Rules, RuleSpace
-from syntaxjax.step.transformations import read_rules
+from syntaxjax.step.transformations import Rules, RuleSpace, read_rules
 
 
 def _tuned(model: ModelLike) -> Model:

@@ -1,6 +1,6 @@
-"""A run's record, run.json.
+"""The records of a run, run.json, and of a fine-tuning's task, finetune.json.
 
-Version 2 added the list of components, and version 3 renamed a component's `sort` to `type`.
+A run's version 2 added the list of components, and 3 renamed a component's `sort` to `type`.
 """
 
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 
 from flax.traverse_util import flatten_dict
 
-RUN_VERSION = 3
+RUN_VERSION, FINETUNING_VERSION = 3, 1
 #: In place of the hash of code that is known by its name alone.
 UNKNOWN_SOURCE = "unknown"
 
@@ -51,3 +51,10 @@ def _components(stage: Any, describe: Describe) -> Any:
         }
         components.append(extra_loss)
     return components
+
+
+def upgrade_finetuning(
+    stored: Mapping[str, object], asked: Mapping[str, object]
+) -> Mapping[str, object]:
+    """The first records lack some of the inputs, which are taken to be those asked for now."""
+    return {**asked, **stored}
