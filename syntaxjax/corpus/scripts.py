@@ -15,6 +15,9 @@ UNSPACED_CHARACTER = re.compile(
 )
 _SPACE_INSIDE_SCRIPT = re.compile(f"{UNSPACED_CHARACTER.pattern} {UNSPACED_CHARACTER.pattern}")
 _MOST_CHARACTERS_PER_WORD = 4  # on average, in text that someone has split with spaces
+_TITLE = re.compile(r"(= )+.*( =)+|==.*==")
+_NOTE = re.compile(r"\[[^][]*\]|%[a-z]{3,5}: .*")  # [picks up spoon], and CHAT's %act: tiers
+_SPEAKER = re.compile(r"(\*[A-Za-z0-9_-]{1,7}|[A-Z]):(?= |$)")  # CHILDES's *MOT:, Switchboard's A:
 
 
 def is_unspaced(text: str) -> bool:
@@ -85,11 +88,6 @@ def guessed_words(text: str) -> list[Span]:
             words.append((start, end))
         word_is_open = may_join
     return words
-
-
-_TITLE = re.compile(r"(= )+.*( =)+|==.*==")
-_NOTE = re.compile(r"\[[^][]*\]|%[a-z]{3,5}: .*")  # [picks up spoon], and CHAT's %act: tiers
-_SPEAKER = re.compile(r"(\*[A-Za-z0-9_-]{1,7}|[A-Z]):(?= |$)")  # CHILDES's *MOT:, Switchboard's A:
 
 
 def is_title(line: str) -> bool:

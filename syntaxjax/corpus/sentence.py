@@ -25,6 +25,39 @@ UD_RELATIONS = frozenset(
     "orphan parataxis punct reparandum root vocative xcomp".split()
 )
 
+_PENN_TAGS_OF_UD_TAG = {
+    "ADJ": "JJ JJR JJS AFX",
+    "ADP": "IN RP",
+    "ADV": "RB RBR RBS WRB",
+    "AUX": "MD",
+    "CCONJ": "CC",
+    "DET": "DT PDT WDT",
+    "INTJ": "UH",
+    "NOUN": "NN NNS",
+    "NUM": "CD",
+    "PART": "TO POS",
+    "PRON": "PRP PRP$ WP WP$ EX",
+    "PROPN": "NNP NNPS",
+    "PUNCT": ". , : `` '' \" ( ) -LRB- -RRB- HYPH NFP",
+    "SYM": "$ # SYM",
+    "VERB": "VB VBD VBG VBN VBP VBZ",
+    "X": "FW LS ADD GW XX",
+}
+_UD_TAG_OF_PENN_TAG = {
+    penn: ud for ud, penn_tags in _PENN_TAGS_OF_UD_TAG.items() for penn in penn_tags.split()
+}
+#: UD's tags, and the two that only the older universal set of twelve has.
+KNOWN_TAGS = frozenset({*_PENN_TAGS_OF_UD_TAG, "SCONJ", "CONJ", "PRT"})
+
+# UD's label, CoNLL-X's, and Prague's.
+_PUNCTUATION_RELATIONS = {"punct", "punc", "p", "auxg", "auxk", "auxx"}
+_OTHER_ENGLISH_RELATIONS = (
+    "acomp agent attr auxpass csubjpass dative dobj intj meta neg npadvmod nsubjpass oprd pcomp "
+    "pobj poss preconj predet prep prt quantmod relcl"
+)
+# Schemes that use these have a label for punctuation too, so a word with one of these is none.
+_WORD_RELATIONS = {*UD_RELATIONS, *_OTHER_ENGLISH_RELATIONS.split()} - {"dep"}
+
 
 class Word(NamedTuple):
     """A syntactic word. Missing annotation is an empty string, or `NO_HEAD`."""
@@ -66,40 +99,6 @@ def tree_scheme(relations: Collection[str]) -> str:
     if names & _CLEARNLP_ONLY:
         return "ClearNLP"
     return "UD" if names and names <= UD_RELATIONS else "other"
-
-
-_PENN_TAGS_OF_UD_TAG = {
-    "ADJ": "JJ JJR JJS AFX",
-    "ADP": "IN RP",
-    "ADV": "RB RBR RBS WRB",
-    "AUX": "MD",
-    "CCONJ": "CC",
-    "DET": "DT PDT WDT",
-    "INTJ": "UH",
-    "NOUN": "NN NNS",
-    "NUM": "CD",
-    "PART": "TO POS",
-    "PRON": "PRP PRP$ WP WP$ EX",
-    "PROPN": "NNP NNPS",
-    "PUNCT": ". , : `` '' \" ( ) -LRB- -RRB- HYPH NFP",
-    "SYM": "$ # SYM",
-    "VERB": "VB VBD VBG VBN VBP VBZ",
-    "X": "FW LS ADD GW XX",
-}
-_UD_TAG_OF_PENN_TAG = {
-    penn: ud for ud, penn_tags in _PENN_TAGS_OF_UD_TAG.items() for penn in penn_tags.split()
-}
-#: UD's tags, and the two that only the older universal set of twelve has.
-KNOWN_TAGS = frozenset({*_PENN_TAGS_OF_UD_TAG, "SCONJ", "CONJ", "PRT"})
-
-# UD's label, CoNLL-X's, and Prague's.
-_PUNCTUATION_RELATIONS = {"punct", "punc", "p", "auxg", "auxk", "auxx"}
-_OTHER_ENGLISH_RELATIONS = (
-    "acomp agent attr auxpass csubjpass dative dobj intj meta neg npadvmod nsubjpass oprd pcomp "
-    "pobj poss preconj predet prep prt quantmod relcl"
-)
-# Schemes that use these have a label for punctuation too, so a word with one of these is none.
-_WORD_RELATIONS = {*UD_RELATIONS, *_OTHER_ENGLISH_RELATIONS.split()} - {"dep"}
 
 
 def universal_tag(tag: str, fine_tag: str = "") -> str:

@@ -254,7 +254,7 @@ class RowSource:
     def _rows_with_keys(self, tuple_columns: Sequence[Sequence[str]]) -> Iterator[Row]:
         records: Iterable[tuple[str, Any]]
         if self.path or self.format == "TFDS":
-            records = frames.read_records(self.name, self.encoding)
+            records = frames.read_rows(self.name, self.encoding)
         else:
             records = ((f"{self.name}, row {n}", row) for n, row in enumerate(self._in_memory, 1))
         if self.format == "TFDS":

@@ -34,7 +34,7 @@ class MeasuredRun:
     history: History
     results: dict[str, ProbeRecord] = dataclasses.field(default_factory=dict)  # by probe
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # by probe, the reason
-    thinned_curves: set[str] = dataclasses.field(default_factory=set)  # probes that lost points
+    incomplete_curves: set[str] = dataclasses.field(default_factory=set)  # probes that lost points
     own_pairs: str = ""  # the path of its curves' pairs, if they are meant to be unlike the table's
     tuned: dict[str, TunedScore] = dataclasses.field(default_factory=dict)  # by task
 
@@ -176,7 +176,7 @@ def _update_curves(
                 log.warning("Not measured in %s: %s. %s", run.path, old.probe, error)
 
     kept = {(point.probe, point.step) for point in points}
-    measured.thinned_curves = {old.probe for old in dropped if (old.probe, old.step) not in kept}
+    measured.incomplete_curves = {old.probe for old in dropped if (old.probe, old.step) not in kept}
     measured.history = measured.history._replace(points=points)
     return outdated
 

@@ -142,8 +142,8 @@ def _track_published(
         axis = "Words seen" if series.unit == "words" else "Training step"
         files: dict[str, bytes] = {}
         with matplotlib.rc_context(plots.STYLE):
-            for exhibit in curves_and_onsets([arm], axis):
-                files |= exhibit.files()
+            for item in curves_and_onsets([arm], axis):
+                files |= item.files()
         for stale in (*folder.glob("figures/*_over_time.*"), *folder.glob("tables/onsets.*")):
             stale.unlink()
         for name, content in files.items():

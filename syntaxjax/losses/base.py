@@ -19,6 +19,10 @@ from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.batch import Batch
 from syntaxjax.models.transformer import Outputs
 
+#: Where the losses' own parameters lie, beside the network's.
+LOSS_PARAMS = "losses"
+ANNOTATIONS = ("tags", "heads", "relations", "depths", "distances")
+
 
 class Words:
     """Annotation aligned with a batch's tokens. A word's entries are at its first piece.
@@ -111,11 +115,6 @@ class Words:
                 f"A loss reads words.{annotation} without asking for it. Return "
                 f'Reads(words=["{annotation}"]) from its reads().'
             )
-
-
-#: Where the losses' own parameters lie, beside the network's.
-LOSS_PARAMS = "losses"
-ANNOTATIONS = ("tags", "heads", "relations", "depths", "distances")
 
 
 class LossTerm(NamedTuple):

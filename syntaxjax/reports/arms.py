@@ -34,7 +34,7 @@ class Arm:
     def earlier_lengths(self) -> list[tuple[int, int | None]]:
         """Until which step it followed the schedule of another `train.steps`, and of which."""
         run = self.runs[0].run
-        lengths = [(until, settings.get("train.steps")) for until, settings in run.history]
+        lengths = [(until, keys.get("train.steps")) for until, keys in run.earlier_settings]
         now = run.identity.settings.get("train.steps")
         return [(until, length) for until, length in lengths if length != now]
 
@@ -69,7 +69,7 @@ def _stages(run: Run, without: str = "") -> list[tuple[int | None, KeyValues]]:
     free = ("train.accumulate", "model.pretrained", without)
     stages = [
         (until, {key: value for key, value in settings.items() if key not in free})
-        for until, settings in [*run.history, (None, run.identity.settings)]
+        for until, settings in [*run.earlier_settings, (None, run.identity.settings)]
     ]
     changed = [stage for stage, after in itertools.pairwise(stages) if stage[1] != after[1]]
     return [*changed, stages[-1]]
@@ -121,7 +121,7 @@ class Comparison:
                 for key in dict.fromkeys([*now.settings, *before.settings])
                 if before.settings.get(key) != now.settings.get(key) and key in values
             ]
-            changes += [f"other settings until step {step}" for step, _ in run.history]
+            changes += [f"other settings until step {step}" for step, _ in run.earlier_settings]
             by_label[arm.label] = ", ".join(changes)
         return by_label
 
@@ -161,7 +161,7 @@ def collect(
             finished += _runs_of_study(comparison, study, components)
             continue
         run = open_run(path, components)
-        key = digest_of([run.identity.settings, run.history, run.steps[-1:]])
+        key = digest_of([run.identity.settings, run.earlier_settings, run.steps[-1:]])
         seeds = [other.values["seed"] for arm, other, _ in finished if arm is by_settings.get(key)]
         if key not in by_settings or run.values["seed"] in seeds:
             folder = path.parent if path.name == f"seed_{run.values['seed']}" else path

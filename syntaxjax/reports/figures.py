@@ -92,7 +92,7 @@ def figures_by_section(
 def drawn_points(shown: Sequence[PlotOrTable]) -> Iterator[list[Cell]]:
     """A header, and a row for each point of each named line."""
     yield ["figure", "line", "x_label", "x", "y_label", "y"]
-    for plot in (exhibit for exhibit in shown if isinstance(exhibit, Plot)):
+    for plot in (item for item in shown if isinstance(item, Plot)):
         axes = plot.axes
         for line in plots.named_lines(axes):
             if line.get_transform() is axes.transData:  # and not a rule across the panel
@@ -145,13 +145,13 @@ def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[P
         arms = [results for arm in comparison.arms if (results := arm.results_of(probe.name))]
         with explained():
             drawn = list(probe().figures(arms)) if arms else []
-        for exhibit in drawn:
-            is_ours = exhibit.name.endswith(_OWN_ENDINGS) or exhibit.name in _OWN_TABLES
-            if is_ours or exhibit.name in names or not re.fullmatch(r"[\w+-]+", exhibit.name):
+        for item in drawn:
+            is_ours = item.name.endswith(_OWN_ENDINGS) or item.name in _OWN_TABLES
+            if is_ours or item.name in names or not re.fullmatch(r"[\w+-]+", item.name):
                 raise UserError(
-                    f"The probe {probe.name} calls a figure {exhibit.name!r}. Use a name of "
+                    f"The probe {probe.name} calls a figure {item.name!r}. Use a name of "
                     "letters, digits and underscores that no other figure has."
                 )
-            names.add(exhibit.name)
-            sections.setdefault(probe.section, []).append(exhibit)
+            names.add(item.name)
+            sections.setdefault(probe.section, []).append(item)
     return sections

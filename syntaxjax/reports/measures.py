@@ -17,11 +17,11 @@ from syntaxjax.storage.records import digest_of
 class Measure:
     key: str  # for the names of files; a probe's is its name
     name: str
-    control: str = ""  # what its control is called
+    control_label: str = ""
     digits: int = 1
 
 
-LOSS = Measure("loss", LOSS_HEADLINE.label, control="Token frequencies alone", digits=3)
+LOSS = Measure("loss", LOSS_HEADLINE.label, control_label="Token frequencies alone", digits=3)
 
 
 class TidyRow(NamedTuple):

@@ -86,7 +86,7 @@ def _training(arm: Arm) -> Iterator[str]:
         f"{_OPTIMISERS[keys['optimizer.kind']]} at a peak learning rate of "
         f"{keys['optimizer.learning_rate']:g} ({keys['optimizer.decay']} schedule)."
     )
-    if changes := [f"{step:,}" for step, _ in measured.run.history]:
+    if changes := [f"{step:,}" for step, _ in measured.run.earlier_settings]:
         yield f"Other settings held until step {changes[-1]}."
     if not arm.is_uniform:
         yield f"The seeds differ in their settings, and these are those of seed {measured.seed}."

@@ -111,9 +111,9 @@ def report(
     with matplotlib.rc_context(plots.STYLE):
         sections = figures_by_section(comparison, findings, catalogue)
         sections["Runs"] = list(tables.run_tables(comparison, tidy))
-        shown += [exhibit for section in sections.values() for exhibit in section]
-        for exhibit in shown:
-            made |= exhibit.files()
+        shown += [item for section in sections.values() for item in section]
+        for item in shown:
+            made |= item.files()
     made["tables/curves.csv"] = table_formats.as_csv(tables.curve_points(comparison)).encode()
     made["tables/drawn_points.csv"] = table_formats.as_csv(drawn_points(shown)).encode()
     made["methods.txt"] = f"{methods}\n".encode()
@@ -182,7 +182,7 @@ def _notes_on_results(comparison: Comparison) -> Iterator[str]:
                 f"{arm.label}, seed {measured.seed}, has no weights, so its figures are of the "
                 "pairs and the limit that it was last measured on, and not of the present ones."
             )
-    for probe in sorted({probe for measured in runs for probe in measured.thinned_curves}):
+    for probe in sorted({probe for measured in runs for probe in measured.incomplete_curves}):
         yield (
             f"The curve of {probe} was measured on other data than the tables. Those points are "
             "left out, and only those that have a checkpoint could be measured again."

@@ -134,7 +134,7 @@ class Run:
         return [*ended, last]
 
     @functools.cached_property
-    def history(self) -> list[tuple[int, KeyValues]]:
+    def earlier_settings(self) -> list[tuple[int, KeyValues]]:
         """Each step at which its settings changed, with the settings that held until then."""
         stages = self.record["earlier_stages"]
         settings = [Identity.of(self.record, stage).settings for stage in [*stages, self.record]]

@@ -34,7 +34,7 @@ from syntaxjax.training.trainer import AlternatingTrainer, Trainer
 log = logging.getLogger(__name__)
 
 _ACCELERATOR_TILE = 128
-_MOST_STEPS_PER_CALL, _FLOPS_PER_CALL = 25, 1e13
+_MOST_UPDATES_PER_CALL, _FLOPS_PER_CALL = 25, 1e13
 
 #: The `model` keys that a pretrained model decides.
 _SHAPE_KEYS = (
@@ -192,21 +192,21 @@ def _trainer(config: Config, tasks: TrainingTasks, losses: Losses, mesh: Mesh) -
         seed=config.seed,
         mesh=mesh,
         loss_schedule=functools.partial(losses.schedule, config.train.steps),
-        steps_per_call=min(_steps_per_call(config, tasks, mesh), config.train.log_every),
+        updates_per_call=min(_updates_per_call(config, tasks, mesh), config.train.log_every),
     )
     if tasks.alternate:
         return AlternatingTrainer(**vars(trainer), alternate=tasks.alternate)
     return trainer
 
 
-def _steps_per_call(config: Config, tasks: TrainingTasks, mesh: Mesh) -> int:
+def _updates_per_call(config: Config, tasks: TrainingTasks, mesh: Mesh) -> int:
     """By default, few enough that a call ends within seconds, for a pre-emption to be heard."""
     if config.train.updates_per_call or mesh.platform == "cpu":
         return config.train.updates_per_call or 1
     shapes = jax.eval_shape(tasks.main.initial_params, jax.random.key(0))
     parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
     flops = 6 * parameters * config.data.batch_size * config.data.sequence_length / mesh.size
-    return max(1, min(_MOST_STEPS_PER_CALL, int(_FLOPS_PER_CALL / flops)))
+    return max(1, min(_MOST_UPDATES_PER_CALL, int(_FLOPS_PER_CALL / flops)))
 
 
 @contextlib.contextmanager

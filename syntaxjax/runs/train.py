@@ -174,7 +174,7 @@ def _origins(config: Config, pretrained: Model | None) -> dict[str, Origin]:
     if pretrained:
         lineage = name = config.model.pretrained
         if parent := pretrained.run:  # so that seeds that each have their own parent form one arm
-            settings = digest_of([parent.identity.settings, parent.history])
+            settings = digest_of([parent.identity.settings, parent.earlier_settings])
             lineage = f"step {pretrained.step} of {settings}"
         origins["model.pretrained"] = Origin(
             name=name, weights=weights_id(pretrained), lineage=lineage

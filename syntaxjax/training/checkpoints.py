@@ -208,11 +208,11 @@ class Saver:
             while self._pending:
                 self._pending.pop().result()
 
-    def _start(self, series: Any, step: int, arrays: Items, **records: Any) -> None:
+    def _start(self, checkpointer: Any, step: int, arrays: Items, **records: Any) -> None:
         records |= {_CHECKSUM: _sums(arrays), migrations.FORMAT_ITEM: migrations.FORMAT}
         items = {**arrays, **records}
         with _reporting_failure(self._run):
-            self._pending.append(series.save_checkpointables_async(step, items, force=True))
+            self._pending.append(checkpointer.save_checkpointables_async(step, items, force=True))
 
 
 @contextlib.contextmanager

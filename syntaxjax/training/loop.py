@@ -109,12 +109,12 @@ def fit(trainer: Trainer, settings: LoopSettings, run: Path, pretrained: Params)
         compiled: dict[Hashable, jax.stages.Compiled] = {}
         speed, unread, stopping = _Speed(), None, False
         for steps, (batch, *inputs) in calls:
-            step, stage = steps.stop, trainer.stage(steps.start)
-            if stage not in compiled:
+            step, losses = steps.stop, trainer.active_losses(steps.start)
+            if losses not in compiled:
                 with speed.paused(state):
-                    compiled[stage] = trainer.trace(steps.start).lower().compile()
+                    compiled[losses] = trainer.trace(steps.start).lower().compile()
             profile_from(steps.start, state)
-            state, metrics = compiled[stage](state, trainer.mesh.place_batch(batch), *inputs)
+            state, metrics = compiled[losses](state, trainer.mesh.place_batch(batch), *inputs)
             bar.update(len(steps))
             # Metrics are read one call late, so that the devices always have work queued.
             if unread:
@@ -148,10 +148,10 @@ def _prefetched_calls(
 
     def ends_call(step: int) -> bool:
         return (
-            step % trainer.steps_per_call == 0
+            step % trainer.updates_per_call == 0
             or settings.pauses_at(step)
             or step in settings.profile
-            or trainer.stage(step) != trainer.stage(step - 1)
+            or trainer.active_losses(step) != trainer.active_losses(step - 1)
         )
 
     ends = filter(ends_call, range(first + 1, settings.steps + 1))

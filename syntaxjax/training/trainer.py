@@ -37,7 +37,7 @@ class Trainer:
     seed: int
     mesh: Mesh
     loss_schedule: Callable[[int], Mapping[str, Mapping[str, float]]] = lambda step: {}
-    steps_per_call: int = 1  # at most
+    updates_per_call: int = 1  # at most
 
     #: Training stops if one of these metrics is not finite.
     must_be_finite: ClassVar[tuple[str, ...]] = ("loss", "gradient_norm")
@@ -101,10 +101,10 @@ class Trainer:
 
     def call_arguments(self, steps: range) -> tuple[Any, ...]:
         """The batch and what follows it, for the compiled call that runs `steps`."""
-        if self.steps_per_call == 1:
+        if self.updates_per_call == 1:
             return self.batch(steps.start), self.inputs(steps.start)
         batches, inputs = list(map(self.batch, steps)), list(map(self.inputs, steps))
-        unused = self.steps_per_call - len(steps)  # they fill the shape, and are not run
+        unused = self.updates_per_call - len(steps)  # they fill the shape, and are not run
         return (
             jax.tree.map(lambda *x: np.concatenate(x), *batches, *batches[-1:] * unused),
             jax.tree.map(lambda *x: np.stack(x), *inputs, *inputs[-1:] * unused),
@@ -123,17 +123,17 @@ class Trainer:
     def step_fn(self, state: State, batch: Any, inputs: StepInputs) -> tuple[State, Metrics]:
         return train_step(self.task, self.optimizer, state, batch, inputs)
 
-    def stage(self, step: int) -> Hashable:
-        """Which losses are on. Steps of one stage share a compiled program."""
+    def active_losses(self, step: int) -> Hashable:
+        """Steps at which the same losses are on share a compiled program."""
         return tuple((name, *values) for name, values in self.loss_schedule(step).items())
 
     def trace(self, step: int) -> jax.stages.Traced:
-        """The program of `step`'s stage.
+        """The program for the losses that are on at `step`.
 
         It is compiled ahead of the call, so a batch of another shape is an error, not a wait.
         """
         function: Callable[..., tuple[State, Metrics]] = self.step_fn
-        if self.steps_per_call > 1:
+        if self.updates_per_call > 1:
             function = functools.partial(several_steps, function)
         batch, *inputs = self.call_arguments(range(step, step + 1))
         options = cpu_kernels.COMPILER_OPTIONS if self.mesh.platform == "cpu" else None
@@ -193,7 +193,7 @@ def held_out_loss(
         sums = {name: jnp.float32([term.total, term.divisor]) for name, term in terms.items()}
         return sums, jnp.sum(batch["labels"] >= 0)
 
-    # Compiled now, so that a resumed run does not compile in mid-stage.
+    # Compiled now, so that a resumed run does not pause to compile later.
     with mesh.tracing():
         first = mesh.place_rows(next(iter(batches())))
         compiled = totals.lower(trainer.state_shapes.params, first).compile()

@@ -52,7 +52,7 @@ def test_the_fused_update_lowers_for_a_tpu_mesh(dataset, monkeypatch):
     monkeypatch.setattr("syntaxjax.runs.setup.Mesh", Tpus)
     config = config_for(dataset, ROWS | {"model.attention": "fused", "mesh.tensor": 2})
     with compilation.planned(config, jax.devices()) as setup:
-        trainer = dataclasses.replace(setup.trainer, steps_per_call=4)
+        trainer = dataclasses.replace(setup.trainer, updates_per_call=4)
         text = trainer.trace(0).lower(lowering_platforms=("tpu",)).as_text()
     assert "tpu_custom_call" in text
 

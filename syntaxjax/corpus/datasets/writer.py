@@ -185,8 +185,8 @@ def _finished(folder: Path, recipe: str) -> Manifest:
         return manifest
     if stored.has_first_rules(manifest):
         raise UserError(
-            f"{folder} already holds another dataset, or this one as release 0.1 read it, by "
-            "other rules. Use it as it is, or name a new folder."
+            f"{folder} already holds another dataset, or this one as an earlier release read it, "
+            "by other rules. Use it as it is, or name a new folder."
         )
     raise UserError(f"{folder} already holds another dataset. Name a new folder.")
 

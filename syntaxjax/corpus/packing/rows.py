@@ -16,6 +16,7 @@ from syntaxjax.corpus.tokenizers.alignment import words_of_pieces
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 
 NO_ROW = -1
+_REALIGNED_SENTENCES = 1 << 16
 
 
 class PackingSummary(TypedDict):
@@ -216,9 +217,6 @@ def _pack(sizes: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
         order.append(np.hstack(taken).ravel())
         per_row.append(np.full(rows, sum(layout.values())))
     return np.concatenate(order), np.cumsum(np.concatenate(per_row))
-
-
-_REALIGNED_SENTENCES = 1 << 16
 
 
 class WordLabels:

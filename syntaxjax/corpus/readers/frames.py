@@ -51,11 +51,11 @@ def record_format(source: str) -> str | None:
     return formats.get(files.extension(Path(source)))
 
 
-def read_records(source: str, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def read_rows(source: str, encoding: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each record of a source that has a `record_format`, after its place for messages."""
     numbered: Iterable[tuple[int, dict[str, Any]]]
     if tfds.is_tfds(source):
-        unit, numbered = "example", enumerate(tfds.read_records(source), 1)
+        unit, numbered = "example", enumerate(tfds.read_examples(source), 1)
     elif record_format(source) == "Parquet":
         unit, numbered = "row", enumerate(parquet_rows(Path(source)), 1)
     else:

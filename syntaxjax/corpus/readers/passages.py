@@ -95,7 +95,7 @@ def _hashed_items(source: TextSource, encoding: str) -> Iterable[object]:
     if isinstance(source, InMemory):
         return source.items
     if tfds.is_tfds(source):
-        return (dict(sorted(record.items())) for record in tfds.read_records(source))
+        return (dict(sorted(record.items())) for record in tfds.read_examples(source))
     path = Path(source)
     if files.extension(path) == frames.PARQUET_EXTENSION:
         return frames.parquet_rows(path)
@@ -152,7 +152,7 @@ class PassageReader:
             return self._of_memory(source)
         if record_format := frames.record_format(source):
             self.reading.add_format(record_format)
-            records = frames.read_records(source, self.encoding)
+            records = frames.read_rows(source, self.encoding)
             return self._of_tfds(records) if tfds.is_tfds(source) else self._documents(records)
         path = Path(source)
         if is_treebank(path):

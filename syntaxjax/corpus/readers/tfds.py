@@ -44,7 +44,7 @@ def _build_commands(dataset: str) -> str:
     )
 
 
-def read_records(name: str, default_split: str = "train") -> Iterator[dict[str, Any]]:
+def read_examples(name: str, default_split: str = "train") -> Iterator[dict[str, Any]]:
     """The examples of `tfds:NAME[/CONFIG][@SPLIT]`, with text decoded and classes by name.
 
     The dataset is opened from its own metadata in `TFDS_DATA_DIR`. That needs neither the

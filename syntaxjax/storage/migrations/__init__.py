@@ -1,1 +1,1 @@
-"""Old stored data, upgraded as it is read. Nothing above `storage` knows a version."""
+"""Old stored data, upgraded as it is read."""

@@ -1,7 +1,7 @@
-"""Datasets and shards of release 0.1, which stored no `rules_version`.
+"""Datasets and shards that have no `rules_version`.
 
-That release kept a treebank's tags and fused tokens as they were written, and had other rules for
-markers, for unspaced and decomposed text, and for some tokenizers' files.
+The first release kept a treebank's tags and fused tokens as they were written, and had other
+rules for markers, for unspaced and decomposed text, and for some tokenizers' files.
 """
 
 from collections.abc import Mapping
@@ -42,6 +42,6 @@ def refuse_unfinished(path: Path) -> None:
     record = read_record(path)
     if has_first_rules(record) and "description" not in record:
         raise UserError(
-            f"{path.parent} was begun by release 0.1, which read text by other rules, and cannot "
-            "be resumed. Delete it, or name a new folder."
+            f"{path.parent} was begun by an earlier release, which read text by other rules, and "
+            "cannot be resumed. Delete it, or name a new folder."
         )
