@@ -137,7 +137,7 @@ def _scale_steps(axes: Axes) -> None:
         linear = 10 ** int(np.log10(last / 20))
         axes.set_xscale("symlog", linthresh=linear, linscale=0.5, subs=range(2, 10))
         axes.set_xlabel(f"{axes.get_xlabel()} (logarithmic from {_short(linear)})")
-    axes.set_xlim(0, last)
+    axes.set_xlim(0, max(last, 1))
     axes.xaxis.set_major_formatter(lambda x, _: _short(x))
 
 

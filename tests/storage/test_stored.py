@@ -86,14 +86,21 @@ def test_the_study_reports_the_same(expected):
 @pytest.fixture
 def repeats(expected):
     samples = {}
-    for name in ("repeats", "idea", "control"):
+    for name in ("repeats", "idea", "control", "measured"):
         samples |= json.loads(Path(f"{name}_expected.json").read_text())
     return samples
 
 
 @pytest.mark.parametrize(
     "run",
-    ["half_run", "half_step_run", "half_idea_run", "half_muon_run", "half_averaged_step_run"],
+    [
+        "half_run",
+        "half_step_run",
+        "half_idea_run",
+        "half_muon_run",
+        "half_averaged_step_run",
+        "measured_half_run",
+    ],
 )
 def test_an_interrupted_run_goes_on_as_it_would_have(repeats, run):
     stored = repeats[run]
@@ -119,6 +126,12 @@ def test_a_study_of_a_users_probe_reports_without_its_file(repeats):
     Path("idea.py").unlink()
     summary = syntaxjax.report("idea_study", "report")["summary"]
     assert_has_rows(summary, repeats["idea_study"]["summary"], tolerance=None)
+
+
+def test_a_measured_run_reports_without_its_data(repeats):
+    shutil.rmtree("dataset")
+    summary = syntaxjax.report("measured_half_run", "report")["summary"]
+    assert_has_rows(summary, repeats["measured_half_run"]["summary"], tolerance=None)
 
 
 def test_the_word_splitter_opens(expected):
