@@ -114,6 +114,7 @@ def _difference_plots(comparison: Comparison, findings: Sequence[Findings]) -> I
 
         axes = plots.new_axes(f"{measure.name},\nminus the baseline's", "", 1.2 + len(arms) / 2)
         axes.axvline(0, color=GREY, linewidth=1)
+        axes.locator_params(axis="x", nbins=4)  # the labels of small differences are long
         for place, arm in enumerate(arms):
             of_arm = [control for true, control in pairs if true is arm]
             _draw_interval(axes, by_arm[arm.name], place, arm)
