@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ Result = dict[str, Any]
 
 Z_95 = 1.959963984540054
 _RESAMPLES = 1000
+_GROUPS = 41  # a prime, so that the groups do not follow a template that repeats
 
 
 def result(model: Model, values: Mapping[str, Any]) -> Result:
@@ -97,20 +100,58 @@ def ratio_interval(totals: ArrayLike, counts: ArrayLike) -> list[float] | None:
     return [ratio - half, ratio + half]
 
 
+def jackknife(statistic: Callable[[np.ndarray], Any], items: int) -> list[float]:
+    """The statistic with each group of items left out in turn. It gets the indices of the rest.
+
+    Item i is in group i mod 41, so runs that read the same items have the same groups. A report
+    learns from these how much a difference between two arms depends on the choice of items.
+    """
+    groups = np.arange(items) % _GROUPS
+    left_out = range(min(items, _GROUPS) if items > 1 else 0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return [float(statistic(np.flatnonzero(groups != group))) for group in left_out]
+
+
+def ratio_jackknife(totals: ArrayLike, counts: ArrayLike) -> list[float]:
+    """For sum(totals) / sum(counts), with an entry for each item."""
+    tops, bottoms = np.asarray(totals, float), np.asarray(counts, float)
+    return jackknife(lambda kept: tops[kept].sum() / bottoms[kept].sum(), len(tops))
+
+
 @contextlib.contextmanager
 def item_writer(
-    items: PathLike | None, inputs: Sequence[PathLike]
+    items: PathLike | None, inputs: Sequence[PathLike], keys: Sequence[str] = ()
 ) -> Iterator[Callable[[Mapping[str, Any]], Any]]:
-    """What writes one line of the JSON Lines file `items`; without a file, it does nothing."""
+    """What writes one line of the JSON Lines file `items`; without a file, it does nothing.
+
+    It replaces only an earlier file of its own, which is known by the `keys` that every line has,
+    and only once the last line is written.
+    """
     if not items:
         yield lambda item: None
         return
     path = local_path(items)
     if path.exists() and any(Path(name).exists() and path.samefile(name) for name in inputs):
         raise UserError(f"--items {items} is one of the inputs. Name a file outside --data.")
+    if path.is_dir() or (path.is_file() and not _holds_only_items(path, keys)):
+        raise UserError(
+            f"--items {items} exists, and is not an earlier output of this command. It is left "
+            "as it is. Name a new file."
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", encoding="utf-8") as file:
-        yield lambda item: file.write(json.dumps(plain(item)) + "\n")
+    with tempfile.TemporaryFile() as lines, path.open("ab"):  # fails early if it is read-only
+        yield lambda item: lines.write(f"{json.dumps(plain(item))}\n".encode())
+        lines.seek(0)
+        with path.open("wb") as file:
+            shutil.copyfileobj(lines, file)
+
+
+def _holds_only_items(path: Path, keys: Sequence[str]) -> bool:
+    with path.open("rb") as file:
+        try:
+            return all(keys and json.loads(line).keys() >= set(keys) for line in file)
+        except (ValueError, AttributeError, RecursionError):  # it is not JSON objects
+            return False
 
 
 def pearson(x: np.ndarray, y: np.ndarray) -> float:

@@ -22,11 +22,14 @@ def write_bytes(path: Path, content: bytes) -> None:
         path.write_bytes(content)
         return
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")  # one for each writer
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)  # it is left if the disk is full
 
 
 def write_text(path: Path, text: str) -> None:
@@ -62,11 +65,18 @@ def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 def read_records(path: Path) -> list[dict[str, Any]]:
     """What `append_record` wrote, less a last line that an interruption left unfinished."""
-    lines = path.read_bytes().decode().split("\n")[:-1] if path.is_file() else []
-    try:
-        return [json.loads(line) for line in lines if line.strip()]
-    except json.JSONDecodeError as error:
-        raise UserError(f"{path} has a damaged line: {error.doc[:60]!r}. Remove it.") from None
+    lines = path.read_bytes().split(b"\n")[:-1] if path.is_file() else []
+    records = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            record = json.loads(line) if line.strip() else {}
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            start = line[:60].decode(errors="replace")
+            raise UserError(f"{path} has a damaged line, number {number}: {start!r}. Remove it.")
+        records += [record] if record else []
+    return records
 
 
 def read_json(path: Path) -> Any:
@@ -74,6 +84,8 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes().decode("utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be read as JSON.") from None
 
 
 def read_versioned(path: Path, newest_version: int) -> dict[str, Any]:
