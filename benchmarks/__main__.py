@@ -53,6 +53,9 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
     by_name["pipeline"] = lambda: host.pipeline(data, rounds)
     by_name["start_up"] = lambda: host.start_up(rounds)
     by_name["prepare"] = lambda: host.preparing(data, folder, min(rounds, 2))
+    for module in (host, commands, training, inference):
+        if hasattr(module, "rows"):
+            by_name |= module.rows(flags, folder)
     return by_name
 
 
