@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import logging
 from collections.abc import Iterator
 from typing import NamedTuple, NotRequired, TypedDict
 
@@ -15,7 +16,7 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.corpus.sentence import ROOT, is_punctuation
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.scoring import encode_sentences
+from syntaxjax.inference.scoring import count_past_training, encode_sentences
 from syntaxjax.inference.text import Text
 from syntaxjax.losses.attention_penalty import word_attention, word_membership
 from syntaxjax.models.architecture import Architecture, Params
@@ -25,6 +26,8 @@ from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Framed
 from syntaxjax.runs.loading import Model, ModelLike, load_model
+
+log = logging.getLogger(__name__)
 
 
 def embedding_tables(model: Model) -> dict[str, np.ndarray]:
@@ -72,7 +75,11 @@ def activations(
     model = load_model(model)
     if logits and model.objective.writes_text:
         raise UserError("Of a T5, activations reads the encoder, which has no logits.")
-    all_ids = [sequence.tokens.tolist() for sequence in encode_sentences(model, sentences)]
+    sequences = encode_sentences(model, sentences)
+    if too_long := count_past_training(model, sequences):
+        message = "%d sentences reach untrained positions: the model was trained on %d tokens."
+        log.warning(message, too_long, model.trained_length)
+    all_ids = [sequence.tokens.tolist() for sequence in sequences]
     rows = enumerate({"tokens": ids} for ids in all_ids)
     entries = {}
     for index, arrays in map_rows(_forward, model, rows, attention, logits):

@@ -1,11 +1,14 @@
 """Scoring minimal pairs."""
 
 import itertools
+import math
+import operator
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from tokenizers import Encoding
 
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
@@ -13,13 +16,12 @@ from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 from syntaxjax.inference.batches import chunks, is_costly, map_rows, with_progress
 from syntaxjax.inference.scoring import (
     count_past_training,
-    encode_whole,
+    frame_whole,
     log_probabilities,
     scoring_of,
     sentence_score,
     token_scores,
     warn_of_unspaced_sentences,
-    warn_of_untrained_positions,
 )
 from syntaxjax.inference.text import DataSummary
 from syntaxjax.models.networks import Network, network_class
@@ -49,7 +51,7 @@ class ScoredPair(NamedTuple):
 
     @property
     def finite(self) -> bool:
-        return bool(np.isfinite(self.good) and np.isfinite(self.bad))
+        return math.isfinite(self.good) and math.isfinite(self.bad)
 
     @property
     def correct(self) -> bool:
@@ -82,17 +84,20 @@ class PairScorer:
         unknown = model.tokenizer.unknown_id
         self._ties = self._non_finite = self._with_unknown = self._past_training = 0
         # This pass also finds a sentence that cannot be scored before any time is spent.
-        for sequences in map(self._encode, chunks(pairs, _SCORED_AT_ONCE)):
+        for sequences, _ in map(self._encode, chunks(pairs, _SCORED_AT_ONCE)):
             self._with_unknown += sum(unknown in s.tokens[s.text_positions] for s in sequences)
             self._past_training += count_past_training(model, sequences)
-        warn_of_untrained_positions(model, self._past_training)
         warn_of_unspaced_sentences((pair.good for pair in pairs), self.scoring)
 
-    def _encode(self, pairs: list[MinimalPair]) -> list[Framed]:
-        sentences = [sentence for pair in pairs for sentence in (pair.good, pair.bad)]
-        places = [pair.place for pair in pairs for _ in range(2)]
-        starts = [start for pair in pairs for start in pair.prefixes]
-        return encode_whole(self.model, sentences, places, starts)
+    def _encode(self, pairs: list[MinimalPair]) -> tuple[list[Framed], list[str]]:
+        """The good and the bad sentence of each pair, and the part of each that is scored."""
+        encodings = self.model.tokenizer.encode([text for pair in pairs for text in pair[:2]])
+        sentences = []
+        for pair, good, bad in zip(pairs, encodings[::2], encodings[1::2], strict=True):
+            good_start, bad_start = scored_from(pair, good, bad)
+            sentences.append((pair.place, pair.good, good_start, good))
+            sentences.append((pair.place, pair.bad, bad_start, bad))
+        return frame_whole(self.model, sentences), [text[start:] for _, text, start, _ in sentences]
 
     def __iter__(self) -> Iterator[ScoredPair]:
         kept = _last_pass.get(self._pairs)
@@ -100,7 +105,7 @@ class PairScorer:
             kept = _last_pass[self._pairs] = _Pass(weakref.ref(self.model), self.scoring, [])
         pairs = with_progress(self._pairs, "pairs", self._pairs.count)
         for number, chunk in enumerate(chunks(pairs, _SCORED_AT_ONCE)):
-            sequences = self._encode(chunk)
+            sequences, texts = self._encode(chunk)
             if number < len(kept.chunks):
                 scores = kept.chunks[number]
             else:
@@ -109,15 +114,15 @@ class PairScorer:
                     kept.chunks.append(scores)
             for index, pair in enumerate(chunk):
                 both = slice(2 * index, 2 * index + 2)
-                good, bad = map(self._score, scores[both], (pair.good, pair.bad), pair.prefixes)
+                good, bad = map(self._score, scores[both], texts[both])
                 scored = ScoredPair(pair, sequences[both], scores[both], good, bad)
                 self._ties += scored.tied
                 self._non_finite += not scored.finite
                 yield scored
 
-    def _score(self, of_tokens: np.ndarray, text: str, prefix: int) -> float:
+    def _score(self, of_tokens: np.ndarray, text: str) -> float:
         score = sentence_score(of_tokens, self._per_token)
-        return score / len(text[prefix:].encode()) if self._per_byte else score
+        return score / len(text.encode()) if self._per_byte else score
 
     def summary(self) -> DataSummary:
         return {
@@ -134,6 +139,36 @@ class PairScorer:
             "data_hash": self._pairs.hash,
             "read": self._pairs.read,
         }
+
+
+def scored_from(pair: MinimalPair, good: Encoding, bad: Encoding) -> tuple[int, int]:
+    """The character from which each sentence is scored: as a rule, the end of its prefix.
+
+    A token such as `),` may span that point, and one side would then pay for a part of its prefix.
+    So the point moves on both sides, until it lies between tokens on both: back over text with
+    which both prefixes end, or else on over text with which both continuations start. After one
+    prefix, a causal model's two scores then differ as those of the whole sentences do.
+    """
+    if not any(pair.prefixes):
+        return pair.prefixes
+    good_start, bad_start = pair.prefixes
+    back = _shared_length(pair.good[:good_start][::-1], pair.bad[:bad_start][::-1])
+    on = _shared_length(pair.good[good_start:-1], pair.bad[bad_start:-1])
+    for shift in (*range(0, -back - 1, -1), *range(1, on + 1)):
+        if not (_splits_token(good, good_start + shift) or _splits_token(bad, bad_start + shift)):
+            return good_start + shift, bad_start + shift
+    raise UserError(
+        f"{pair.place}: one token spans the end of a prefix and the start of its continuation, so "
+        "the two sides cannot be scored on the same text. End the prefixes a word earlier or later."
+    )
+
+
+def _shared_length(first: str, second: str) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+
+
+def _splits_token(encoding: Encoding, character: int) -> bool:
+    return any(start < character < end for start, end in encoding.offsets)
 
 
 def _pair_token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
@@ -174,6 +209,8 @@ def _takes_branches(model: Model) -> bool:
 
 def _only_row(model: Model, sequence: Framed, scoring: str) -> ModelInput | None:
     """If one row of tokens and labels scores the whole sequence."""
+    if len(sequence.tokens) > model.trained_length:
+        return None
     rows = [*itertools.islice(model.objective.questions(model.tokenizer, sequence, scoring), 2)]
     is_plain = len(rows) == 1 and rows[0].keys() - {"causal"} == {"tokens", "labels"}
     return rows[0] if is_plain and rows[0].get("causal", model.objective.causal) else None

@@ -36,7 +36,8 @@ def score_sentences(
 
     Args:
         model: A run, a checkpoint, or a Hugging Face name or folder.
-        sentences: A list, a Series or a DataFrame. One that is too long for the model is an error.
+        sentences: A list, a Series or a DataFrame. One that is longer than any input in the
+            model's training is read through a sliding window. One that it cannot take is an error.
         scoring: For masked models, `original` (the default) masks one token at a time, and
             `within_word_l2r` also masks the later pieces of its word. T5's mask is a sentinel,
             after which its decoder predicts the token. For causal models,
@@ -52,20 +53,20 @@ def score_sentences(
     return [sentence_score(scores, per_token) for scores in token_scores(model, sequences, scoring)]
 
 
-def scoring_of(model: Model, scoring: str | None) -> str:
+def scoring_of(model: Model, scoring: str | None, left_to_right: bool = False) -> str:
+    """By default the objective's first. `left_to_right` prefers one that sees no later token."""
     objective = model.objective
-    scoring = scoring or objective.scorings[0]
+    preferred = filter(objective.scores_left_to_right, objective.scorings if left_to_right else ())
+    scoring = scoring or next(preferred, objective.scorings[0])
     subject = f"The scoring of a model trained by {objective.name}"
     require_choice(subject, scoring, objective.scorings)
     return scoring
 
 
 def encode_sentences(model: Model, sentences: Sequence[str]) -> list[Framed]:
-    """`encode_whole` for a user's list, with a warning of sentences past the trained length."""
+    """`encode_whole` for a user's list."""
     places = [f"Sentence {number}" for number in range(1, len(sentences) + 1)]
-    sequences = encode_whole(model, sentences, places)
-    warn_of_untrained_positions(model, count_past_training(model, sequences))
-    return sequences
+    return encode_whole(model, sentences, places)
 
 
 def encode_whole(
@@ -75,9 +76,16 @@ def encode_whole(
 
     The characters before a sentence's entry in `starts` are a prefix, which is read and not scored.
     """
-    sequences, room = [], room_for_text(model, model.architecture.max_positions)
     encodings, starts = model.tokenizer.encode(sentences), starts or [0] * len(sentences)
-    for place, text, start, encoding in zip(places, sentences, starts, encodings, strict=True):
+    return frame_whole(model, zip(places, sentences, starts, encodings, strict=True))
+
+
+def frame_whole(
+    model: Model, sentences: Iterable[tuple[str, str, int, tokenizers.Encoding]]
+) -> list[Framed]:
+    """Each sentence is its place, its text, the length of its prefix, and its encoding."""
+    sequences, room = [], room_for_text(model, model.architecture.max_positions)
+    for place, text, start, encoding in sentences:
         prefix = tokens_before(text, start, encoding)
         if prefix == len(encoding):
             raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
@@ -133,8 +141,41 @@ def scored_tokens(model: Model, sequence: Framed, scoring: str) -> np.ndarray:
 def token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
     """For each sequence, the float64 log-probabilities of its `scored_tokens`.
 
-    Equal sequences are scored once, so they tie exactly.
+    Equal sequences are scored once, so they tie exactly. No position past the trained length is
+    used: each token of a longer sequence is scored in a window of its own.
     """
+    windows = {
+        index: list(_windows(model, sequence, scoring))
+        for index, sequence in enumerate(sequences)
+        if len(sequence.tokens) > model.trained_length
+    }
+    inputs = [part for index, whole in enumerate(sequences) for part in windows.get(index, [whole])]
+    scores = iter(_scores_of_whole(model, inputs, scoring))
+    return [
+        np.array([next(scores)[0] for _ in windows[index]]) if index in windows else next(scores)
+        for index in range(len(sequences))
+    ]
+
+
+def _windows(model: Model, sequence: Framed, scoring: str) -> Iterator[Framed]:
+    """For each scored token, an input of the trained length in which it is the first one scored.
+
+    It ends at the token if that is read left to right, and is otherwise centred on it.
+    """
+    room, first = room_for_text(model), int(frame(model, [0], [0]).text_positions[0])
+    last = len(sequence.tokens) - (model.trained_length - room - first)
+    for position in model.objective.scored_positions(sequence, scoring).tolist():
+        if model.objective.scores_left_to_right(scoring):
+            start, end = max(first, position + 1 - room), position + 1
+        else:
+            start = max(first, min(position - room // 2, last - room))
+            end = start + room
+        words = np.full_like(sequence.word_ids, -1)
+        words[[position, *sequence.rest_of_word(position)]] = 0  # a scoring may hide those too
+        yield frame(model, sequence.tokens[start:end], words[start:end])
+
+
+def _scores_of_whole(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
     keys = [sequence.tokens.tobytes() + sequence.word_ids.tobytes() for sequence in sequences]
     distinct = dict(zip(keys, sequences, strict=True))
     scores = {

@@ -42,6 +42,14 @@ _ENCODED_AT_ONCE = 1024
 DataSummary = dict[str, str | int | Mapping[str, object]]
 
 
+class MissingData(UserError):
+    """A probe lacks data. The advice names a flag of `eval`, so other commands give their own."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause} {advice}".rstrip())
+        self.cause = cause
+
+
 class Place(NamedTuple):
     source: str
     number: int  # of the sentence, in the whole text
@@ -90,8 +98,11 @@ class Text:
         self._sources: list[TextSource] = []
         if data is None or not is_named(data):
             if model.run is None:
-                raise UserError(f"{model.name} has no held-out text. Name some text with --data.")
-            self.dataset: Dataset | None = model.run.dataset()
+                raise MissingData(f"{model.name} has no held-out text.", "Name some with --data.")
+            try:
+                self.dataset: Dataset | None = model.run.dataset()
+            except UserError as error:
+                raise MissingData(str(error), "Or name the text with --data.") from None
             self.name = str(self.dataset.path)
         elif dataset := _dataset_named(data):
             self.dataset, self.name = dataset, str(dataset.path)
@@ -184,8 +195,8 @@ class Text:
         no_tree, too_long, arcs = (self.skipped[key] for key in ("no_tree", "too_long", "arcs"))
         if no_tree + too_long == self.counts["sentences"]:
             fault = "are all too long for the model" if too_long else "have no arcs"
-            raise UserError(
-                f"The sentences of {self.name} {fault}. Name a CoNLL-U file with --data."
+            raise MissingData(
+                f"The sentences of {self.name} {fault}.", "Name a CoNLL-U file with --data."
             )
         if no_tree or too_long:
             message = "Left out %d sentences with no tree, and %d too long for the model."
@@ -279,9 +290,9 @@ def token_counts(model: Model, counts: TextData | None, encoding: str = "utf-8")
     size = model.architecture.vocab_size
     if counts is None or not is_named(counts):
         if model.run is None or not knows_its_counts(model):
-            raise UserError(
-                f"The text that {model.name} was first trained on is unknown. Name a corpus to "
-                "count tokens in with --counts."
+            raise MissingData(
+                f"The text that {model.name} was first trained on is unknown.",
+                "Name a corpus to count tokens in with --counts.",
             )
         return np.pad(model.run.token_counts, (0, size - len(model.run.token_counts)))
     dataset = _dataset_named(counts)

@@ -149,6 +149,8 @@ def test_positions_that_were_never_trained_are_avoided_or_reported(masked, tmp_p
         assert syntaxjax.perplexity(model, text)["sentences_split"] == 1
     pairs = write(tmp_path / "pairs.tsv", f"good\tbad\n{long}\tBirds fly.")
     assert syntaxjax.minimal_pairs(masked, pairs)["sentences_past_trained_length"] == 1
+    assert "untrained positions" not in caplog.text
+    syntaxjax.activations(masked, [long])
     assert "untrained positions" in caplog.text
 
 

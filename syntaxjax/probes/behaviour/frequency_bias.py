@@ -18,7 +18,7 @@ from syntaxjax.probes.base import Headline, Probe, with_help
 from syntaxjax.probes.behaviour.pairs import PAIR_HELP
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
 from syntaxjax.probes.plots import ArmResults, Plot, draw_over_seeds
-from syntaxjax.probes.results import Result, bootstrap_interval, controlled, seeded
+from syntaxjax.probes.results import Result, bootstrap_interval, controlled, jackknife, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
@@ -60,9 +60,11 @@ def frequency_bias(
         scorer = PairScorer(model, pairs, scoring, keep=pairs is data)
         effects = FrequencyEffects(frequencies)
         kept: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
+        in_file_order = array.array("d")
         for scored in scorer:
             good, bad = (side.tokens[side.text_positions].tolist() for side in scored.sequences)
             delta = pair_delta(good, bad, log_counts, pair_filter)
+            in_file_order.extend((delta, scored.correct))
             if not np.isnan(delta):
                 kept[scored.pair.paradigm].extend((delta, scored.correct))
             if scored.finite:
@@ -76,6 +78,7 @@ def frequency_bias(
         return {
             "bias": overall.bias,
             "interval": None if np.isnan(overall.bias) else _bootstrap(deltas, correct, seed),
+            "jackknife": _jackknife(*np.reshape(in_file_order, (-1, 2)).T),
             "within_paradigm_bias": np.mean(within) if within else None,
             "paradigms_with_both_groups": len(within),
             "accuracy_of_kept": correct.mean() if len(correct) else None,
@@ -157,10 +160,21 @@ def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float
     )
 
 
+def _jackknife(deltas: np.ndarray, correct: np.ndarray) -> list[float]:
+    """Over all the pairs, since the tokenizer decides which of them have a delta."""
+
+    def bias(pairs: np.ndarray) -> float:
+        kept = pairs[~np.isnan(deltas[pairs])]
+        return accuracy_gap(deltas[kept], correct[kept]).bias
+
+    return jackknife(bias, len(deltas))
+
+
 class FrequencyBias(Probe):
     """How far token frequency decides minimal pairs."""
 
     name = "frequency_bias"
+    version = 2
     measure = staticmethod(frequency_bias)
     needs = ("pairs", "counts")
     headline = Headline(key="bias", label="Frequency bias (points)", scale=100, digits=1)

@@ -1,5 +1,6 @@
 """Minimal pairs: does the model prefer the grammatical sentence?"""
 
+import array
 import collections
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
 from syntaxjax.inference.scoring import scored_tokens
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.plots import GREY, ArmResults, Plot, add_legend, by_category, by_seed
-from syntaxjax.probes.results import Result, item_writer, mean_accuracy, result
+from syntaxjax.probes.results import Result, item_writer, mean_accuracy, ratio_jackknife, result
 from syntaxjax.probes.table_formats import Table
 from syntaxjax.runs.loading import ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
@@ -68,24 +69,33 @@ def minimal_pairs(
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
     scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
-    # Pairs, correct pairs and ties, by phenomenon and paradigm.
-    tallies: dict[tuple[str, str], np.ndarray] = collections.defaultdict(lambda: np.zeros(3, int))
-    with item_writer(items, pairs.files) as write:
+    groups: dict[tuple[str, str], int] = {}  # a number for each phenomenon and paradigm
+    outcomes = array.array("i")
+    with item_writer(items, pairs.files, ("good_score", "bad_score", "correct")) as write:
         for scored in scorer:
-            tallies[scored.pair.phenomenon, scored.pair.paradigm] += 1, scored.correct, scored.tied
-            write(_item(scored, scorer, tokens))
+            group = groups.setdefault((scored.pair.phenomenon, scored.pair.paradigm), len(groups))
+            outcomes.extend((group, scored.correct, scored.tied))
+            if items:
+                write(_item(scored, scorer, tokens))
+    group_of, correct, tied = np.asarray(outcomes).reshape(-1, 3).T
+    # Pairs, correct pairs and ties.
+    tallies = np.transpose([np.bincount(group_of, x) for x in (None, correct, tied)]).astype(int)
+    paradigms: dict[str, np.ndarray] = {}
+    phenomena: dict[str, list[np.ndarray]] = collections.defaultdict(list)
+    for (phenomenon, paradigm), group in sorted(groups.items()):
+        paradigms[paradigm] = paradigms.get(paradigm, 0) + tallies[group]
+        phenomena[phenomenon].append(tallies[group])
+    paradigms = dict(sorted(paradigms.items()))
 
-    def by(part: int) -> dict[str, dict[str, float | list[float]]]:
-        return {
-            name: _accuracy({key: tally for key, tally in tallies.items() if key[part] == name})
-            for name in sorted({key[part] for key in tallies})
-        }
-
-    values: Result = _accuracy(tallies) | {"chance": 0.5}
+    values: Result = _accuracy(list(paradigms.values())) | {"chance": 0.5}
     if pairs.partial:  # printed beside the accuracy
         values = {"accuracy": values["accuracy"], "partial": pairs.partial} | values
-    values["pooled_accuracy"] = sum(correct for _, correct, _ in tallies.values()) / pairs.count
-    return result(model, values | scorer.summary() | {"paradigms": by(1), "phenomena": by(0)})
+    values |= {"pooled_accuracy": correct.mean(), **scorer.summary()}
+    weights = np.array([1 / paradigms[paradigm][0] for _, paradigm in groups])[group_of]
+    values["jackknife"] = ratio_jackknife(correct * weights, weights)
+    values["paradigms"] = {name: _accuracy([tally]) for name, tally in paradigms.items()}
+    values["phenomena"] = {name: _accuracy(rows) for name, rows in phenomena.items()}
+    return result(model, values)
 
 
 @with_help(PAIR_HELP)
@@ -110,11 +120,9 @@ def score_pairs(
     return pandas.DataFrame(_item(scored, scorer, tokens) for scored in scorer)
 
 
-def _accuracy(tallies: Mapping[tuple[str, str], np.ndarray]) -> dict[str, float | list[float]]:
-    paradigms: dict[str, np.ndarray] = {}
-    for (_, paradigm), tally in tallies.items():
-        paradigms[paradigm] = paradigms.get(paradigm, 0) + tally
-    pairs, correct, ties = np.transpose([paradigms[name] for name in sorted(paradigms)])
+def _accuracy(paradigms: Sequence[np.ndarray]) -> dict[str, float | list[float]]:
+    """Each paradigm is its numbers of pairs, of correct pairs and of ties."""
+    pairs, correct, ties = np.transpose(paradigms)
     return {**mean_accuracy(correct, pairs), "pairs": pairs.sum(), "ties": ties.sum()}
 
 
@@ -136,6 +144,7 @@ class MinimalPairs(Probe):
     """Accuracy on minimal pairs."""
 
     name = "pairs"
+    version = 2
     measure = staticmethod(minimal_pairs)
     needs = ("pairs",)
     headline = Headline(

@@ -1,5 +1,6 @@
 """Perplexity and pseudo-perplexity, and how they depend on token frequency."""
 
+import array
 import collections
 
 import numpy as np
@@ -16,7 +17,7 @@ from syntaxjax.inference.text import (
     token_counts,
 )
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.results import Result, ratio_jackknife, result
 from syntaxjax.runs.loading import ModelLike, load_model
 
 _SCORED_AT_ONCE = 4096
@@ -37,18 +38,25 @@ def perplexity(
     For a masked model this is the pseudo-perplexity. Where token counts are known, from the
     run or from the corpus `counts`, the result also has the unigram floor, the loss by
     frequency, and the correlation of a sentence's log perplexity with its mean log count.
+    A line that is longer than the model's inputs were in training is scored in parts.
+
+    Args:
+        scoring: As for `pairs`, but a hybrid's default is `causal`, which gives a true perplexity.
     """
     model = load_model(model)
-    scoring, text = scoring_of(model, scoring), Text(model, data, limit, encoding)
+    scoring = scoring_of(model, scoring, left_to_right=True)
+    text = Text(model, data, limit, encoding)
     frequency = None
     if is_named(counts) or knows_its_counts(model):
         frequency = FrequencyEffects(token_counts(model, counts, encoding))
     sources: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
+    parts = array.array("d")  # of each: its sentence, its loss and its tokens
     for chunk in chunks(text.sequences(model), _SCORED_AT_ONCE):
         scores = token_scores(model, [sequence for _, sequence in chunk], scoring)
         for (place, sequence), logs in zip(chunk, scores, strict=True):
             if len(logs):
                 sources[place.source] += [-logs.sum(), len(logs)]
+                parts.extend((place.number, -logs.sum(), len(logs)))
                 if frequency:
                     frequency.add(scored_tokens(model, sequence, scoring), -logs)
     if not sources:
@@ -59,6 +67,10 @@ def perplexity(
         return {"perplexity": np.exp(nats), "nats_per_token": nats, "scored_tokens": int(totals[1])}
 
     values: Result = summary(np.sum(list(sources.values()), axis=0))
+    sentence, losses, tokens = np.reshape(parts, (-1, 3)).T
+    count = text.counts["sentences"]
+    sums = [np.bincount(sentence.astype(int), x, count) for x in (losses, tokens)]
+    values["jackknife"] = np.exp(ratio_jackknife(*sums))
     values["uniform_perplexity"] = model.architecture.vocab_size
     if frequency:
         values |= frequency.summary() | counts_source(counts)
@@ -105,6 +117,7 @@ class Perplexity(Probe):
     """Perplexity or pseudo-perplexity."""
 
     name = "perplexity"
+    version = 2
     measure = staticmethod(perplexity)
     needs = ("text",)
     headline = Headline(key="perplexity", label="Perplexity", control="")
