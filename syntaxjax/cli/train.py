@@ -35,7 +35,7 @@ _TRY_AGAIN = 75  # EX_TEMPFAIL
 _CONFIG = Flag(
     "config",
     "laptop, mlm:tiny|small|base, causal:..., llama:..., hybrid:..., smoothing:..., "
-    "sudden_drops:..., step:..., babylm:..., or FILE.py.",
+    "sudden_drops:..., step:..., babylm:..., continued:causal|masked|t5, or FILE.py.",
     Form(metavar="NAME[:VARIANT]"),
     required=True,
 )
@@ -100,8 +100,8 @@ def _last_losses(model: "syntaxjax.Model") -> Printable:
     losses = [component["name"] for component in components if component["type"] == "loss"]
     shown = ("step", "loss", "cross_entropy", *losses, "dev_cross_entropy")
     values = {key: latest[key] for key in shown if key in latest}
-    if not model.objective.writes_text:
-        values["unigram_entropy"] = model.run.record["dataset"]["unigram_entropy"]
+    if (floor := model.run.unigram_loss) is not None:
+        values["unigram_entropy"] = floor
     return {"run": str(model.run.path), **values}
 
 

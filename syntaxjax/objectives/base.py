@@ -1,6 +1,7 @@
 """An objective: what a model predicts in training, and how it scores a sentence afterwards."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
@@ -10,13 +11,14 @@ from syntaxjax.config.component import Component
 from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.rows import PackingSummary
-from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
+from syntaxjax.corpus.tokenizers.tokenizer import Frame, Tokenizer, TokenizerRecord
 from syntaxjax.errors import UserError
 from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.batch import HostBatch
 from syntaxjax.objectives.input_pipeline import InputPipeline
 from syntaxjax.objectives.task import LanguageModelTask
+from syntaxjax.objectives.unigram import unigram_losses
 from syntaxjax.step.examples import ExampleCounts
 from syntaxjax.step.transformations import StepFacts
 from syntaxjax.training.mesh import Mesh
@@ -44,6 +46,7 @@ class Framed(NamedTuple):
 class TaskFacts(TypedDict, total=False):
     """What an objective adds to a run's record."""
 
+    tokenizer: TokenizerRecord
     packing: PackingSummary
     step: StepFacts
     examples: ExampleCounts
@@ -60,6 +63,8 @@ class TrainingTasks:
     longest_input: int
     held_out: Callable[[], Iterable[HostBatch]] | None  # batches of the main task
     facts: TaskFacts
+    #: What token frequencies alone give on the held-out targets, to be logged with their loss.
+    unigram_losses: Callable[[], Mapping[str, float]] = dict
 
 
 class BaseObjective(Component):
@@ -83,6 +88,8 @@ class BaseObjective(Component):
     has_annotation: ClassVar[bool] = False
     #: Those of its keys that do not decide which tokens the held-out loss is taken over.
     training_only: ClassVar[tuple[str, ...]] = ()
+    #: That of `model.pretrained`, in a run that goes on from one.
+    pretrained_tokenizer: Tokenizer | None = None
 
     @property
     def stock_heads(self) -> tuple[str, ...]:
@@ -90,8 +97,17 @@ class BaseObjective(Component):
         return (self.stock_head,)
 
     def tokenizer(self, of_dataset: Tokenizer) -> Tokenizer:
-        """The model's tokenizer: the dataset's, with any special tokens that it lacks."""
-        return of_dataset if self.ends_text else of_dataset.for_causal()
+        """That of a new run. A pretrained model keeps its special tokens and its framing."""
+        if not self.ends_text:
+            return (self.pretrained_tokenizer or of_dataset).for_causal()
+        return self.pretrained_tokenizer or of_dataset.with_start_and_end()
+
+    def frame(self, tokenizer: Tokenizer) -> Frame:
+        """The ids before a text and after it. `tokenizer` is the model's."""
+        if self.starts_text and self.ends_text:
+            return tokenizer.own_frame
+        before = [tokenizer.special("start")] if self.starts_text else []
+        return before, [tokenizer.special("end")] if self.ends_text else []
 
     def adapt(self, architecture: Architecture, dataset: Dataset) -> Architecture:
         # An objective may add parts to the network.
@@ -147,7 +163,8 @@ class Objective(BaseObjective):
     Attributes:
         name: What the key `objective` calls it, and the section of its own config keys.
         causal: Whether a token sees earlier tokens only, unless `labelled` says so by row.
-        ends_text: Whether an end token follows each text. A start token always comes before it.
+        ends_text: Whether an end token follows each text, after a start token and the text. If so,
+            a pretrained model's text is framed as its own tokenizer frames it.
         stock_head: `masked` or `causal`, if that kind of transformers class reads it rightly.
         scorings: The names of its ways to score a sentence, with the default first.
     """
@@ -191,6 +208,14 @@ class Objective(BaseObjective):
             ends_text=self.ends_text,
             annotation=losses.annotation,
         )
+
+        @functools.cache
+        def floors() -> dict[str, float]:
+            batches, counts = pipeline.held_out_batches(), dataset.token_counts
+            return unigram_losses(
+                batches, counts, pipeline.tokenizer, self.causal, self.predicts_next
+            )
+
         return TrainingTasks(
             main=LanguageModelTask(
                 pipeline, architecture, self.causal, mesh.row_shards, losses=losses
@@ -198,5 +223,6 @@ class Objective(BaseObjective):
             steps=pipeline.steps,
             longest_input=pipeline.rows.summary["longest_segment"],
             held_out=pipeline.held_out_batches if dataset.dev.counts["tokens"] else None,
-            facts={"packing": pipeline.rows.summary},
+            facts={"tokenizer": pipeline.tokenizer.record, "packing": pipeline.rows.summary},
+            unigram_losses=floors,
         )

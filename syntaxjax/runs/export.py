@@ -1,10 +1,13 @@
 """Models as folders that stock transformers classes load, each with a model card."""
 
-import dataclasses
+import contextlib
 import logging
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import safetensors
 
 from syntaxjax import __version__
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS
@@ -18,6 +21,7 @@ from syntaxjax.runs.run import Run
 from syntaxjax.storage.folders import claim, whole_or_nothing
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import write_json, write_text
+from syntaxjax.training import checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +39,8 @@ _TASKS = {
     "causal": ("text-generation", "Causal"),
     "seq2seq": ("text-generation", "Seq2Seq"),
 }
+#: The folders of an absolute path within a text.
+_FOLDERS = re.compile(r"(?<![^\s=(\[`'\"])(?:~|gs:/|file:/)?/(?:[^/\n,;=`'\"]*[^/\s,;=`'\"]/)+")
 _PREFIX_NOTE = (
     "STEP's prefix is in `prefix.safetensors`, which transformers does not read. A fine-tuned "
     "model needs `prefix.weight` put before its `inputs_embeds`; `syntaxjax generate` does that."
@@ -78,7 +84,9 @@ def export(
         by_name, past_the_end = _by_words(run)
         steps |= by_name | {"main": run.steps[-1] if model.step is None else model.step}
         _warn_of_short_inputs(model)
-    for name in _start_series(folder, run, steps, head):
+    with _advice_if_unwritable(folder):
+        unwritten = _start_series(folder, run, steps, head)
+    for name in unwritten:
         checkpoint = load_checkpoint(run, steps[name])
         _export_language_model(checkpoint, stock, head, folder / name, name in past_the_end)
     return [folder / name for name in steps]
@@ -151,6 +159,7 @@ def _choose_class(model: Model, head: str) -> Stock:
         warnings.append(_SHIFTED)
         # Its class would misread it, so config.json records the objective.
         values = {field.key: getattr(objective, name) for name, field in objective.fields().items()}
+        values |= {key: _public(value) for key, value in values.items() if isinstance(value, str)}
         ours = {"objective": {"name": objective.name, "config": values}}
         stock = stock._replace(config=stock.config | {SECTION: ours})
     if stock.is_new:
@@ -180,10 +189,7 @@ def _export_language_model(
         notes = [note, *notes]
     if ours:
         stock = stock._replace(config=stock.config | {SECTION: ours})
-    if model.run and model.objective.starts_text and model.objective.ends_text:
-        # Our training puts both tokens around a text, even if this tokenizer would not.
-        model = dataclasses.replace(model, tokenizer=model.tokenizer.with_start_and_end())
-    with whole_or_nothing(folder) as unfinished:
+    with _advice_if_unwritable(folder), whole_or_nothing(folder) as unfinished:
         _write(model, model.params, stock, unfinished)
         write_text(unfinished / "README.md", model_card(model, head, notes))
 
@@ -196,8 +202,20 @@ def export_classifier(
     keys = {"id2label": labels, "label2id": {name: index for index, name in labels.items()}}
     if stock.warning:
         log.warning("%s", stock.warning)
-    with whole_or_nothing(folder) as unfinished:
+    with _advice_if_unwritable(folder), whole_or_nothing(folder) as unfinished:
         _write(base, params, stock._replace(config=stock.config | keys), unfinished)
+
+
+@contextlib.contextmanager
+def _advice_if_unwritable(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, safetensors.SafetensorError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(
+            f"{folder} could not be written ({cause}). Make room there or name another folder, "
+            "and repeat the command."
+        ) from None
 
 
 def _write(model: Model, params: Params, stock: Stock, folder: Path) -> None:
@@ -207,8 +225,19 @@ def _write(model: Model, params: Params, stock: Stock, folder: Path) -> None:
     roles |= stock.token_keys
     ids = {key: tokenizer.special(r) if tokenizer.has(r) else None for key, r in roles.items()}
     config = {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}
+    own = {"fingerprint": tokenizer.fingerprint, "vocab_size": model.architecture.vocab_size}
+    config[SECTION] = stock.config.get(SECTION, {}) | {"tokenizer": own}
     write_json(folder / "config.json", config)
     write_weights(folder, params, stock)
+
+
+def _public(name: str) -> str:
+    """A Hugging Face name as it is, and a path without the folders that it lies in."""
+    if not name.startswith(("/", "~", ".", "gs://")) and name.count("/") < 2:
+        return name
+    parts = Path(name).parts
+    is_checkpoint = len(parts) > 2 and parts[-1].isdecimal() and parts[-2] == checkpoints.WEIGHTS
+    return "/".join(parts[-3:]) if is_checkpoint else Path(name).name
 
 
 def _code(text: object) -> str:
@@ -238,7 +267,7 @@ def model_card(model: Model, head: str, notes: Sequence[str] = ()) -> str:
     if tuned := model.step_facts.get("finetuned"):
         lines += ["", f"Fine-tuned from {_code(tuned['from'])} on the task {_code(tuned['task'])}."]
     elif model.run is None:
-        lines += ["", f"The weights are those of {_code(model.name)}, unchanged."]
+        lines += ["", f"The weights are those of {_code(_public(model.name))}, unchanged."]
     else:
         lines += ["", "## Data", *_data(model, model.run), "", "## Objectives"]
         first = 1
@@ -273,7 +302,7 @@ def _data(model: Model, run: Run) -> list[str]:
             "- **The data is synthetic**, wholly or in part: generated, not natural language."
         )
     if parser := dataset["parser"]:
-        pipeline = f"{_code(parser['name'])} {_code(parser['version'])}"
+        pipeline = f"{_code(_public(parser['name']))} {_code(parser['version'])}"
         lines.append(f"- Tagged and parsed by the spaCy pipeline {pipeline}.")
         if words := parser.get(TRAINING_WORDS):
             total = words + dataset["train"]["whitespace_words"]
@@ -286,7 +315,8 @@ def _data(model: Model, run: Run) -> list[str]:
     if dataset["tree_schemes"]:
         lines.append(f"- Trees: {' and '.join(dataset['tree_schemes'])}.")
     if pretrained := values["model.pretrained"]:
-        lines.append(f"- Continued from {_code(pretrained)}, whose own data is not counted here.")
+        parent = _code(_public(pretrained))
+        lines.append(f"- Continued from {parent}, whose own data is not counted here.")
     return lines
 
 
@@ -294,7 +324,7 @@ def _objectives(run: Run, stage: Stage) -> list[str]:
     lines = []
     for component in stage["components"]:
         if component["type"] != "family":
-            text = component["description"]
+            text = _FOLDERS.sub("", component["description"])  # it may quote a key's value
             lines.append(f"The user's own: {_code(text)}" if component["source"] else text)
     if (kind := Identity.of(run.record, stage).values["data.false_syntax"]) != "none":
         lines.append(f"**This is a control**: the losses were given false syntax ({kind}).")

@@ -18,14 +18,20 @@ from syntaxjax.storage.records import read_json
 
 _FILE = "model.safetensors"
 _INPUT, _OUTPUT = Tensor(("body.tokens.embedding",)), Tensor(("output.embedding",))
+#: Further names of a tensor. A checkpoint may hold it under any one of them.
+_OTHER_NAMES = {
+    "shared.weight": ("encoder.embed_tokens.weight", "decoder.embed_tokens.weight"),
+    "embed_out.weight": ("lm_head.weight",),
+}
 
 
 def read_config(name: str) -> StockConfig:
     file = hub.find_file(name, "config.json")
     if file is None:
         raise UserError(f"{name} is not a run or a Hugging Face model: it has no config.json.")
-    values = {key: value for key, value in read_json(file).items() if value is not None}
-    return StockConfig(name, values)
+    if not isinstance(values := read_json(file), dict):
+        raise UserError(f"{file} is not a model's config, which is a JSON object.")
+    return StockConfig(name, {key: value for key, value in values.items() if value is not None})
 
 
 def read_architecture(config: StockConfig, catalogue: Catalogue) -> tuple[Family, Architecture]:
@@ -39,6 +45,7 @@ def read_architecture(config: StockConfig, catalogue: Catalogue) -> tuple[Family
     config.require(
         add_cross_attention=False, pruned_heads={}, quantization_config=None, auto_map=None
     )
+    config.require(transformers_weights=_FILE)
     family = readers[model_type]()
     return family, family.from_stock(config)
 
@@ -48,6 +55,8 @@ def read_objective(
 ) -> tuple[BaseObjective, str]:
     """The model's objective, and the kind of class that holds its weights."""
     objective = of_class = catalogue.find(BaseObjective, family.objective_of(config))()
+    # transformers reads in the direction that this key names, whatever the class.
+    config.require(is_causal=None if of_class.writes_text else of_class.causal)
     if recorded := config.values.get(SECTION, {}).get("objective"):
         objective = catalogue.find(BaseObjective, recorded["name"]).from_config(recorded["config"])
     return objective, of_class.stock_head
@@ -80,6 +89,7 @@ def read_weights(
         _current_name(key).removeprefix(stock.prefix): value
         for key, value in _read_all(name).items()
     }
+    _gather_other_names(name, stored, stock)
     names = dict(stock.names)
     for file, more in stock.side_files.items():
         stored |= _read_file(name, file)
@@ -89,6 +99,8 @@ def read_weights(
         if key.removeprefix(stock.prefix) in stored:
             keys.setdefault(tensor, key)
     tensors = {tensor: stored[key.removeprefix(stock.prefix)] for tensor, key in keys.items()}
+    if architecture.tie_embeddings and _OUTPUT in tensors and _INPUT not in tensors:
+        tensors[_INPUT], keys[_INPUT] = tensors[_OUTPUT], keys[_OUTPUT]
     if _OUTPUT in tensors and not np.array_equal(tensors[_OUTPUT], tensors.get(_INPUT, ())):
         architecture = untied
     if architecture.tie_embeddings:
@@ -145,6 +157,13 @@ def _current_name(key: str) -> str:
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key))
 
 
+def _gather_other_names(name: str, stored: dict[str, np.ndarray], stock: Stock) -> None:
+    for usual in _OTHER_NAMES.keys() & stock.names.keys():
+        for other in stored.keys() & _OTHER_NAMES[usual]:
+            if not np.array_equal(stored.setdefault(usual, stored[other]), stored[other]):
+                raise UserError(f"{other} in {name} differs from {usual}, which is not supported.")
+
+
 def _read_all(name: str) -> dict[str, np.ndarray]:
     shards = [_FILE]
     if hub.find_file(name, _FILE) is None:
@@ -154,7 +173,10 @@ def _read_all(name: str) -> dict[str, np.ndarray]:
                 f"{name} has no {_FILE}. Pickled weights are never loaded: open the model in "
                 "transformers and call save_pretrained."
             )
-        shards = sorted(set(read_json(index)["weight_map"].values()))
+        try:
+            shards = sorted(set(read_json(index)["weight_map"].values()))
+        except (KeyError, TypeError, AttributeError):
+            raise UserError(f"{index} is damaged: it has no weight_map.") from None
     return {key: value for shard in shards for key, value in _read_file(name, shard).items()}
 
 

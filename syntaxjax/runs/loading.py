@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
-from syntaxjax.models.families.base import SECTION, Family
+from syntaxjax.models.families.base import SECTION, Family, StockConfig
 from syntaxjax.models.networks import initial_params, param_shapes
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective, read_weights
@@ -106,7 +105,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
     family, architecture = read_architecture(config, catalogue)
     objective, head = read_objective(config, family, catalogue)
     architecture, params = read_weights(name, family, architecture, head)
-    tokenizer = _tokenizer_for(objective, name)
+    tokenizer = _published_tokenizer(config, objective)
     if tokenizer.size > architecture.vocab_size:
         raise UserError(
             f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
@@ -125,8 +124,18 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
     )
 
 
-def _tokenizer_for(objective: BaseObjective, model: str | Path) -> Tokenizer:
-    tokenizer = load_tokenizer(model)
+def _published_tokenizer(config: StockConfig, objective: BaseObjective) -> Tokenizer:
+    """Our exports record theirs. That record is void once a model has been resized."""
+    name, tokenizer = config.name, load_tokenizer(config.name)
+    recorded = config.values.get(SECTION, {}).get("tokenizer", {})
+    if recorded and recorded["vocab_size"] == config.values.get("vocab_size"):
+        file = hub.find_file(name, "tokenizer.json")
+        if not tokenizer.has_fingerprint(recorded["fingerprint"], file):
+            raise UserError(
+                f"The tokenizer in {name} is not the one that the model was exported with. Put "
+                f'that back or, if the change is meant, remove "tokenizer" from "{SECTION}" in '
+                "its config.json."
+            )
     return tokenizer if objective.ends_text else tokenizer.for_causal()
 
 
@@ -142,14 +151,17 @@ def load_checkpoint(run: Run, step: int | None = None) -> Model:
 
 
 def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, float]) -> Model:
+    length = run.record["trained_length"]
+    if not run.values["model.pretrained"]:  # in the short epochs, later positions are untrained
+        length = int(min(length, progress.get("length_limit", length)))
     return Model(
         name=str(run.path),
         architecture=run.architecture.for_inference(),
         family=run.family,
         objective=run.objective,
         params={name: tree for name, tree in params.items() if name != LOSS_PARAMS},
-        tokenizer=_tokenizer_for(run.objective, run.path),
-        trained_length=run.record["trained_length"],
+        tokenizer=run.tokenizer,
+        trained_length=length,
         step=step,
         run=run,
         progress=progress,

@@ -1,5 +1,6 @@
 """A run's folder, opened for reading. Nothing here executes code that the folder names."""
 
+import contextlib
 import dataclasses
 import functools
 import io
@@ -15,6 +16,12 @@ from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.config.shipped import shipped_class
 from syntaxjax.config.source_hash import source_hash
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
+from syntaxjax.corpus.tokenizers.tokenizer import (
+    Tokenizer,
+    load_tokenizer,
+    replaced_tokenizer,
+    stored_tokenizer,
+)
 from syntaxjax.errors import UserError
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
@@ -27,15 +34,17 @@ from syntaxjax.runs.record import (
     component_record,
 )
 from syntaxjax.storage.migrations.runs import RUN_VERSION, upgrade_run
-from syntaxjax.storage.paths import location
-from syntaxjax.storage.records import read_json, read_versioned, write_json
+from syntaxjax.storage.paths import is_remote, location
+from syntaxjax.storage.records import read_json, read_records, read_versioned, write_json
 from syntaxjax.training import checkpoints
-from syntaxjax.training.logs import LogLine
+from syntaxjax.training.logs import METRICS, LogLine
 
 log = logging.getLogger(__name__)
 
 RECORD = "run.json"
-_NEAR = 0.95  # a loss above this share of the unigram entropy is near it
+_NEAR = 0.95  # a loss above this share of the unigram loss is near it
+_WORSE = 0.01  # a smaller rise, in nats, does not show in a message
+_PRETRAINED_RATE = 1e-4  # going on from a pretrained model seldom bears more
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,7 +100,7 @@ class Run:
                 return cls.from_config(self.values)
         raise UserError(
             f"{self.path} needs the {base.component_type} {name}, from {record['reference']}. A "
-            "run's code is never executed unasked: name its file with --components."
+            "run's code is never executed unasked: name its file among the `components`."
         )
 
     def code_in_use(self) -> list[str]:
@@ -111,6 +120,42 @@ class Run:
         shared = {field.name for field in dataclasses.fields(Architecture)} & stored.keys()
         shape = Architecture(**{name: stored[name] for name in shared})
         return self.family.architecture(shape).replace(**stored)
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        """As it was in training. One that was replaced since is refused."""
+        if recorded := self.record.get("tokenizer"):
+            tokenizer = stored_tokenizer(self.path, recorded["fingerprint"])
+            is_own = tokenizer.record["special_tokens"] == recorded["special_tokens"]
+        else:
+            tokenizer = load_tokenizer(self.path)
+            is_own = self._could_have_trained_with(tokenizer)
+        if not is_own:
+            raise replaced_tokenizer(self.path)
+        if not self.objective.ends_text:
+            return tokenizer.for_causal()
+        if recorded:
+            return tokenizer.with_frame(*recorded["frame"])
+        return tokenizer.with_start_and_end() if self.objective.starts_text else tokenizer
+
+    def _could_have_trained_with(self, tokenizer: Tokenizer) -> bool:
+        """An older run records no tokenizer, but has its size, and its dataset may still exist."""
+        spare_rows = self.record["architecture"]["vocab_size"] - tokenizer.size
+        if spare_rows < 0 or (spare_rows and not self.values["model.pretrained"]):
+            return False
+        if not is_remote(self.values["data.path"]):  # opening that would download it
+            with contextlib.suppress(UserError, OSError):
+                return tokenizer.encodes_like(self.objective.tokenizer(self.dataset().tokenizer))
+        return self.writes_text or tokenizer.size == len(self.token_counts)
+
+    @property
+    def unigram_loss(self) -> float | None:
+        """What token frequencies alone give on the targets of its last held-out loss.
+
+        None for a model that writes text, which can copy most of its targets.
+        """
+        lines = _held_out_lines(read_records(self.path / METRICS))
+        return None if self.writes_text else _unigram_loss(self, lines[-1] if lines else {})
 
     @property
     def steps(self) -> list[int]:
@@ -149,8 +194,8 @@ class Run:
         dataset = Dataset(path) if is_dataset(path) else None
         if not dataset or not self.was_trained_on(dataset):
             raise UserError(
-                f"The run's dataset is no longer at {path}. Name the text with --data, or repeat "
-                "the run's command with the dataset's new path."
+                f"The run's dataset is no longer at {path}. Repeat the run's command with the "
+                "dataset's new path."
             )
         return dataset
 
@@ -186,18 +231,60 @@ def find_run(name: str, components: References = ()) -> tuple[Run, int | None] |
     return None
 
 
-def plateau_warning(run: Run, records: Sequence[LogLine]) -> str | None:
-    """What to say if the last held-out loss in its log is near the unigram entropy, or above it."""
-    lines = [record for record in records if "dev_cross_entropy" in record]
-    if run.writes_text or not lines:
-        return None
-    kinds = {"dev_masked_cross_entropy": " of masked rows", "dev_cross_entropy": ""}
-    loss, key = max((lines[-1][key], key) for key in kinds if key in lines[-1])
-    entropy = run.record["dataset"]["unigram_entropy"]
-    if loss < _NEAR * entropy:
+def _held_out_lines(records: Sequence[LogLine]) -> list[LogLine]:
+    return [line for line in records if line.get("dev_cross_entropy") is not None]
+
+
+def _unigram_loss(run: Run, line: LogLine, kind: str = "") -> float:
+    """An older log lacks it, and the training text's entropy is then the nearest figure."""
+    return line.get(f"dev_{kind}unigram_loss", run.record["dataset"]["unigram_entropy"])
+
+
+def worsening_warning(run: Run, records: Sequence[LogLine]) -> str | None:
+    """What to say if the last held-out loss in its log is above the first."""
+    losses = [line["dev_cross_entropy"] for line in _held_out_lines(records)]
+    if not losses or losses[-1] < losses[0] + _WORSE:
         return None
     return (
-        f"The held-out loss{kinds[key]} is {loss:.2f}, and token frequencies alone give "
-        f"{entropy:.2f}, so the model has learned little else. Train for longer, or try "
-        "--config=laptop, a smaller vocabulary or shorter rows."
+        f"The run ends worse than it began: its held-out loss rose from {losses[0]:.2f} to "
+        f"{losses[-1]:.2f}. {_cause_of_rise(run, records, losses[0])}"
     )
+
+
+def plateau_warning(run: Run, records: Sequence[LogLine]) -> str | None:
+    """What to say if the last held-out loss in its log is near the unigram loss, or above it.
+
+    A run that ends worse than it began gets `worsening_warning` instead.
+    """
+    lines = _held_out_lines(records)
+    if run.writes_text or not lines or worsening_warning(run, records):
+        return None
+    for kind, rows in (("", ""), ("masked_", " of masked rows")):
+        key, floor = f"dev_{kind}cross_entropy", _unigram_loss(run, lines[-1], kind)
+        if (loss := lines[-1].get(key, 0)) < _NEAR * floor:
+            continue
+        facts = f"The held-out loss{rows} is {loss:.2f}, and token frequencies alone give"
+        if (best := min(line.get(key, loss) for line in lines)) < _NEAR * min(floor, loss):
+            return f"{facts} {floor:.2f}. It was {best:.2f}. {_cause_of_rise(run, records, best)}"
+        return (
+            f"{facts} {floor:.2f}, so the model has learned little else. Train for longer, or try "
+            "the config `laptop`, a smaller vocabulary or shorter rows."
+        )
+    return None
+
+
+def _cause_of_rise(run: Run, records: Sequence[LogLine], earlier_loss: float) -> str:
+    """The likely one, with its fix."""
+    last = next((line for line in reversed(records) if line.get("cross_entropy") is not None), {})
+    if last.get("epochs", 0) > 1 and last["cross_entropy"] < earlier_loss:
+        return (
+            f"The training loss is {last['cross_entropy']:.2f} after {last['epochs']:.1f} epochs, "
+            "so the model has probably overfitted. Use fewer steps, or more text."
+        )
+    rate = run.values["optimizer.learning_rate"]
+    cause = f"The learning rate, {rate:g}, is probably too high"
+    if run.values["model.pretrained"] and rate > _PRETRAINED_RATE:
+        return f"{cause} for a pretrained model. Lower it, or use the config `continued`."
+    if losses := [c["name"] for c in run.record["components"] if c["type"] == "loss"]:
+        return f"{cause}, or {' or '.join(losses)} is too strong. Lower one of them."
+    return f"{cause}. Lower optimizer.learning_rate."

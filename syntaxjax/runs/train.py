@@ -19,7 +19,7 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
 from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord
 from syntaxjax.runs.resuming import branch_point, start_run
-from syntaxjax.runs.run import Run, plateau_warning
+from syntaxjax.runs.run import Run, plateau_warning, worsening_warning
 from syntaxjax.runs.setup import TrainingSetup
 from syntaxjax.storage.folders import exclusive
 from syntaxjax.storage.migrations.runs import RUN_VERSION
@@ -65,7 +65,8 @@ def pretrain(setup: TrainingSetup, workdir: PathLike, probe: ProbeCallback | Non
                 results = (callback.evaluate(steps, params) for callback in settings.callbacks)
                 log_if_new(path, steps, itertools.chain(*results), settings.wandb)
 
-        if warning := plateau_warning(run, read_records(path / METRICS)):
+        lines = read_records(path / METRICS)
+        if warning := worsening_warning(run, lines) or plateau_warning(run, lines):
             log.warning("%s", warning)
         return _model_at(setup, run, steps, params)
 

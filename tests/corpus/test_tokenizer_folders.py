@@ -121,7 +121,7 @@ def test_ids_are_those_of_transformers(tmp_path, name, files, config, added):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("config", [{}, {"add_prefix_space": False}])
-def test_a_prefix_space_in_tokenizer_json_alone_is_not_added(tmp_path, config, caplog):
+def test_a_prefix_space_in_tokenizer_json_alone_is_not_added(tmp_path, config):
     from huggingface_hub import hf_hub_download
     from transformers import AutoTokenizer
 
@@ -130,24 +130,23 @@ def test_a_prefix_space_in_tokenizer_json_alone_is_not_added(tmp_path, config, c
     write(tmp_path / "tokenizer_config.json", json.dumps(config))
     expected = AutoTokenizer.from_pretrained(tmp_path)(TEXTS)["input_ids"]
     assert [each.ids for each in load_tokenizer(tmp_path).encode(TEXTS)] == expected
-    assert "other rules than those in tokenizer.json" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["RobertaTokenizer", "BertTokenizer"])
-def test_a_class_for_another_kind_of_vocabulary_is_passed_over(dataset, tmp_path, caplog, name):
+@pytest.mark.parametrize("name", ["RobertaTokenizer", "BertTokenizer", "LlamaTokenizer"])
+def test_a_class_does_not_overrule_the_rules_of_tokenizer_json(dataset, tmp_path, name):
     shutil.copy(dataset / "tokenizer" / "tokenizer.json", tmp_path)
     write(tmp_path / "tokenizer_config.json", json.dumps({"tokenizer_class": name}))
     assert load_tokenizer(tmp_path).fingerprint == load_tokenizer(dataset).fingerprint
-    assert "does not suit its vocabulary" in caplog.text
 
 
-def test_a_class_that_overrules_tokenizer_json_is_warned_of(dataset, tmp_path, caplog):
-    shutil.copy(dataset / "tokenizer" / "tokenizer.json", tmp_path)
-    write(tmp_path / "tokenizer_config.json", '{"tokenizer_class": "LlamaTokenizer"}')
-    assert not load_tokenizer(tmp_path).encodes_like(load_tokenizer(dataset))
-    assert "other rules than those in tokenizer.json" in caplog.text
-    write(tmp_path / "tokenizer_config.json", '{"tokenizer_class": "TokenizersBackend"}')
-    assert load_tokenizer(tmp_path).fingerprint == load_tokenizer(dataset).fingerprint
+@pytest.mark.slow
+def test_smollm2_keeps_the_rule_for_digits_that_its_class_lacks():
+    import tokenizers
+    from huggingface_hub import hf_hub_download
+
+    name, text = "HuggingFaceTB/SmolLM2-135M", "It was  1984."
+    as_trained = tokenizers.Tokenizer.from_file(hf_hub_download(name, "tokenizer.json"))
+    assert load_tokenizer(name).encode([text])[0].ids == as_trained.encode(text).ids
 
 
 def test_one_vocabulary_with_and_without_capitals_is_two_tokenizers(cases, tmp_path):

@@ -1,6 +1,5 @@
 """Export and import without PyTorch."""
 
-import dataclasses
 import json
 import shutil
 
@@ -8,11 +7,9 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
-import tokenizers
 from support import BOTH_LOSSES, SENTENCES, config_for, logged
 
 import syntaxjax
-from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 from syntaxjax.models.families.roberta import Roberta
 
 
@@ -27,16 +24,6 @@ def test_export_then_import_keeps_weights_and_scores(model, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, imported.params, model.params)
     scores = [syntaxjax.score_sentences(each, SENTENCES[:2]) for each in (imported, model)]
     assert scores[0] == scores[1]
-
-
-def test_a_runs_export_adds_the_start_and_end_that_it_was_trained_with(masked, exported, tmp_path):
-    file = exported / "tokenizer.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"post_processor": None}))
-    bare = load_tokenizer(exported)
-    assert bare.own_frame == ([], [])
-    (folder,) = syntaxjax.export(dataclasses.replace(masked, tokenizer=bare), tmp_path / "framed")
-    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode("Birds fly").ids
-    assert (ids[0], ids[-1]) == (bare.special("start"), bare.special("end"))
 
 
 def test_a_series_has_a_card_for_each_step(masked, tmp_path):

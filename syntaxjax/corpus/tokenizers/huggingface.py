@@ -1,4 +1,8 @@
-"""A Hugging Face tokenizer, as transformers' `AutoTokenizer` loads it."""
+"""A Hugging Face tokenizer, as transformers' `AutoTokenizer` loads it.
+
+transformers 5 builds a tokenizer anew from its class, and so drops any rule of tokenizer.json that
+the class lacks. The model was trained with those rules, so the file is then used as it is.
+"""
 
 import json
 import logging
@@ -17,7 +21,7 @@ from syntaxjax.storage.records import read_json
 log = logging.getLogger(__name__)
 
 #: Tells most rules for case, accents, digits, punctuation and other scripts apart.
-SAMPLE_TEXT = "The baker's 12345 Caf\xe9s (cafe\u0301s?) \ufb01t, e.g. \u5c0f\u732b \u041c\u0438."
+SAMPLE_TEXT = "The baker's  12345 Caf\xe9s (cafe\u0301s?) \ufb01t, e.g. \u5c0f\u732b \u041c\u0438."
 _SENTENCEPIECE_FILES = ("spiece.model", "sentencepiece.bpe.model", "spm.model", "tokenizer.model")
 _FILES = ["config.json", "tokenizer.json", "special_tokens_map.json", "added_tokens.json"]
 _LEAST_CAPITALISED_SHARE = 0.01  # of a cased vocabulary
@@ -46,10 +50,10 @@ def read_folder(location: str) -> TokenizerParts:
     options = {} if file else _options_for_older_files(location, bool(has_class))
     hub.fetch_files(location, _FILES)
     parts = _load(location, options, has_file=bool(file), plain="auto_map" in config)
-    if written and _kind(parts.backend) != _kind(written):
-        log.warning(
-            "The tokenizer class of %s does not suit its vocabulary, so tokenizer.json is used as "
-            "it is. transformers' AutoTokenizer would give other ids.",
+    if written and not _keeps_the_rules(parts.backend, written):
+        log.info(
+            "The tokenizer class of %s lacks some rules of its tokenizer.json, so that file is "
+            "used as it is. transformers 5 splits some text otherwise.",
             location,
         )
         parts = _load(location, options, has_file=True, plain=True)
@@ -70,19 +74,18 @@ def read_folder(location: str) -> TokenizerParts:
             )
     if "do_lower_case" not in config:
         _keep_capitals(location, backend, written)
-    if written and not split_alike(backend, written, SAMPLE_TEXT):
-        log.warning(
-            "For %s, transformers splits text by other rules than those in tokenizer.json, and we "
-            'follow it. To use the file as it is, set "tokenizer_class" to "TokenizersBackend" in '
-            "tokenizer_config.json.",
-            location,
-        )
     return _within_model(location, parts, model_config.get("vocab_size"))
 
 
-def _kind(backend: tokenizers.Tokenizer) -> tuple[type, bool]:
-    """A vocabulary is of use only with its own algorithm, and on either bytes or characters."""
-    return type(backend.model), "ByteLevel" in repr(backend.pre_tokenizer)
+def _keeps_the_rules(built: tokenizers.Tokenizer, written: tokenizers.Tokenizer) -> bool:
+    """Whether the two differ only by tokenizer_config.json's settings, which overrule the file.
+
+    Those are the space before a text, and BERT's for case, accents and Chinese characters.
+    """
+    if all(isinstance(t.normalizer, normalizers.BertNormalizer) for t in (built, written)):
+        written = tokenizers.Tokenizer.from_str(written.to_str())
+        written.normalizer = built.normalizer
+    return split_alike(built, written, " " + SAMPLE_TEXT)
 
 
 def _options_for_older_files(location: str, has_class: bool) -> dict[str, Any]:
@@ -161,7 +164,7 @@ def make_deterministic(backend: tokenizers.Tokenizer) -> None:
     """Turns off what a tokenizer may have been saved with: padding, truncation and dropout."""
     backend.no_padding()
     backend.no_truncation()
-    if isinstance(backend.model, models.BPE):
+    if isinstance(backend.model, models.BPE):  # a unigram model's sampling is never saved
         backend.model.dropout = None
 
 

@@ -12,6 +12,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, TypedDict
 
 import tokenizers
 from tokenizers import decoders, models, pre_tokenizers, processors
@@ -21,7 +22,7 @@ from syntaxjax.corpus.tokenizers import huggingface
 from syntaxjax.errors import UserError
 from syntaxjax.storage import hub
 from syntaxjax.storage.paths import bucket_path, downloaded, is_remote
-from syntaxjax.storage.records import write_json
+from syntaxjax.storage.records import read_json, write_json, write_text
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ _KEYS = {
 }
 _CAUSAL_KEYS = _KEYS | {
     "start": ("bos_token", "eos_token", "cls_token"),
-    "end": ("eos_token", "sep_token"),
+    "end": ("eos_token", "sep_token", "bos_token"),
 }
 _TOKEN_KEYS = [key for keys in _KEYS.values() for key in keys]
 #: For a role whose token the tokenizer does not name, as a tokenizer.json on its own does not.
@@ -51,9 +52,21 @@ _OUR_CONFIG: dict[str, str | bool] = {
     "tokenizer_class": "PreTrainedTokenizerFast",
     "clean_up_tokenization_spaces": False,
 }
+_OPTIONAL_KEYS = ("add_prefix_space", "model_max_length", "additional_special_tokens")
 _NO_TOKEN = 2**32 - 1
 _SENTINELS = [f"<extra_id_{number}>" for number in range(100)]
 _TYPED_SENTINEL = re.compile(r"\s*<extra_id_([1-9]?[0-9])>")
+
+#: The ids that come before a text, and those that come after it.
+Frame = tuple[list[int], list[int]]
+
+
+class TokenizerRecord(TypedDict):
+    """What a run knows its tokenizer by."""
+
+    fingerprint: str
+    special_tokens: dict[str, str]  # by transformers' names
+    frame: list[list[int]]  # its `own_frame`
 
 
 class Tokenizer:
@@ -91,7 +104,7 @@ class Tokenizer:
         return causal
 
     @functools.cached_property
-    def own_frame(self) -> tuple[list[int], list[int]]:
+    def own_frame(self) -> Frame:
         """The ids that it puts before a text and after it, of its own accord."""
         text = self._backend.encode("", add_special_tokens=False)
         text.pad(1, pad_id=_NO_TOKEN)
@@ -99,22 +112,24 @@ class Tokenizer:
         position = ids.index(_NO_TOKEN)
         return ids[:position], ids[position + 1 :]
 
-    def with_start_and_end(self) -> "Tokenizer":
-        """Frames a text as our masked training does."""
-        if self.own_frame == ([self.special("start")], [self.special("end")]):
+    def with_frame(self, before: list[int], after: list[int]) -> "Tokenizer":
+        if self.own_frame == (before, after):
             return self
-        backend = self._framing_with(before=["start"], after=["end"])
-        return Tokenizer(backend, self._special_tokens)
+        return Tokenizer(self._framing_with(before, after), self._special_tokens)
 
-    def _framing_with(self, before: list[str], after: list[str]) -> tokenizers.Tokenizer:
-        """A copy that adds the tokens of these roles. The end token separates a pair of texts."""
+    def with_start_and_end(self) -> "Tokenizer":
+        """Frames a text as masked training from scratch does."""
+        return self.with_frame([self.special("start")], [self.special("end")])
+
+    def _framing_with(self, before: list[int], after: list[int]) -> tokenizers.Tokenizer:
+        """A copy that adds these ids to a text. The end token separates a pair of texts."""
         backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
-        ids = {role: self.special(role) for role in [*before, *after, "end"]}
-        start, end = ([self._roles[role] for role in roles] for roles in (before, after))
+        separator = self.special("end")
+        start, end = ([self.piece(token_id) for token_id in ids] for ids in (before, after))
         backend.post_processor = processors.TemplateProcessing(
             single=[*start, "$A", *end],
-            pair=[*start, "$A", self._roles["end"], "$B", *end],
-            special_tokens=list({(self._roles[role], ids[role]) for role in ids}),
+            pair=[*start, "$A", self.piece(separator), "$B", *end],
+            special_tokens=[(self.piece(i), i) for i in {*before, *after, separator}],
         )
         return backend
 
@@ -125,8 +140,8 @@ class Tokenizer:
         token_id = self._backend.token_to_id(self._roles[role]) if self.has(role) else None
         if token_id is None:
             raise UserError(
-                f"This model needs a {role} token, and the tokenizer has none. Prepare the "
-                "dataset with another --tokenizer, or let `prepare` train one."
+                f"This model needs a {role} token, and the tokenizer has none. Name its "
+                f"{_CAUSAL_KEYS[role][0]} in tokenizer_config.json, or let `prepare` train one."
             )
         return token_id
 
@@ -170,7 +185,7 @@ class Tokenizer:
 
     def for_t5(self) -> "Tokenizer":
         """With T5's sentinels, the first of which is the mask, and with an end token alone."""
-        backend = self._framing_with(before=[], after=["end"])
+        backend = self._framing_with([], [self.special("end")])
         added = huggingface.added_tokens(backend)
         backend.add_special_tokens([token for token in _SENTINELS if token not in added])
         return Tokenizer(backend, self._special_tokens | {"mask_token": _SENTINELS[0]})
@@ -212,10 +227,23 @@ class Tokenizer:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Equal for tokenizers that turn text into the same ids by the same rules."""
-        state = json.loads(self._backend.to_str())
-        rules = [state[key] for key in ("normalizer", "pre_tokenizer")]
-        rules += [state["model"].get("merges"), sorted(self._backend.get_vocab().items())]
-        return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+        return _fingerprint(json.loads(self._backend.to_str()), self._backend.get_vocab())
+
+    def has_fingerprint(self, fingerprint: str, file: Path | None) -> bool:
+        """Also by its own tokenizer.json, as a newer library may write those rules otherwise."""
+        if fingerprint == self.fingerprint:
+            return True
+        if file is None or not file.is_file():
+            return False
+        return fingerprint == _fingerprint(read_json(file), self._backend.get_vocab())
+
+    @property
+    def record(self) -> TokenizerRecord:
+        return TokenizerRecord(
+            fingerprint=self.fingerprint,
+            special_tokens=self._special_tokens,
+            frame=list(self.own_frame),
+        )
 
     def encodes_like(self, other: "Tokenizer") -> bool:
         """Whether the two have one vocabulary, and split a sample of text alike.
@@ -246,10 +274,13 @@ class Tokenizer:
         backend = self._backend
         config: dict[str, str | int | list[str]] = {**self._special_tokens, **_OUR_CONFIG}
         if causal:
-            backend = self._framing_with(before=["start"] if self.frames_text else [], after=[])
+            backend = self._framing_with([self.special("start")] if self.frames_text else [], [])
             if "eos_token" not in config:  # BERT's has none, and generating needs one
                 config |= {"bos_token": self._roles["start"], "eos_token": self._roles["end"]}
-        backend.save(str(folder / "tokenizer.json"))
+        write_text(folder / "tokenizer.json", backend.to_str(pretty=True))
+        unnamed = [self.piece(token_id) for token_id in self.special_ids]
+        if unnamed := [token for token in unnamed if token not in self._special_tokens.values()]:
+            config["additional_special_tokens"] = unnamed
         if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
             # Without this key, transformers 4 drops the space.
             config["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
@@ -279,11 +310,33 @@ def load_tokenizer(name: str | Path) -> Tokenizer:
     return _saved_tokenizer(location) or Tokenizer(*huggingface.read_folder(location))
 
 
+def stored_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
+    """That of a dataset or a run, whose record has the `fingerprint` of the right one."""
+    tokenizer = load_tokenizer(folder)
+    if not tokenizer.has_fingerprint(fingerprint, folder / "tokenizer" / "tokenizer.json"):
+        raise replaced_tokenizer(folder)
+    return tokenizer
+
+
+def replaced_tokenizer(folder: Path) -> UserError:
+    return UserError(
+        f"{folder / 'tokenizer'} is not the tokenizer that {folder.name} was made with, so its "
+        "ids would stand for other tokens. Put the original folder back."
+    )
+
+
+def _fingerprint(state: Mapping[str, Any], vocabulary: Mapping[str, int]) -> str:
+    """`state` is what a tokenizer.json holds."""
+    rules = [state.get(key) for key in ("normalizer", "pre_tokenizer")]
+    rules += [state["model"].get("merges"), sorted(vocabulary.items())]
+    return hashlib.sha256(json.dumps(rules, sort_keys=True).encode()).hexdigest()
+
+
 def _saved_tokenizer(location: str) -> Tokenizer | None:
     """What `Tokenizer.save` wrote is read as it is, so that it keeps its fingerprint."""
     config = hub.read_optional_json(location, "tokenizer_config.json")
     named = {key: config[key] for key in _TOKEN_KEYS if isinstance(config.get(key), str)}
-    other_keys = set(config) - {*named, *_OUR_CONFIG, "add_prefix_space", "model_max_length"}
+    other_keys = set(config) - {*named, *_OUR_CONFIG, *_OPTIONAL_KEYS}
     is_ours = _OUR_CONFIG.items() <= config.items() and other_keys == {"model_input_names"}
     file = hub.find_file(location, "tokenizer.json") if is_ours and named else None
     return Tokenizer(huggingface.read_backend(file), named) if file else None
