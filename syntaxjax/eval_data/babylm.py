@@ -1,10 +1,11 @@
 """BabyLM's tasks that are neither pairs nor reading times.
 
-They are entity tracking, the wug tests, and the ages at which children know the words of the CDI.
+They are entity tracking, GlobalPIQA, and the ages at which children know the words of the CDI.
 """
 
 import collections
-from collections.abc import Iterator
+import itertools
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,29 +13,31 @@ import numpy as np
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.tables import RowSource, summarise
+from syntaxjax.eval_data.tables import RowSource, first_present, summarise
 from syntaxjax.storage.records import read_json
 
 CONTEXTS, NORMS = "cdi_childes.json", "cdi_human.csv"
 MONTHS = range(16, 31)
+#: The column of words in BabyLM's file, and in Wordbank's own exports.
+_WORD_COLUMNS = ("word", "definition", "item_definition")
+_FEWEST_MONTHS = 4  # a sigmoid has four parameters
 
 
 class MultipleChoice(NamedTuple):
-    """Texts to choose between. In entity tracking the first is right."""
-
-    texts: list[str]
+    prefix: str  # which is read, and not scored
+    options: list[str]  # each continues the prefix as it is; the first is right
     place: str
-    group: tuple[str, ...]  # what a limit counts within
-    prefix: int = 0  # characters that all start with, and that are not scored
-    human_share: float = np.nan  # of people who chose the first
+    group: tuple[str, str]  # its file and its subset there, which a limit counts within
 
 
 def read_entity_tracking(folder: Path, encoding: str) -> Iterator[MultipleChoice]:
+    """Without the items in which an option has "nothing", as in the pipeline."""
     for path in files.find_files(folder, [".jsonl"], recursive=False):
         for row in RowSource(path, encoding).rows_with("input_prefix", "options", "numops"):
             prefix, options = row.cells["input_prefix"], row.cells["options"]
             if not (
                 isinstance(prefix, str)
+                and prefix.strip()
                 and isinstance(options, list)
                 and len(options) > 1
                 and all(isinstance(option, str) for option in options)
@@ -42,26 +45,33 @@ def read_entity_tracking(folder: Path, encoding: str) -> Iterator[MultipleChoice
                 raise UserError(
                     f"{row.place}: needs a text in input_prefix, and a list of them in options."
                 )
-            texts = [f"{prefix}{option}" for option in options]
-            group = files.stem(path), row.text("numops")
-            yield MultipleChoice(texts, row.place, group, prefix=len(prefix))
+            texts = [str(option) for option in options]
+            if not any("nothing" in option for option in texts):
+                group = files.stem(path), row.text("numops")
+                yield MultipleChoice(prefix, texts, row.place, group)
 
 
-def read_wugs(folder: Path, encoding: str) -> Iterator[MultipleChoice]:
+def read_global_piqa(folder: Path, encoding: str) -> Iterator[MultipleChoice]:
+    """Its parallel part has four solutions to a prompt, and its other part two."""
     for path in files.find_files(folder, [".jsonl"], recursive=False):
-        for row in RowSource(path, encoding).rows_with("sentences", "ratio"):
-            texts, share = row.text("sentences").split("\t"), row.number("ratio")
-            if len(texts) < 2 or np.isnan(share):
+        source = RowSource(path, encoding)
+        for row in source.rows_with("prompt", "solution0", "solution1", "label"):
+            names = (f"solution{number}" for number in itertools.count())
+            options = [f" {row.text(name)}" for name in itertools.takewhile(row.cells.get, names)]
+            label = row.number("label")
+            if len(options) < 2 or label not in range(len(options)):
                 raise UserError(
-                    f"{row.place}: needs two sentences with a tab between them, and a ratio."
+                    f"{row.place}: needs two solutions or more, and in label the number of the "
+                    "right one, from 0."
                 )
-            yield MultipleChoice(texts, row.place, group=(), human_share=share)
+            options.insert(0, options.pop(int(label)))
+            yield MultipleChoice(row.text("prompt"), options, row.place, (files.stem(path), ""))
 
 
 def first_of_each_group(
     choices: Iterator[MultipleChoice], limit: int | None
 ) -> Iterator[MultipleChoice]:
-    seen = collections.Counter[tuple[str, ...]]()
+    seen = collections.Counter[tuple[str, str]]()
     for choice in choices:
         seen[choice.group] += 1
         if limit is None or seen[choice.group] <= limit:
@@ -89,19 +99,24 @@ def read_child_words(folder: Path, encoding: str) -> tuple[dict[str, ChildWord],
         raise UserError(f"{contexts_file} must be like {form}.") from None
 
     source, months = RowSource(norms_file, encoding), [str(month) for month in MONTHS]
+
+    def is_header(present: Collection[str]) -> bool:
+        has_months = sum(month in present for month in months) >= _FEWEST_MONTHS
+        return has_months and bool(first_present(_WORD_COLUMNS, present))
+
     norms: dict[str, np.ndarray] = {}
-    for row in source.rows(
-        is_header=lambda present: "word" in present and any(month in present for month in months),
-        needs="the columns word, and 16 to 30 for the months",
-    ):
+    needs = "the columns word (or definition), and 16 to 30 for the months"
+    for row in source.rows(is_header, needs):
         shares = np.array([row.number(month) for month in months])
         if (shares > 1).any():
             raise UserError(f"{row.place}: a share of children is above 1. Write 0.5, and not 50.")
-        norms.setdefault(row.text("word"), shares)  # a word's first sense
+        word = row.text(first_present(_WORD_COLUMNS, row.cells))
+        norms.setdefault(word, shares)  # its first sense
     shared = [word for word in contexts if contexts[word] and word in norms]
     if not shared:
         raise UserError(f"{contexts_file} and {norms_file} have no word in common.")
-    source.use("word", *(month for month in months if month in source.columns))
+    source.use(first_present(_WORD_COLUMNS, source.columns))
+    source.use(*(month for month in months if month in source.columns))
     first_item = {"context": contexts[shared[0]][0], "word": shared[0]}
     summarise([source], {"words": len(shared)}, first_item)
     words = {word: ChildWord(contexts[word], norms[word]) for word in shared}

@@ -9,7 +9,7 @@ import logging
 import math
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +51,19 @@ METRICS: dict[str, Callable[[np.ndarray], float]] = {
     "min": np.min,
 }
 _RELATIONS = {"lessthan": "<", "greaterthan": ">", "equals": "="}
+
+#: The 31 suites that Hu et al. (2020) take the mean over, and the items that those have.
+_PAPERS_SUITES = frozenset(
+    "center_embed center_embed_mod cleft cleft_modifier fgd_hierarchy fgd_object fgd_pp "  # noqa: SIM905
+    "fgd_subject mvrr mvrr_mod npi_orc_any npi_orc_ever npi_src_any npi_src_ever npz_ambig "
+    "npz_ambig_mod npz_obj npz_obj_mod number_orc number_prep number_src reflexive_orc_fem "
+    "reflexive_orc_masc reflexive_prep_fem reflexive_prep_masc reflexive_src_fem "
+    "reflexive_src_masc subordination subordination_orc-orc subordination_pp-pp "
+    "subordination_src-src".split()
+)
+_PAPERS_ITEMS = 799
+#: They are published with the others.
+NOT_IN_THE_PAPERS_MEAN = ("fgd-embed3", "fgd-embed4", "nn-nv-rpl")
 
 
 class Formula:
@@ -116,13 +129,21 @@ def _cell(token: re.Match[str]) -> tuple[str, int | None]:
 
 
 class Condition(NamedTuple):
-    text: str
-    spans: dict[int, Span]  # by the region's number; an empty region has none
-    numbers: frozenset[int]  # of all its regions
+    regions: dict[int, str]  # by rising number; some may be empty
+
+    def joined(self, space_before_punctuation: bool = False) -> tuple[str, dict[int, Span]]:
+        """The sentence, and where in it each region is that is not empty."""
+        text, spans = "", {}
+        for number, words in self.regions.items():
+            if words:
+                touches = not text or (words[0] in ",.;:!?" and not space_before_punctuation)
+                text += words if touches else f" {words}"
+                spans[number] = len(text) - len(words), len(text)
+        return text, spans
 
 
 class Item(NamedTuple):
-    number: int
+    number: float | str
     conditions: dict[str, Condition]
 
 
@@ -141,8 +162,20 @@ def read_suites(paths: list[Path], encoding: str) -> list[Suite]:
             raise UserError(f"{other} and {path} are both the suite {suites[-1].name}. Drop one.")
     items, first = sum(len(suite.items) for suite in suites), suites[0].items[0].conditions
     log.info("Read %d SyntaxGym suites, with %d items.", len(suites), items)
-    log.info("The first item: %s.", "; ".join(f"{name} {c.text!r}" for name, c in first.items()))
+    shown = (f"{name} {condition.joined()[0]!r}" for name, condition in first.items())
+    log.info("The first item: %s.", "; ".join(shown))
     return suites
+
+
+def part_of_the_papers_suites(sizes: Mapping[str, int]) -> str | None:
+    """In words, if suites with these numbers of items are some of the paper's and not all."""
+    own = [size for name, size in sizes.items() if name in _PAPERS_SUITES]
+    if not own or sum(own) >= _PAPERS_ITEMS:
+        return None
+    return (
+        f"Part of SyntaxGym: {len(own)} of {len(_PAPERS_SUITES)} suites, "
+        f"{sum(own)} of {_PAPERS_ITEMS} items"
+    )
 
 
 def _read_suite(path: Path, encoding: str) -> Suite:
@@ -151,7 +184,7 @@ def _read_suite(path: Path, encoding: str) -> Suite:
         meta = content.get("meta", {})
         suite = Suite(
             name=str(meta.get("name") or files.stem(path)),
-            metric=meta.get("metric", "sum"),
+            metric=str(meta.get("metric", "sum")),
             predictions=[
                 Formula(_formula_text(entry), str(path)) for entry in content["predictions"]
             ],
@@ -162,16 +195,18 @@ def _read_suite(path: Path, encoding: str) -> Suite:
         )
     except UserError:
         raise
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except RecursionError:
+        raise UserError(f"{path} is not a SyntaxGym suite: it is nested too deeply.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{path} is not a SyntaxGym suite: {cause}.") from None
-    require_choice(f"The metric of {path}", str(suite.metric), METRICS)
+    require_choice(f"The metric of {path}", suite.metric, METRICS)
     if not (suite.items and suite.predictions):
         raise UserError(f"{path} needs both items and predictions.")
     for item in suite.items:
         for name, region in (cell for formula in suite.predictions for cell in formula.reads):
             condition = item.conditions.get(name)
-            if not condition or (region is not None and region not in condition.numbers):
+            if not condition or (region is not None and region not in condition.regions):
                 lacking = f"region {region} of {name}" if condition else f"the condition {name}"
                 raise UserError(
                     f"{path}, item {item.number}: a prediction reads {lacking}, which it lacks."
@@ -192,19 +227,17 @@ def _formula_text(prediction: str | dict[str, str]) -> str:
     return f"{left} {_RELATIONS[prediction['relation']]} {right}"
 
 
-def _item(entries: list[Any], number: int, path: Path) -> Item:
+def _item(entries: list[Any], number: object, path: Path) -> Item:
     """`entries` are the item's conditions, as they are in the file."""
+    if not isinstance(number, int | float | str):
+        raise UserError(f"{path}: an item_number is {number!r:.40}. Write a number.")
     conditions: dict[str, Condition] = {}
     for condition in entries:
-        name, text, spans = condition["condition_name"], "", {}
-        regions = {int(part["region_number"]): part["content"] for part in condition["regions"]}
-        for region in sorted(regions):
-            if words := " ".join((regions[region] or "").split()):
-                text += words if not text or words[0] in ",.;:!?" else f" {words}"
-                spans[region] = len(text) - len(words), len(text)
-        if not text or name in conditions or len(regions) < len(condition["regions"]):
+        name, parts = condition["condition_name"], condition["regions"]
+        regions = {int(part["region_number"]): (part["content"] or "").split() for part in parts}
+        if not any(regions.values()) or name in conditions or len(regions) < len(parts):
             raise UserError(
                 f"{path}, item {number}: {name} is empty, or it or a region is repeated."
             )
-        conditions[name] = Condition(text, spans, frozenset(regions))
+        conditions[name] = Condition({n: " ".join(regions[n]) for n in sorted(regions)})
     return Item(number, conditions)

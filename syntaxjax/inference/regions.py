@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
@@ -16,12 +17,7 @@ from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers.alignment import words_for_scoring, words_of_pieces
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import chunks, map_rows
-from syntaxjax.inference.scoring import (
-    scoring_of,
-    token_scores,
-    tokens_before,
-    warn_of_untrained_positions,
-)
+from syntaxjax.inference.scoring import scoring_of, token_scores, tokens_before
 from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
@@ -33,9 +29,11 @@ log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
-_SCORED_AT_ONCE = 1024
+_TEXTS_AT_ONCE, _INPUTS_AT_ONCE = 1024, 16_384
 #: With the hidden token itself, these are the three masks that BabyLM's pipeline appends.
 _FURTHER_MASKS = 2
+#: A causal model's window moves by an eighth of its length, so a long text costs eight passes.
+_STRIDES_IN_A_WINDOW = 8
 
 
 class Regions(NamedTuple):
@@ -49,6 +47,10 @@ class Regions(NamedTuple):
         text = f"{context.strip()} {word}".lstrip()
         return cls(text, [(len(text) - len(word), len(text))])
 
+    @classmethod
+    def of_continuation(cls, prefix: str, continuation: str) -> "Regions":
+        return cls(prefix + continuation, [(len(prefix), len(prefix) + len(continuation))])
+
 
 class _Input(NamedTuple):
     text: int  # its text's number in the chunk
@@ -59,10 +61,14 @@ class _Input(NamedTuple):
 class RegionScorer:
     """A token belongs to the region that it shares most characters with.
 
+    No input is longer than those that the model was trained on: a window of that length slides
+    over a longer text.
+
     Args:
         model: What scores.
-        scoring: One of its objective's; by default the first.
-        incremental: Hides what follows a token also from a masked model, behind a few masks.
+        scoring: One of its objective's; by default one that reads left to right, if it has any.
+        incremental: A token is predicted from a full window of what precedes it. What follows is
+            hidden also from a masked model, behind a few masks.
         trailing_space: Moves the probability that a word ends from the next word to the word
             itself (Oh and Schuler, 2024; Pimentel and Meister, 2024).
     """
@@ -74,22 +80,25 @@ class RegionScorer:
         incremental: bool = False,
         trailing_space: bool = False,
     ) -> None:
+        objective = model.objective
+        scoring = scoring or next(filter(objective.scores_left_to_right, objective.scorings), None)
         self._model, self._scoring = model, scoring_of(model, scoring)
-        self._trailing_space = trailing_space
-        is_causal = model.objective.scores_left_to_right(self._scoring)
-        self._token_by_token = incremental and not is_causal
+        self._incremental, self._trailing_space = incremental, trailing_space
+        self._is_causal = objective.scores_left_to_right(self._scoring)
         self._masks: list[int] = []
-        if self._token_by_token and not model.objective.writes_text:  # T5's one mask is any length
+        # T5's one mask stands for any length.
+        if incremental and not (self._is_causal or objective.writes_text):
             self._masks = [model.tokenizer.special("mask")] * _FURTHER_MASKS
+        self._room = max(1, room_for_text(model) - len(self._masks))
         self._counts = collections.Counter[str]()
         if trailing_space:
-            self._starts_word = self._word_starts(is_causal)
+            self._starts_word = self._word_starts()
 
-    def _word_starts(self, is_causal: bool) -> np.ndarray:
+    def _word_starts(self) -> np.ndarray:
         """[V] true for the tokens that show that the word before them has ended."""
         model, tokenizer = self._model, self._model.tokenizer
         scores_first = len(model.objective.scored_positions(frame(model, [0], [0]), self._scoring))
-        if not (is_causal and scores_first and tokenizer.word_start_ids):
+        if not (self._is_causal and scores_first and tokenizer.word_start_ids):
             raise UserError(
                 "--trailing_space needs --scoring causal, and a tokenizer whose pieces start with "
                 f"their space. {model.name} lacks one of those, so drop the flag."
@@ -103,16 +112,21 @@ class RegionScorer:
     ) -> Iterator[tuple[Key, list[np.ndarray]]]:
         """In input order, the surprisals of each region's tokens; NaN where none is scored."""
         tokenizer = self._model.tokenizer
-        for chunk in chunks(texts, _SCORED_AT_ONCE):
+        for chunk in chunks(texts, _TEXTS_AT_ONCE):
             encodings = tokenizer.encode([regions.text for _, regions in chunk])
             firsts = [
                 tokens_before(regions.text, regions.spans[0][0], encoding)
                 for (_, regions), encoding in zip(chunk, encodings, strict=True)
             ]
-            inputs: list[_Input] = []
-            for number, (_, regions) in enumerate(chunk):
-                inputs += self._inputs(number, regions.text, encodings[number], firsts[number])
-            surprisals = self._surprisals(inputs, [encoding.ids for encoding in encodings])
+            inputs = (
+                part
+                for number, (_, regions) in enumerate(chunk)
+                for part in self._inputs(number, regions.text, encodings[number], firsts[number])
+            )
+            ids = [encoding.ids for encoding in encodings]
+            surprisals = [np.full(len(tokens), np.nan) for tokens in ids]
+            for parts in chunks(inputs, _INPUTS_AT_ONCE):
+                self._score(parts, ids, surprisals)
             for number, (key, regions) in enumerate(chunk):
                 encoding, first = encodings[number], firsts[number]
                 owners = np.array(words_of_pieces(encoding.offsets[first:], regions.spans))
@@ -124,52 +138,66 @@ class RegionScorer:
 
     def _inputs(self, number: int, text: str, encoding: Encoding, first: int) -> Iterator[_Input]:
         """Together they score the tokens from number `first` on."""
-        model, ids, counts = self._model, encoding.ids, self._counts
-        words = words_for_scoring(Sentence(text), encoding)
-        trained = max(1, room_for_text(model) - len(self._masks))
-        size = len(ids) - first
-        if size > room_for_text(model, model.architecture.max_positions) - len(self._masks):
-            counts["sentences_split"] += 1
-            size = trained
-        counts["sentences_past_trained_length"] += size > trained
-        counts["contexts_shortened"] += first > max(0, trained - size)
-        for start in range(first, len(ids), max(1, size)):
-            end = min(start + size, len(ids))
-            begin = max(0, min(start, end - trained))
-            scored = [(n, n + 1) for n in range(start, end)]
-            for low, high in scored if self._token_by_token else [(start, end)]:
-                word_ids = [-1] * (low - begin) + words[low:high] + [-1] * len(self._masks)
-                sequence = frame(model, ids[begin:high] + self._masks, word_ids)
-                yield _Input(number, sequence, low - int(sequence.text_positions[0]))
+        ids, words = encoding.ids, words_for_scoring(Sentence(text), encoding)
+        self._counts["contexts_shortened"] += len(ids) > self._room
+        low = first
+        for (begin, end), tokens in itertools.groupby(self._windows(words, first)):
+            high = low + len(list(tokens))
+            unscored_after = end - high + len(self._masks)
+            word_ids = [-1] * (low - begin) + words[low:high] + [-1] * unscored_after
+            sequence = frame(self._model, ids[begin:end] + self._masks, word_ids)
+            yield _Input(number, sequence, low - int(sequence.text_positions[0]))
+            low = high
 
-    def _surprisals(self, inputs: list[_Input], ids: list[list[int]]) -> list[np.ndarray]:
-        """Of all the tokens of each text, whose `ids` are given."""
-        model, surprisals = self._model, [np.full(len(tokens), np.nan) for tokens in ids]
+    def _windows(self, words: Sequence[int], first: int) -> Iterator[tuple[int, int]]:
+        """For each token from number `first` on, the bounds of the tokens that it is scored among.
+
+        Read left to right, where a window begins does not depend on what follows the token.
+        """
+        room, length = self._room, len(words)
+        stride = 1 if self._incremental else max(1, room // _STRIDES_IN_A_WINDOW)
+        centre = first
+        for token in range(first, length):
+            if self._is_causal:
+                begin = max(0, (token - room) // stride + 1) * stride
+                yield begin, min(begin + room, length)
+            elif self._incremental:
+                yield max(0, token + 1 - room), token + 1
+            else:
+                # A word's pieces share a window, since a scoring may mask them together.
+                if words[token] != words[centre] or token - centre >= room // 2:
+                    centre = token
+                begin = max(0, min(centre - room // 2, length - room))
+                yield begin, min(begin + room, length)
+
+    def _score(
+        self, inputs: list[_Input], ids: list[list[int]], surprisals: list[np.ndarray]
+    ) -> None:
+        """Fills in `surprisals`. They and `ids` have an entry for each token of each text."""
+        model = self._model
         scores = token_scores(model, [part.sequence for part in inputs], self._scoring)
         for (text, sequence, shift), values in zip(inputs, scores, strict=True):
             positions = model.objective.scored_positions(sequence, self._scoring)
             surprisals[text][positions + shift] = -values
         if not self._trailing_space:
-            return surprisals
+            return
         rows = ((part, {"tokens": part.sequence.tokens, "causal": True}) for part in inputs)
         for (text, sequence, shift), ends in map_rows(_word_ends, model, rows, self._starts_word):
-            starts, at = np.append(self._starts_word[ids[text]], True), sequence.text_positions
-            end_of_previous_word = np.where(starts[at + shift], ends[at - 1], 0)
-            end_of_this_word = np.where(starts[at + shift + 1], ends[at], 0)
+            at = sequence.text_positions
+            scored_and_next = ids[text][at[0] + shift : at[-1] + shift + 2]
+            starts = np.append(self._starts_word[scored_and_next], True)  # or the text ends
+            end_of_previous_word = np.where(starts[: len(at)], ends[at - 1], 0)
+            end_of_this_word = np.where(starts[1 : len(at) + 1], ends[at], 0)
             surprisals[text][at + shift] += end_of_previous_word - end_of_this_word
-        return surprisals
 
     def summary(self) -> dict[str, str | int]:
-        """For a result, once everything is scored. It warns of what was not scored as asked."""
-        counts = self._counts
-        warn_of_untrained_positions(self._model, counts["sentences_past_trained_length"])
-        split, shortened = counts["sentences_split"], counts["contexts_shortened"]
-        if split or shortened:
-            log.warning(
-                f"To fit the model, {split} sentences were scored in parts, and {shortened} lost "
-                "the start of their context."
+        """For a result, once everything is scored."""
+        if longer := self._counts["contexts_shortened"]:
+            log.info(
+                f"{longer:,} texts are longer than the {self._model.trained_length} tokens that "
+                "the model was trained on, and were read through a sliding window of that length."
             )
-        return {"scoring": self._scoring, "trailing_space": self._trailing_space, **counts}
+        return {"scoring": self._scoring, "trailing_space": self._trailing_space, **self._counts}
 
 
 @functools.partial(jax.jit, static_argnums=0)

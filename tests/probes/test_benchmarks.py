@@ -1,4 +1,4 @@
-"""SyntaxGym, reading times and BabyLM's tasks, on invented items in their formats."""
+"""Reading times and BabyLM's tasks, on invented items in their formats."""
 
 import itertools
 import json
@@ -7,117 +7,15 @@ import numpy as np
 import pandas
 import pytest
 import scipy.special
-import scipy.stats
-from hypothesis import given
-from hypothesis import strategies as st
-from support import command, config_for, log_probabilities, surprisal_after, write, write_lines
+from support import command, config_for, surprisal_after, token_surprisals, write, write_lines
 
 import syntaxjax
+from syntaxjax.eval_data.babylm import read_child_words
 from syntaxjax.eval_data.reading_times import read_reading_times
-from syntaxjax.eval_data.syntaxgym import Formula
 from syntaxjax.probes.dynamics.acquisition import crossing
-from syntaxjax.storage.records import read_records
 
 NOUNS = ["dogs", "birds", "farmers", "children", "river", "teacher", "woman", "zebras"]
-VALUES = {("a", 1): 3.0, ("b", 1): 2.0, ("a-b", 2): 2.0004, ("a", None): 9.0}
-
-
-@pytest.mark.parametrize(
-    ("text", "holds"),
-    [
-        ("(1;%a%) > (1;%b%)", True),
-        ("[(1;%a%) - (1;%b%)] > 1.5", False),
-        ("( (1; %a%) < (1;%b%) ) | ((1;%b%) = (2;%a-b%))", True),
-        ("(1;%a%) = (1;%b%) + 0.99", False),
-        ("(*;%a%) - (1;%a%) - (1;%b%) = 4", True),
-        ("1 > 0 | 1 > 0 & 0 > 1", False),
-        ("(1;%b%) - (1;%a%) > -2", True),
-    ],
-)
-def test_a_formula_has_syntaxgyms_meaning(text, holds):
-    assert Formula(text, "suite")(lambda *cell: VALUES[cell]) is holds
-
-
-@pytest.mark.parametrize(
-    "text",
-    ["__import__('os').getcwd() > 0", "1 < 2 < 3", "(1;%a%)", "(1 > 2", "1 & 2", "", "(" * 999],
-    ids=range(7),
-)
-def test_what_is_no_formula_is_refused(text):
-    with pytest.raises(syntaxjax.UserError, match="suite: the formula"):
-        Formula(text, "suite")
-
-
-@given(st.lists(st.sampled_from(["(1;%a%)", "2", *"+-<>=&|()[]x"]), max_size=9))
-def test_any_formula_is_refused_or_is_true_or_false(parts):
-    try:
-        formula = Formula(" ".join(parts), "suite")
-    except syntaxjax.UserError:
-        return
-    assert formula(lambda *cell: VALUES[cell]) in (True, False)
-
-
-def suite(name, nouns, predictions):
-    def condition(name, *contents):
-        regions = [{"region_number": n, "content": each} for n, each in enumerate(contents, 1)]
-        return {"condition_name": name, "regions": regions}
-
-    items = [
-        [
-            condition("match", f"The {n}", "", " sleep", "."),
-            condition("mismatch", f"The {n}", "", "sleeps", "."),
-        ]
-        for n in nouns
-    ]
-    items = [{"item_number": n, "conditions": each} for n, each in enumerate(items, 1)]
-    return json.dumps(
-        {"meta": {"name": name, "metric": "sum"}, "predictions": predictions, "items": items}
-    )
-
-
-@pytest.fixture
-def suites(tmp_path):
-    formula = {"type": "formula", "formula": "(3;%match%) + (2;%match%) < (3;%mismatch%)"}
-    old = {
-        "region_number": 3,
-        "l_operand": "match",
-        "relation": "greaterthan",
-        "r_operand": "mismatch",
-    }
-    write(tmp_path / "suites" / "a.json", suite("lower", NOUNS[:3], [formula]))
-    write(tmp_path / "suites" / "b.json", suite("higher", NOUNS[:1], [old]))
-    return tmp_path / "suites"
-
-
-def test_a_suites_regions_are_in_bits_and_its_accuracy_counts_once(
-    causal, suites, tmp_path, capsys
-):
-    flags = "--model", causal.name, "--data", suites, "--items", tmp_path / "items.jsonl"
-    result = command(capsys, "eval", "syntaxgym", *flags)
-    nats = np.array(
-        [[surprisal_after(causal, f"The {n}", v) for v in ("sleep", "sleeps")] for n in NOUNS[:3]]
-    )
-    rows = read_records(tmp_path / "items.jsonl")
-    found = [[row["bits"][name]["3"] for name in ("match", "mismatch")] for row in rows[:3]]
-    np.testing.assert_allclose(found, nats / np.log(2), rtol=1e-5)
-    is_lower = nats[:, 0] < nats[:, 1]
-    assert result["accuracy"] == pytest.approx((is_lower.mean() + (not is_lower[0])) / 2)
-    assert 0 <= result["untrained_accuracy"] <= 1
-
-    write(suites / "b.json", suite("higher", NOUNS, ["(9;%match%) > 0"]))
-    with pytest.raises(syntaxjax.UserError, match="item 1: a prediction reads region 9 of match"):
-        syntaxjax.syntaxgym(causal, suites)
-
-
-def test_a_masked_model_does_not_see_what_follows_a_region(masked, suites, tmp_path):
-    syntaxjax.syntaxgym(masked, suites, limit=1, items=tmp_path / "items.jsonl", control=False)
-    tokenizer, total = masked.tokenizer, 0
-    start, mask, end = map(tokenizer.special, ("start", "mask", "end"))
-    ids = [start, *tokenizer.encode(["The dogs"])[0].ids]
-    for at in range(1, len(ids)):
-        total -= log_probabilities(masked, [*ids[:at], mask, mask, mask, end])[at, ids[at]]
-    bits = read_records(tmp_path / "items.jsonl")[0]["bits"]
-    assert bits["match"]["1"] == bits["mismatch"]["1"] == pytest.approx(total / np.log(2), rel=1e-5)
+SOLUTIONS = ["q", "zzz", "dogs near the teacher that the children like", "qqq"]
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +68,9 @@ def test_the_gain_in_fit_is_that_of_two_regressions(causal, reading, tmp_path):
     )
     assert [each["incomplete"] for each in result["measures"].values()] == [0, 1, 1]
     assert result["gain"] == pytest.approx(np.mean(eye), rel=1e-4)
+    rest = reading.drop([0, 41])
+    without_a_group = [gain_by_two_regressions(rest, x, usual) for x in ("RTfirstfix", "RTgopast")]
+    assert result["jackknife"][0] == pytest.approx(np.mean(without_a_group), rel=1e-4)
     assert result["shuffled_gain"] < result["interval"][0] < result["gain"] < result["interval"][1]
     assert read_reading_times(reading.assign(item="NA"), (), 1, "utf-8").words == [("", "farmers")]
     with pytest.raises(syntaxjax.UserError, match="too few for a regression"):
@@ -189,10 +90,18 @@ def pipeline(reading, tmp_path):
     likely = {"input_prefix": "Who saw the ", "options": ["dogs", "qqq", "zzz"]}
     unlikely = likely | {"options": ["qqq", "dogs"]}
     items = [likely | {"numops": 0}, likely | {"numops": 0}, unlikely | {"numops": 1}]
-    write_lines(folder / "entity_tracking" / "regular.jsonl", items)
+    empty_box = likely | {"options": ["qqq", "dogs", "nothing."], "numops": 0}
+    write_lines(folder / "entity_tracking" / "regular.jsonl", [empty_box, *items])
     write_lines(folder / "entity_tracking" / "ambiref.jsonl", items[:1])
-    wugs = [{"sentences": f"The {n}.\tThe {n}ed.", "ratio": str(len(n) / 10)} for n in NOUNS]
-    write_lines(folder / "wug_past_tense" / "wugs.jsonl", wugs)
+    questions = [
+        {
+            "prompt": "Who saw the",
+            "label": label,
+            **{f"solution{n}": x for n, x in enumerate(SOLUTIONS)},
+        }
+        for label in (0, 1, 1, 2, 2, 2, 2)
+    ]
+    write_lines(folder / "global_piqa_parallel" / "eng_latn.jsonl", questions)
     (folder / "reading").mkdir()
     reading.to_csv(folder / "reading" / "reading_data.csv")
     return folder
@@ -201,17 +110,20 @@ def pipeline(reading, tmp_path):
 def test_the_babylm_table_follows_the_pipeline_and_names_what_is_absent(causal, pipeline, capsys):
     result = command(capsys, "eval", "babylm", "--model", causal.name, "--data", pipeline.parent)
     tasks = result["tasks"]
-    assert list(result["absent"]) == ["comps", "wug_adjectives", "age_of_acquisition"]
+    assert list(result["absent"]) == ["comps", "global_piqa_nonparallel", "age_of_acquisition"]
     assert result["mean_accuracy"] is None
     assert (tasks["supplement"]["score"], tasks["supplement"]["ties"]) == (0, 1)
     assert tasks["entity_tracking"]["score"] == pytest.approx(100 * ((1 + 0) / 2 + 1) / 2)
     assert tasks["entity_tracking"]["control"] == pytest.approx(
         100 * ((1 / 3 + 1 / 2) / 2 + 1 / 3) / 2
     )
-    scores = [syntaxjax.score_sentences(causal, [f"The {n}.", f"The {n}ed."]) for n in NOUNS]
-    shares = scipy.special.softmax(scores, axis=1)[:, 0]
-    expected = scipy.stats.spearmanr(shares, list(map(len, NOUNS))).statistic
-    assert tasks["wug_past_tense"]["score"] == pytest.approx(100 * expected)
+    assert tasks["entity_tracking"]["items"] == 4
+    prompt = len(causal.tokenizer.encode(["Who saw the"])[0])
+    nats = [token_surprisals(causal, f"Who saw the {text}")[prompt:] for text in SOLUTIONS]
+    by_mean, by_sum = (np.argmin([reduce(x) for x in nats]) for reduce in (np.mean, np.sum))
+    assert by_mean == 2 != by_sum
+    piqa = tasks["global_piqa_parallel"]
+    assert (piqa["score"], piqa["control"]) == pytest.approx((100 * 4 / 7, 25))
     assert min(tasks[name]["score"] for name in ("eye_tracking", "self_paced_reading")) > 5
 
     comps = {
@@ -220,16 +132,34 @@ def test_the_babylm_table_follows_the_pipeline_and_names_what_is_absent(causal, 
         "property_phrase": "ran.",
     }
     write_lines(pipeline / "comps" / "comps_base.jsonl", [comps])
+    two = {"prompt": "Who saw the", "solution0": "qqq", "solution1": "dogs", "label": "1"}
+    write_lines(pipeline / "global_piqa_nonparallel" / "eng_latn.jsonl", [two])
     (pipeline / "reading" / "reading_data.csv").unlink()
     result = syntaxjax.babylm_tasks(causal, pipeline)
-    accuracies = [row["score"] for row in result["tasks"].values() if row["metric"] == "accuracy"]
-    assert (len(accuracies), result["mean_accuracy"]) == (5, pytest.approx(np.mean(accuracies)))
+    *others, parallel, nonparallel = (row["score"] for row in result["tasks"].values())
+    assert (len(others), nonparallel) == (5, 100)
+    assert result["mean_accuracy"] == pytest.approx(np.mean([*others, (parallel + 100) / 2]))
+    # Only the parallel part has a seventh item, and the model gets that right.
+    assert result["jackknife"][6] == pytest.approx(result["mean_accuracy"] + (50 - parallel) / 12)
     assert result["interval"][0] < result["mean_accuracy"] < result["interval"][1]
 
     write_lines(pipeline / "comps" / "comps_base.jsonl", [comps | {"property_phrase": ""}])
     result = syntaxjax.babylm_tasks(causal, pipeline, limit=1)
     assert "line 1: no text in property_phrase" in result["failed"]["comps"]
     assert (result["mean_accuracy"], result["tasks"]["blimp"]["items"]) == (None, 1)
+
+
+@pytest.mark.parametrize("column", ["word", "definition", "Item Definition", "lemma"])
+def test_wordbanks_export_is_read_by_its_first_line(column, tmp_path):
+    write(tmp_path / "cdi_childes.json", json.dumps({"kite": [{"context": "look at the"}]}))
+    lines = [f"num_item_id,{column},type,{','.join(map(str, range(16, 31)))}"]
+    lines += [f"{n},{'kite' if n == 17 else f'w{n}'},word{f',0.{n}' * 15}" for n in range(1, 20)]
+    write(tmp_path / "cdi_human.csv", "\n".join(lines))
+    if column == "lemma":
+        with pytest.raises(syntaxjax.UserError, match=r"the columns word \(or definition\)"):
+            read_child_words(tmp_path, "utf-8")
+    else:
+        assert read_child_words(tmp_path, "utf-8")[0]["kite"].known.tolist() == [0.17] * 15
 
 
 @pytest.mark.parametrize(("level", "expected"), [(-8, 7.0), (-10, 7 - np.log(3) / 4), (-3, np.nan)])

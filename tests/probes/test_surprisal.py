@@ -30,6 +30,7 @@ def test_the_words_come_in_order_and_add_up_to_minus_the_score(model, tmp_path, 
     sums = [sum(row["surprisal"] for row in rows if row["sentence"] == n) for n in (1, 2, 3)]
     np.testing.assert_allclose(sums, np.negative(syntaxjax.score_sentences(model, TEXTS)), 1e-6)
     assert result["surprisal"] == pytest.approx(sum(sums) / len(rows))
+    assert result["jackknife"][0] == pytest.approx(sum(sums[1:]) / (len(rows) - 2))
     assert result["interval"][0] < result["surprisal"] < result["untrained_surprisal"]
 
 
@@ -43,14 +44,6 @@ def test_context_is_of_the_same_document(causal, tmp_path):
     }
     found = {(row["sentence"], row["position"]): row["surprisal"] for row in rows}
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-4)
-
-
-def test_what_does_not_fit_is_scored_in_parts_and_counted(causal, tmp_path):
-    long = " ".join(SENTENCES * 2)
-    result, rows = words_of(causal, [long, "Birds fly."], tmp_path, context=1)
-    assert (result["sentences_split"], result["contexts_shortened"]) == (1, 1)
-    assert len(rows) == len(long.split()) + 2
-    assert all(row["surprisal"] > 0 for row in rows)
 
 
 def test_the_trailing_space_moves_the_end_of_a_word_into_it(causal, masked, tmp_path):

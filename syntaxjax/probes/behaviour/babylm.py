@@ -1,14 +1,15 @@
-"""BabyLM's zero-shot tasks, from the folder that the challenge's pipeline reads."""
+"""BabyLM's zero-shot tasks, from the folder that the challenge's pipeline of 2026 reads."""
 
 import collections
 import dataclasses
+import functools
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
 
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_positive
@@ -17,30 +18,29 @@ from syntaxjax.eval_data.babylm import (
     MultipleChoice,
     first_of_each_group,
     read_entity_tracking,
-    read_wugs,
+    read_global_piqa,
 )
 from syntaxjax.eval_data.reading_times import SELF_PACED
-from syntaxjax.inference.batches import chunks, with_progress
-from syntaxjax.inference.scoring import (
-    count_past_training,
-    encode_whole,
-    scoring_of,
-    sentence_score,
-    token_scores,
-    warn_of_untrained_positions,
-)
+from syntaxjax.inference.batches import with_progress
+from syntaxjax.inference.regions import Regions, RegionScorer
+from syntaxjax.inference.scoring import scoring_of
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
 from syntaxjax.probes.behaviour.reading_times import reading_times
 from syntaxjax.probes.dynamics.acquisition import age_of_acquisition
-from syntaxjax.probes.results import Result, bootstrap_interval, pearson, result, wilson_interval
+from syntaxjax.probes.results import Result, ratio_jackknife, result, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike, local_path
 
 log = logging.getLogger(__name__)
 
-_SCORED_AT_ONCE = 512
-_ACCURACIES = ("blimp", "supplement", "ewok", "comps", "entity_tracking")
+#: The weights of the accuracies in their mean. GlobalPIQA's two parts are one task.
+_WEIGHTS = {
+    **dict.fromkeys(("blimp", "supplement", "ewok", "comps", "entity_tracking"), 1 / 6),
+    **dict.fromkeys(("global_piqa_parallel", "global_piqa_nonparallel"), 1 / 12),
+}
+#: The pipeline reports 0 for a correlation with children whose p-value is higher.
+_HIGHEST_P = 0.1
 _COUNTS = ("non_finite", "sentences_with_unknown_tokens", "sentences_past_trained_length")
 
 
@@ -56,6 +56,7 @@ class _Score:
     items: int
     notes: Mapping[str, int | str] = dataclasses.field(default_factory=dict)
     scale: int = 100
+    jackknife: Sequence[float] = ()
 
     def as_row(self) -> dict[str, str | int | np.ndarray]:
         figures = {"score": self.score, "interval": self.interval, "control": self.control}
@@ -86,13 +87,15 @@ def babylm_tasks(
     """A row for each of BabyLM's zero-shot tasks, on the leaderboard's scale of 100.
 
     Tasks whose data is missing are listed under `absent`, and those whose data is faulty under
-    `failed`. `mean_accuracy` is over BLiMP, its supplement, EWoK, COMPS and entity tracking, and is
-    undefined unless all five are there. Unlike in the pipeline, a tie is never correct.
+    `failed`. `mean_accuracy` is over BLiMP, its supplement, EWoK, COMPS, entity tracking and
+    GlobalPIQA, and is undefined unless all are there. Unlike in the pipeline, a tie is never
+    correct.
 
     Args:
         data: The pipeline's evaluation_data folder, or its full_eval or fast_eval.
         limit: Use the first N items of each subset. Reading times always use all.
-        scoring: As for `pairs`. The pipeline's backend `mlm` is `original`.
+        scoring: As for `pairs`. One serves all tasks, as the pipeline's backend does. Its `mlm`
+            is `original`.
         series: For age of acquisition: a run, a folder of exports, or a Hugging Face name.
         revisions: The series' checkpoints, if it is a published model, such as chck_1M,chck_2M.
     """
@@ -133,16 +136,26 @@ def _data_folder(data: Paths) -> Path:
     return next(filter(Path.is_dir, inner), folders[0])
 
 
-def _mean_of_accuracies(scores: list[_Score]) -> dict[str, float | list[float] | None]:
+def _mean_of_accuracies(scores: list[_Score]) -> Result:
     """The tasks' items are independent, so their errors add as squares."""
-    rows = [row for row in scores if row.task in _ACCURACIES]
-    if len(rows) < len(_ACCURACIES):
+    rows = [row for row in scores if row.task in _WEIGHTS]
+    if len(rows) < len(_WEIGHTS):
         return {"mean_accuracy": None}
-    accuracies, chances = 100 * np.array([(row.score, row.control) for row in rows]).T
-    errors = 100 * np.array([row.interval for row in rows]) - accuracies[:, None]
-    below, above = np.linalg.norm(errors, axis=0) / len(rows)
-    mean, chance = accuracies.mean(), chances.mean()
-    return {"mean_accuracy": mean, "interval": [mean - below, mean + above], "chance": chance}
+    weights = 100 * np.array([_WEIGHTS[row.task] for row in rows])
+    accuracies, chances = np.array([(row.score, row.control) for row in rows]).T
+    errors = np.array([row.interval for row in rows]) - accuracies[:, None]
+    below, above = np.linalg.norm(weights[:, None] * errors, axis=0)
+    mean = weights @ accuracies
+    # A task of few items has few groups. Leaving out a group that it lacks changes nothing.
+    left_out = np.tile(accuracies, (max(len(row.jackknife) for row in rows), 1))
+    for column, row in enumerate(rows):
+        left_out[: len(row.jackknife), column] = row.jackknife
+    return {
+        "mean_accuracy": mean,
+        "interval": [mean - below, mean + above],
+        "jackknife": left_out @ weights,
+        "chance": weights @ chances,
+    }
 
 
 def _pairs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
@@ -150,53 +163,58 @@ def _pairs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
     pairs = minimal_pairs(model, path, limit=limit, scoring=scoring, encoding=encoding)
     notes: dict[str, int | str] = {key: pairs[key] for key in ("ties", "partial") if key in pairs}
     notes |= {key: pairs[key] for key in _COUNTS if pairs[key]}
-    yield _Score(name, "accuracy", pairs["accuracy"], pairs["interval"], 0.5, pairs["pairs"], notes)
+    figures = pairs["accuracy"], pairs["interval"], 0.5, pairs["pairs"]
+    yield _Score(name, "accuracy", *figures, notes, jackknife=pairs.get("jackknife", ()))
 
 
-def _scored(
-    read: Callable[[Path, str], Iterator[MultipleChoice]], path: Path, settings: _Settings
-) -> Iterator[tuple[MultipleChoice, np.ndarray]]:
-    """Each choice, with the score of each of its texts."""
-    model, past_training = settings.model, 0
-    chosen = list(first_of_each_group(read(path, settings.encoding), settings.limit))
-    if not chosen:
+def _multiple_choice(
+    name: str,
+    path: Path,
+    settings: _Settings,
+    *,
+    read: Callable[[Path, str], Iterator[MultipleChoice]],
+    option_surprisal: Callable[[np.ndarray], float],
+) -> Iterator[_Score]:
+    """The mean over the files of the mean over their subsets, such as the numbers of operations.
+
+    `option_surprisal` makes one number of the surprisals of an option's tokens.
+    """
+    choices = list(first_of_each_group(read(path, settings.encoding), settings.limit))
+    if not choices:
         raise UserError(f"{path} has no items.")
-    for chunk in chunks(with_progress(chosen, "items"), _SCORED_AT_ONCE):
-        texts = [(text, choice.place, choice.prefix) for choice in chunk for text in choice.texts]
-        sequences = encode_whole(model, *zip(*texts, strict=True))
-        past_training += count_past_training(model, sequences)
-        scores = iter(token_scores(model, sequences, settings.scoring))
-        for choice in chunk:
-            yield choice, np.array([sentence_score(next(scores)) for _ in choice.texts])
-    warn_of_untrained_positions(model, past_training)
+    scorer = RegionScorer(settings.model, settings.scoring)
+    scored = scorer(
+        (None, Regions.of_continuation(choice.prefix, option))
+        for choice in choices
+        for option in choice.options
+    )
+    margins = np.zeros(len(choices))
+    for number, choice in enumerate(with_progress(choices, "items")):
+        options = [nats for _, (nats,) in itertools.islice(scored, len(choice.options))]
+        if not all(map(len, options)):
+            raise UserError(f"{choice.place}: the tokenizer finds no tokens in an option.")
+        right, *rivals = map(option_surprisal, options)
+        margins[number] = np.min(rivals) - right
+
+    sizes = collections.Counter(choice.group for choice in choices)
+    subsets_in = collections.Counter(file for file, _ in sizes)
+    weights = np.array([1 / (subsets_in[x.group[0]] * sizes[x.group]) for x in choices])
+    weights /= weights.sum()
+    accuracy = float(np.average(margins > 0, weights=weights))
+    interval = wilson_interval(accuracy, 1 / np.sum(weights**2))
+    chance = weights @ [1 / len(choice.options) for choice in choices]
+    counts = scorer.summary() | {"non_finite": int(np.sum(~np.isfinite(margins)))}
+    notes: dict[str, int | str] = {"ties": int(np.sum(margins == 0))}
+    notes |= {key: counts[key] for key in ("non_finite", "contexts_shortened") if counts[key]}
+    left_out = ratio_jackknife((margins > 0) * weights, weights)
+    figures = accuracy, interval, chance, len(choices)
+    yield _Score(name, "accuracy", *figures, notes, jackknife=left_out)
 
 
-def _entity_tracking(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
-    """The mean over the files of the mean over the numbers of operations."""
-    tallies: dict[tuple[str, ...], np.ndarray] = collections.defaultdict(lambda: np.zeros(4))
-    for choice, (first, *rest) in _scored(read_entity_tracking, path, settings):
-        rival = np.max(rest)
-        tallies[choice.group] += 1, first > rival, first == rival, 1 / len(choice.texts)
-    groups_in = collections.Counter(file for file, _ in tallies)
-    weights = np.array([1 / (len(groups_in) * groups_in[file]) for file, _ in tallies])
-    counts, correct, ties, chance = np.transpose(list(tallies.values()))
-    accuracy = weights @ (correct / counts)
-    interval = wilson_interval(accuracy, 1 / np.sum(weights**2 / counts))
-    control, notes = weights @ (chance / counts), {"ties": int(ties.sum())}
-    yield _Score(name, "accuracy", accuracy, interval, control, int(counts.sum()), notes)
-
-
-def _wugs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
-    """Log-odds have the ranks of the first form's share, and do not round to a tie at 0 or 1."""
-    scored = list(_scored(read_wugs, path, settings))
-    ours = np.array([scores[0] - special.logsumexp(scores[1:]) for _, scores in scored])
-    human = np.array([choice.human_share for choice, _ in scored])
-
-    def spearman(rows: np.ndarray | slice) -> float:
-        return pearson(stats.rankdata(ours[rows]), stats.rankdata(human[rows]))
-
-    interval = bootstrap_interval(spearman, len(ours))
-    yield _Score(name, "Spearman", spearman(slice(None)), interval, control=0, items=len(ours))
+_entity_tracking = functools.partial(
+    _multiple_choice, read=read_entity_tracking, option_surprisal=np.sum
+)
+_global_piqa = functools.partial(_multiple_choice, read=read_global_piqa, option_surprisal=np.mean)
 
 
 def _reading(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
@@ -219,18 +237,20 @@ def _acquisition(name: str, path: Path, settings: _Settings) -> Iterator[_Score]
         series, path.parent, revisions=revisions, limit=limit, scoring=scoring, encoding=encoding
     )
     control, notes = ages["surprisal_pearson"], {"left_out": len(ages["by_word"]) - ages["words"]}
+    if ages["p"] is None or ages["p"] > _HIGHEST_P:
+        notes["in_the_pipeline"] = f"0, since p is not at most {_HIGHEST_P}"
     yield _Score(name, "Pearson", ages["pearson"], ages["interval"], control, ages["words"], notes)
 
 
 #: By name: where the pipeline keeps a task, in its full and its fast data; and what scores it.
-_TASKS = {
+_TASKS: dict[str, tuple[Sequence[str], Callable[[str, Path, _Settings], Iterator[_Score]]]] = {
     "blimp": (("blimp_filtered", "blimp_fast"), _pairs),
     "supplement": (("supplement_filtered", "supplement_fast"), _pairs),
     "ewok": (("ewok_filtered", "ewok_fast"), _pairs),
     "comps": (("comps",), _pairs),
     "entity_tracking": (("entity_tracking", "entity_tracking_fast"), _entity_tracking),
-    "wug_adjectives": (("wug_adj_nominalization",), _wugs),
-    "wug_past_tense": (("wug_past_tense",), _wugs),
+    "global_piqa_parallel": (("global_piqa_parallel",), _global_piqa),
+    "global_piqa_nonparallel": (("global_piqa_nonparallel",), _global_piqa),
     "reading": (("reading/reading_data.csv",), _reading),
     "age_of_acquisition": ((f"**/{CONTEXTS}",), _acquisition),
 }
@@ -252,3 +272,4 @@ class BabyLm(Probe):
     may_differ = ("scoring",)
     in_every_study = False
     rank = 11
+    version = 2

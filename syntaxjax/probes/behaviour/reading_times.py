@@ -14,7 +14,7 @@ from syntaxjax.eval_data.tables import NamedRows, is_path
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, bootstrap_interval, result, seeded
+from syntaxjax.probes.results import Result, bootstrap_interval, jackknife, result, seeded
 from syntaxjax.runs.loading import ModelLike, load_model
 
 _SHUFFLES = 20
@@ -43,6 +43,7 @@ def reading_times(
         data: A table in the columns of BabyLM's reading_data.csv, or a DataFrame.
         limit: Use the first N rows.
         times: The columns of reading times, if they are not BabyLM's.
+        scoring: As for `pairs`, but a hybrid is read causally by default.
         seed: The seed of the shuffles and of the intervals.
     """
     require_positive(limit=limit)
@@ -86,6 +87,8 @@ def reading_times(
         measures[name] = summary([name]) | {"rows": used, "incomplete": len(surprisals) - used}
     main = [name for name in table.times if name != SELF_PACED] or table.times
     values = summary(main) | {"mean_of": main, "words": len(surprisals), **scorer.summary()}
+    gain = functools.partial(mean_gain, main, surprisals)
+    values |= {"jackknife": jackknife(gain, len(surprisals))}
     return result(model, values | {"read": table.read, "measures": measures})
 
 
@@ -137,6 +140,7 @@ class ReadingTimeGain(Probe):
     )
     comparable = ("scoring",)
     in_every_study = False
+    version = 2
 
     def study_options(self, limit: int | None) -> dict[str, int | None]:
         return {}  # a regression needs all its rows

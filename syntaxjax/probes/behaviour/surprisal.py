@@ -12,9 +12,17 @@ from syntaxjax.errors import UserError
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.inference.text import Text
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, controlled, item_writer, ratio_interval
+from syntaxjax.probes.results import (
+    Result,
+    controlled,
+    item_writer,
+    ratio_interval,
+    ratio_jackknife,
+)
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
+
+_ITEM_KEYS = ("sentence", "position", "word", "surprisal", "tokens")
 
 
 @with_help(TEXT_HELP)
@@ -32,14 +40,15 @@ def surprisal(
 ) -> Result:
     """The mean surprisal of a word in nats, and on request that of every word.
 
-    A word is what stands between spaces. Its surprisal is minus the sum of its tokens' scores, so
-    by default a sentence's surprisals add up to minus its score. A masked model also sees the
-    words to the right.
+    A word is what stands between spaces. Its surprisal is minus the sum of its tokens' scores. A
+    masked model also sees the words to the right. A text that is longer than those that the model
+    was trained on is read through a sliding window of that length.
 
     Args:
         data: Text files with a sentence on each line, a dataset, or sentences in a list or a
             DataFrame; by default the run's held-out text.
         items: A JSON Lines file that gets a line for each word, in input order.
+        scoring: As for `pairs`, but a hybrid is read causally by default.
         context: The model also reads this many earlier sentences of the same document.
     """
     if context < 0:
@@ -52,7 +61,7 @@ def surprisal(
     def measure(model: Model) -> Result:
         scorer = RegionScorer(model, scoring, trailing_space=trailing_space)
         totals, counts = array.array("d"), array.array("q")
-        with item_writer(items if model is trained else None, text.files) as write:
+        with item_writer(items if model is trained else None, text.files, _ITEM_KEYS) as write:
             for (sentence, words), by_word in scorer(_words(text, context)):
                 values = [tokens.sum() for tokens in by_word]
                 for index, word in enumerate(words):
@@ -63,7 +72,8 @@ def surprisal(
         if not sum(counts):
             raise UserError(f"{text.name} has no word that can be scored.")
         mean = {"surprisal": sum(totals) / sum(counts), "interval": ratio_interval(totals, counts)}
-        return mean | {"words": sum(counts), "context": context} | scorer.summary() | text.summary()
+        mean |= {"jackknife": ratio_jackknife(totals, counts), "words": sum(counts)}
+        return mean | {"context": context} | scorer.summary() | text.summary()
 
     return controlled(trained, measure, control, "surprisal")
 
@@ -92,3 +102,4 @@ class Surprisal(Probe):
     headline = Headline(key="surprisal", label="Surprisal of a word (nats)")
     comparable = ("words", "scoring")
     in_every_study = False
+    version = 2

@@ -42,6 +42,7 @@ def age_of_acquisition(
         data: A folder that holds BabyLM's cdi_childes.json and cdi_human.csv.
         revisions: Of a published model, such as chck_1M,chck_2M.
         limit: Use the first N contexts of each word.
+        scoring: As for `pairs`, but a hybrid is read causally by default.
     """
     require_positive(limit=limit)
     words, without_norms = read_child_words(local_path(data), encoding)
@@ -64,13 +65,15 @@ def age_of_acquisition(
     table = np.array([list(row.values()) for row in rows.values()])
     learned, months, last = table[np.isfinite(table).all(axis=1)].T
     correlation = pearson(learned, months)
-    interval = None
+    interval = p = None
     if len(months) > 3 and abs(correlation) < 1:
-        interval = list(stats.pearsonr(learned, months).confidence_interval())
+        test = stats.pearsonr(learned, months)
+        interval, p = list(test.confidence_interval()), test.pvalue
     values = {
         "model": series.name,
         "pearson": correlation,
         "interval": interval,
+        "p": p,
         "surprisal_pearson": pearson(last, months),
         "words": len(months),
         "words_without_model_age": np.isnan(table[:, 0]).sum(),
@@ -124,3 +127,4 @@ class Acquisition(Probe):
     commands = ("eval",)
     in_every_study = False
     reads_weights = False
+    version = 2
