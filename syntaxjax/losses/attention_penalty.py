@@ -15,8 +15,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from syntaxjax.config.component import field
-from syntaxjax.errors import require_choice
+from syntaxjax.errors import UserError, require_choice
 from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss, Words
+from syntaxjax.losses.checks import as_indices, one_if_valid, require_shape
 from syntaxjax.models.architecture import Params
 
 _KINDS = ("max", "uniform")
@@ -83,6 +84,9 @@ def attention_penalty(
     Weights are softmax(q.k / sqrt(d)). They are recomputed for the gradient one layer at a time
     and never stored, so the model itself may use a fused attention kernel.
 
+    An arc to a word that was cut off the row is dropped. An id or a parent that names no word
+    raises a `UserError`; under `jit` it gives its row NaN.
+
     Args:
         queries: [L, B, T, H, d], or a list of each layer's [B, T, H, d].
         keys: Likewise.
@@ -100,9 +104,17 @@ def attention_penalty(
     >>> attention_penalty(zeros, zeros, [[0, 1]], [[2, 0]], [[True, True]]).tolist()
     [1.0]
     """
-    word_ids, parents = jnp.asarray(word_ids), jnp.asarray(parents)
-    visible = jnp.asarray(mask, bool)
-    visible = visible[:, None, :] if visible.ndim == 2 else visible
+    queries, keys, mask = jnp.asarray(queries), jnp.asarray(keys), jnp.asarray(mask)
+    word_ids, parents = as_indices("word_ids", word_ids), as_indices("parents", parents)
+    if queries.ndim != 5:
+        raise UserError(f"queries has the shape {queries.shape}, but needs [L, B, T, H, d].")
+    _, rows, length, _, _ = queries.shape
+    require_shape("keys", keys, queries.shape)
+    require_shape("word_ids", word_ids, (rows, length))
+    require_shape("parents", parents, (rows, *parents.shape[-1:]))
+    require_shape("mask", mask, (rows, length), (rows, length, length))
+    factor = _one_if_rows_are_valid(word_ids, parents, mask)
+    visible = (mask[:, None, :] if mask.ndim == 2 else mask) != 0
 
     @jax.checkpoint
     def of_layer(layer: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -111,8 +123,40 @@ def attention_penalty(
         weights = jax.nn.softmax(jnp.where(visible[:, None], scores, jnp.finfo(jnp.float32).min))
         return arc_attention(weights, word_ids, parents)
 
-    arcs = jax.lax.map(of_layer, (jnp.asarray(queries), jnp.asarray(keys)))
-    return penalty_of_arcs(arcs, kind, direction)
+    return factor * penalty_of_arcs(jax.lax.map(of_layer, (queries, keys)), kind, direction)
+
+
+def _one_if_rows_are_valid(word_ids: jax.Array, parents: jax.Array, mask: jax.Array) -> jax.Array:
+    """[B]. See `one_if_valid`."""
+    words = parents.shape[1]
+    numbers = jnp.arange(1, words + 1)
+    # A word without tokens was cut off if it has a parent or is the first root. Else it is padding.
+    is_first_root = (parents == 0) & (jnp.cumsum(parents == 0, axis=1) == 1)
+    is_word = word_membership(word_ids, words).any(axis=1) | (parents > 0) | is_first_root
+    names_word = jnp.any((parents[:, :, None] == numbers) & is_word[:, None], axis=2)
+    is_unmasked = mask != 0 if mask.ndim == 2 else mask.any(axis=2)
+    factors = [
+        one_if_valid(
+            "word_ids",
+            word_ids,
+            (word_ids >= -1) & (word_ids < words),
+            f"must be -1 or one of the {words} words that parents has, counted from 0",
+        ),
+        one_if_valid(
+            "parents",
+            parents,
+            (parents == -1) | (parents == 0) | (names_word & (parents != numbers)),
+            "must be another word of its row, counted from 1; or 0 or -1 for no arc",
+        ),
+        one_if_valid("mask", mask, (mask == 0) | (mask == 1), "must be true or false"),
+        one_if_valid(
+            "word_ids",
+            word_ids,
+            (word_ids < 0) | is_unmasked,
+            "the mask makes that token padding. It must be true for real tokens",
+        ),
+    ]
+    return jnp.hstack([factor.reshape(len(parents), -1) for factor in factors]).min(axis=1)
 
 
 def word_membership(word_ids_BT: jax.Array, words: int) -> jax.Array:
@@ -135,19 +179,16 @@ def arc_attention(
     These are masked row and column sums, so A itself is never formed.
     """
     member = word_membership(word_ids_BT, parents_BW.shape[1])
-    word_of_token = jnp.maximum(word_ids_BT, 0)
-    pieces_BT = jnp.take_along_axis(member.sum(axis=1), word_of_token, axis=1)
-    share_BT = 1 / jnp.maximum(pieces_BT, 1)
-    parent_BT = jnp.take_along_axis(parents_BW, word_of_token, axis=1) - 1
-    has_arc_BT = (word_ids_BT >= 0) & (parent_BT >= 0)
+    parent_BT = jnp.sum(jnp.where(member > 0, parents_BW[:, None], 0), axis=2) - 1
     # [b, i, j]: token j is a piece of the parent of token i's word.
-    to_parent = has_arc_BT[:, :, None] & (parent_BT[:, :, None] == word_ids_BT[:, None, :])
-    upward = jnp.where(to_parent, share_BT[:, :, None], 0)
-    downward = jnp.where(to_parent.mT, share_BT[:, :, None], 0)
-    by_token = jnp.stack(
-        [jnp.sum(weights_BHTT * upward[:, None], 3), jnp.sum(weights_BHTT * downward[:, None], 2)],
-        2,
-    )
+    to_parent = (parent_BT[:, :, None] >= 0) & (parent_BT[:, :, None] == word_ids_BT[:, None, :])
+    # Products, and not `where`: on a CPU, that would write each masked map to memory.
+    upward = jnp.sum(weights_BHTT * to_parent.astype(jnp.float32)[:, None], axis=3)
+    downward = jnp.sum(weights_BHTT * to_parent.mT.astype(jnp.float32)[:, None], axis=2)
+    # The mean is over the pieces of the word that attends.
+    own_pieces = jnp.sum(word_ids_BT[:, :, None] == word_ids_BT[:, None, :], axis=2)
+    pieces = jnp.stack([own_pieces, jnp.maximum(to_parent.sum(axis=2), 1)], axis=1)
+    by_token = jnp.stack([upward, downward], axis=2) / pieces[:, None]
     return jnp.einsum("bhrt,btw->bhrw", by_token, member, precision="highest")
 
 

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 
 from syntaxjax.config.component import Component, Role, field
 from syntaxjax.errors import UserError
+from syntaxjax.losses.checks import require_shape
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.batch import Batch
 from syntaxjax.models.transformer import Outputs
@@ -87,10 +88,14 @@ class Words:
 
     def mean(self, x_BTD: jax.Array) -> jax.Array:
         """[B, T, D] at each word's first piece, the mean of `x` over its pieces; 0 elsewhere."""
+        require_shape("What words.mean gets", x_BTD, (*self.ids.shape, *x_BTD.shape[-1:]))
         return self._shares() @ x_BTD
 
     def attention(self, weights_BHTT: jax.Array) -> jax.Array:
         """[B, H, T, T] between words: the mean over a word's pieces, summed over the other's."""
+        rows, length = self.ids.shape
+        shape = rows, *weights_BHTT.shape[1:2], length, length
+        require_shape("What words.attention gets", weights_BHTT, shape)
         shares = self._shares()[:, None]
         return shares @ weights_BHTT @ (shares > 0).mT.astype(weights_BHTT.dtype)
 
@@ -137,6 +142,7 @@ class LossTerm(NamedTuple):
 
 def mean_over_labels(values_BM: jax.Array, batch: Batch) -> LossTerm:
     """The mean of one value for each label, weighted as the objective weights its rows."""
+    require_shape("What mean_over_labels gets", values_BM, batch["labels"].shape)
     weights = batch["labels"] >= 0
     if "row_weights" in batch:
         weights = weights * batch["row_weights"][:, None]

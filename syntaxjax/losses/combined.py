@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import ArrayLike
 
 from syntaxjax.errors import UserError, require_choice
@@ -106,13 +105,13 @@ class ActiveLosses:
         by_loss = {}
         for loss, reads in self._on:
             numbers = {block, block - loss.context.architecture.layers}  # from either end
-            chosen = slice(None) if reads.heads is None else np.array(reads.heads)
+            chosen = functools.partial(_chosen_heads, reads.heads)
             attention = queries = keys = None
             if numbers & set(reads.attention):
                 words = Words(self._batch, reads.words)
-                attention = loss.reduce_attention(heads.weights[:, chosen], words)
+                attention = loss.reduce_attention(chosen(heads.weights, axis=1), words)
             if numbers & set(reads.queries_and_keys):
-                queries, keys = heads.queries[:, :, chosen], heads.keys[:, :, chosen]
+                queries, keys = chosen(heads.queries, axis=2), chosen(heads.keys, axis=2)
             by_loss[loss.name] = _Observed(attention, queries, keys)
         return by_loss
 
@@ -158,6 +157,13 @@ class ActiveLosses:
             )
             _add_terms(terms, loss, params.get(LOSS_PARAMS, {}).get(name, {}), seen)
         return terms
+
+
+def _chosen_heads(heads: Sequence[int] | None, x: jax.Array, axis: int) -> jax.Array:
+    """As slices. An array of indices would gather, and its gradient scatter: both slow on a TPU."""
+    if heads is None:
+        return x
+    return jnp.concatenate([jax.lax.index_in_dim(x, head, axis) for head in heads], axis)
 
 
 def _add_terms(terms: dict[str, LossTerm], loss: Loss, params: Params, seen: LossInputs) -> None:

@@ -1,5 +1,6 @@
 """Syntactic Smoothing, and its control, uniform label smoothing."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,9 +13,11 @@ from jax.typing import ArrayLike
 from syntaxjax.config.component import field
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss, LossInputs, LossTerm, Reads
-from syntaxjax.losses.cross_entropy import mixed_cross_entropy
+from syntaxjax.losses.checks import as_indices, one_if_valid, require_shape
+from syntaxjax.losses.cross_entropy import mixed_cross_entropy, one_if_in_vocabulary
 from syntaxjax.models.architecture import Params
 
+_TOKENS_AT_ONCE = 256
 _CURVES: dict[str, Callable[[float], float]] = {
     "constant": lambda u: 0.0,
     "linear": lambda u: u,
@@ -87,12 +90,27 @@ class Smoothing(Loss):
     def reduce_logits(
         self, logits: jax.Array, labels: jax.Array, scheduled: Mapping[str, jax.Array]
     ) -> jax.Array:
-        alpha, counts = scheduled["alpha"], self.context.pos_counts
+        alpha = scheduled["alpha"]
         if self.kind == "uniform":
             vocab_size = self.context.architecture.vocab_size
             return uniform_cross_entropy(logits, labels, alpha, vocab_size)
-        counts = np.pad(counts, ((0, logits.shape[-1] - len(counts)), (0, 0)))
-        return smoothed_cross_entropy(logits, labels, counts, alpha, self.temperature)
+        # As `smoothed_cross_entropy`. Here the softmax's maximum is known beforehand, and its sum
+        # divides last, so one array as large as the logits is written, and only once.
+        profiles, highest = self._profiles_and_highest_cosines
+        cosines, receives = _cosines(labels, jnp.asarray(profiles))
+        gaps = cosines - jnp.asarray(highest)[jnp.maximum(labels, 0), None]
+        powers = jnp.where(receives, jnp.exp(gaps * np.float32(1 / self.temperature)), 0)
+        total = powers.sum(axis=-1)
+        similar_logit = jnp.sum(powers * logits, axis=-1) / jnp.where(total == 0, 1, total)
+        return mixed_cross_entropy(logits, labels, similar_logit, jnp.where(total == 0, 0, alpha))
+
+    @functools.cached_property
+    def _profiles_and_highest_cosines(self) -> tuple[np.ndarray, np.ndarray]:
+        """With a row for each logit."""
+        architecture, counts = self.context.architecture, self.context.pos_counts
+        padding = architecture.vocab_size + architecture.vocab_padding - len(counts)
+        profiles = _profiles(np.pad(counts, ((0, padding), (0, 0))).astype(np.float32))
+        return profiles, _highest_cosines(profiles)
 
     def terms(self, params: Params, seen: LossInputs) -> dict[str, LossTerm]:
         return {"smoothed_cross_entropy": seen.mean_over_labels(seen.logits)}
@@ -102,10 +120,11 @@ def uniform_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, alpha: ArrayLike, vocab_size: int | None = None
 ) -> jax.Array:
     """Cross-entropy against (1 - alpha) onehot(y) + alpha / V. Logits past V are padding."""
-    logits = jnp.asarray(logits, jnp.float32)
+    logits, labels = jnp.asarray(logits, jnp.float32), as_indices("labels", labels)
     size = vocab_size or logits.shape[-1]
-    mean_logit = jnp.where(jnp.arange(logits.shape[-1]) < size, logits, 0).sum(axis=-1) / size
-    return mixed_cross_entropy(logits, jnp.asarray(labels), mean_logit, alpha)
+    mean_logit = logits[..., :size].mean(axis=-1)
+    losses = mixed_cross_entropy(logits, labels, mean_logit, alpha)
+    return losses * one_if_in_vocabulary(labels, size)
 
 
 def smoothed_cross_entropy(
@@ -120,6 +139,8 @@ def smoothed_cross_entropy(
     The target is (1 - alpha) onehot(y) + alpha q, where q(j) is proportional to
     exp(cos(counts_y, counts_j) / temperature) over the other tokens that have counts. A label
     without counts, or without any such other token, stays one-hot. No V x V table is formed.
+
+    A value out of its range raises a `UserError`; under `jit` it gives NaN.
 
     Args:
         logits: [..., V].
@@ -136,28 +157,57 @@ def smoothed_cross_entropy(
     >>> print(f"{smoothed_cross_entropy(logits, 0, counts, alpha=0.5):.4f}")  # (ln 2 + ln 4) / 2
     1.0397
     """
-    logits, labels = jnp.asarray(logits, jnp.float32), jnp.asarray(labels)
+    logits, labels = jnp.asarray(logits, jnp.float32), as_indices("labels", labels)
     counts = jnp.asarray(pos_counts, jnp.float32)
+    alpha, temperature = jnp.asarray(alpha), jnp.asarray(temperature)
+    require_shape("labels", labels, logits.shape[:-1])
+    require_shape("alpha", alpha, (), labels.shape)
+    require_shape("temperature", temperature, ())
     if counts.ndim != 2 or len(counts) != logits.shape[-1]:
         raise UserError(
             f"pos_counts has shape {counts.shape}, but needs one row for each of the "
             f"{logits.shape[-1]} logits. Add rows of zeros for a padded vocabulary."
         )
-    similar, has_similar = _similar_tokens(jnp.maximum(labels, 0), counts, temperature)
+    is_count = jnp.isfinite(counts) & (counts >= 0)
+    factor = (
+        one_if_valid("pos_counts", counts, is_count, "a count is 0 or more").min()
+        * one_if_valid("alpha", alpha, (alpha >= 0) & (alpha <= 1), "must be from 0 to 1")
+        * one_if_valid("temperature", temperature, temperature > 0, "must be above 0")
+    )
+    cosines, receives = _cosines(labels, _profiles(counts))
+    similar = jax.nn.softmax(cosines / temperature, where=receives)
     # `where`, because a caller may have set the logits of unused tokens to -inf.
     similar_logit = jnp.sum(similar * jnp.where(similar > 0, logits, 0), axis=-1)
-    return mixed_cross_entropy(logits, labels, similar_logit, jnp.where(has_similar, alpha, 0))
+    alpha = jnp.where(receives.any(axis=-1), alpha, 0)
+    return factor * mixed_cross_entropy(logits, labels, similar_logit, alpha)
 
 
-def _similar_tokens(
-    labels: jax.Array, counts: jax.Array, temperature: ArrayLike
-) -> tuple[jax.Array, jax.Array]:
-    """q [..., V], and whether it is defined [...]."""
-    norms = jnp.linalg.norm(counts, axis=-1, keepdims=True)
-    counted = norms[:, 0] > 0
-    profiles = counts / jnp.where(norms > 0, norms, 1)
-    # Full precision: an error in the cosine is multiplied by 1 / temperature.
-    cosines = jnp.einsum("...c,vc->...v", profiles[labels], profiles, precision="highest")
-    receives = counted & (jnp.arange(len(counts)) != labels[..., None])
-    similar = jax.nn.softmax(cosines / temperature, where=receives)
-    return similar, counted[labels] & (jnp.sum(counted) > 1)
+def _profiles(counts: Any) -> Any:
+    """The rows of a NumPy or JAX array, scaled to length 1. One without counts stays 0."""
+    norms = (counts**2).sum(axis=1, keepdims=True) ** 0.5
+    return counts / (norms + (norms == 0))
+
+
+def _cosines(labels: jax.Array, profiles: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """[..., V] each label's cosine with each token, and whether that token gets a share of it."""
+    own = profiles[jnp.maximum(labels, 0)]
+    # Unlike a matmul, a sum over the few tags fuses with what reads it, and is float32 on any chip.
+    products = (own[..., tag, None] * column for tag, column in enumerate(profiles.T))
+    is_other = jnp.arange(len(profiles)) != labels[..., None]
+    have_counts = own.any(axis=-1, keepdims=True) & profiles.any(axis=1)
+    return functools.reduce(jnp.add, products), is_other & have_counts
+
+
+def _highest_cosines(profiles: np.ndarray) -> np.ndarray:
+    """[V] each token's highest cosine with another."""
+    distinct, of_token, copies = np.unique(
+        profiles, axis=0, return_inverse=True, return_counts=True
+    )
+    highest = np.ones(len(distinct), np.float32)
+    lone = np.flatnonzero(copies == 1)
+    for start in range(0, len(lone), _TOKENS_AT_ONCE):
+        rows = lone[start : start + _TOKENS_AT_ONCE]
+        cosines = distinct[rows] @ distinct.T
+        cosines[np.arange(len(rows)), rows] = 0
+        highest[rows] = cosines.max(axis=1)
+    return highest[of_token.ravel()]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from syntaxjax.config.component import field
 from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
 
 
@@ -35,6 +36,5 @@ class TagHead(WeightedLoss):
         states_BTD = seen.words.mean(seen.hidden[self.layer])
         labels_BT = getattr(seen.words, self.target)  # -1 where there is no word, or no annotation
         scaled = states_BTD * jax.lax.rsqrt(jnp.mean(states_BTD**2, axis=2, keepdims=True) + 1e-8)
-        log_probabilities = jax.nn.log_softmax(scaled @ params["kernel"] + params["bias"])
-        is_label = jax.nn.one_hot(labels_BT, len(params["bias"]))
-        return LossTerm(-jnp.sum(log_probabilities * is_label), jnp.sum(labels_BT >= 0))
+        losses = cross_entropy(scaled @ params["kernel"] + params["bias"], labels_BT)
+        return LossTerm(losses.sum(), jnp.sum(labels_BT >= 0))

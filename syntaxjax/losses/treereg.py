@@ -69,7 +69,7 @@ def brackets(word_ids_BT: jax.Array, depths_BT: jax.Array, distances_BTT: jax.Ar
     is_split = previous >= 0
 
     from_previous = _rows_at(distances_BTT, previous)
-    across = jnp.take_along_axis(distances_BTT, jnp.maximum(previous, 0)[:, :, None], axis=2)
+    across = _diagonal(from_previous)[:, :, None]
     on_path = in_tree & (from_previous + distances_BTT == across)
     depths_on_path = jnp.where(on_path, depths_BT[:, None, :], length)
     ancestor, depth = depths_on_path.argmin(axis=2), depths_on_path.min(axis=2)
@@ -95,7 +95,7 @@ def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:
 
     # [b, constituent, k]
     from_before = _rows_at(o_BTT, tree.start - 1) * (tree.start > tree.sentence)[:, :, None]
-    to_next = jnp.pad(jnp.diagonal(o_BTT, 1, axis1=1, axis2=2), ((0, 0), (0, 1)))[:, None, :]
+    to_next = _diagonal(o_BTT, offset=1)[:, None, :]
     to_last = _rows_at(o_BTT.mT, tree.end - 1)
     scores = jnp.roll(from_before + to_next + to_last, 1, axis=2)  # indexed by the token k + 1
 
@@ -103,11 +103,19 @@ def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:
     is_candidate = in_sentence & (at > tree.start[:, :, None]) & (at < tree.end[:, :, None])
     log_shares = jax.nn.log_softmax(jnp.where(is_candidate, scores, -1e9))
     counts = tree.is_split & (is_candidate.sum(axis=2) > 1)
-    losses = jnp.where(counts, -jnp.diagonal(log_shares, axis1=1, axis2=2), 0)
+    losses = jnp.where(counts, -_diagonal(log_shares), 0)
     weights = counts / jnp.maximum(jnp.sum(in_sentence & counts[:, None, :], axis=2), 1)
     return LossTerm(jnp.sum(losses * weights), jnp.round(weights.sum()))
 
 
+# These two select with masks. Indexing would gather, and its gradient scatter: both slow on a TPU.
+
+
 def _rows_at(x_BTT: jax.Array, rows_BT: jax.Array) -> jax.Array:
-    """[b, s, :] is x[b, rows[b, s], :]. A negative row gives the first."""
-    return jnp.take_along_axis(x_BTT, jnp.maximum(rows_BT, 0)[:, :, None], axis=1)
+    """[b, s, :] is x[b, rows[b, s], :], in float32. A negative row gives zeros."""
+    return jnp.matmul(jax.nn.one_hot(rows_BT, x_BTT.shape[1]), x_BTT, precision="highest")
+
+
+def _diagonal(x_BTT: jax.Array, offset: int = 0) -> jax.Array:
+    """[b, s] is x[b, s, s + offset], and 0 past the end."""
+    return jnp.sum(jnp.where(jnp.eye(x_BTT.shape[1], k=offset, dtype=bool), x_BTT, 0), axis=2)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
@@ -56,8 +58,28 @@ def test_the_loss_is_linear_in_alpha_and_ignores_a_shift_of_the_logits(seed, alp
     np.testing.assert_allclose(found, (1 - alpha) * plain + alpha * full, atol=2e-5)
 
 
-def test_a_label_outside_the_vocabulary_is_not_silently_scored():
-    assert np.isnan(syntaxjax.smoothed_cross_entropy(LOGITS[0, :1], np.array([12]), COUNTS)).all()
+@pytest.mark.parametrize("temperature", [1e-3, 0.025, 5.0])
+@pytest.mark.parametrize("counted", [1, 7], ids=["one token has counts", "most have"])
+def test_training_smooths_as_the_formula_says(temperature, counted):
+    counts = np.array([[4, 0, 0], [9, 0, 0], [0, 3, 0], [1, 0, 5], [0, 0, 2], [2, 0, 9], [7, 0, 1]])
+    counts = np.pad(counts[:counted], ((0, 9 - counted), (0, 0)))
+    logits = np.random.default_rng(0).normal(size=(9, 9)).astype(np.float32)
+    targets, profiles = np.eye(9), counts / np.maximum(np.linalg.norm(counts, axis=1), 1)[:, None]
+    for label in range(counted if counted > 1 else 0):
+        others = np.delete(np.arange(counted), label)
+        targets[label, others] = 0.3 * softmax(profiles[others] @ profiles[label] / temperature)
+        targets[label, label] = 0.7
+
+    loss = Smoothing(kind="syntactic", temperature=temperature)
+    architecture = SimpleNamespace(vocab_size=9, vocab_padding=3)
+    loss.context = SimpleNamespace(architecture=architecture, pos_counts=counts)
+    padded = np.pad(logits, ((0, 0), (0, 3)), constant_values=-1e30)
+    losses, backward = jax.vjp(
+        jax.jit(lambda z: loss.reduce_logits(z, np.arange(9), {"alpha": 0.3})), padded
+    )
+    np.testing.assert_allclose(losses, -np.sum(targets * log_softmax(logits, 1), 1), atol=1e-5)
+    (gradient,) = backward(np.ones(9, np.float32))
+    np.testing.assert_allclose(gradient[:, :9], softmax(logits, 1) - targets, atol=1e-5)
 
 
 @pytest.mark.parametrize("case", REFERENCE["pacing"]["cases"])

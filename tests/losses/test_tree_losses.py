@@ -1,6 +1,7 @@
 """The parent head, tree planting, the tag head and TreeReg, against loops over words."""
 
 import itertools
+import re
 from types import SimpleNamespace
 
 import jax
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csgraph
 from scipy.special import log_softmax, softmax
+from support import task_for
 
 from syntaxjax.losses.base import ANNOTATIONS, Words
 from syntaxjax.losses.parent_head import ParentHead
@@ -154,6 +156,26 @@ def test_value_and_gradient(loss, reference):
     for step in 1e-6 * x * random.normal(size=(5, *x.shape)):
         expected = (reference(x + step) - reference(x - step)) / 2
         assert np.vdot(gradient, step) == pytest.approx(expected, rel=1e-3, abs=1e-12)
+
+
+def test_no_loss_gathers_or_scatters_a_map_of_token_pairs(dataset):
+    losses = ("attention_penalty", "parent_head", "tree_planting", "tag_head", "treereg")
+    keys = {f"{name}.weight": 1.0 for name in losses} | {"parent_head.heads": 2}
+    task = task_for(dataset, keys | {"data.sequence_length": 40}, "causal:tiny")
+    batch, scheduled = task.pipeline.batch(0), task.losses.schedule(4, 0)
+
+    def loss(params, batch):
+        return sum(
+            term.total for term in task.loss_terms(params, batch, 0, None, scheduled).values()
+        )
+
+    params = jax.eval_shape(task.initial_params, jax.random.key(0))
+    traced = jax.jit(jax.value_and_grad(loss)).trace(params, batch)
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        operands = re.findall(r'"stablehlo\.(?:gather|scatter)".*? : \(tensor<(\w+)>', text, re.S)
+        assert operands  # those of the embeddings
+        assert not [shape for shape in operands if "40x40" in shape]
 
 
 @st.composite

@@ -13,6 +13,7 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.batches import map_rows, stack
 from syntaxjax.inference.scoring import log_probabilities
 from syntaxjax.inference.text import Text
+from syntaxjax.losses.checks import as_indices, one_if_valid, require_shape
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import ModelInput
@@ -27,12 +28,33 @@ def loss_function(model: ModelLike) -> Callable[[Params, Rows], jax.Array]:
     Every label of the batch counts alike, also where a hybrid's training weights its rows.
     It works under `jax.jit`, `jax.grad` and `jax.jvp`. A Hessian-vector product is
     `jax.jvp(lambda p: jax.grad(loss)(p, batch), (model.params,), (vector,))[1]`.
+    A token or position out of its range raises a `UserError`; under `jit` it gives NaN.
 
     Args:
         model: Gives the architecture. Any parameters of its shape can be passed in.
     """
     architecture = load_model(model).architecture.replace(custom_gradients=False)
-    return functools.partial(mean_cross_entropy, architecture)
+
+    def loss(params: Params, batch: Rows) -> jax.Array:
+        factor = _one_if_in_range(architecture, batch)
+        return factor * mean_cross_entropy(
+            architecture, params, batch
+        )
+
+    return loss
+
+
+def _one_if_in_range(architecture: Architecture, batch: Rows) -> jax.Array:
+    """Indexing would wrap or clamp a wrong index. The cross-entropy checks the labels itself."""
+    shape, factor = np.shape(batch["tokens"]), jnp.float32(1)
+    require_shape("segments", batch["segments"], shape)
+    sizes = {"tokens": architecture.vocab_size, "positions": architecture.max_positions}
+    for name, size in (sizes | {"at": shape[1]} if "at" in batch else sizes).items():
+        indices = as_indices(name, batch[name])
+        require_shape(name, indices, shape[:1] if name == "at" else shape)
+        is_valid = (indices >= 0) & (indices < size)
+        factor *= one_if_valid(name, indices, is_valid, f"must be from 0 to {size - 1}").min()
+    return factor
 
 
 @with_help(TEXT_HELP)
