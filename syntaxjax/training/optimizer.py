@@ -4,12 +4,14 @@ Each Optax chain has a learning rate of 1. The train step scales its updates by 
 which is an input of the compiled program.
 """
 
+import collections
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -22,6 +24,7 @@ Schedule = Callable[[int], float]
 
 #: Muon's updates are scaled to this root mean square, which is about that of Adam's.
 _MUON_RMS = 0.2
+_NEWTON_SCHULZ_STEPS = 5
 _scale = jax.jit(optax.tree.scale)
 
 
@@ -136,15 +139,59 @@ def _muon(keys: OptimizerKeys) -> optax.GradientTransformation:
         is_in_block = names[0] != LOSS_PARAMS and "blocks" in names
         return "muon" if is_in_block and weight.ndim == 2 else "adam"
 
-    muon = optax.contrib.muon(
-        learning_rate=keys.muon_factor,
-        beta=keys.momentum,
-        weight_decay=keys.weight_decay,
-        consistent_rms=_MUON_RMS,
+    chain = optax.chain(
+        _orthogonalised_momentum(keys.momentum),
+        optax.stateless_with_tree_map(lambda x, _: _MUON_RMS * math.sqrt(max(x.shape)) * x),
+        optax.add_decayed_weights(keys.weight_decay),
+        optax.scale_by_learning_rate(keys.muon_factor),
     )
+    # Checkpoints hold the state of `optax.contrib.muon`, which has an AdamW with no weights here.
+    muon = optax.partition({"adam": optax.adamw(1.0), "muon": chain}, lambda _: "muon")
     return optax.partition(
         {"adam": _adamw(keys), "muon": muon}, lambda params: jax.tree.map_with_path(label, params)
     )
+
+
+def _orthogonalised_momentum(beta: float) -> optax.GradientTransformation:
+    """Nesterov's momentum, with Adam's correction of its bias, then orthogonalised."""
+
+    def update(grads: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        count = optax.safe_increment(state.count)
+        momentum = optax.tree.update_moment(grads, state.mu, beta, order=1)
+        ahead = optax.tree.update_moment(
+            optax.tree.bias_correction(grads, beta, count),
+            optax.tree.bias_correction(momentum, beta, count + 1),
+            beta,
+            order=1,
+        )
+        return _orthogonalised(ahead, state.ns_coeffs), state._replace(count=count, mu=momentum)
+
+    return optax.GradientTransformation(optax.contrib.scale_by_muon().init, update)
+
+
+def _orthogonalised(tree: Any, coefficients: jax.Array) -> Any:
+    """Each matrix with its singular values brought near 1, by the Newton-Schulz iteration.
+
+    Matrices of one shape, or its transpose, go as one batch, since one alone leaves a chip idle.
+    """
+    a, b, c = coefficients
+
+    def iterate(_: jax.Array, x: jax.Array) -> jax.Array:
+        gram = x @ x.mT
+        return a * x + (b * gram + c * gram @ gram) @ x
+
+    matrices, structure = jax.tree.flatten(tree)
+    is_tall = [rows > columns for rows, columns in map(np.shape, matrices)]
+    by_shape = collections.defaultdict(list)
+    for index, matrix in enumerate(matrices):
+        by_shape[min(matrix.shape), max(matrix.shape)].append(index)
+    for indices in by_shape.values():
+        x = jnp.stack([matrices[i].T if is_tall[i] else matrices[i] for i in indices])
+        x /= jnp.linalg.norm(x, axis=(1, 2), keepdims=True) + 1e-8
+        x = jax.lax.fori_loop(0, _NEWTON_SCHULZ_STEPS, iterate, x)
+        for index, matrix in zip(indices, x, strict=True):
+            matrices[index] = matrix.T if is_tall[index] else matrix
+    return jax.tree.unflatten(structure, matrices)
 
 
 def _is_matrix(params: Params) -> Any:

@@ -83,6 +83,32 @@ def test_muon_orthogonalises_the_blocks_matrices_and_nothing_else():
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, wanted)
 
 
+def test_muon_batches_its_matrices_and_keeps_the_updates_and_state_of_optax():
+    shapes, random = [(4, 6), (6, 4), (5, 5), (4, 6), (5, 5), (6, 4)], np.random.default_rng(0)
+    params, *gradients = (
+        {"blocks": {n: n * random.normal(size=shape) for n, shape in enumerate(shapes)}}
+        for _ in range(3)
+    )
+    keys = OptimizerKeys(**OF_ADAM, kind="muon", momentum=0.8, muon_factor=2)
+    muon = optax.contrib.muon(2, beta=0.8, weight_decay=DECAY, consistent_rms=0.2)
+    groups = optax.partition({"adam": optax.adamw(1.0), "muon": muon}, lambda _: "muon")
+    ours, stock = optimizer_of(keys, 2).tx, optax.chain(optax.identity(), groups)
+
+    def two_steps(tx):
+        update, state = jax.jit(tx.update), tx.init(params)
+        for gradient in gradients:
+            updates, state = update(gradient, state, params)
+        return dict(jax.tree.leaves_with_path((updates, state)))
+
+    found, wanted = two_steps(ours), two_steps(stock)
+    assert found.keys() == wanted.keys()
+    for path in wanted:
+        np.testing.assert_allclose(found[path], wanted[path], atol=2e-5)
+    traced = jax.jit(ours.update).trace(params, ours.init(params), params)
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert (text.count("stablehlo.while"), text.count("stablehlo.dot_general")) == (2, 6)
+
+
 def test_the_average_is_of_the_weights_after_each_update():
     (_, *history), average = three_steps(average_decay=0.5)
     jax.tree.map(np.testing.assert_allclose, history, three_steps()[0][1:])
