@@ -1,7 +1,7 @@
 #!/bin/bash
-# Installs syntaxjax for CUDA, and trains on this machine's GPUs, detached from the terminal.
+# Installs syntaxjax for CUDA, and runs a command on this machine's GPUs, detached from the terminal.
 #
-#     launch/gpu.sh [--dry-run] --config=mlm:small --config.data.path=DATASET --workdir=RUN
+#     launch/gpu.sh [--dry-run] train --config=mlm:small --config.data.path=DATASET --workdir=RUN
 #
 # Paths are relative to the repository. `launch/worker.sh status`, `logs -f` and `stop` do the rest.
 

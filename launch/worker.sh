@@ -1,9 +1,11 @@
 #!/bin/bash
 # Runs on a training machine, from the top of a copy of the repository. The other scripts call it.
 #
-#     worker.sh [--dry-run] install EXTRA | start TRAIN_ARGUMENT... | status | logs [-f] | stop
+#     worker.sh [--dry-run] install EXTRA | start JOB | start-alone JOB | status | logs [-f] | stop
 #
-# `status` prints "running", "stopped", "exit CODE", or "idle" if training never ended by itself.
+# JOB is what follows `syntaxjax`; flags alone mean `train`. `start-alone` makes this host of a TPU
+# pod a TPU of its own. `status` prints "running", "stopped", "exit CODE", or "idle" if no job ended
+# by itself. `logs` prints the end of the log, and then the job's result.
 
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -16,7 +18,7 @@ if [[ ${1:-} == --dry-run ]]; then
     exit
 fi
 
-# The trainer holds this lock, so it ends with the trainer and with a reboot.
+# The job holds this lock, so it ends with the job and with a reboot.
 is_running() { ! flock --nonblock "$state/lock" true; }
 
 mkdir -p "$state"
@@ -30,17 +32,26 @@ install)
     "$state/uv/bin/uv" pip install --quiet --python "$state/venv/bin/python" \
         --reinstall-package syntaxjax ".${1:+[$1]}"
     ;;
-start)
+start | start-alone)
+    [[ ${1:--} != -* ]] || set -- train "$@"
+    job=$(printf '%q ' "$@" | sed 's|--shard=[0-9]*/[0-9]* $||') # a study's report is the same job
     if is_running; then
-        echo "Training is already running on $(hostname)." >&2
+        echo "$(hostname) is already running: syntaxjax $(cat "$state/job")" >&2
+        [[ $job == "$(cat "$state/job")" ]] # another job is not this one's success
         exit
+    fi
+    if [[ $command == start-alone ]]; then
+        # Otherwise the TPU's runtime waits for all hosts. Each host of a pod has four chips.
+        export TPU_PROCESS_BOUNDS=1,1,1 TPU_CHIPS_PER_PROCESS_BOUNDS=2,2,1 TPU_VISIBLE_CHIPS=0,1,2,3
+        export TPU_PROCESS_PORT=8476 TPU_PROCESS_ADDRESSES=localhost:8476 CLOUD_TPU_TASK_ID=0
     fi
     rm -f "$state/exit" "$state/pid" "$state/stopped"
     exec 9>"$state/lock"
-    flock 9
+    flock --wait 10 9
+    echo "$job" >"$state/job"
     # shellcheck disable=SC2016  # for the detached shell to expand
-    setsid bash -c '"$0/venv/bin/syntaxjax" train "$@" & echo $! >"$0/pid"; wait $!; echo $? >"$0/exit"' \
-        "$state" "$@" </dev/null >>"$state/log" 2>&1 &
+    setsid bash -c '"$0/venv/bin/syntaxjax" "$@" & echo $! >"$0/pid"; wait $!; echo $? >"$0/exit"' \
+        "$state" "$@" </dev/null >"$state/result" 2>>"$state/log" &
     ;;
 status)
     if is_running; then
@@ -54,7 +65,10 @@ status)
     fi
     ;;
 logs)
-    tail -n 30 "$@" "$state/log"
+    touch "$state/log" "$state/result" # a job may run on the first worker alone
+    tail -n 30 "$state/log"
+    cat "$state/result"
+    (($# == 0)) || tail -q -n 0 "$@" "$state/log" "$state/result"
     ;;
 stop)
     touch "$state/stopped"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 CLOUD = Path(os.environ.get("FAKE_CLOUD", ""))
 WORKERS = ("w0", "w1")
+WAITING = "WAITING_FOR_RESOURCES"
 # The flags of each command that we use, as in Google's reference; ! marks those that it requires.
 REFERENCE = {
     "tpu-vm create": "name --version! --accelerator-type --spot",
@@ -48,26 +49,33 @@ def gcloud(is_alpha, group, verb, *arguments):
     if (fault := CLOUD / f"fail {verb}").exists():
         fault.unlink()
         return 1
+    if (CLOUD / f"always fail {verb}").exists():
+        return 255
+    if (CLOUD / f"hang {verb}").exists():
+        time.sleep(100)
     state = (node / "state").read_text() if node.exists() else ""
     if verb == "list":
-        queued = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED", "": ""}
-        print(state if group == "tpu-vm" else queued[state] * (node / "queued").exists())
+        queued = {"READY": "ACTIVE", "PREEMPTED": "SUSPENDED"}
+        of_request = queued.get(state, state) * (node / "queued").exists()
+        print(state * (state != WAITING) if group == "tpu-vm" else of_request)
     elif verb == "create" and not state:
         for worker in WORKERS:
             (node / worker).mkdir(parents=True)
         (node / ("queued" if group == "queued-resources" else "direct")).touch()
-        (node / "state").write_text("READY")
+        (node / "state").write_text(WAITING if (CLOUD / "full").exists() else "READY")
     elif verb == "delete" and state:
         node.rename(CLOUD / f"deleted {time.time()}")
-    elif state != "READY" or verb == "create" or flags.worker != "all":
+    elif state != "READY" or verb == "create":
         return 1
     elif verb == "scp":
         if not (CLOUD / "agent").exists():
             sys.exit("SSH Key is not present in the SSH agent.")
+        assert flags.worker == "all"
         for worker in WORKERS:
             shutil.copy(flags.source, node / worker / flags.target.partition(":")[2])
     else:
-        return max([shell(worker, flags.command) for worker in WORKERS])
+        chosen = WORKERS if flags.worker == "all" else [WORKERS[int(flags.worker)]]
+        return max([shell(worker, flags.command) for worker in chosen])
     return 0
 
 

@@ -3,6 +3,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from support import write
 
 SLURM = Path(__file__).parents[2] / "launch" / "slurm.sh"
@@ -33,10 +34,29 @@ def test_several_tasks_join_through_slurm_and_are_signalled_by_it(tmp_path):
     for name, script in (("srun", tasks), ("scancel", cancel), ("scontrol", 'echo "$@"')):
         write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    environment["SLURM_NTASKS"] = "8"
+    environment |= {"SLURM_NTASKS": "8", "SLURM_CPUS_PER_TASK": "6"}
     printed = subprocess.check_output(["bash", SLURM, *ARGUMENTS], env=environment, text=True)
-    started = ["syntaxjax", "train", "--detect_cluster", *ARGUMENTS]
+    started = ["--cpus-per-task=6", "syntaxjax", "train", "--detect_cluster", *ARGUMENTS]
     assert printed.splitlines() == [*started, "--signal=TERM 7", "saved", "requeue 7"]
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("study", ["24 study --shard=0/2", "24 study --shard=1/2", "study"]),
+        ("check", ["24 check", "24 check"]),
+        ("report", ["report"]),
+    ],
+)
+def test_several_nodes_share_a_study_and_each_do_a_check(tmp_path, command, expected):
+    srun = """while [[ $1 == --* ]]; do flag=${1#--}; declare -x "${flag//-/_}"; shift; done
+    for ((n = 0; n < ntasks; n++)); do SLURM_PROCID=$n SLURM_NTASKS=$ntasks "$@"; done"""
+    for name, script in (("srun", srun), ("syntaxjax", 'echo $cpus_per_task "$@"')):
+        write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_NUM_NODES": "2"}
+    environment |= {"SLURM_NTASKS": "8", "SLURM_CPUS_PER_TASK": "6"}
+    printed = subprocess.check_output(["bash", SLURM, command], env=environment, text=True)
+    assert printed.splitlines() == expected
 
 
 def test_a_preempted_job_waits_for_the_trainer_to_save_and_does_not_requeue_itself(tmp_path):

@@ -20,7 +20,8 @@ TRAINING = ["--workdir", "gs://b/my run", '--config.x=it\'s "$HOME" `id`; a\nb',
 TPU = ["--name", "mine", "--zone=z", "--project", "p"]
 
 # Records its arguments, and ends with the status that appears in FAKE_CLOUD/end.
-TRAINER = """printf '%s\\0' "$@" > "$FAKE_CLOUD/starting $$"
+TRAINER = """echo "${HOME##*/} $TPU_PROCESS_BOUNDS $*" >> "$FAKE_CLOUD/jobs"
+printf '%s\\0' "$@" > "$FAKE_CLOUD/starting $$"
 mv "$FAKE_CLOUD/starting $$" "$FAKE_CLOUD/started $$"
 trap 'echo saved; exit 130' TERM
 for _ in {1..2400}; do
@@ -35,6 +36,7 @@ PIP = 'mkdir -p "${@: -2:1}/bin" && cp "$FAKE_CLOUD/bin/uv" "${@: -2:1}/bin"'
 class Cloud:
     def __init__(self, folder):
         self.folder, self.checkout = folder, folder / "my checkout"
+        self.environment = {}
         shutil.copytree(HERE.parents[1] / "launch", self.checkout / "launch")
         write(self.checkout / "pyproject.toml", "")
         subprocess.run(["git", "init", "--quiet", self.checkout], check=True)
@@ -49,6 +51,7 @@ class Cloud:
     def launch(self, *arguments, script="tpu.sh"):
         environment = {"PATH": f"{self.folder}/bin:{os.environ['PATH']}", "HOME": str(self.folder)}
         environment |= {"FAKE_CLOUD": str(self.folder), "SYNTAXJAX_POLL_SECONDS": "0.1"}
+        environment |= self.environment
         command = [self.checkout / "launch" / script, *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         return subprocess.Popen(command, env=environment, text=True, **pipes)
@@ -64,6 +67,11 @@ class Cloud:
         """The arguments of each trainer so far, by its process id."""
         files = self.folder.glob("started *")
         return {int(f.name.split()[1]): f.read_text().split("\0")[:-1] for f in files}
+
+    @property
+    def jobs(self):
+        """Each as its worker, any bounds of its TPU, and its arguments."""
+        return [line.split() for line in (self.folder / "jobs").read_text().splitlines()]
 
     def calls(self, verb):
         lines = map(json.loads, (self.folder / "calls").read_text().splitlines())
@@ -134,6 +142,74 @@ def test_a_job_that_keeps_crashing_is_given_up(cloud):
     assert "Giving up after 2" in finish(run, status=1)[0]
 
 
+STUDY = ["study", "--design=smoothing:paper", "--out", "gs://b/study"]
+
+
+@pytest.mark.parametrize(
+    ("job", "status", "expected"),
+    [
+        (STUDY, 0, [["w0", "--shard=0/2"], ["w1", "--shard=1/2"], ["w0"]]),
+        (STUDY, 1, [["w0", "--shard=0/2"], ["w1", "--shard=1/2"], ["w0"]]),
+        ([*STUDY, "--shard", "3/8"], 0, [["w0"]]),
+        (["check"], 1, [["w0"], ["w1"]]),
+        (["eval", "pairs", "--model=gs://b/run"], 0, [["w0"]]),
+    ],
+    ids=["study", "study with failed runs", "shard", "failed check", "eval"],
+)
+def test_the_hosts_of_a_pod_do_other_commands_on_their_own_chips(cloud, job, status, expected):
+    write(cloud.folder / "end", str(status))
+    finish(cloud.launch("run", *TPU, "--type=v5litepod-16", "--delete", "--", *job), status=status)
+    wanted = [[worker, "1,1,1", *job, *more] for worker, *more in expected]
+    assert sorted(cloud.jobs[:2]) + cloud.jobs[2:] == wanted
+    assert not (cloud.folder / "node").exists()
+
+
+def test_a_study_is_shared_only_by_hosts_that_see_its_folder(cloud):
+    for worker in ("w0", "w1"):
+        (cloud.folder / "node" / worker).mkdir(parents=True)
+    write(cloud.folder / "end", "0")
+    arguments = ["run", "--hosts=w0,w1", "--extra=cuda", "--", "study"]
+    assert "do not share" in finish(cloud.launch(*arguments, "--out=a b/c"), status=2)[0]
+    out = f"--out={cloud.folder}/study"
+    cloud.output(*arguments, out)
+    assert len(cloud.jobs) == 3 and cloud.jobs[-1] == ["w0", "study", out]
+
+
+@pytest.mark.parametrize(
+    ("fault", "delete"),
+    [
+        ("always fail ssh", []),
+        ("always fail ssh", ["--delete"]),
+        ("always fail list", ["--delete"]),
+        ("node/state", ["--delete"]),
+    ],
+    ids=str,
+)
+def test_a_tpu_that_stays_out_of_reach_is_deleted_or_named(cloud, fault, delete):
+    run = cloud.launch("run", *TPU, "--type=v4-8", "--patience=2", *delete, "--", *TRAINING)
+    wait_for(lambda: len(cloud.started) == 2, run)
+    write(cloud.folder / "fault", "REPAIRING").replace(cloud.folder / fault)
+    printed, is_left = finish(run, status=1)[0], (cloud.folder / "node").exists()
+    assert "Giving up" in printed
+    assert ("is charged for" in printed) == is_left == (not delete or "list" in fault)
+
+
+def test_a_call_that_never_returns_is_ended(cloud):
+    cloud.environment["SYNTAXJAX_ANSWER_SECONDS"] = "1"
+    write(cloud.folder / "hang list", "")
+    run = cloud.launch("run", *TPU, "--type=v4-8", "--patience=0", "--", *TRAINING)
+    assert "gcloud does not answer" in finish(run, status=1)[0]
+
+
+@pytest.mark.parametrize(("fault", "flags"), [("full", ["--queued"]), ("always fail create", [])])
+def test_the_wait_for_capacity_ends_and_leaves_no_request(cloud, fault, flags):
+    write(cloud.folder / fault, "")
+    run = cloud.launch("run", *TPU, "--type=v4-8", "--wait=2", *flags, "--", *TRAINING)
+    printed = finish(run, status=1)[0]
+    assert "without a TPU" in printed and "is charged for" not in printed
+    assert not (cloud.folder / "node").exists()
+
+
 def test_machines_that_exist_are_told_of_each_other(cloud):
     for worker in ("w0", "w1"):
         (cloud.folder / "node" / worker).mkdir(parents=True)
@@ -146,6 +222,7 @@ def test_machines_that_exist_are_told_of_each_other(cloud):
     joined = ["train", "--coordinator=w0:12355", "--processes=2"]
     expected = [[*joined, f"--process_id={index}", *TRAINING] for index in range(2)]
     assert sorted(cloud.started.values()) == expected
+    assert "already running" in finish(cloud.launch("start", *hosts, "--", "check"), status=1)[0]
     cloud.output("stop", *hosts)
     assert cloud.output("status", *hosts) == "stopped\nstopped\n"
 
@@ -184,6 +261,8 @@ def test_a_dry_run_prints_each_command_and_runs_none(cloud, kind, runtime):
     [
         (["run", *TPU, "--type=v6e-8", "--spot", "--", "--workdir=runs/a"], "gs://"),
         (["run", *TPU, "--type=v6e-8", "--delete", "--", "--workdir=runs/a"], "gs://"),
+        (["run", *TPU, "--type=v6e-8", "--delete", "--", "finetune", "--out", "a"], "gs://"),
+        (["run", *TPU, "--type=v6e-16", "--", "study", "--out=a"], "gs://"),
         (["create", *TPU, "--type=v5e-8"], "v5litepod-8"),
         (["run", *TPU, "--config=mlm:tiny"], "go after --"),
         (["start", *TPU], "after --"),
