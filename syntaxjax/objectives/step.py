@@ -25,8 +25,8 @@ from syntaxjax.step.examples import (
     TreeExample,
     TreeSource,
 )
-from syntaxjax.step.packing import BatchLayout, Example
-from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
+from syntaxjax.step.packing import Example
+from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask, layout_for
 from syntaxjax.step.transformations import OPERATION_NAMES, RuleSpace, StepFacts
 from syntaxjax.training.data import budgeted_steps
 from syntaxjax.training.mesh import Mesh
@@ -125,14 +125,7 @@ class Step(BaseObjective):
         frozen = EMBEDDINGS if self.freeze_embeddings else ()
         tasks = []
         for source in sources:
-            layout = BatchLayout.fitted(
-                source.sample,
-                batch_size=source.batch_size,
-                devices=mesh.row_shards,
-                accumulate=config.train.accumulate,
-                longest=source.longest,
-                in_one_pass=mesh.platform != "cpu",
-            )
+            layout = layout_for(source, mesh, config.train.accumulate)
             pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
             tasks.append(Seq2SeqTask(pipeline, architecture, frozen, losses=losses))
         main = tasks[0].pipeline
@@ -151,7 +144,9 @@ class Step(BaseObjective):
     ) -> tuple[list[ExampleSource], list[Example], TaskFacts]:
         """The main source and any alternate, the held-out examples, and facts for the record."""
         tokenizer, batch_size = self.tokenizer(dataset.tokenizer), config.data.batch_size
-        facts = TaskFacts(step={"frozen_embeddings": self.freeze_embeddings})
+        facts = TaskFacts(
+            step={"frozen_embeddings": self.freeze_embeddings}, tokenizer=tokenizer.record
+        )
 
         def windows(batch_size: int, first_sentence: int) -> DenoisingSource:
             text = dataset

@@ -106,6 +106,7 @@ class ExampleSource(Protocol):
     batch_size: int
     sample: list[Example]  # typical examples, the same for every seed
     longest: tuple[int, int]  # positions of an input and a target, if `sample` lacks them
+    kept_share: float  # of the examples that are drawn, those that are not dropped
 
     def examples(self, step: int) -> tuple[list[Example], int]:
         """A step's examples, and how many more were drawn and dropped."""
@@ -154,6 +155,7 @@ class TreeSource:
         self.splits["easy_dev"] = [drawn for drawn in easy if _forms(drawn) not in self._unseen]
         self.sentences, self._order = usable, EpochOrder(len(usable), seed)
         self.sample, dropped_shares = self._draw_sample()
+        self.kept_share = len(self.sample) / _SAMPLED_SENTENCES
         self.counts = ExampleCounts(
             sentences_without_tree=int((~parsed).sum()),
             sentences_with_too_many_words=int((parsed & ~fits).sum()),
@@ -168,6 +170,7 @@ class TreeSource:
         other.maker = dataclasses.replace(self.maker, objective=objective)
         other.batch_size, other.longest = batch_size, other.maker.longest
         other.sample, _ = other._draw_sample()
+        other.kept_share = len(other.sample) / _SAMPLED_SENTENCES
         return other
 
     def _hold_out(
@@ -228,7 +231,7 @@ def _forms(drawn: TreeExample) -> tuple[str, ...]:
 class DenoisingSource:
     """T5's span corruption, on consecutive windows of the training text from `first_sentence`."""
 
-    longest = (0, 0)
+    longest, kept_share = (0, 0), 1.0
 
     def __init__(
         self,
@@ -296,7 +299,7 @@ def corrupt(
 class FixedSource:
     """A fine-tuning set. Every epoch has each example once, and its last batch may be smaller."""
 
-    longest = (0, 0)
+    longest, kept_share = (0, 0), 1.0
 
     def __init__(self, examples: list[Example], batch_size: int, seed: int) -> None:
         self._examples = self.sample = examples

@@ -11,7 +11,7 @@ from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.eval_data.source_target import SourceTarget
 from syntaxjax.models.batch import HostBatch
 
-_ALIGNMENT = 8
+ALIGNMENT = 8
 _MICROBATCHES_IN_USE = 3  # so about a sixth of the rows that are run are empty
 
 
@@ -40,8 +40,17 @@ def pair_example(tokenizer: Tokenizer, pair: SourceTarget, prefix_length: int) -
     return Example([*source.ids, end], [*target.ids, end], range(prefix_length))
 
 
-def _round_up(number: float, multiple: int) -> int:
+def lengths_of(examples: Sequence[Example]) -> np.ndarray:
+    """[examples, 2] the positions that each takes in the encoder and in the decoder."""
+    return np.array([(e.input_length, len(e.target)) for e in examples], int).reshape(-1, 2)
+
+
+def round_up(number: float, multiple: int) -> int:
     return math.ceil(number / multiple) * multiple
+
+
+def _longest_first(examples: Sequence[Example]) -> list[int]:
+    return np.argsort(-lengths_of(examples).sum(axis=1), stable=True).tolist()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,26 +74,29 @@ class BatchLayout:
         devices: int = 1,
         accumulate: int = 1,
         longest: tuple[int, int] = (0, 0),
-        in_one_pass: bool = False,
     ) -> "BatchLayout":
-        """Rows that hold the longest example, and in which sources and targets fill up together.
-
-        `in_one_pass` is for accelerators, where small microbatches would leave most chips idle.
-        """
-        lengths = np.array([(example.input_length, len(example.target)) for example in sample])
+        """Rows that hold the longest example, and in which sources and targets fill up together."""
+        lengths = lengths_of(sample)
         most, mean = np.maximum(lengths.max(axis=0), longest), lengths.mean(axis=0)
-        if in_one_pass:
-            source, target = (_round_up(n, _ALIGNMENT) for n in most)
-            return cls(accumulate, _round_up(batch_size / accumulate, devices), source, target)
         per_row = np.max(most / mean)
         exact = np.round(per_row * mean).astype(int).tolist()
-        source, target = (_round_up(n, _ALIGNMENT) if per_row > 1 else n for n in exact)
+        source, target = (round_up(n, ALIGNMENT) if per_row > 1 else n for n in exact)
         microbatches = max(accumulate, per_row * _MICROBATCHES_IN_USE if per_row > 1 else 1)
-        rows = _round_up(batch_size / microbatches, devices)
+        rows = round_up(batch_size / microbatches, devices)
         return cls(math.ceil(batch_size / rows), rows, source, target)
 
+    def rows_of(self, examples: Sequence[Example]) -> list[int]:
+        """Each example's row: the first that has room for it."""
+        room = [(self.source_length, self.target_length)] * len(examples)
+        rows = [0] * len(examples)
+        for index in _longest_first(examples):
+            inputs, outputs = examples[index].input_length, len(examples[index].target)
+            row = next(n for n, free in enumerate(room) if inputs <= free[0] and outputs <= free[1])
+            rows[index], room[row] = row, (room[row][0] - inputs, room[row][1] - outputs)
+        return rows
+
     def pack(self, examples: Sequence[Example], start_id: int) -> HostBatch:
-        """First fit, the longest first. `example_ids` says which example a label is of."""
+        """`example_ids` says which example a label is of."""
         rows = self.microbatches * self.rows_per_microbatch
         sources = {"tokens": 0, "segments": 0, "prefix": -1}
         targets = {"target_tokens": 0, "target_segments": 0, "labels": -1, "example_ids": -1}
@@ -96,16 +108,11 @@ class BatchLayout:
         if examples and (blocked := examples[0].blocked) is not None:
             batch["blocked"] = np.zeros((rows, self.source_length, *blocked.shape[1:]), bool)
 
-        used = [(0, 0, 0)] * rows
-        for index in np.argsort([-e.input_length - len(e.target) for e in examples], stable=True):
-            example = examples[index]
+        used, row_of = [(0, 0, 0)] * rows, self.rows_of(examples)
+        for index in _longest_first(examples):
+            example, row = examples[index], row_of[index]
             inputs, outputs = example.input_length, len(example.target)
-            row, (left, right, count) = next(
-                (row, state)
-                for row, state in enumerate(used)
-                if state[0] + inputs <= self.source_length
-                and state[1] + outputs <= self.target_length
-            )
+            left, right, count = used[row]
             used[row] = left + inputs, right + outputs, count + 1
             source, target = np.s_[row, left : left + inputs], np.s_[row, right : right + outputs]
             for name, values in example.encoder_row().items():

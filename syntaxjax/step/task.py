@@ -14,13 +14,24 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.networks import dotted
+from syntaxjax.step.even_layout import EvenLayout
 from syntaxjax.step.examples import ExampleSource
 from syntaxjax.step.packing import BatchLayout
 from syntaxjax.training.data import LocalRows
+from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.train_step import Scheduled, Task
 
 #: The token embeddings and the output layer.
 EMBEDDINGS = ("body.tokens", "output")
+
+
+def layout_for(source: ExampleSource, mesh: Mesh, accumulate: int = 1) -> BatchLayout:
+    """A CPU runs small microbatches as fast as large ones. An accelerator needs large ones."""
+    if mesh.platform != "cpu":
+        return EvenLayout.of(source, mesh.row_shards, accumulate)
+    return BatchLayout.fitted(
+        source.sample, source.batch_size, mesh.row_shards, accumulate, source.longest
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from syntaxjax.corpus.sentence import Word
+from syntaxjax.step.even_layout import EvenLayout
 from syntaxjax.step.examples import ExampleMaker, TreeSource, corrupt
 from syntaxjax.step.packing import BatchLayout, Example
 from syntaxjax.step.transformations import RuleSpace
@@ -88,10 +89,12 @@ TOKENS = st.lists(st.integers(1, 50), min_size=1, max_size=20)
 EXAMPLES = st.builds(Example, TOKENS, TOKENS, st.lists(st.integers(0, 9), max_size=3), st.none())
 
 
-@given(st.lists(EXAMPLES, min_size=1, max_size=30), st.integers(1, 12))
-def test_packing_keeps_every_example_whole(examples, batch_size):
-    found = {}
-    for rows in BatchLayout.fitted(examples, batch_size).held_out_batches(examples, 0):
+@given(st.lists(EXAMPLES, min_size=1, max_size=30), st.integers(1, 12), st.integers(0, 3))
+def test_packing_keeps_every_example_whole(examples, batch_size, devices):
+    layout, found = BatchLayout.fitted(examples, batch_size), {}
+    if devices:
+        layout = EvenLayout(batch_size, 2 * devices, 23, 20, devices, accumulate=1)
+    for rows in layout.held_out_batches(examples, 0):
         for index in np.unique(rows["example_ids"][rows["labels"] >= 0]):
             row, at = np.nonzero(rows["example_ids"] == index)
             own = rows["segments"][row[0]] == rows["target_segments"][row[0], at[0]]

@@ -13,7 +13,7 @@ import syntaxjax
 from syntaxjax.cli.main import main
 from syntaxjax.hardware.compilation import planned
 from syntaxjax.inference import batches
-from syntaxjax.step.packing import BatchLayout
+from syntaxjax.step.even_layout import EvenLayout
 
 FAMILIES = {
     "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},
@@ -98,12 +98,8 @@ def test_the_layout_for_accelerators_gives_t5_the_same_loss(dataset):
 
     with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as setup:
         task = setup.trainer.task
-        source = task.pipeline.source
-        layout = BatchLayout.fitted(
-            source.sample, source.batch_size, longest=source.longest, in_one_pass=True
-        )
+        layout = EvenLayout.of(task.pipeline.source, devices=2)
         other = replace(task, pipeline=replace(task.pipeline, layout=layout))
-        assert other.pipeline.microbatches == 1 < task.pipeline.microbatches
         losses = [jax.jit(functools.partial(first_loss, t))() for t in (task, other)]
     np.testing.assert_allclose(*losses, rtol=1e-5)
 

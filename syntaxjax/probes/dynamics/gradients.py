@@ -37,9 +37,7 @@ def loss_function(model: ModelLike) -> Callable[[Params, Rows], jax.Array]:
 
     def loss(params: Params, batch: Rows) -> jax.Array:
         factor = _one_if_in_range(architecture, batch)
-        return factor * mean_cross_entropy(
-            architecture, params, batch
-        )
+        return factor * mean_cross_entropy(architecture, params, batch)
 
     return loss
 
