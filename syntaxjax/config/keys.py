@@ -107,17 +107,21 @@ class ModelKeys(Keys):
     )
     dtype: str = field(
         "auto",
-        "What to compute in; `auto` is float32 on a CPU, else bfloat16. Weights stay float32. "
+        "What to compute in. `auto` is bfloat16 on a TPU, or a GPU that has it, and else float32; "
+        "a resumed run keeps its own. Weights stay float32. "
         "`bfloat16_products` rounds only what linear layers multiply, for CPUs with AMX.",
         choices=("auto", "float32", "bfloat16", "bfloat16_products"),
     )
-    remat: bool = field(
-        False, "Recompute blocks in the backward pass, to save memory.", role=Role.LOCAL
+    remat: bool | None = field(
+        None,
+        "Recompute blocks in the backward pass, to save memory; by default, if that is needed.",
+        role=Role.LOCAL,
     )
     attention: str = field(
-        "plain",
-        "`fused` uses an accelerator's attention kernel.",
-        choices=("plain", "fused"),
+        "auto",
+        "`fused` uses an accelerator's attention kernel. `auto` does where one computes the same "
+        "function, and passes a check on the device.",
+        choices=("auto", "plain", "fused"),
         role=Role.LOCAL,
     )
     vocab_multiple: int = field(
@@ -206,11 +210,14 @@ class TrainKeys(Keys):
     )
     log_every: int = field(50, "Steps between two lines of the log.", above=0)
     accumulate: int = field(
-        1,
-        "Parts to split a batch into, to save memory. The update is the same, except that dropout "
-        "draws other masks.",
-        above=0,
+        0,
+        "Parts to split a batch into, to save memory. 0 is as many as are needed, with the losses "
+        "of 1. With a number above 1, dropout draws other masks.",
+        at_least=0,
         role=Role.RESUME,
+    )
+    device_memory: float = field(
+        0.0, "The GiB of each device that the run must fit in; 0 asks the device.", at_least=0
     )
     updates_per_call: int = field(
         0,
@@ -232,6 +239,11 @@ class CheckpointKeys(Keys):
 
     every: int = field(
         1000, "Steps between saved weights. The first and last are always saved.", at_least=0
+    )
+    minutes: float = field(
+        10.0,
+        "The state to resume from is also saved this often, by the clock; 0 is never.",
+        at_least=0,
     )
     per_decade: int = field(0, "Further saves in each factor of ten steps.", at_least=0)
     words: tuple[int, ...] = field((), 'Saves by words seen, such as "(1000000,2000000)".')

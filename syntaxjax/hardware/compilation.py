@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import logging
@@ -26,11 +27,13 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import StockConfig
 from syntaxjax.probes.results import Result
+from syntaxjax.runs.fitting import MEMORY_ADVICE, choose_attention, costliest_step, fit_in_memory
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective
 from syntaxjax.runs.run import find_run
 from syntaxjax.runs.setup import TrainingSetup, quiet, set_up, with_pretrained_shape
-from syntaxjax.runs.train import MEMORY_ADVICE
 from syntaxjax.runs.validation import validate
+from syntaxjax.training.compiled import keep_compilations
+from syntaxjax.training.memory import GIB, bytes_in_refusal, peak_bytes
 from syntaxjax.training.train_step import new_state, train_step
 from syntaxjax.training.trainer import Trainer
 
@@ -52,15 +55,12 @@ _T5_SHAPES = {
     "google-t5/t5-small": {"num_layers": 6, "d_model": 512, "num_heads": 8, "d_ff": 2048},
     "google-t5/t5-base": {"num_layers": 12, "d_model": 768, "num_heads": 12, "d_ff": 3072},
 }
-_MOST_STEPS_SEARCHED = 1_000_000
 _STAND_IN_VOCABULARY = 400
 _SMALLEST_VOCABULARY = 500  # with T5's sentinels
 _COLLECTIVE = re.compile(
     r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(?:-done)?\("
 )
 _ARRAY = re.compile(r"\b(pred|[a-z]+\d+)\[([\d,]*)\]")
-# The second counts temporary arrays alone, so the whole program needs still more.
-_MEMORY_NEEDED = re.compile(r"(?:Used |HLO temporaries \()([\d.]+)([KMGT])\b")
 
 
 def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None = None) -> Result:
@@ -72,17 +72,25 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
         vocab_size: Without a dataset or a pretrained model; by default the family's usual one.
     """
     target = find_topology(topology)
-    with planned(config, target.devices, vocab_size) as setup:
+    config = completed(config)
+    memory_bytes = round(config.train.device_memory * GIB) or target.memory_bytes
+    override(config, {"train.device_memory": memory_bytes / GIB})
+    keep_compilations()  # the step that is chosen has been compiled once already
+    with planned(config, target.devices, vocab_size) as as_configured:
+        setup = fit_in_memory(choose_attention(as_configured, check=False), must_fit=False)
         trainer, step = setup.trainer, costliest_step(setup)
         report: Result = {
             "topology": topology,
             "devices": trainer.mesh.size,
             "mesh": dict(trainer.mesh.grid.shape),
             "dtype": setup.architecture.dtype,
+            "attention": setup.architecture.attention,
+            "microbatches": setup.architecture.microbatches * trainer.task.pipeline.microbatches,
+            "remat": setup.architecture.remat,
             "vocab_size": setup.architecture.vocab_size,
             "parameters": trainer.parameter_count,
             "flops": step_flops(trainer, step),
-            "memory_bytes": target.memory_bytes,
+            "memory_bytes": memory_bytes,
         }
         lowered = trainer.trace(step).lower()
     log.info("Compiling for %s.", trainer.mesh)
@@ -93,7 +101,7 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
             raise
         return report | refusal(str(error))
     peak = peak_bytes(compiled)
-    report |= {"peak_bytes": peak, "fits": peak <= target.memory_bytes}
+    report |= {"peak_bytes": peak, "fits": peak <= memory_bytes}
     report["state_and_batch_bytes"] = compiled.memory_analysis().argument_size_in_bytes
     sizes_by_kind = collections.defaultdict(list)
     for transfer in transfers(compiled.as_text()):
@@ -105,25 +113,10 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
     return report
 
 
-def peak_bytes(compiled: Any) -> int:
-    """On one device. Not every backend counts temporary arrays in its own peak."""
-    used = compiled.memory_analysis()
-    live = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
-    return max(used.peak_memory_in_bytes, live + used.temp_size_in_bytes)
-
-
 def refusal(message: str) -> Result:
-    """The TPU compiler refuses a program that is too large, and says what it would have used."""
-    needed = _MEMORY_NEEDED.search(message)
-    peak = round(float(needed[1]) * 1024 ** (1 + "KMGT".index(needed[2]))) if needed else None
     log.warning("It does not fit. %s", MEMORY_ADVICE)
-    return {"peak_bytes": peak, "fits": False, "refusal": message.splitlines()[0]}
-
-
-def costliest_step(setup: TrainingSetup) -> int:
-    """The first at which the most losses are on."""
-    steps = range(min(setup.config.train.steps, _MOST_STEPS_SEARCHED))
-    return max(steps, key=lambda step: len(setup.trainer.loss_schedule(step)))
+    first_line = message.splitlines()[0]
+    return {"peak_bytes": bytes_in_refusal(message), "fits": False, "refusal": first_line}
 
 
 @contextlib.contextmanager
@@ -234,6 +227,9 @@ def step_flops(trainer: Trainer, step: int) -> int:
     for task in trainer.tasks:
         count, batch = task.pipeline.microbatches, task.pipeline.batch(0)
         first = {name: rows[None, : len(rows) // count] for name, rows in batch.items()}
+        # A kernel's matmuls are hidden in it, and a loop's length is not known here.
+        countable = task.architecture.replace(attention="plain", microbatches=1)
+        task = dataclasses.replace(task, architecture=countable)
         traced = jax.make_jaxpr(functools.partial(train_step, task, trainer.optimizer))
         total += count * matmul_flops(traced(state, first, inputs).jaxpr)
         inputs = inputs._replace(scheduled={})  # the losses are the main task's

@@ -7,6 +7,8 @@ from syntaxjax.errors import UserError, require_choice
 
 #: A network's or a loss's parameters: arrays in nested dictionaries.
 Params = dict[str, Any]
+#: Stored results hold a digest of the record, so it has these only if they are not at the default.
+_LATER_FIELDS = ("scale_by_depth", "microbatches", "on_cpu")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Architecture:
         key_value_heads: Each serves that many neighbouring query heads; 0 is one for each.
         head_width: 0 is width / heads.
         scale_scores: Whether attention scores are divided by the root of the head width.
+        scale_by_depth: Whether those of block n, from 1, are also divided by n.
         qk_norm: Whether each head's queries and keys are normed, before any rotation.
         norm: `layer` or `rms`.
         norm_bias: Whether LayerNorm adds a bias.
@@ -60,9 +63,11 @@ class Architecture:
         dtype: Of the computation. `bfloat16_products` is float32, but for what linear layers
             multiply.
         remat: Whether blocks are recomputed in the backward pass.
+        microbatches: The parts in which a train step runs a batch, with the same dropout masks.
         attention: `plain`, or a fused kernel: `cudnn` or `splash`.
         vocab_multiple: Logits are padded to a multiple of it. The padding gets no probability.
         custom_gradients: Whether to use faster gradients that rule out forward-mode derivatives.
+        on_cpu: Whether to use the barriers and matmuls that are tuned for XLA's CPU compiler.
     """
 
     family: str
@@ -92,6 +97,7 @@ class Architecture:
     key_value_heads: int = 0
     head_width: int = 0
     scale_scores: bool = True
+    scale_by_depth: bool = False
     qk_norm: bool = False
     norm: str = "layer"
     norm_bias: bool = True
@@ -110,9 +116,11 @@ class Architecture:
     attention_dropout: float = 0.0
     dtype: str = "float32"
     remat: bool = False
+    microbatches: int = 1
     attention: str = "plain"
     vocab_multiple: int = 1
     custom_gradients: bool = True
+    on_cpu: bool = True
 
     def __post_init__(self) -> None:
         require_choice("positions", self.positions, ("learned", "relative", "rotary"))
@@ -137,6 +145,11 @@ class Architecture:
         return "float32" if self.dtype == "bfloat16_products" else self.dtype
 
     @property
+    def precision(self) -> str | None:
+        """Of matmuls. By default a TPU rounds float32 operands to bfloat16, and a GPU to TF32."""
+        return "highest" if self.dtype == "float32" and not self.on_cpu else None
+
+    @property
     def head_size(self) -> int:
         return self.head_width or self.width // self.heads
 
@@ -148,10 +161,11 @@ class Architecture:
         return -self.vocab_size % self.vocab_multiple
 
     def for_inference(self) -> Self:
-        exact = self.replace(dropout=0.0, attention_dropout=0.0, dtype="float32")
-        return exact.replace(remat=False, attention="plain", vocab_multiple=1)
+        exact = self.replace(dropout=0.0, attention_dropout=0.0, dtype="float32", on_cpu=True)
+        return exact.replace(remat=False, microbatches=1, attention="plain", vocab_multiple=1)
 
     def as_record(self) -> dict[str, Any]:
         """All but the network's class, which is code."""
-        names = [field.name for field in dataclasses.fields(self) if field.name != "network"]
-        return {name: getattr(self, name) for name in names}
+        record = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        usual = [name for name in _LATER_FIELDS if record[name] == getattr(Architecture, name)]
+        return {name: value for name, value in record.items() if name not in ("network", *usual)}

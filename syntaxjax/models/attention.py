@@ -1,4 +1,4 @@
-"""The one attention layer, for every family, with its mask and its two kinds of positions.
+"""The one attention layer, for every family, with its two kinds of positions.
 
 Shape letters: B rows, T keys, M queries, D width, H heads, d head width.
 """
@@ -15,6 +15,7 @@ from flax import nnx
 
 from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Architecture
+from syntaxjax.models.attention_mask import AttentionMask
 from syntaxjax.models.fused_attention import fused_attention
 from syntaxjax.models.layers import Linear, dropout, initial_std, norm_layer, take_positions
 from syntaxjax.models.sharding import NARROWING, WIDENING
@@ -23,41 +24,6 @@ from syntaxjax.models.sharding import NARROWING, WIDENING
 class KeysValues(NamedTuple):
     keys: jax.Array  # [B, T, H, d]
     values: jax.Array
-
-
-@dataclasses.dataclass(frozen=True)
-class AttentionMask:
-    """Which keys each query sees, and where they are."""
-
-    visible: jax.Array  # [B, M, T]; B or M may be 1
-    bias: jax.Array | None = None  # [H, M, T], of relative positions
-    positions: jax.Array | None = None  # [B, T], for rotary positions
-    # A fused kernel takes these two in place of `visible`, and is not used without `segments`.
-    segments: jax.Array | None = None
-    causal: bool | jax.Array = False
-
-    def within(self, window: int) -> "AttentionMask":
-        """Only the keys that are at most `window` tokens from their query."""
-        at = jnp.arange(self.visible.shape[-1])
-        is_near = abs(at[:, None] - at) <= window
-        return AttentionMask(self.visible & is_near, self.bias, self.positions)
-
-    def of_queries(self, at_BM: jax.Array) -> "AttentionMask":
-        """For some of the queries: `bias` becomes [B, H, M, T], and `positions` [B, M]."""
-        return AttentionMask(
-            visible=take_positions(self.visible, at_BM),
-            bias=None if self.bias is None else self.bias[:, at_BM].swapaxes(0, 1),
-            positions=None if self.positions is None else take_positions(self.positions, at_BM),
-        )
-
-
-def segment_mask(segments_BT: jax.Array, causal: bool | jax.Array) -> jax.Array:
-    """[B, T, T], true where a query may attend to a key. `causal` is for all rows, or is [B]."""
-    visible = segments_BT[:, :, None] == segments_BT[:, None, :]
-    if causal is False:
-        return visible
-    sees_later = jnp.logical_not(jnp.reshape(causal, (-1, 1, 1)))
-    return visible & (jnp.tri(visible.shape[-1], dtype=bool) | sees_later)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +42,9 @@ Observer = Callable[[Heads], Any]
 class Attention(nnx.Module):
     """Multi-head attention: attention_out(softmax(q.k / sqrt(d) + bias) v)."""
 
-    def __init__(self, architecture: Architecture, rngs: nnx.Rngs, is_local: bool = False) -> None:
-        self.architecture, self.is_local = architecture, is_local
+    def __init__(self, architecture: Architecture, rngs: nnx.Rngs, block: int = 0) -> None:
+        self.architecture, self.is_local = architecture, architecture.is_local(block)
+        self.query_divisor = block + 1 if architecture.scale_by_depth else 1
         width, head_size = architecture.width, architecture.head_size
         query_width = architecture.heads * head_size
         key_width = (architecture.key_value_heads or architecture.heads) * head_size
@@ -117,20 +84,24 @@ class Attention(nnx.Module):
         if at is not None and not observe:  # an observer needs every query
             x, mask, at = take_positions(x, at), mask.of_queries(at), None
         queries = self._by_head(self.query(x), self.query_norm, mask.positions)
+        if self.query_divisor > 1:  # here, so that kernels and observers need not know of it
+            queries = queries / self.query_divisor
         keys, values = keys_values
-        if architecture.attention != "plain" and mask.segments is not None:
-            segments, observed = mask.segments, None
-            y_BMHd = fused_attention(architecture, queries, keys, values, segments, mask.causal)
+        if architecture.attention != "plain" and mask.segments is not None and blocked is None:
+            y_BMHd, observed = fused_attention(architecture, queries, keys, values, mask), None
             if observe:  # a kernel's log-sum-exp has no gradient, so it gets weights of its own
-                look = jax.checkpoint(lambda q, k: observe(Heads(q, k, self._weights(q, k, mask))))
-                observed = look(queries, keys)
+                observed = jax.checkpoint(
+                    lambda q, k: observe(Heads(q, k, attention_weights(architecture, q, k, mask)))
+                )(queries, keys)
         else:
-            weights = self._weights(queries, keys, mask)
+            weights = attention_weights(architecture, queries, keys, mask)
             if blocked is not None:
                 weights = jnp.where(blocked[:, :, None], 0, weights)
             observed = observe(Heads(queries, keys, weights)) if observe else None
             weights = dropout(weights, architecture.attention_dropout, seed).astype(values.dtype)
-            y_BMHd = jnp.einsum("bhmt,bthd->bmhd", weights, values)
+            y_BMHd = jnp.einsum(
+                "bhmt,bthd->bmhd", weights, values, precision=architecture.precision
+            )
         y = take_positions(y_BMHd.reshape(*y_BMHd.shape[:2], -1), at)
         return self.attention_out(y), observed
 
@@ -146,15 +117,24 @@ class Attention(nnx.Module):
         base = architecture.local_rotary_base if self.is_local else architecture.rotary_base
         return rotate(x, positions_BT, base, architecture.rotary_share)
 
-    def _weights(self, queries: jax.Array, keys: jax.Array, mask: AttentionMask) -> jax.Array:
-        """softmax(q.k / sqrt(d) + bias) over the visible keys, in float32."""
-        scores = jnp.einsum("bmhd,bthd->bhmt", queries, keys, preferred_element_type=jnp.float32)
-        if self.architecture.scale_scores:
-            scores = scores / math.sqrt(queries.shape[-1])
-        if mask.bias is not None:
-            scores = scores + mask.bias
-        scores = jnp.where(mask.visible[:, None], scores, jnp.finfo(jnp.float32).min)
-        return cpu_kernels.softmax(scores)
+
+def attention_weights(
+    architecture: Architecture, queries: jax.Array, keys: jax.Array, mask: AttentionMask
+) -> jax.Array:
+    """[B, H, M, T]: softmax(q.k / sqrt(d) + bias) over the visible keys, in float32."""
+    scores = jnp.einsum(
+        "bmhd,bthd->bhmt",
+        queries,
+        keys,
+        precision=architecture.precision,
+        preferred_element_type=jnp.float32,
+    )
+    if architecture.scale_scores:
+        scores = scores / math.sqrt(queries.shape[-1])
+    if mask.bias is not None:
+        scores = scores + mask.bias
+    scores = jnp.where(mask.visible[:, None], scores, jnp.finfo(jnp.float32).min)
+    return cpu_kernels.softmax(scores)
 
 
 def rotate(x_BTHd: jax.Array, positions_BT: jax.Array, base: float, share: float) -> jax.Array:

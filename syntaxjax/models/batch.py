@@ -17,6 +17,7 @@ class Batch(TypedDict, total=False):
     segments: jax.Array  # [B, T] the example in the row, from 1; 0 at padding
     positions: jax.Array  # [B, T] from 0 in each example
     causal: jax.Array  # [B] whether the row's tokens see earlier tokens only
+    part: jax.Array  # [B] which part of a batch these rows are, if it was split to save memory
 
     labels: jax.Array  # [B, M] what is predicted; -1 in unused slots
     scored: jax.Array  # [B, M] the positions that predict the labels; by default all

@@ -25,15 +25,17 @@ def residual_barrier(x: jax.Array, architecture: Architecture) -> jax.Array:
     """Makes the compiler write the residual stream, and its gradient, to memory.
 
     That gradient is a sum over all later layers, which the compiler would work out again wherever
-    it is used. Accelerators, in bfloat16, are left alone.
+    it is used.
     """
-    return optimization_barrier(x) if architecture.array_dtype == "float32" else x
+    is_needed = architecture.on_cpu and architecture.array_dtype == "float32"
+    return optimization_barrier(x) if is_needed else x
 
 
 def matmul(x_NI: jax.Array, weights_IO: jax.Array, architecture: Architecture) -> jax.Array:
     """x @ weights. With `x` as one 2-D matrix, the gradients are about 1.4 times as fast."""
-    multiply = _custom_matmul(architecture) or jnp.matmul
-    return multiply(x_NI, weights_IO)
+    if multiply := _custom_matmul(architecture):
+        return multiply(x_NI, weights_IO)
+    return jnp.matmul(x_NI, weights_IO, precision=architecture.precision)
 
 
 def matmul_transposed(
@@ -42,12 +44,14 @@ def matmul_transposed(
     """x @ weights.T, in float32."""
     if multiply := _custom_matmul(architecture):
         return multiply(x_NI, optimization_barrier(weights_OI.T))
-    return _einsum_in_float32("ni,oi->no", x_NI, weights_OI)
+    return _einsum_in_float32("ni,oi->no", x_NI, weights_OI, precision=architecture.precision)
 
 
 def _custom_matmul(architecture: Architecture) -> Callable[..., jax.Array] | None:
-    """None where automatic gradients serve. Accelerators, in bfloat16, need no help."""
-    by_dtype = {"float32": float32_matmul, "bfloat16_products": bfloat16_matmul}
+    """None where automatic gradients serve, as they do on accelerators."""
+    by_dtype = {"bfloat16_products": bfloat16_matmul}
+    if architecture.on_cpu:
+        by_dtype["float32"] = float32_matmul
     return by_dtype.get(architecture.dtype) if architecture.custom_gradients else None
 
 
@@ -84,8 +88,10 @@ def _to_bfloat16(matrix: jax.Array) -> jax.Array:
     return optimization_barrier(matrix.astype(jnp.bfloat16).reshape(-1)).reshape(matrix.shape)
 
 
-def _einsum_in_float32(formula: str, *operands: jax.Array) -> jax.Array:
-    return jnp.einsum(formula, *operands, preferred_element_type=jnp.float32)
+def _einsum_in_float32(
+    formula: str, *operands: jax.Array, precision: str | None = None
+) -> jax.Array:
+    return jnp.einsum(formula, *operands, precision=precision, preferred_element_type=jnp.float32)
 
 
 def _bfloat16_forward(x_NI: jax.Array, weights_IO: jax.Array) -> tuple[jax.Array, _Pair]:
@@ -153,7 +159,9 @@ def rotate_pairs(x: jax.Array, angles: jax.Array, pairs: int) -> jax.Array:
 
 
 def random_bits(seed: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """A uint32 hash of each element's index, and of the two numbers of `seed`.
+    """A uint32 hash of each element's index, and of the first two numbers of `seed`.
+
+    A third number n makes this the n-th of equal parts of an array, split along its first axis.
 
     On a CPU, drawing `jax.random`'s bits for every activation is a large share of an update. An
     integer hash fuses into the neighbouring operation, and is the same under any sharding.
@@ -161,6 +169,8 @@ def random_bits(seed: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     index = jnp.zeros(shape, jnp.uint32)
     for axis, size in enumerate(shape):
         index = index * jnp.uint32(size) + jax.lax.broadcasted_iota(jnp.uint32, shape, axis)
+    if len(seed) > 2:
+        index += seed[2] * jnp.uint32(math.prod(shape) % 2**32)
     return _hash(_hash(index + seed[0]) ^ seed[1])
 
 

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from syntaxjax.models.architecture import Params
-from syntaxjax.models.attention import AttentionMask, KeysValues
+from syntaxjax.models.attention import KeysValues
+from syntaxjax.models.attention_mask import AttentionMask
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.transformer import Rows
 

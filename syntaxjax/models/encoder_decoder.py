@@ -13,7 +13,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.attention import AttentionMask, KeysValues, PositionBias, segment_mask
+from syntaxjax.models.attention import KeysValues, PositionBias
+from syntaxjax.models.attention_mask import AttentionMask, segment_mask
 from syntaxjax.models.layers import TokenTable, dropout, norm_layer, small_table, take_positions
 from syntaxjax.models.networks import LanguageModel, bind
 from syntaxjax.models.transformer import Block, Outputs, Rows, Transformer, stack_seeds
@@ -81,10 +82,13 @@ class Decoder(nnx.Module):
         source_mask: AttentionMask,
         dropout_key: jax.Array | None = None,
         update_cache: Callable[[int, KeysValues], KeysValues] | None = None,
+        part: jax.Array | None = None,
     ) -> jax.Array:
         """`update_cache` turns a block's number and new keys and values into all that it sees."""
         architecture = self.architecture
-        input_seed, seeds, output_seed = stack_seeds(dropout_key, len(self.blocks), _DROPOUT_SITES)
+        input_seed, seeds, output_seed = stack_seeds(
+            dropout_key, len(self.blocks), _DROPOUT_SITES, part
+        )
         x = dropout(x_BMD, architecture.dropout, input_seed)
         for index, block in enumerate(self.blocks):
             run = functools.partial(
@@ -151,6 +155,7 @@ class EncoderDecoder(LanguageModel):
             source=self.decoder.source_keys_values(encoded),
             source_mask=AttentionMask(targets[:, :, None] == rows["segments"][:, None, :]),
             dropout_key=dropout_key,
+            part=rows.get("part"),
         )
 
     def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:

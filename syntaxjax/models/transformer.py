@@ -9,17 +9,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
 from syntaxjax.models.architecture import Architecture
-from syntaxjax.models.attention import (
-    Attention,
-    AttentionMask,
-    KeysValues,
-    Observer,
-    PositionBias,
-    segment_mask,
-)
+from syntaxjax.models.attention import Attention, KeysValues, Observer, PositionBias
+from syntaxjax.models.attention_mask import AttentionMask, segment_mask
 from syntaxjax.models.cpu_kernels import residual_barrier
 from syntaxjax.models.layers import (
     INITIAL_STD,
@@ -49,7 +44,7 @@ class Block(Attention):
         self, architecture: Architecture, rngs: nnx.Rngs, number: int, in_decoder: bool = False
     ) -> None:
         # The order of these layers decides a seed's first weights.
-        super().__init__(architecture, rngs, architecture.is_local(number))
+        super().__init__(architecture, rngs, number)
         has_norm = number > 0 or architecture.first_norm
         self.attention_norm = norm_layer(architecture, rngs) if has_norm else nnx.identity
         if in_decoder:
@@ -81,7 +76,7 @@ class Block(Attention):
         Args:
             x_BTD: The residual stream.
             mask: What each position sees of its own row.
-            seeds: [sites, 2]. Each dropout takes the next. None turns dropout off.
+            seeds: Each dropout takes the next. None turns dropout off.
             at: [B, M] the positions to return; by default all.
             observe: Gets the self-attention's heads for every query, whatever `at` is.
             blocked: [B, H, T] keys whose weights are zeroed after the softmax.
@@ -138,12 +133,14 @@ class Block(Attention):
 
 
 def stack_seeds(
-    key: jax.Array | None, layers: int, sites: int
+    key: jax.Array | None, layers: int, sites: int, part_B: jax.Array | None = None
 ) -> tuple[jax.Array | None, list[jax.Array | None], jax.Array | None]:
     """Dropout seeds for a stack's input, for the sites in each block, and for its output."""
     if key is None:
         return None, [None] * layers, None
     seeds = dropout_seeds(key, layers + 1, sites)
+    if part_B is not None:
+        seeds = jnp.concatenate([seeds, jnp.full((layers + 1, sites, 1), part_B[0])], axis=-1)
     input_seed, output_seed = seeds[-1, :2]
     return input_seed, [seeds[index] for index in range(layers)], output_seed
 
@@ -187,13 +184,15 @@ class Transformer(nnx.Module):
                 (0 for padding) and optionally `token_types`. `causal` is a bool for all rows, or
                 is [B]. `blocked` [B, T, layers, H] may mark keys whose weights are zeroed.
                 With `branches`, a token sees only those of branch 0 and of its own.
+                A causal row may be a prefix tree in depth-first order: no query from a key's
+                entry in `subtree_ends` on sees that key.
             dropout_key: None turns dropout off.
             at: [B, M] positions. The last block is computed for these alone.
             observe: One for all blocks, or some by their block's number.
         """
         architecture = self.architecture
         input_seed, seeds, output_seed = stack_seeds(
-            dropout_key, architecture.layers, self.dropout_sites
+            dropout_key, architecture.layers, self.dropout_sites, rows.get("part")
         )
         x = dropout(self.embed(rows), architecture.dropout, input_seed)
         mask = self.attention_mask(rows)
@@ -229,11 +228,13 @@ class Transformer(nnx.Module):
         if "branches" in rows:
             of_keys = rows["branches"][:, None, :]
             visible &= (of_keys == 0) | (of_keys == rows["branches"][:, :, None])
+        if "subtree_ends" in rows:
+            visible &= jnp.arange(segments.shape[1])[:, None] < rows["subtree_ends"][:, None, :]
         return AttentionMask(
             visible,
             bias=self.position_bias(segments.shape[1]) if kind == "relative" else None,
             positions=rows["positions"] if kind == "rotary" else None,
-            segments=segments,
+            segments=None if {"branches", "subtree_ends"} & rows.keys() else segments,
             causal=rows["causal"],
         )
 

@@ -65,6 +65,15 @@ class EarlierStage(Stage):
     until_step: int
 
 
+class Hardware(TypedDict):
+    """Where and how the steps after `from_step` were computed."""
+
+    from_step: int
+    device: str
+    dtype: str
+    attention: str  # `plain`, or the fused kernel
+
+
 class RunRecord(Stage, TaskFacts):
     format_version: int
     architecture: dict[str, Any]  # the fields of `Architecture`
@@ -73,7 +82,8 @@ class RunRecord(Stage, TaskFacts):
     loss_shapes: dict[str, Any]  # by loss, those of its parameters
     origins: dict[str, Origin]  # by the key that names them, the weights that it started from
     word_checkpoints: dict[str, int]  # by each of `checkpoint.words`, its step
-    device: str
+    device: str  # the last that it trained on
+    hardware: NotRequired[list[Hardware]]  # in order; every stored run has it when it is opened
     earlier_stages: list[EarlierStage]
 
 
@@ -113,6 +123,8 @@ class Identity:
         origins: Mapping[str, Origin],
     ) -> Self:
         values = {**default_values(), **plain(values)}
+        if values["train.accumulate"] == 1:  # the default, 0, learns the same
+            values["train.accumulate"] = 0
         roles = {key: role for section in SECTIONS for key, role in section.roles().items()}
         code = {}
         for component in components:

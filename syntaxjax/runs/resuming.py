@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from syntaxjax.config.component import Role
+from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.runs.record import Identity, RunRecord
+from syntaxjax.runs.record import Hardware, Identity, RunRecord
 from syntaxjax.runs.run import RECORD, Run, find_run
 from syntaxjax.storage.folders import claim
-from syntaxjax.storage.migrations.runs import UNKNOWN_SOURCE
-from syntaxjax.storage.paths import remove_folder, staged
-from syntaxjax.storage.records import digest_of, read_records, write_json, write_records
+from syntaxjax.storage.migrations.runs import UNKNOWN_SOURCE, last_hardware
+from syntaxjax.storage.paths import PathLike, location, remove_folder, staged
+from syntaxjax.storage.records import read_records, write_json, write_records
 from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.logs import METRICS
 
@@ -49,6 +50,18 @@ def has_trained(run: Run) -> bool:
     return max(run.steps, default=0) > first_step
 
 
+def earlier_dtype(config: Config, workdir: PathLike | None) -> str | None:
+    """What `model.dtype=auto` came to in the steps that this run goes on from, if any."""
+    if config.model.dtype != "auto":
+        return None
+    if workdir is not None and (location(workdir) / RECORD).is_file():
+        run = Run.open(location(workdir))
+        if has_trained(run):
+            return run.record["architecture"]["dtype"]
+    point = branch_point(config.train.branch_from) if config.train.branch_from else None
+    return point[0].record["architecture"]["dtype"] if point else None
+
+
 def changes_from(
     run: Run, record: RunRecord, roles: Collection[Role], ignoring: Collection[str] = ()
 ) -> list[str]:
@@ -65,17 +78,16 @@ def changes_from(
 
 
 def _require_same_on_all_hosts(record: RunRecord) -> None:
-    """Each host makes its own rows and compiles its own update, so a difference would pass."""
     identity = Identity.of(record)
     values = {k: v for k, v in identity.values.items() if k not in ("data.path", "components")}
     facts = {
         "dataset": identity.datasets,
         "config": [values, identity.code],
         "package versions": record["versions"],
+        "precision": record["architecture"]["dtype"],
     }
     for name, value in facts.items():
-        if len(set(hosts.exchange(digest_of(value)))) > 1:
-            raise UserError(f"The hosts differ in their {name}. Start the same command on each.")
+        hosts.require_same(name, value)
 
 
 def _start(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer) -> None:
@@ -84,6 +96,7 @@ def _start(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer
     if origin := record["config"]["train"]["branch_from"]:
         parent, step = _checked_branch_point(origin, record)
         record["earlier_stages"] = parent.stages_until(step)
+    record["hardware"] = _hardware(parent, step, record)
     for series in (checkpoints.RESUME, checkpoints.WEIGHTS):
         remove_folder(path / series)
     write_json(path / RECORD, record)
@@ -97,22 +110,20 @@ def _start(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokenizer
 def _resume(run: Run, record: RunRecord, dataset: Dataset) -> None:
     if changes := changes_from(run, record, (Role.FIXED, Role.BRANCH)):
         raise UserError(
-            f"{run.path} was trained with {', '.join(changes)}. Restore that, or use a new "
-            "--workdir."
+            f"{run.path} was trained with {', '.join(changes)}. Restore that, or use a new folder."
         )
     step = checkpoints.resumable_step(run.path)
     if step is None:
         raise UserError(f"{run.path} has weights but no state in resume/. Train in a new folder.")
     old, new = run.config.train.steps, record["config"]["train"]["steps"]
     if new < step:
-        raise UserError(
-            f"{run.path} is at step {step}, past train.steps={new}. Use a new --workdir."
-        )
+        raise UserError(f"{run.path} is at step {step}, past train.steps={new}. Use a new folder.")
     if new == old == step:
         run.point_to(dataset)
         run.amend({name: record["config"][name] for name in ("eval", "probes")})
         return
     record["earlier_stages"] = run.record["earlier_stages"]
+    record["hardware"] = _hardware(run, step, record)
     record["origins"] = {**record["origins"], **run.record["origins"]}
     if changes_from(run, record, [Role.RESUME]) or record["versions"] != run.record["versions"]:
         record["earlier_stages"] = run.stages_until(step)
@@ -123,6 +134,15 @@ def _resume(run: Run, record: RunRecord, dataset: Dataset) -> None:
             "from the start."
         )
     write_json(run.path / RECORD, record)
+
+
+def _hardware(earlier: Run | None, step: int, record: RunRecord) -> list[Hardware]:
+    """That of an earlier run up to `step`, and from there on that of `record`, if it differs."""
+    past = earlier.record["hardware"] if earlier else []
+    past = [entry for entry in past if entry["from_step"] < step]
+    if past and past[-1] == last_hardware(record, past[-1]["from_step"]):
+        return past
+    return [*past, last_hardware(record, step)]
 
 
 def branch_point(name: str) -> tuple[Run, int] | None:

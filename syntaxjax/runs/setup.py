@@ -7,8 +7,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
-
 from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.false_syntax import REPLACED, permuted_by_frequency
@@ -22,19 +20,19 @@ from syntaxjax.models.fused_attention import KERNELS, obstacle
 from syntaxjax.objectives.base import TrainingTasks
 from syntaxjax.runs.loading import Model, load_model
 from syntaxjax.runs.record import Components
+from syntaxjax.runs.resuming import earlier_dtype
 from syntaxjax.runs.validation import (
     check_against_length,
     require_annotation,
     require_false_syntax_is_read,
 )
+from syntaxjax.storage.paths import PathLike
+from syntaxjax.training.devices import for_devices, usual_updates_per_call
 from syntaxjax.training.mesh import Mesh, first_devices
 from syntaxjax.training.optimizer import optimizer_of
 from syntaxjax.training.trainer import AlternatingTrainer, Trainer
 
 log = logging.getLogger(__name__)
-
-_ACCELERATOR_TILE = 128
-_MOST_UPDATES_PER_CALL, _FLOPS_PER_CALL = 25, 1e13
 
 #: The `model` keys that a pretrained model decides.
 _SHAPE_KEYS = (
@@ -62,21 +60,27 @@ class TrainingSetup:
     pretrained: Model | None = None
 
 
-def set_up_run(config: Config, further_losses: Sequence[Loss] = ()) -> TrainingSetup:
-    """On this machine's devices, with the weights of any `model.pretrained`."""
+def set_up_run(
+    config: Config, further_losses: Sequence[Loss] = (), workdir: PathLike | None = None
+) -> TrainingSetup:
+    """On this machine's devices, with the weights of any `model.pretrained`.
+
+    A run that goes on in `workdir`, or a branch, keeps its precision on any hardware.
+    """
+    dtype = earlier_dtype(config, workdir)
     dataset, devices = Dataset(config.data.path), first_devices(config.train.devices)
     name = config.model.pretrained
     if not name:
-        return set_up(config, dataset, devices, further_losses=further_losses)
+        return set_up(config, dataset, devices, None, further_losses, dtype)
     model = load_model(name, components=config.components)
     config = with_pretrained_shape(config, model.architecture, model.objective.name)
     if not model.tokenizer.encodes_like(model.objective.tokenizer(dataset.tokenizer)):
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
-            f"with --tokenizer {name}."
+            f"with `prepare --tokenizer {name}`."
         )
     log.info("Starting from %s, whose shape replaces the config's.", name)
-    setup = set_up(config, dataset, devices, model.architecture, further_losses)
+    setup = set_up(config, dataset, devices, model.architecture, further_losses, dtype)
     return dataclasses.replace(setup, pretrained=model)
 
 
@@ -86,8 +90,12 @@ def set_up(
     devices: Sequence[Any],
     shape: Architecture | None = None,
     further_losses: Sequence[Loss] = (),
+    dtype: str | None = None,
 ) -> TrainingSetup:
-    """`shape` replaces the one that the `model` keys give. The config has no `further_losses`."""
+    """`shape` and `dtype` replace what the `model` keys give. The config has no `further_losses`.
+
+    What the config leaves to the devices is not yet chosen: `fit_to_devices` does that.
+    """
     mesh = Mesh(devices, fsdp=config.mesh.fsdp, tensor=config.mesh.tensor)
     components = Components.of(config.values)
     family, objective = components.family, components.objective
@@ -102,13 +110,16 @@ def set_up(
             end_id=tokenizer.special("end"),
         )
         shape = family.architecture(of_keys)  # it fills in its own design
-    architecture = _as_run(config, objective.adapt(shape, dataset), mesh)
+    architecture = _as_run(
+        config, objective.adapt(shape, dataset), mesh, dtype or config.model.dtype
+    )
     losses = Losses(components.losses, _loss_context(config, architecture, dataset))
     for loss in components.losses:
         require_annotation(loss, objective, dataset)
     if not further_losses:  # a plain function does not say what it reads
         require_false_syntax_is_read(config.data.false_syntax, components.losses)
-    tasks = objective.tasks(config, dataset, architecture, losses, mesh)
+    with_a_count = config.replace({"train.accumulate": config.train.accumulate or 1})
+    tasks = objective.tasks(with_a_count, dataset, architecture, losses, mesh)
 
     resolved = {"data.path": str(dataset.path), "train.steps": tasks.steps}
     config = config.replace({**resolved, **_family_keys_as_built(config, family, shape)})
@@ -135,7 +146,7 @@ def with_pretrained_shape(config: Config, shape: Architecture, trained_with: str
         if family.has_decoder != objective.writes_text:
             raise UserError(f"{name} cannot be trained with {objective.name}.")
     elif trained_with != objective.name:
-        raise UserError(f"{name} is not of this config's kind. Use --config={trained_with}:base.")
+        raise UserError(f"{name} is not of this config's kind. Use the config {trained_with}:base.")
     elif family.objective != objective.name:
         changes["objective"] = objective.name
     return config.replace(changes)
@@ -150,28 +161,26 @@ def _family_keys_as_built(config: Config, family: Family, shape: Architecture) -
     }
 
 
-def _as_run(config: Config, shape: Architecture, mesh: Mesh) -> Architecture:
+def _as_run(config: Config, shape: Architecture, mesh: Mesh, dtype: str) -> Architecture:
     """With the settings that change how a network runs, and none of its weights."""
-    keys, length, on_cpu = config.model, config.data.sequence_length, mesh.platform == "cpu"
+    keys, length = config.model, config.data.sequence_length
     if length > shape.max_positions:
         raise UserError(
             f"data.sequence_length is {length}, and the model has {shape.max_positions} "
             "positions. Lower it, or raise model.max_positions."
         )
     mesh.require_splits(shape.width, shape.key_value_heads or shape.heads, shape.feedforward)
-    usual_dtype, usual_multiple = ("float32", 1) if on_cpu else ("bfloat16", _ACCELERATOR_TILE)
     attention_dropout = keys.dropout if keys.attention_dropout is None else keys.attention_dropout
-    architecture = shape.replace(
+    architecture = for_devices(shape, mesh, dtype, keys.vocab_multiple).replace(
         dropout=keys.dropout,
         attention_dropout=attention_dropout,
-        dtype=usual_dtype if keys.dtype == "auto" else keys.dtype,
-        remat=keys.remat,
+        remat=bool(keys.remat),
+        microbatches=1,
         attention="plain",
-        vocab_multiple=(keys.vocab_multiple or usual_multiple) * mesh.tensor,
     )
-    if keys.attention == "plain":
+    if keys.attention != "fused":
         return architecture
-    if reason := obstacle(architecture, length, mesh.grid.devices.flat[0], mesh.platform):
+    if reason := obstacle(architecture, length, mesh.device, mesh.platform):
         raise UserError(f"model.attention cannot be fused: {reason}.")
     return architecture.replace(attention=KERNELS[mesh.platform])
 
@@ -186,27 +195,19 @@ def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) 
 
 
 def _trainer(config: Config, tasks: TrainingTasks, losses: Losses, mesh: Mesh) -> Trainer:
+    tokens = config.data.batch_size * config.data.sequence_length
+    updates = config.train.updates_per_call or usual_updates_per_call(tasks.main, tokens, mesh)
     trainer = Trainer(
         task=tasks.main,
         optimizer=optimizer_of(config.optimizer, config.train.steps),
         seed=config.seed,
         mesh=mesh,
         loss_schedule=functools.partial(losses.schedule, config.train.steps),
-        updates_per_call=min(_updates_per_call(config, tasks, mesh), config.train.log_every),
+        updates_per_call=min(updates, config.train.log_every),
     )
     if tasks.alternate:
         return AlternatingTrainer(**vars(trainer), alternate=tasks.alternate)
     return trainer
-
-
-def _updates_per_call(config: Config, tasks: TrainingTasks, mesh: Mesh) -> int:
-    """By default, few enough that a call ends within seconds, for a pre-emption to be heard."""
-    if config.train.updates_per_call or mesh.platform == "cpu":
-        return config.train.updates_per_call or 1
-    shapes = jax.eval_shape(tasks.main.initial_params, jax.random.key(0))
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes))
-    flops = 6 * parameters * config.data.batch_size * config.data.sequence_length / mesh.size
-    return max(1, min(_MOST_UPDATES_PER_CALL, int(_FLOPS_PER_CALL / flops)))
 
 
 @contextlib.contextmanager

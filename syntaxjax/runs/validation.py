@@ -146,8 +146,8 @@ def require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -
     for annotation, (share, unit) in coverage.items():
         if not share:
             raise UserError(
-                f"The loss {loss.name} needs {annotation}, and {dataset.path} has none. Prepare it "
-                "with --parser en_core_web_sm, or from CoNLL-U."
+                f"The loss {loss.name} needs {annotation}, and {dataset.path} has none. Make it "
+                "with `prepare --parser en_core_web_sm`, or from CoNLL-U."
             )
         if share < 1:
             log.info("%.1f%% of the %s have %s, for %s.", 100 * share, unit, annotation, loss.name)

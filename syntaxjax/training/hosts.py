@@ -11,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from syntaxjax.errors import UserError
+from syntaxjax.storage.records import digest_of
 
 _MESSAGE_BYTES = 2048
 _LOOPBACK = ("localhost:", "127.")
@@ -65,6 +66,12 @@ def exchange(text: str) -> list[str]:
     padded = np.frombuffer(text.encode()[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES, b"\0"), np.uint8)
     gathered = multihost_utils.process_allgather(padded)
     return [row.tobytes().rstrip(b"\0").decode(errors="ignore") for row in gathered]
+
+
+def require_same(name: str, value: object) -> None:
+    """Each host makes its own rows and compiles its own update, so a difference would pass."""
+    if jax.process_count() > 1 and len(set(exchange(digest_of(value)))) > 1:
+        raise UserError(f"The hosts differ in their {name}. Start the same command on each.")
 
 
 @contextlib.contextmanager

@@ -43,6 +43,7 @@ class Mesh:
         shape = count // (fsdp * tensor), fsdp, tensor
         self.size, self.fsdp, self.tensor = count, fsdp, tensor
         self.row_shards = count // tensor
+        self.device = devices[0]  # all are of its kind
         self.platform, self.device_kind = devices[0].platform, devices[0].device_kind
         self.grid = jax.sharding.Mesh(
             _arranged(devices, shape), AXES, axis_types=(AxisType.Auto,) * len(AXES)
@@ -149,8 +150,20 @@ def _arranged(devices: Sequence[Any], shape: tuple[int, int, int]) -> np.ndarray
     """Neighbours share the last axes, which talk the most."""
     slices = collections.Counter(getattr(device, "slice_index", 0) for device in devices)
     if devices[0].platform == "tpu" and len(slices) == 1:
+        if not _is_box(devices):
+            counts = [str(n) for n in range(1, len(devices)) if _is_box(devices[:n])]
+            raise UserError(
+                f"The first {len(devices)} of this TPU's devices do not form a rectangle, which a "
+                f"mesh needs. Set train.devices to {', '.join(counts)}, or to 0 for all."
+            )
         return mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
     return np.array(sorted(devices, key=lambda d: (d.process_index, d.id))).reshape(shape)
+
+
+def _is_box(tpus: Sequence[Any]) -> bool:
+    """Whether they fill all the places between their lowest and highest coordinates."""
+    places = np.array([(*device.coords, device.core_on_chip) for device in tpus])
+    return len(tpus) == np.prod(np.ptp(places, axis=0) + 1)
 
 
 def place(array: Any, sharding: NamedSharding) -> jax.Array:

@@ -31,12 +31,12 @@ def test_sound_devices_pass():
 
 @pytest.mark.slow
 def test_a_device_that_computes_something_else_fails(monkeypatch, capsys):
-    weights = attention.Attention._weights
+    weights = attention.attention_weights
 
-    def wrong_in_bfloat16(self, queries, *more):
-        return weights(self, queries * (1.25 if queries.dtype == "bfloat16" else 1), *more)
+    def wrong_in_bfloat16(architecture, queries, *more):
+        return weights(architecture, queries * (1.25 if queries.dtype == "bfloat16" else 1), *more)
 
-    monkeypatch.setattr(attention.Attention, "_weights", wrong_in_bfloat16)
+    monkeypatch.setattr(attention, "attention_weights", wrong_in_bfloat16)
     monkeypatch.setattr(jax, "local_devices", lambda backend=None: jax.devices()[:1])
     monkeypatch.setattr(check, "resuming_and_speed", lambda *_: 1 / 0)
     assert main(["check", "--families", "llama", "--json"]) == 1

@@ -20,6 +20,8 @@ _KEYS = {
     "activation": ("activation_function", "gelu_new"),
     "norm_epsilon": ("layer_norm_epsilon", 1e-5),
     "tie_embeddings": ("tie_word_embeddings", True),
+    "scale_scores": ("scale_attn_weights", True),
+    "scale_by_depth": ("scale_attn_by_inverse_layer_idx", False),
 }
 _BODY = {
     "transformer.wte": "body.tokens",
@@ -47,7 +49,6 @@ class Gpt2(Family):
         return shape.replace(activation="gelu_new", initialisation="by_depth")
 
     def from_stock(self, config: StockConfig) -> Architecture:
-        config.require(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
         values = config.read({**_KEYS, "padding_id": ("pad_token_id", 0)})
         values["feedforward"] = values["feedforward"] or 4 * values["width"]
         return self.architecture(Architecture(self.name, pre_norm=True, **values)).replace(**values)

@@ -1,6 +1,7 @@
 """The records of a run, run.json, and of a fine-tuning's task, finetune.json.
 
-A run's version 2 added the list of components, and 3 renamed a component's `sort` to `type`.
+A run's version 2 added the list of components, and 3 renamed a component's `sort` to `type` and
+added `hardware`.
 """
 
 from collections.abc import Callable, Mapping
@@ -27,7 +28,15 @@ def upgrade_run(record: Any, describe: Describe) -> Any:
             for component in stage["components"]:
                 component["type"] = component.pop("sort")
     not_always_recorded: Any = {"loss_shapes": {}, "origins": {}, "word_checkpoints": {}}
+    not_always_recorded["hardware"] = [last_hardware(record, from_step=0)]
     return not_always_recorded | record
+
+
+def last_hardware(record: Any, from_step: int) -> Any:
+    """An entry for `hardware`. The rest of a record tells only of its last steps."""
+    architecture = record["architecture"]
+    how = {"dtype": architecture["dtype"], "attention": architecture.get("attention", "plain")}
+    return {"from_step": from_step, "device": record["device"], **how}
 
 
 def _components(stage: Any, describe: Describe) -> Any:
