@@ -67,9 +67,14 @@ class DataKeys(Keys):
     )
     false_syntax: str = field(
         "none",
-        "As a control, gives the losses false annotation: `random_trees`, `chains`, "
-        "`permuted_tags`, or `random` for random trees and permuted tags.",
-        choices=("none", "random", "random_trees", "chains", "permuted_tags"),
+        "As a control, gives the losses false annotation: `wrong_trees`, `wrong_tags`, or `wrong` "
+        "for both. `random_trees`, `permuted_tags`, `random` and `chains` may leave much of it "
+        "true.",
+        choices=(
+            "none",
+            *("wrong", "wrong_trees", "wrong_tags"),
+            *("random", "random_trees", "permuted_tags", "chains"),
+        ),
         role=Role.BRANCH,
     )
 
