@@ -15,7 +15,7 @@ import numpy as np
 from syntaxjax.config.keys import Config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.packing.false_syntax import FalseLabels
-from syntaxjax.corpus.packing.rows import NO_ROW, PackedRows, WordLabels
+from syntaxjax.corpus.packing.rows import NO_ROW, Frame, PackedRows, WordLabels
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.models.batch import HostBatch
@@ -47,8 +47,12 @@ class InputPipeline:
         if not train.counts["tokens"]:
             raise UserError(f"{self.dataset.path} has no tokens to train on.")
         self.microbatches = self.config.train.accumulate
-        self._specials = 2 if self.ends_text else 1
-        self._frame = tokenizer.special("start"), tokenizer.special("end"), tokenizer.padding_id
+        before, after = (
+            tokenizer.own_frame if self.ends_text else ([tokenizer.special("start")], [])
+        )
+        end = tokenizer.special("end") if tokenizer.has("end") else -1
+        self._specials = len(before) + len(after)
+        self._frame = Frame(before, after, end, tokenizer.padding_id)
 
         self.rows = PackedRows(train, data.sequence_length, data.context, self._specials)
         self.epochs = Epochs(self.rows, data.short_epochs, data.short_length, self.config.seed)
@@ -58,11 +62,12 @@ class InputPipeline:
             self._log_packing(self.epochs.short_rows)
         self.steps = budgeted_steps(self.config.train, self.progress)
 
+        self._reads_labels = bool(self.annotation - {"heads"})  # packed rows have their heads
         self._word_labels: WordLabels | None = None
         if data.false_syntax != "none":
             seed = self.config.seed
             self._word_labels = FalseLabels(train, self.dataset.tokenizer, data.false_syntax, seed)
-        elif self.annotation - {"heads"}:  # packed rows have their heads anyway
+        elif self._reads_labels:
             self._word_labels = WordLabels(train, self.dataset.tokenizer)
 
     def batch(self, step: int, local_rows: LocalRows | None = None) -> HostBatch:
@@ -70,7 +75,9 @@ class InputPipeline:
         is_local = local_rows(size) if local_rows else np.ones(size, bool)
         rows = self.epochs.build(step * size, is_local, self._frame)
         if self._word_labels:
-            rows |= self._word_labels.of(rows)
+            labels = self._word_labels.of(rows)
+            # A control's batch has the arrays of its arm's, so that the two share a program.
+            rows |= {name: labels[name] for name in labels if self._reads_labels or name in rows}
         # Noise is drawn for empty rows too, so a row's does not depend on which host reads it.
         random = np.random.default_rng([self.config.seed, NOISE_STREAM, step])
         return self._with_labels(rows, random, progress=min(1, step / max(1, self.steps - 1)))
@@ -82,6 +89,12 @@ class InputPipeline:
         batch = {**rows, **labels}
         del batch["next_tokens"], batch["is_text"], batch["sources"]
         return batch
+
+    def unchanged_shares(self) -> dict[str, float]:
+        """Under false syntax, the share of each kind of annotation that is true all the same."""
+        if not isinstance(self._word_labels, FalseLabels):
+            return {}
+        return self._word_labels.unchanged_shares(self.dataset.pos_counts)
 
     def progress(self, step: int) -> dict[str, float]:
         counts, rows = self.dataset.train.counts, step * self.config.data.batch_size
@@ -110,7 +123,7 @@ class InputPipeline:
 
         def labelled_row(row: int) -> HostBatch:
             random = np.random.default_rng([0, HELD_OUT_STREAM, row - NO_ROW])
-            return self._with_labels(rows.build(np.array([row]), *self._frame), random, progress=1)
+            return self._with_labels(rows.build(np.array([row]), self._frame), random, progress=1)
 
         for numbers in chosen.reshape(-1, size):
             yield _joined([labelled_row(row) for row in numbers])
@@ -140,16 +153,16 @@ class Epochs:
             self._short_order = EpochOrder(len(self.short_rows), seed)
             self._short_count = short_epochs * len(self.short_rows)
 
-    def build(self, start: int, is_wanted: np.ndarray, frame: tuple[int, int, int]) -> HostBatch:
+    def build(self, start: int, is_wanted: np.ndarray, frame: Frame) -> HostBatch:
         """`PackedRows.build` of the rows from number `start` on. An unwanted one is left empty."""
         short = min(len(is_wanted), max(0, self._short_count - start))
         parts = []
         if self.short_rows and short:
             chosen = np.where(is_wanted[:short], self._short_order.take(start, short), NO_ROW)
-            parts.append(self.short_rows.build(chosen, *frame))
+            parts.append(self.short_rows.build(chosen, frame))
         if long := len(is_wanted) - short:
             chosen = self._order.take(self._among_long(start + short), long)
-            parts.append(self._rows.build(np.where(is_wanted[short:], chosen, NO_ROW), *frame))
+            parts.append(self._rows.build(np.where(is_wanted[short:], chosen, NO_ROW), frame))
         return _joined(parts)
 
     def are_short(self, count: int) -> bool:
@@ -172,4 +185,6 @@ class Epochs:
 
 
 def _joined(batches: list[HostBatch]) -> HostBatch:
+    if len(batches) == 1:
+        return batches[0]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

@@ -2,25 +2,39 @@
 
 import functools
 import hashlib
+import io
 import json
 import logging
-from collections.abc import Iterator
+import tokenize
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import filelock
 import numpy as np
 
-from syntaxjax.corpus.datasets.columns import COLUMNS
-from syntaxjax.corpus.datasets.manifest import MANIFEST, PARTS, PROGRESS, SHARD, Manifest, PartName
+from syntaxjax.corpus.datasets.columns import COLUMNS, MAX_SENTENCE_TOKENS, UNTAGGED
+from syntaxjax.corpus.datasets.manifest import (
+    MANIFEST,
+    PARTS,
+    PROGRESS,
+    SHARD,
+    Manifest,
+    PartCounts,
+    PartName,
+    checked_record,
+    damaged,
+)
 from syntaxjax.corpus.readers.treebank import split_fused_tokens
 from syntaxjax.corpus.scripts import without_speaker
-from syntaxjax.corpus.sentence import NO_HEAD, Sentence, Word, universal_tag
-from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.corpus.sentence import NO_HEAD, POS_COLUMNS, ROOT, Sentence, Word, universal_tag
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, stored_tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.storage.migrations.datasets import has_first_rules, read_record
+from syntaxjax.storage.migrations.datasets import has_first_rules
 from syntaxjax.storage.paths import PathLike, cache_folder, copy_folder, is_remote, location
 
 log = logging.getLogger(__name__)
+
+_ENTRIES_AT_ONCE = 1 << 24
 
 
 def is_dataset(path: PathLike) -> bool:
@@ -31,15 +45,34 @@ class Part:
     """The training or the held-out sentences, as memory-mapped columns."""
 
     def __init__(self, folder: Path, part: PartName, manifest: Manifest) -> None:
-        self.counts, self._manifest = manifest[part], manifest
-        self.columns: dict[str, np.ndarray] = {}
+        self._folder, self._name, self._manifest = folder, part, manifest
+        self.counts, self.fingerprint = manifest[part], f"{manifest['fingerprint']} {part}"
         for name, dtype in COLUMNS.items():
-            file = folder / part / f"{name}.bin"
-            size = manifest["file_bytes"][f"{part}/{file.name}"]
-            if not file.is_file() or file.stat().st_size != size:
-                raise UserError(f"{file} is missing or cut short. Copy or prepare it again.")
-            mapped = np.memmap(file, dtype, mode="r") if size else np.empty(0, dtype)
-            self.columns[name] = np.asarray(mapped)
+            file = self._file(name)
+            size = file.stat().st_size if file.is_file() else -1
+            expected = manifest["file_bytes"].get(f"{part}/{file.name}")
+            if size != expected or size % np.dtype(dtype).itemsize:
+                raise damaged(file, "is missing or cut short")
+
+    def __reduce__(self) -> tuple[type["Part"], tuple[Path, PartName, Manifest]]:
+        """Another process maps the files itself, and is not sent their contents."""
+        return Part, (self._folder, self._name, self._manifest)
+
+    def _file(self, column: str) -> Path:
+        return self._folder / self._name / f"{column}.bin"
+
+    @functools.cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """They are checked against the manifest, which reads them through once."""
+        columns = {}
+        for name, dtype in COLUMNS.items():
+            file = self._file(name)
+            mapped = np.memmap(file, dtype, mode="r") if file.stat().st_size else np.empty(0, dtype)
+            columns[name] = np.asarray(mapped)
+        for name, is_sound in _checks(columns, self.counts, self._manifest):
+            if not is_sound:
+                raise damaged(self._file(name), f"does not agree with {MANIFEST}")
+        return columns
 
     def __len__(self) -> int:
         return len(self.columns["sentence_tokens"])
@@ -74,7 +107,10 @@ class Part:
         """The sentence as it is stored, which is what the token columns were made from."""
         words = slice(*self.word_bounds[index : index + 2])
         strings = slice(*self._byte_bounds[index : index + 2])
-        text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
+        try:
+            text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
+        except (ValueError, TypeError, RecursionError):
+            raise damaged(self._file("strings")) from None
         starts, ends, tags, heads, relations = (
             self.columns[f"word_{field}"][words].tolist()
             for field in ("start", "end", "tag", "head", "relation")
@@ -99,6 +135,56 @@ class Part:
         return map(self.__getitem__, range(len(self)))
 
 
+def _checks(
+    columns: Mapping[str, np.ndarray], counts: PartCounts, manifest: Manifest
+) -> Iterator[tuple[str, bool]]:
+    """Columns, and whether they pass. A broken copy often has the right size, and is all zeros."""
+    limits = {
+        "token_id": (0, manifest["vocab_size"] - 1),
+        "token_piece": (0, MAX_SENTENCE_TOKENS),
+        "token_pos": (UNTAGGED, len(POS_COLUMNS) - 1),
+        "word_tag": (0, len(manifest["tags"]) - 1),
+        "word_head": (NO_HEAD, columns["sentence_words"].max(initial=0)),
+        "word_relation": (0, len(manifest["relations"]) - 1),
+        "sentence_source": (0, len(manifest["sources"]) - 1),
+        "sentence_starts_document": (0, 1),
+    }
+    yield "sentence_tokens", columns["sentence_tokens"].sum() == len(columns["token_id"])
+    yield "sentence_words", columns["sentence_words"].sum() == len(columns["word_head"])
+    yield "sentence_bytes", columns["sentence_bytes"].sum() == len(columns["strings"])
+    for name, (least, most) in limits.items():
+        yield name, least <= columns[name].min(initial=0) and columns[name].max(initial=0) <= most
+
+    def count(name: str, test: Callable[[np.ndarray], np.ndarray]) -> int:
+        blocks = np.array_split(columns[name], 1 + len(columns[name]) // _ENTRIES_AT_ONCE)
+        return sum(int(np.count_nonzero(test(block))) for block in blocks)
+
+    arcs = counts["arcs"] + counts["arcs_without_pieces"]
+    yield "word_head", count("word_head", lambda heads: heads > ROOT) == arcs
+    yield "token_parent", np.count_nonzero(columns["token_parent"]) == counts["arcs"]
+    yield "token_pos", count("token_pos", lambda pos: pos != UNTAGGED) == counts["tagged_tokens"]
+    yield "word_tag", not counts["tagged_tokens"] or bool(columns["word_tag"].any())
+    # Each word that has a piece has one first piece.
+    later_pieces = counts["tokens"] - counts["words"] + counts["words_without_pieces"]
+    yield "token_piece", np.count_nonzero(columns["token_piece"]) == later_pieces
+    yield "token_id", counts["sentences"] < 2 or bool(columns["token_id"].any())
+    yield "word_end", not counts["arcs"] or bool(columns["word_end"].any())
+    yield "word_start", not counts["arcs"] or bool(columns["word_start"].any())
+
+
+def read_counts(file: Path) -> np.ndarray:
+    """A `token_counts.npy` or a `pos_counts.npy`, of a dataset or a run."""
+    try:
+        counts = np.lib.format.read_array(io.BytesIO(file.read_bytes()))
+    except FileNotFoundError:
+        raise damaged(file, "is missing") from None
+    except (ValueError, SyntaxError, tokenize.TokenError):  # its header is parsed as Python
+        raise damaged(file, "is empty, cut short or damaged") from None
+    if counts.dtype.kind != "i" or not counts.ndim or not counts.size or counts.min() < 0:
+        raise damaged(file)
+    return counts
+
+
 class Dataset:
     """A folder that `prepare` wrote."""
 
@@ -113,23 +199,30 @@ class Dataset:
                 f"{path} is not a prepared dataset. Make one with: "
                 "syntaxjax prepare --input TEXT --out DATASET"
             )
-        self.manifest: Manifest = read_record(self.path / MANIFEST)
+        self.manifest: Manifest = checked_record(self.path / MANIFEST, Manifest)
         self._local = _cached(self.path) if is_remote(self.path) else self.path
         self.train, self.dev = (Part(self._local, part, self.manifest) for part in PARTS)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        return load_tokenizer(self._local)
+        return stored_tokenizer(self._local, self.manifest["tokenizer_fingerprint"])
 
     @property
     def token_counts(self) -> np.ndarray:
         """[V] occurrences in the training part."""
-        return np.load(self._local / "token_counts.npy")
+        return self._counts("token_counts.npy", (), self.train.counts["tokens"])
 
     @property
     def pos_counts(self) -> np.ndarray:
         """[V, 12] occurrences in the training part under each of `POS_COLUMNS`."""
-        return np.load(self._local / "pos_counts.npy")
+        tagged = self.train.counts["tagged_tokens"]
+        return self._counts("pos_counts.npy", (len(POS_COLUMNS),), tagged)
+
+    def _counts(self, name: str, columns: tuple[int, ...], total: int) -> np.ndarray:
+        counts = read_counts(self._local / name)
+        if counts.shape != (self.manifest["vocab_size"], *columns) or counts.sum() != total:
+            raise damaged(self._local / name, f"does not agree with {MANIFEST}")
+        return counts
 
 
 def _cached(remote: Path) -> Path:

@@ -1,9 +1,13 @@
 """The JSON records of a dataset and of a shard. docs/formats.md describes the folders."""
 
-from typing import Literal, NotRequired, TypedDict
+import typing
+from pathlib import Path
+from typing import Any, Literal, NotRequired, TypedDict
 
 from syntaxjax.corpus.parsing.annotation import ParserRecord
 from syntaxjax.corpus.readers.reading import TextSummary
+from syntaxjax.errors import UserError
+from syntaxjax.storage.migrations.datasets import read_record
 
 MANIFEST = "manifest.json"
 PROGRESS = "progress.json"
@@ -90,3 +94,35 @@ class ShardRecord(TypedDict):
     shard: list[int]  # [I, N]
     chunks: NotRequired[int]
     description: NotRequired[Description]
+
+
+def damaged(file: Path, fault: str = "is damaged") -> UserError:
+    return UserError(f"{file} {fault}. Copy it again, or delete its folder and make that anew.")
+
+
+def checked_record(file: Path, record_type: type) -> Any:
+    """The JSON file's content, which has the fields of one of the classes above."""
+    try:
+        record = read_record(file)
+    except (AttributeError, TypeError, RecursionError):
+        raise damaged(file) from None
+    if field := _first_misfit(record, record_type, "it"):
+        raise damaged(file, f"is damaged: {field} is missing, or of another type")
+    return record
+
+
+def _first_misfit(value: Any, hint: Any, name: str) -> str | None:
+    """The name of a field that is not what its type says. Unions are not checked."""
+    kind = dict if typing.is_typeddict(hint) else typing.get_origin(hint) or hint
+    if kind in (dict, list, str, int, float) and not isinstance(value, kind):
+        return name
+    inner = []
+    if typing.is_typeddict(hint):
+        hints = typing.get_type_hints(hint)
+        if missing := hint.__required_keys__ - value.keys():
+            return min(missing)
+        inner = [(value[key], hints[key], key) for key in hints if key in value]
+    elif kind in (dict, list):
+        items = value.values() if kind is dict else value
+        inner = [(item, typing.get_args(hint)[-1], name) for item in items]
+    return next(filter(None, (_first_misfit(*field) for field in inner)), None)

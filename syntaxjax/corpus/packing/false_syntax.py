@@ -3,13 +3,19 @@
 All of it follows from the seed, and a sentence has the same false annotation in every epoch.
 """
 
+import collections
 import functools
+import itertools
+import weakref
 from collections.abc import Mapping
 
 import numpy as np
+import scipy.spatial
 
 from syntaxjax.corpus.datasets.dataset import Part
+from syntaxjax.corpus.packing import trees
 from syntaxjax.corpus.packing.rows import WordLabels
+from syntaxjax.corpus.packing.trees import Trees
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 
@@ -17,14 +23,36 @@ _OF_TREES = frozenset({"heads", "relations", "depths", "distances"})
 #: By the value of `data.false_syntax`, the annotation that it replaces.
 REPLACED = {
     "none": frozenset[str](),
+    "wrong": _OF_TREES | {"tags"},
+    "wrong_trees": _OF_TREES,
+    "wrong_tags": frozenset({"tags"}),
     "random": _OF_TREES | {"tags"},
     "random_trees": _OF_TREES,
-    "chains": _OF_TREES,
     "permuted_tags": frozenset({"tags"}),
+    "chains": _OF_TREES,
 }
+#: The kinds that are checked against the truth, and the share of it that they may leave.
+_CHECKED = ("wrong", "wrong_trees", "wrong_tags")
+MOST_UNCHANGED = 1 / 3
+
+# A stored run draws its annotation again when it resumes, so other numbers need another kind.
 _TREE_STREAM, _TAG_STREAM = 101, 102
-_TYPES_OF_LIKE_FREQUENCY = 8
+_TYPES_OF_LIKE_FREQUENCY, _PERMUTATIONS_TRIED = 8, 16
 _MOST_TOKENS_COUNTED, _TOKENS_AT_ONCE = 2_000_000, 4096
+_WORDS_AT_ONCE = 32_768
+_REAL_CANDIDATES, _REORDERED_CANDIDATES, _INVENTED_CANDIDATES = 32, 96, 48
+#: Which of a true tree's parts to avoid first, where no tree avoids them all.
+_PRIORITY = {"arcs": 4, "undirected_arcs": 2, "brackets": 1, "relations": 1}
+_CORRECTIONS, _STATISTICS_NOISE = 2, 0.05
+
+_SENTENCES_COMPARED, _LONGEST_COMPARED = 2000, 512
+
+
+def false_pos_counts(counts_VC: np.ndarray, kind: str, seed: int) -> np.ndarray:
+    """The counts of V types under C tags, as this kind of false syntax has them."""
+    if "tags" not in REPLACED[kind]:
+        return counts_VC
+    return (_wrong_counts if kind in _CHECKED else permuted_by_frequency)(counts_VC, seed)
 
 
 def permuted_by_frequency(counts_VC: np.ndarray, seed: int) -> np.ndarray:
@@ -32,13 +60,68 @@ def permuted_by_frequency(counts_VC: np.ndarray, seed: int) -> np.ndarray:
 
     It keeps its own total. The types that occur are ranked, and swap within runs of 8.
     """
-    totals = counts_VC.sum(axis=1)
-    ranked = np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+    ranked = _by_frequency(counts_VC)
     runs = np.arange(len(ranked)) // _TYPES_OF_LIKE_FREQUENCY
-    donors = ranked[_another_of_each_group(runs, np.random.default_rng([seed, _TAG_STREAM]))]
+    donors = _another_of_each_group(runs, np.random.default_rng([seed, _TAG_STREAM]))
     permuted = np.zeros(counts_VC.shape, np.float32)
-    permuted[ranked] = counts_VC[donors] * (totals[ranked] / totals[donors])[:, None]
+    permuted[ranked] = _with_shares_of(counts_VC[ranked], donors)
     return permuted
+
+
+def _wrong_counts(counts_VC: np.ndarray, seed: int) -> np.ndarray:
+    """As `permuted_by_frequency`, with runs that double until little enough is unchanged.
+
+    Of the permutations that pass, it takes the one that best keeps each tag's total.
+    """
+    random, ranked = np.random.default_rng([seed, _TAG_STREAM]), _by_frequency(counts_VC)
+    true, wrong = counts_VC[ranked], np.zeros(counts_VC.shape, np.float32)
+    if not len(ranked):
+        return wrong
+    main_tags, best = true.argmax(axis=1), (np.inf, np.inf)
+    doublings = range((len(ranked) // _TYPES_OF_LIKE_FREQUENCY).bit_length() + 1)
+    # With few tags, chance leaves too much. Then the types that kept their tags swap again.
+    for redraws, doubling in itertools.product((0, 4), doublings):
+        runs = np.arange(len(ranked)) // (_TYPES_OF_LIKE_FREQUENCY << doubling)
+        for _ in range(_PERMUTATIONS_TRIED):
+            donors = _another_of_each_group(runs, random)
+            for _ in range(redraws):
+                again = np.flatnonzero(main_tags[donors] == main_tags)
+                donors[again] = donors[again[_another_of_each_group(runs[again], random)]]
+            false = _with_shares_of(true, donors)
+            excess = sum(max(0, x - MOST_UNCHANGED) for x in _unchanged_tags(true, false).values())
+            score = excess, abs(false.sum(axis=0) - true.sum(axis=0)).sum()
+            if score < best:
+                best, wrong[ranked] = score, false
+        if best[0] == 0:
+            break
+    return wrong
+
+
+def _by_frequency(counts_VC: np.ndarray) -> np.ndarray:
+    """The types that occur, the commonest first."""
+    totals = counts_VC.sum(axis=1)
+    return np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)]
+
+
+def _with_shares_of(counts_VC: np.ndarray, donors: np.ndarray) -> np.ndarray:
+    totals = counts_VC.sum(axis=1)
+    return counts_VC[donors] * (totals / totals[donors])[:, None]
+
+
+def _unchanged_tags(true_VC: np.ndarray, false_VC: np.ndarray) -> dict[str, float]:
+    """Over tokens: how often the tag is true, and how often a type with its false tag has its true.
+
+    The second is what smoothing reads. It stays 1 if two tags only swap their names.
+    """
+    totals, tags = true_VC.sum(axis=1), true_VC.shape[1]
+    true, false, totals = true_VC[totals > 0], false_VC[totals > 0], totals[totals > 0]
+    false_tags = false.argmax(axis=1)
+    pairs = false_tags * tags + true.argmax(axis=1)
+    alike, others = np.bincount(pairs)[pairs] - 1, np.bincount(false_tags)[false_tags] - 1
+    return {
+        "tags": float(np.sum(true * false / totals[:, None]) / totals.sum()),
+        "similar_tokens": float(np.average(alike / np.maximum(others, 1), weights=totals)),
+    }
 
 
 def _another_of_each_group(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -53,31 +136,137 @@ def _another_of_each_group(groups: np.ndarray, random: np.random.Generator) -> n
     return others
 
 
+def wrong_trees(true: Trees, random: np.random.Generator) -> Trees:
+    """Each sentence is dealt another's tree, and keeps it if the two have little in common.
+
+    Otherwise it takes a candidate that has little in common with its own, and nearly the
+    statistics of the tree that it was dealt. The candidates are the corpus's trees, as they are and
+    with their words reordered, and trees of random shapes, for a corpus that has few of its own.
+    """
+    donors = _another_of_each_group(np.zeros(len(true), int), random)
+    wrong = true[donors]
+    excess = sum(
+        _excess(trees.shared_by_row(parts, parts[donors])[:, None], parts)
+        for parts in true.parts.values()
+    )
+    again = np.flatnonzero(excess)
+    if not len(again):
+        return wrong
+
+    real = true[random.permutation(len(true))[:_REAL_CANDIDATES]]
+    varied = true[random.integers(len(true), size=_REORDERED_CANDIDATES)]
+    invented = varied[np.arange(_INVENTED_CANDIDATES)].reattached(random)
+    candidates = trees.joined(real, trees.joined(varied, invented).reordered(random))
+    excess_NM = np.zeros((len(again), len(candidates)), np.int16)
+    for name, parts in true.parts.items():
+        shared = trees.shared_by_pair(parts[again], candidates.parts[name])
+        excess_NM += _PRIORITY[name] * _excess(shared, parts[again])
+
+    dealt, offered = true.statistics[donors[again]], candidates.statistics
+    # The noise gives sentences of one shape different trees.
+    wanted = dealt + random.normal(0, _STATISTICS_NOISE, dealt.shape)
+    is_too_like = excess_NM > np.min(excess_NM, axis=1, keepdims=True)
+    for _ in range(1 + _CORRECTIONS):
+        distances = scipy.spatial.distance.cdist(wanted, offered, "sqeuclidean")
+        chosen = np.argmin(np.where(is_too_like, np.inf, distances), axis=1)
+        # Trees that avoid the true arcs have longer ones, for example. Aim as far the other way.
+        wanted += np.mean(dealt - offered[chosen], axis=0)
+    wrong.heads[again] = candidates.heads[chosen]
+    wrong.relations[again] = candidates.relations[chosen]
+    return wrong
+
+
+def _excess(shared_NM: np.ndarray, parts_NL: np.ndarray) -> np.ndarray:
+    """[N, M] how many more of a true tree's parts are shared than may be."""
+    allowed = np.minimum(np.sum(parts_NL >= 0, axis=1), parts_NL.shape[1] - 1) // 3
+    return np.maximum(shared_NM - allowed[:, None].astype(shared_NM.dtype), 0)
+
+
+#: By the part's fingerprint and the seed, so that the controls of a study share one draw.
+_DRAWN: weakref.WeakValueDictionary[tuple[str, int], np.ndarray] = weakref.WeakValueDictionary()
+
+
+def _wrong_columns(part: Part, seed: int) -> np.ndarray:
+    """[2, words] in place of the columns `word_head` and `word_relation`."""
+    if (columns := _DRAWN.get((part.fingerprint, seed))) is not None:
+        return columns
+    columns = np.stack([part.columns["word_head"], part.columns["word_relation"]])
+    (heads, relations), random = columns, np.random.default_rng([seed, _TREE_STREAM])
+    for words in trees.words_by_length(part, random.permutation(len(part)), _WORDS_AT_ONCE):
+        numbers = trees.numbers_in_sentences(part, words)
+        wrong = wrong_trees(trees.trees_over(numbers, heads[words], relations[words]), random)
+        named = np.take_along_axis(numbers, wrong.heads - 1, axis=1)
+        heads[words], relations[words] = np.where(wrong.heads == ROOT, ROOT, named), wrong.relations
+    _DRAWN[part.fingerprint, seed] = columns
+    return columns
+
+
 class FalseLabels(WordLabels):
     """What `WordLabels` gives, with false trees, false tags or both.
 
-    A random tree is the true tree of another sentence of as many words. So the corpus keeps its
-    shapes of trees, its arcs' lengths and directions, and its relations. In a chain, each word's
-    parent is the word before it, which a causal model can see.
+    A random tree is the true tree of another sentence of as many words, and a wrong tree is one
+    that `wrong_trees` chose. In a chain, each word's parent is the word before it, which a causal
+    model can see.
     """
 
     def __init__(self, part: Part, tokenizer: Tokenizer, kind: str, seed: int) -> None:
         super().__init__(part, tokenizer)
         self._kind, self._seed = kind, seed
 
-    def of(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        found, (at, words) = super().of(rows), self._words_in(rows)
+    def _labels(
+        self, rows: Mapping[str, np.ndarray], at: np.ndarray, words: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        labels = super()._labels(rows, at, words)
         if "tags" in REPLACED[self._kind]:
-            is_tagged = found["tags"][at] >= 0
-            tags = np.full(len(words), -1)
-            tags[is_tagged] = self._tags(rows["tokens"][at][is_tagged], words[is_tagged])
-            found["tags"][at] = tags
+            tags = labels["tags"]
+            is_tagged = tags >= 0
+            tags[is_tagged] = self._tags(rows["tokens"].take(at[is_tagged]), words[is_tagged])
         if "heads" in REPLACED[self._kind]:
-            heads, found["relations"][at], parents = self._trees(words)
-            found["roots"][at] = heads == ROOT
-            found["parents"] = np.zeros_like(rows["parents"])
-            found["parents"][at] = 1 + _positions(at, rows["segments"], words, parents)
-        return found
+            starts = self._part.word_bounds[self._sentences(words)]
+            heads, relations = self._trees(words)
+            parents = np.where(heads > ROOT, starts + heads - 1, -1)
+            labels["relations"], labels["roots"] = relations - 1, heads == ROOT
+            labels["parents"] = 1 + _positions(at, rows["segments"], words, parents)
+        return labels
+
+    def unchanged_shares(self, pos_counts: np.ndarray) -> dict[str, float]:
+        """By kind of annotation that is replaced, the share of it that is true all the same."""
+        replaced, counts, shares = REPLACED[self._kind], self._part.counts, dict[str, float]()
+        if "heads" in replaced and counts["sentences_with_trees"]:
+            shares |= self._unchanged_trees()
+        if "tags" in replaced and self._tag_counts.any():
+            # The tag head reads words' tags, and smoothing those of all pieces.
+            for name, true in (("tags", self._tag_counts), ("similar_tokens", pos_counts)):
+                false = false_pos_counts(true, self._kind, self._seed)
+                shares[name] = _unchanged_tags(true, false)[name]
+        return shares
+
+    def _unchanged_trees(self) -> dict[str, float]:
+        """In evenly spaced sentences."""
+        part, columns = self._part, self._part.columns
+        sizes = columns["sentence_words"]
+        sample = np.flatnonzero((sizes > 0) & (sizes <= _LONGEST_COMPARED))
+        sample = sample[:: 1 + part.counts["sentences_with_trees"] // _SENTENCES_COMPARED]
+        same, total = collections.Counter[str](), collections.Counter[str]()
+        for words in trees.words_by_length(part, sample, _TOKENS_AT_ONCE):
+            numbers = trees.numbers_in_sentences(part, words)
+            true, false = (
+                trees.trees_over(numbers, *annotation)
+                for annotation in (
+                    (columns["word_head"][words], columns["word_relation"][words]),
+                    self._trees(words),
+                )
+            )
+            for name, parts in true.parts.items():
+                same[name] += trees.shared_by_row(parts, false.parts[name]).sum()
+                total[name] += int(np.sum(parts >= 0))
+            same["distances"] += np.sum(true.distances() == false.distances()) - words.size
+            total["distances"] += words.size * (true.length - 1)
+        return {name: float(same[name] / total[name]) for name in +total}
+
+    @functools.cached_property
+    def _wrong_columns(self) -> np.ndarray:
+        return _wrong_columns(self._part, self._seed)
 
     @functools.cached_property
     def _donors(self) -> np.ndarray:
@@ -88,10 +277,16 @@ class FalseLabels(WordLabels):
         groups = columns["sentence_words"].astype(np.int64) << 32 | unparsed
         return _another_of_each_group(groups, np.random.default_rng([self._seed, _TREE_STREAM]))
 
-    def _trees(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each word's head as in CoNLL-U, its relation, and its parent's index or -1."""
+    def _sentences(self, words: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._part.word_bounds, words, "right") - 1
+
+    def _trees(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The words' entries in place of those of `word_head` and `word_relation`."""
+        if self._kind in _CHECKED:
+            heads, relations = self._wrong_columns
+            return heads[words], relations[words]
         bounds, columns = self._part.word_bounds, self._part.columns
-        sentences = np.searchsorted(bounds, words, "right") - 1
+        sentences = self._sentences(words)
         numbers, sizes = words - bounds[sentences], columns["sentence_words"][sentences]
         # A sentence that is the only one of its length gets its own tree, back to front.
         is_alone = self._donors[sentences] == sentences
@@ -102,22 +297,26 @@ class FalseLabels(WordLabels):
             is_first = columns["word_head"][words - 1] == NO_HEAD
             heads = np.where(is_first, ROOT, numbers)
             heads = np.where(columns["word_head"][words] == NO_HEAD, NO_HEAD, heads)
-        parents = np.where(heads > ROOT, bounds[sentences] + heads - 1, -1)
-        return heads, columns["word_relation"][sources] - 1, parents
+        return heads, columns["word_relation"][sources]
 
     @functools.cached_property
-    def _tag_shares(self) -> np.ndarray:
-        """[V, tags] cumulative. A word's type is its first piece."""
+    def _tag_counts(self) -> np.ndarray:
+        """[V, tags] the true ones. A word's type is its first piece."""
         columns = self._part.columns
         total = len(columns["token_id"])
         tokens = np.arange(0, total, 1 + total // _MOST_TOKENS_COUNTED)
         tokens = tokens[columns["token_piece"][tokens] == 0]
-        counts = np.zeros((self._tokenizer.size, columns["word_tag"].max() + 1))
+        counts = np.zeros((self._tokenizer.size, columns["word_tag"].max(initial=0) + 1))
         for some in np.array_split(tokens, 1 + len(tokens) // _TOKENS_AT_ONCE):
             words = self._words(some)
-            tags = np.where(words >= 0, columns["word_tag"][words], 0)
-            np.add.at(counts, (columns["token_id"][some], tags), 1)
-        permuted = permuted_by_frequency(counts[:, 1:], self._seed)
+            tags = columns["word_tag"][words[words >= 0]]
+            np.add.at(counts, (columns["token_id"][some[words >= 0]], tags), 1)
+        return counts[:, 1:]
+
+    @functools.cached_property
+    def _tag_shares(self) -> np.ndarray:
+        """[V, tags] the false ones, cumulative."""
+        permuted = false_pos_counts(self._tag_counts, self._kind, self._seed)
         permuted[permuted.sum(axis=1) == 0] = permuted.sum(axis=0)  # types that were not counted
         cumulative = np.cumsum(permuted, axis=1)
         return cumulative / cumulative[:, -1:]
@@ -131,13 +330,13 @@ class FalseLabels(WordLabels):
 
 
 def _positions(
-    at_BT: np.ndarray, segments_BT: np.ndarray, words: np.ndarray, wanted: np.ndarray
+    at: np.ndarray, segments_BT: np.ndarray, words: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
-    """For each of the `words` at `at`, where its segment has the `wanted` word; or -1."""
+    """For each word at the flat indices `at`, where its segment has the `wanted` word; or -1."""
     if not len(words):
         return words
-    rows, columns = np.nonzero(at_BT)
-    segments = (rows * at_BT.shape[1] + segments_BT[at_BT]) << 40
+    columns = at % segments_BT.shape[1]
+    segments = (at - columns + segments_BT.take(at)) << 40
     keys = segments + words  # ascending, since a segment's words are in order
     found = np.minimum(np.searchsorted(keys, segments + wanted), len(keys) - 1)
     return np.where((wanted >= 0) & (keys[found] == segments + wanted), columns[found], -1)

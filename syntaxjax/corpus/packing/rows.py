@@ -5,8 +5,8 @@ A segment is what a model sees at once: a sentence, or consecutive sentences of 
 
 import bisect
 import functools
-from collections.abc import Mapping
-from typing import TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -27,19 +27,30 @@ class PackingSummary(TypedDict):
     longest_segment: int
 
 
+class Frame(NamedTuple):
+    """The special tokens of a row."""
+
+    before: Sequence[int]  # each segment's text
+    after: Sequence[int]
+    end: int  # what follows a whole sentence
+    padding: int
+
+
 class PackedRows:
     """A fixed assignment of a part's segments to rows."""
 
     def __init__(
         self, part: Part, length: int, context: str, specials: int, longest: int = 0
     ) -> None:
-        """Each segment takes `specials` more positions: one before its text, the rest after.
+        """Each segment takes `specials` more positions, around its text.
 
         With those, it has at most `longest` positions; by default a whole row.
         """
         self.length, self._specials, self._part, self._context = length, specials, part, context
         capacity = (longest or length) - specials
         self._starts, self._ends, self.sentences_split = _segments(part, capacity, context)
+        bounds = part.token_bounds
+        self._ends_sentence = bounds[np.searchsorted(bounds, self._ends)] == self._ends
         self._order, self._row_bounds = _pack(self._ends - self._starts + specials, length)
         sizes = np.concatenate([[0], np.cumsum((self._ends - self._starts)[self._order])])
         #: [rows] text tokens in each row.
@@ -65,40 +76,33 @@ class PackedRows:
     def _count_lost_arcs(self) -> int:
         if not self._part.counts["arcs"]:
             return 0
-        starts_sentence = self._is_bound(self._starts)
-        ends_sentence = np.append(starts_sentence[1:], True)
-        split = np.flatnonzero(~(starts_sentence & ends_sentence))
+        split = np.flatnonzero(~(np.append(True, self._ends_sentence[:-1]) & self._ends_sentence))
         lost = 0
         for block in np.array_split(split, 1 + len(split) // 512):
-            _, source, _, kept = self._arcs(block)
-            lost += np.count_nonzero(self._part.columns["token_parent"][source]) - kept.sum()
+            text = self._text(block)
+            lost += np.count_nonzero(text.parents) - text.has_arc.sum()
         return int(lost)
 
-    def _is_bound(self, tokens: np.ndarray) -> np.ndarray:
-        """Whether a sentence starts at each, or the part ends there."""
-        bounds = self._part.token_bounds
-        return bounds[np.searchsorted(bounds, tokens)] == tokens
-
-    def _arcs(self, segments: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Per token: its index in `segments` and in the part, and whether its word is whole and
-        its arc survives."""
+    def _text(self, segments: np.ndarray) -> "_Text":
         piece, parent = (self._part.columns[name] for name in ("token_piece", "token_parent"))
         starts, ends = self._starts[segments], self._ends[segments]
-        owner, source = ranges(starts, ends)
+        sizes = ends - starts
+        offsets = _counted(sizes)
+        sources = offsets + starts.repeat(sizes)
+        pieces, parents = piece.take(sources), parent.take(sources)
         # Only a word longer than a row is cut. Then the token after the cut is not a first piece.
-        whole_end = (ends - piece[ends % len(piece)])[owner]
-        word_start = source - piece[source]
-        whole = (word_start >= starts[owner]) & (word_start < whole_end)
-        target = source + parent[source]
-        kept = whole & (target != source) & (target >= starts[owner]) & (target < whole_end)
-        return owner, source, whole, kept
+        whole_size = (sizes - piece[ends % len(piece)]).repeat(sizes)
+        word_start, target = offsets - pieces, offsets + parents
+        is_whole = (word_start >= 0) & (word_start < whole_size)
+        has_arc = is_whole & (parents != 0) & (target >= 0) & (target < whole_size)
+        return _Text(offsets, sources, pieces, parents, is_whole, has_arc)
 
-    def build(self, rows: np.ndarray, start: int, end: int, padding: int) -> dict[str, np.ndarray]:
+    def build(self, rows: np.ndarray, frame: Frame) -> dict[str, np.ndarray]:
         """[B, T] arrays for the given rows, where `NO_ROW` is a row of padding.
 
         Returns:
-            tokens: Each segment as `start`, its text, and `end` if there are two specials.
-            next_tokens: What follows each of `start` and the text; -1 elsewhere.
+            tokens: Each segment's text, in its frame.
+            next_tokens: What follows each token of the text, and the one before it; -1 elsewhere.
             is_text: False for special tokens and padding.
             positions: From 0 in each segment.
             segments: From 1 in each row; 0 for padding.
@@ -106,47 +110,67 @@ class PackedRows:
             parents: At a word's first piece, 1 + its parent's number; or 0.
             sources: The index of a text token in the part; -1 elsewhere.
         """
-        columns = self._part.columns
+        token_ids, shape = self._part.columns["token_id"], (len(rows), self.length)
         present = np.flatnonzero(rows != NO_ROW)
         first_slots = self._row_bounds[rows[present]]
-        row, slots = ranges(first_slots, self._row_bounds[rows[present] + 1])
-        segments = self._order[slots]
-        starts, ends = self._starts[segments], self._ends[segments]
-        sizes = ends - starts + self._specials
-        number = slots - first_slots[row]
-        before = np.cumsum(sizes) - sizes
-        # Everything below indexes the flattened [B * T] arrays.
-        origin = present[row] * self.length + before - before[np.arange(len(slots)) - number]
+        per_row = self._row_bounds[rows[present] + 1] - first_slots
+        numbers = _counted(per_row)
+        segments = self._order[first_slots.repeat(per_row) + numbers]
+        ends = self._ends[segments]
+        text_sizes = ends - self._starts[segments]
+        sizes = text_sizes + self._specials
+        earlier = sizes.cumsum() - sizes
+        first_columns = earlier - earlier[np.arange(len(segments)) - numbers]
+        # `origins` and `at` index the flattened [B * T] arrays.
+        origins = present.repeat(per_row) * self.length + first_columns
 
-        fills = {"tokens": padding, "next_tokens": -1, "word_ids": -1}
-        names = (*fills, "is_text", "positions", "segments", "parents")
-        total = len(rows) * self.length
-        out = {name: np.full(total, fills.get(name, 0), np.int32) for name in names}
-        owner, at = ranges(origin, origin + sizes)
-        out["positions"][at] = at - origin[owner]
-        out["segments"][at] = number[owner] + 1
-        out["tokens"][at] = end
-        out["tokens"][origin] = start
+        def spread(values: Any, at: np.ndarray, fill: int, dtype: type = np.int32) -> np.ndarray:
+            array: np.ndarray = np.full(shape, fill, dtype)
+            array.reshape(-1)[at] = np.asarray(values, dtype)
+            return array
 
-        owner, source, whole, kept = self._arcs(segments)
-        at = origin[owner] + 1 + source - starts[owner]
-        column = at % self.length
-        out["tokens"][at] = out["next_tokens"][at - 1] = columns["token_id"][source]
-        following = columns["token_id"][ends % len(columns["token_id"])]
-        out["next_tokens"][origin + ends - starts] = np.where(self._is_bound(ends), end, following)
-        out["is_text"][at] = 1
-        out["sources"] = np.full(total, -1, np.int64)
-        out["sources"][at] = source
-        out["word_ids"][at] = np.where(whole, column - columns["token_piece"][source], -1)
-        out["parents"][at] = np.where(kept, column + columns["token_parent"][source] + 1, 0)
-        return {name: values.reshape(len(rows), self.length) for name, values in out.items()}
+        positions = _counted(sizes)
+        at = positions + origins.repeat(sizes)
+        out = {
+            "positions": spread(positions, at, 0),
+            "segments": spread((numbers + 1).repeat(sizes), at, 0),
+        }
+
+        text, before = self._text(segments), len(frame.before)
+        at = text.offsets + (origins + before).repeat(text_sizes)
+        columns = text.offsets + (first_columns + before).repeat(text_sizes)
+        ids = token_ids.take(text.sources)
+        out["tokens"] = spread(ids, at, frame.padding)
+        for offset, token in enumerate(frame.before):
+            out["tokens"].put(origins + offset, token)
+        for offset, token in enumerate(frame.after, -len(frame.after)):
+            out["tokens"].put(origins + sizes + offset, token)
+        follows = slice(None) if before else text.offsets > 0
+        out["next_tokens"] = spread(ids[follows], at[follows] - 1, -1)
+        last = np.where(self._ends_sentence[segments], frame.end, token_ids[ends % len(token_ids)])
+        out["next_tokens"].put(origins + before + text_sizes - 1, last)
+        out["is_text"] = spread(1, at, 0)
+        out["sources"] = spread(text.sources, at, -1, np.int64)
+        out["word_ids"] = spread(np.where(text.is_whole, columns - text.pieces, -1), at, -1)
+        out["parents"] = spread((columns + text.parents + 1) * text.has_arc, at, 0)
+        return out
 
 
-def ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All of range(starts[i], ends[i]) in a row: (i, value) for each."""
-    sizes = ends - starts
-    owner = np.repeat(np.arange(len(sizes)), sizes)
-    return owner, np.arange(len(owner)) + (ends - np.cumsum(sizes))[owner]
+class _Text(NamedTuple):
+    """An entry for each text token of some segments."""
+
+    offsets: np.ndarray  # in its segment's text
+    sources: np.ndarray  # its index in the part
+    pieces: np.ndarray  # as in the column `token_piece`
+    parents: np.ndarray  # as in `token_parent`
+    is_whole: np.ndarray  # whether the segment has all of its word
+    has_arc: np.ndarray  # whether it has its parent too
+
+
+def _counted(sizes: np.ndarray) -> np.ndarray:
+    """All of range(sizes[i]) in a row."""
+    firsts = (sizes.cumsum() - sizes).repeat(sizes)
+    return np.arange(len(firsts)) - firsts
 
 
 def _segments(part: Part, capacity: int, context: str) -> tuple[np.ndarray, np.ndarray, int]:
@@ -224,46 +248,60 @@ class WordLabels:
 
     def __init__(self, part: Part, tokenizer: Tokenizer) -> None:
         self._part, self._tokenizer = part, tokenizer
-        self._realigned = functools.lru_cache(_REALIGNED_SENTENCES)(self._realign)
+        self._realigned: dict[int, np.ndarray] = {}
 
     def of(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """[B, T] `tags` and `relations`, from 0, and `roots`, at each word's first piece."""
-        (at, words), columns = self._words_in(rows), self._part.columns
-        fills = {"tags": -1, "relations": -1, "roots": 0}
-        labels = {name: np.full(at.shape, fill, np.int32) for name, fill in fills.items()}
-        # The first entry of a dataset's tags and of its relations stands for none.
-        labels["tags"][at] = columns["word_tag"][words] - 1
-        labels["relations"][at] = columns["word_relation"][words] - 1
-        labels["roots"][at] = columns["word_head"][words] == ROOT
-        return labels
+        shape = rows["word_ids"].shape
+        at = np.flatnonzero(rows["word_ids"] == np.arange(shape[1]))
+        words = self._words(rows["sources"].take(at))
+        at, words = at[words >= 0], words[words >= 0]
+        arrays = {}
+        for name, values in self._labels(rows, at, words).items():
+            arrays[name] = np.full(shape, -1 if name in ("tags", "relations") else 0, np.int32)
+            arrays[name].reshape(-1)[at] = values
+        return arrays
 
-    def _words_in(self, rows: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """[B, T] true where an annotated word starts, and those words' indices in the part."""
-        at = rows["word_ids"] == np.arange(rows["word_ids"].shape[1])
-        words = self._words(rows["sources"][at])
-        at[at] = words >= 0
-        return at, words[words >= 0]
+    def _labels(
+        self, rows: Mapping[str, np.ndarray], at: np.ndarray, words: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        """Of the part's `words`, which start at the flat indices `at` of the rows."""
+        columns = self._part.columns
+        # The first entry of a dataset's tags and of its relations stands for none.
+        return {
+            "tags": columns["word_tag"][words] - 1,
+            "relations": columns["word_relation"][words] - 1,
+            "roots": columns["word_head"][words] == ROOT,
+        }
 
     def _words(self, first_pieces: np.ndarray) -> np.ndarray:
         """The index in the part of the word that each token starts; -1 in unannotated text."""
         columns, bounds = self._part.columns, self._part.token_bounds
         sentence_of = np.searchsorted(bounds, first_pieces, "right") - 1
-        sentences, which = np.unique(sentence_of, return_inverse=True)
-        sizes = bounds[sentences + 1] - bounds[sentences]
-        starts = np.cumsum(sizes) - sizes
-        _, tokens = ranges(bounds[sentences], bounds[sentences + 1])
-        begun = np.append(0, np.cumsum(columns["token_piece"][tokens] == 0))
-        offsets = first_pieces - bounds[sentence_of]
-        numbers = begun[starts[which] + offsets] - begun[starts[which]]
+        is_new = np.ones(len(first_pieces), bool)
+        is_new[1:] = sentence_of[1:] != sentence_of[:-1]
+        sentences, which = sentence_of[is_new], is_new.cumsum() - 1
+        firsts, sizes = bounds[sentences], columns["sentence_tokens"][sentences]
+        starts = sizes.cumsum() - sizes
+        tokens = _counted(sizes) + firsts.repeat(sizes)
+        begun = np.zeros(len(tokens) + 1, np.int64)
+        np.cumsum(columns["token_piece"].take(tokens) == 0, out=begun[1:])
+        offsets = first_pieces - firsts[which]
+        numbers = begun[starts[which] + offsets] - begun[starts][which]
 
         # Counting first pieces fails where a word has no piece of its own.
         words = columns["sentence_words"][sentences]
         for index in np.flatnonzero((words > 0) & (begun[starts + sizes] - begun[starts] != words)):
             own = which == index
-            numbers[own] = self._realigned(int(sentences[index]))[offsets[own]]
-        return np.where(words[which] > 0, self._part.word_bounds[sentence_of] + numbers, -1)
+            numbers[own] = self._realign(int(sentences[index]))[offsets[own]]
+        return np.where(words[which] > 0, self._part.word_bounds[sentences][which] + numbers, -1)
 
     def _realign(self, index: int) -> np.ndarray:
-        sentence = self._part[index]
-        (encoding,) = self._tokenizer.encode([sentence.text])
-        return np.array(words_of_pieces(encoding.offsets, sentence.spans), np.int16)
+        """The number of each token's word in a sentence."""
+        if (numbers := self._realigned.get(index)) is None:
+            sentence = self._part[index]
+            (encoding,) = self._tokenizer.encode([sentence.text])
+            numbers = np.array(words_of_pieces(encoding.offsets, sentence.spans), np.int16)
+            if len(self._realigned) < _REALIGNED_SENTENCES:
+                self._realigned[index] = numbers
+        return numbers
