@@ -47,13 +47,19 @@ def check(folder, backend, sentences):
         return None
     assert not report["missing_keys"]
     processor = transformers.AutoProcessor.from_pretrained(folder, padding_side="right")
-    long = processor(
-        "a b " * 400, "c d " * 400, max_length=512, truncation=True, return_tensors="pt"
+    # Fine-tuning pads on the left, and reads the last position.
+    long = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")(
+        [("a b " * 400, "c d " * 400), ("a", "b")],
+        max_length=512,
+        truncation=True,
+        padding=True,
+        return_tensors="pt",
     )
+    assert long["attention_mask"][1, -1]
     body = transformers.AutoModel.from_pretrained(folder)
     states = body(input_ids=long["input_ids"], attention_mask=long["attention_mask"])[0]
     assert states.shape[1] == 512
-    assert states.isfinite().all()
+    assert states[:, -1].isfinite().all()
     return score(network.eval(), processor, backend, sentences)
 
 
