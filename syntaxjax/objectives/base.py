@@ -48,6 +48,7 @@ class TaskFacts(TypedDict, total=False):
 
     tokenizer: TokenizerRecord
     packing: PackingSummary
+    false_syntax_unchanged: dict[str, float]  # of a control: by annotation, the share still true
     step: StepFacts
     examples: ExampleCounts
     denoising_fingerprint: str  # of the dataset in `step.denoising_path`
@@ -97,10 +98,13 @@ class BaseObjective(Component):
         return (self.stock_head,)
 
     def tokenizer(self, of_dataset: Tokenizer) -> Tokenizer:
-        """That of a new run. A pretrained model keeps its special tokens and its framing."""
+        """That of a new run. A pretrained model keeps its special tokens."""
+        tokenizer = self.pretrained_tokenizer or of_dataset
         if not self.ends_text:
-            return (self.pretrained_tokenizer or of_dataset).for_causal()
-        return self.pretrained_tokenizer or of_dataset.with_start_and_end()
+            return tokenizer.for_causal()
+        needs_start = self.causal or self.predicts_next  # or nothing predicts the first token
+        keeps_its_frame = self.pretrained_tokenizer and not needs_start
+        return tokenizer if keeps_its_frame else tokenizer.with_start_and_end()
 
     def frame(self, tokenizer: Tokenizer) -> Frame:
         """The ids before a text and after it. `tokenizer` is the model's."""
@@ -164,7 +168,7 @@ class Objective(BaseObjective):
         name: What the key `objective` calls it, and the section of its own config keys.
         causal: Whether a token sees earlier tokens only, unless `labelled` says so by row.
         ends_text: Whether an end token follows each text, after a start token and the text. If so,
-            a pretrained model's text is framed as its own tokenizer frames it.
+            a pretrained masked model's text is framed as its own tokenizer frames it.
         stock_head: `masked` or `causal`, if that kind of transformers class reads it rightly.
         scorings: The names of its ways to score a sentence, with the default first.
     """
@@ -216,6 +220,9 @@ class Objective(BaseObjective):
                 batches, counts, pipeline.tokenizer, self.causal, self.predicts_next
             )
 
+        facts = TaskFacts(tokenizer=pipeline.tokenizer.record, packing=pipeline.rows.summary)
+        if unchanged := pipeline.unchanged_shares():
+            facts["false_syntax_unchanged"] = unchanged
         return TrainingTasks(
             main=LanguageModelTask(
                 pipeline, architecture, self.causal, mesh.row_shards, losses=losses
@@ -223,6 +230,6 @@ class Objective(BaseObjective):
             steps=pipeline.steps,
             longest_input=pipeline.rows.summary["longest_segment"],
             held_out=pipeline.held_out_batches if dataset.dev.counts["tokens"] else None,
-            facts={"tokenizer": pipeline.tokenizer.record, "packing": pipeline.rows.summary},
+            facts=facts,
             unigram_losses=floors,
         )

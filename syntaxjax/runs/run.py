@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import io
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from syntaxjax.config.component import DEFINED
 from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.config.shipped import shipped_class
 from syntaxjax.config.source_hash import source_hash
-from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
+from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset, read_counts
 from syntaxjax.corpus.tokenizers.tokenizer import (
     Tokenizer,
     load_tokenizer,
@@ -164,7 +163,7 @@ class Run:
 
     @property
     def token_counts(self) -> np.ndarray:
-        return np.load(io.BytesIO((self.path / "token_counts.npy").read_bytes()))
+        return read_counts(self.path / "token_counts.npy")
 
     def stages_until(self, step: int) -> list[EarlierStage]:
         """The settings under which the first `step` updates were made, in order."""

@@ -65,10 +65,11 @@ def log_probability(model, ids, position, token):
         ({"eos_token": "<eos>"}, {}, "<eos>", 0),
         ({"eos_token": "<eos>"} | BERT, {}, "<eos>", 0),
         (BERT, {"frame": "[CLS] $A [SEP]"}, "[CLS]", 0),
+        ({"bos_token": "<bos>"}, {}, "<bos>", 0),
         (GPT, {"dropout": 0.5}, "<bos>", 0),
         (GPT | {"pad_token": "[PAD]"}, {}, "<bos>", 1),
     ],
-    ids=["cls", "cls added", "eos only", "eos and cls", "cls only", "dropout", "pad beyond"],
+    ids=["cls", "cls added", "eos", "eos and cls", "cls only", "bos", "dropout", "pad beyond"],
 )
 def test_a_causal_model_starts_from_bos_or_else_its_end_token(
     tmp_path, named, options, start, not_in_model
@@ -82,6 +83,9 @@ def test_a_causal_model_starts_from_bos_or_else_its_end_token(
     for folder in (tmp_path / "model", exported):
         scores = syntaxjax.score_sentences(folder, SENTENCES[:1])
         np.testing.assert_allclose(scores, [expected], atol=1e-3)
+    unstarted = sum(log_probability(model, ids[1:], at - 2, ids[at]) for at in range(2, len(ids)))
+    scores = syntaxjax.score_sentences(exported, SENTENCES[:1], scoring="causal_no_bos")
+    np.testing.assert_allclose(scores, [unstarted], atol=1e-3)
     kept = list(named.items())[: len(named) - not_in_model]
     saved = json.loads((exported / "tokenizer_config.json").read_text())
     assert set(kept) <= {(key, str(value)) for key, value in saved.items()}
@@ -102,10 +106,13 @@ def test_a_masked_models_text_is_framed_as_its_tokenizer_frames_it(tmp_path, fra
         np.testing.assert_allclose(scores, [expected], atol=1e-3)
 
 
-def test_dropout_is_turned_off(tmp_path):
-    backend = tokenizer_folder(tmp_path, GPT, dropout=0.5)
-    backend.model.dropout = None
+def test_saved_dropout_padding_and_truncation_are_turned_off(tmp_path):
+    backend = tokenizer_folder(tmp_path, GPT)
     expected = [backend.encode(sentence).ids for sentence in SENTENCES]
+    backend.model.dropout = 0.5
+    backend.enable_truncation(4)
+    backend.enable_padding(length=64)
+    write(tmp_path / "tokenizer.json", backend.to_str())
     for name in (tmp_path, tmp_path / "tokenizer.json"):
         assert [encoding.ids for encoding in load_tokenizer(name).encode(SENTENCES)] == expected
 

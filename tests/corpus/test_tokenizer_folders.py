@@ -102,7 +102,7 @@ WUG = {"content": "wug", "single_word": True, "normalized": True, "special": Fal
         (GPT2, FAST, {"add_prefix_space": True}, {}),
         (GPT2, FAST, {"add_prefix_space": True} | PLAIN, {}),
         (GPT2, MERGES, {}, {}),
-        (XLM_R, FAST, {"add_prefix_space": False}, {}),
+        (XLM_R, FAST, {}, {}),
         (T5, FAST, {"add_prefix_space": False}, {}),
     ],
 )

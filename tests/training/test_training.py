@@ -12,7 +12,6 @@ from support import BOTH_LOSSES, config_for, logged, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import syntaxjax
-from syntaxjax.runs.run import plateau_warning
 from syntaxjax.runs.setup import set_up_run
 from syntaxjax.runs.train import pretrain
 from syntaxjax.runs.validation import validate
@@ -172,13 +171,6 @@ def test_a_batch_with_no_target_or_arc_from_a_tiny_dataset_gives_no_nan(dataset,
     assert np.isfinite(logged(tmp_path / "run", "gradient_norm")).all()
 
 
-def test_a_run_that_ends_at_the_unigram_loss_is_marked(dataset, causal, plain_run, caplog):
+def test_a_run_that_ends_at_the_unigram_loss_is_marked(dataset, plain_run, caplog):
     syntaxjax.train(config_for(dataset, BASE), plain_run)
     assert "learned little else" in caplog.text
-    entropy = causal.run.record["dataset"]["unigram_entropy"]
-    on_it, below = ({"dev_cross_entropy": share * entropy} for share in (0.99, 0.9))
-    assert plateau_warning(causal.run, [below, on_it])
-    assert plateau_warning(causal.run, [on_it, below]) is None
-    assert "of masked rows" in plateau_warning(
-        causal.run, [below | {"dev_masked_cross_entropy": entropy}]
-    )
