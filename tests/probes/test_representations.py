@@ -59,6 +59,18 @@ def test_anisotropy_is_the_mean_over_all_pairs_from_different_sentences(model, t
     assert result["untrained_anisotropy"] == untrained["anisotropy"] != result["anisotropy"]
 
 
+@pytest.mark.parametrize(
+    ("probe", "key"), [("anisotropy", "anisotropy"), ("attention_entropy", "entropy")]
+)
+def test_the_jackknife_is_the_headline_without_each_sentence(causal, probe, key):
+    sentences = ["The dog sleeps.", "Birds fly.", "A cat sees the birds.", "Dogs run."]
+    measure = getattr(syntaxjax, probe)
+    whole = measure(causal, sentences)
+    without = [measure(causal, sentences[:n] + sentences[n + 1 :])[key] for n in range(4)]
+    assert whole["jackknife"] == pytest.approx(without, abs=1e-5)
+    assert whole["interval"][0] < whole[key] < whole["interval"][1]
+
+
 @pytest.mark.slow
 def test_berts_anisotropy_matches_the_reference(tmp_path, capsys):
     stored = reference("anisotropy")

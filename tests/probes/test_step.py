@@ -1,3 +1,4 @@
+import collections
 import dataclasses
 
 import jax
@@ -102,8 +103,27 @@ def test_discovery_finds_a_planted_head(step, dev, monkeypatch):
         p for e in examples for w in e.words if w.relation == "det" for p in maker.pieces(w.form)
     ]
     count = sum(step.tokenizer.piece(piece) != "▁" for piece in pieces)
-    assert found == {"relation": "det", "layer": 0, "head": 1, "count": count, "share": 1}
+    assert found == {"relation": "det", "layer": 0, "head": 1, "count": count, "in_sample_share": 1}
     assert not lookup_heads.discover(step, maker, examples, min_count=count + 1)
+
+
+def test_heads_are_measured_on_other_sentences_than_found_them(step, synthetic, monkeypatch):
+    seen = []
+
+    def landings(model, maker, examples):
+        seen.append({tuple(word.form for word in tree.words) for tree in examples})
+        return {("det", 0, 1): collections.Counter(det=3, obj=len(seen) ** 2)}
+
+    def one_rule_examples(maker, examples, *_):
+        landings(step, maker, examples)
+        return []
+
+    monkeypatch.setattr(lookup_heads, "_landings", landings)
+    monkeypatch.setattr(lookup_heads, "_one_rule_examples", one_rule_examples)
+    (head,) = syntaxjax.lookup_heads(step, synthetic[1], limit=30)["heads"]
+    found_on, measured_on, masked_on = seen
+    assert found_on and masked_on == measured_on and not found_on & measured_on
+    assert (head["in_sample_share"], head["share"]) == (3 / 4, 3 / 7)
 
 
 def test_a_prefix_starts_at_the_mean_and_reads_back_as_its_rules(step, dev):

@@ -9,6 +9,7 @@ from support import command, reference, write
 import syntaxjax
 from syntaxjax.corpus.readers.passages import PassageReader
 from syntaxjax.probes.attention.uas import Tally, summarise
+from syntaxjax.probes.sentence_groups import GROUPS, share_interval
 
 
 def uas_word_by_word(model, sentences, variant):
@@ -40,7 +41,9 @@ def test_uas_is_that_of_the_definition(model, synthetic, variant):
     model = dataclasses.replace(model, trained_length=64)
     sentences = list(itertools.islice(PassageReader().read(str(synthetic[1])), 12))
     result = syntaxjax.attention_uas(model, synthetic[1], limit=12, variant=variant)
-    assert result["uas"] == pytest.approx(uas_word_by_word(model, sentences, variant), abs=1e-6)
+    expected = uas_word_by_word(model, sentences, variant)
+    assert result["in_sample_uas"] == pytest.approx(expected, abs=1e-6)
+    assert result["interval"][0] < result["uas"] < min(expected, result["interval"][1])
     next_word = [
         word.head == index + 2
         for sentence in sentences
@@ -55,19 +58,58 @@ def test_uas_is_that_of_the_definition(model, synthetic, variant):
 
 def test_heads_are_never_selected_on_the_scored_sentences(masked, dataset, synthetic):
     result = syntaxjax.attention_uas(masked, limit=10, select_on=dataset)
-    assert result["uas"] < syntaxjax.attention_uas(masked, limit=10)["uas"]
+    in_sample = syntaxjax.attention_uas(masked, limit=10)["in_sample_uas"]
+    assert result["uas"] < result["in_sample_uas"] == in_sample
     with pytest.raises(syntaxjax.UserError, match="--select_on"):
         syntaxjax.attention_uas(masked, synthetic[1], select_on=synthetic[1])
 
 
 def test_heads_come_from_the_selection_set_and_a_new_relation_gets_the_best_overall():
     def tally(**hits):
-        heads = {name: np.reshape(values, (1, 1, 2)) for name, values in hits.items()}
-        offsets = {name: np.zeros(6) for name in hits}
-        return Tally(collections.Counter(dict.fromkeys(hits, 10)), heads, offsets)
+        heads = {name: np.reshape(values, (1, 1, 1, 2)) for name, values in hits.items()}
+        offsets = {name: np.zeros((1, 6)) for name in hits}
+        return Tally({name: np.array([10]) for name in hits}, heads, offsets)
 
     selection, scored = tally(det=[5, 5], obj=[1, 8]), tally(det=[2, 9], obj=[7, 3], new=[6, 4])
-    assert summarise(scored, selection, ("up",))[0]["uas"] == (2 + 3 + 4) / 30
+    assert summarise(scored, selection, "symmetric")[0]["uas"] == (2 + 3 + 4) / 30
+
+
+def test_heads_and_offsets_that_guess_score_at_chance():
+    random, chance, results = np.random.default_rng(0), 0.1, []
+    for _ in range(20):
+        words = {f"relation {n}": np.full(GROUPS, 2) for n in range(8)}
+        heads, offsets = (
+            {name: random.binomial(2, chance, (GROUPS, *shape)) for name in words}
+            for shape in ((2, 4, 4), (6,))
+        )
+        overall, relations = summarise(Tally(words, heads, offsets), None, "standard")
+        one_head, one_relation = overall.pop("best_head"), relations["relation 0"]
+        results.append(overall | {"one_head": one_head["uas"], "one_relation": one_relation["uas"]})
+    for key in ("uas", "offset_floor", "one_head", "one_relation"):
+        assert np.mean([result[key] for result in results]) == pytest.approx(chance, abs=0.015)
+    assert np.mean([result["in_sample_uas"] for result in results]) > chance + 0.04
+    assert np.mean([result["in_sample_offset_floor"] for result in results]) > chance + 0.02
+
+
+def test_a_repeated_sentence_never_chooses_heads_for_itself(masked, synthetic, tmp_path):
+    trees = synthetic[1].read_text().split("\n\n")[:11]
+
+    def measured(trees):
+        return syntaxjax.attention_uas(masked, write(tmp_path / "a.conllu", "\n\n".join(trees)))
+
+    once, thrice, alone = measured(trees), measured(3 * trees[::-1]), measured(3 * trees[:1])
+    assert (thrice["uas"], thrice["offset_floor"]) == (once["uas"], once["offset_floor"])
+    assert alone["uas"] is alone["interval"] is None and alone["in_sample_uas"] > 0
+
+
+def test_an_interval_covers_a_share_whose_words_go_together_by_sentence():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(400):
+        words = random.integers(5, 30, 40)
+        low, high = share_interval(random.binomial(words, random.beta(1, 3, 40)), words)
+        covered.append(low < 0.25 < high)
+    assert 0.91 < np.mean(covered) < 0.98
+    assert share_interval([0] * 20, [5] * 20)[1] > 0.1
 
 
 def test_sentences_that_cannot_be_scored_are_counted(masked, tmp_path):
@@ -95,11 +137,12 @@ def test_bert_matches_the_reference(public_data, capsys):
     arguments = ("eval", "uas", "--model", "bert-base-uncased", "--limit", 500, "--data")
     result = command(capsys, *arguments, dev)
     assert result["words"] == on_dev["uas"]["total"]
-    assert result["uas"] == pytest.approx(on_dev["uas"]["value"], abs=0.002)
-    assert round(result["offset_floor"] * 6142) == on_dev["best_offset_per_relation"]["correct"]
+    assert result["in_sample_uas"] == pytest.approx(on_dev["uas"]["value"], abs=0.002)
+    by_offset = on_dev["best_offset_per_relation"]["correct"]
+    assert round(result["in_sample_offset_floor"] * 6142) == by_offset
     for name, relation in on_dev["relations"].items():
         found = result["relations"][name]
-        assert found["uas"] * found["words"] == pytest.approx(relation["correct"], abs=2)
+        assert found["in_sample_uas"] * found["words"] == pytest.approx(relation["correct"], abs=2)
         if relation["correct"] - relation["runner_up_correct"] > 2:
             assert all(found[key] == relation[key] for key in ("layer", "head", "direction"))
     held_out = command(capsys, *arguments, test, "--select_on", dev)["uas"]

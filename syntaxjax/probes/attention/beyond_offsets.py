@@ -12,7 +12,8 @@ from syntaxjax.inference.text import NumberedTree, Text
 from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.attention.uas import scored_arcs
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, result, seeded, wilson_interval
+from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.probes.sentence_groups import GROUPS, noise_of_share, share_interval
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
@@ -31,8 +32,12 @@ _Tally = dict[str, dict[int, np.ndarray]]
 
 
 class _Cell(NamedTuple):
-    """The arcs of one relation and offset. Hard arcs are not at their relation's commonest."""
+    """The arcs of one relation and offset in one group of sentences.
 
+    Hard arcs are not at their relation's commonest offset.
+    """
+
+    group: int
     relation: str
     offset: int
     arcs: float
@@ -71,13 +76,14 @@ def uas_beyond_offsets(
     other = text.separate(select_on, limit, "--select_on") if is_named(select_on) else None
 
     def cells_of(shuffler: np.random.Generator | None) -> list[_Cell]:
-        even, odd = _tallies(model, text, 2, shuffler)
-        for_even, for_odd = odd, even
+        groups = _tallies(model, text, GROUPS, shuffler)
+        for_even, for_odd = _merged(groups[1::2]), _merged(groups[::2])
         if other:
             for_even = for_odd = _tallies(model, other, 1, shuffler)[0]
         if not (for_even and for_odd):
             return []
-        is_causal = model.objective.causal
+        numbered, is_causal = list(enumerate(groups)), model.objective.causal
+        even, odd = numbered[::2], numbered[1::2]
         return [*_cells(even, for_even, is_causal), *_cells(odd, for_odd, is_causal)]
 
     cells = cells_of(None)
@@ -86,6 +92,7 @@ def uas_beyond_offsets(
         log.warning("%s has too few arcs to choose heads on and to score.", text.name)
         return result(model, {"beyond": None, "arcs": 0} | read)
     values: Result = _shares(cells)
+    values |= noise_of_share(*_hard_arcs_by_group(cells))
     if control:
         values["shuffled"] = _shares(cells_of(random))["beyond"]
     if model.objective.causal:
@@ -117,30 +124,39 @@ def _tallies(
 
     tallies: list[_Tally] = [{} for _ in range(parts)]
     for arc in scored_arcs(model, rows(), "standard"):
-        by_offset = tallies[arc.sentence % parts].setdefault(arc.relation, {})
+        by_offset = tallies[arc.tree.number % parts].setdefault(arc.relation, {})
         by_offset[arc.offset] = by_offset.get(arc.offset, 0) + np.append(1, arc.credit)
     return tallies
 
 
-def _cells(scored: _Tally, chooser: _Tally, is_causal: bool) -> Iterator[_Cell]:
+def _merged(tallies: Iterable[_Tally]) -> _Tally:
+    merged: _Tally = {}
+    for tally in tallies:
+        for relation, by_offset in tally.items():
+            total = merged.setdefault(relation, {})
+            for offset, sums in by_offset.items():
+                total[offset] = total.get(offset, 0) + sums
+    return merged
+
+
+def _cells(groups: list[tuple[int, _Tally]], chooser: _Tally, is_causal: bool) -> Iterator[_Cell]:
     """A relation that `chooser` lacks gets the choice for all arcs."""
-    pooled: dict[int, np.ndarray] = {}
-    for by_offset in chooser.values():
-        for offset, sums in by_offset.items():
-            pooled[offset] = pooled.get(offset, 0) + sums
+    pooled = _merged({"": by_offset} for by_offset in chooser.values())[""]
 
     def best_head(by_offset: Mapping[int, np.ndarray], offsets: Iterable[int]) -> int:
         return 1 + int(np.argmax(np.sum([by_offset[offset][1:] for offset in offsets], axis=0)))
 
-    for relation, by_offset in scored.items():
+    for relation in dict.fromkeys(name for _, tally in groups for name in tally):
         known = chooser.get(relation, pooled)
         commonest, *others = sorted(known, key=lambda at: (-known[at][0], abs(at), at))
         head, hard_head = best_head(known, known), best_head(known, others or [commonest])
-        for offset, sums in by_offset.items():
+        scored = ((n, *item) for n, tally in groups for item in tally.get(relation, {}).items())
+        for group, offset, sums in scored:
             direction = (hard_head - 1) // (len(sums) // 2)
             hard = 0 if offset == commonest else sums[0]
             is_visible = not is_causal or (offset < 0) == (direction == _UPWARD)
             yield _Cell(
+                group,
                 relation,
                 offset,
                 arcs=sums[0],
@@ -152,12 +168,19 @@ def _cells(scored: _Tally, chooser: _Tally, is_causal: bool) -> Iterator[_Cell]:
             )
 
 
+def _hard_arcs_by_group(cells: list[_Cell]) -> tuple[np.ndarray, np.ndarray]:
+    """[groups] those that the heads find, and all."""
+    groups = [cell.group for cell in cells]
+    right, hard = [cell.hard_right for cell in cells], [cell.hard for cell in cells]
+    return np.bincount(groups, right), np.bincount(groups, hard)
+
+
 def _shares(cells: list[_Cell]) -> dict[str, float | list[float] | None]:
     arcs, hard = sum(cell.arcs for cell in cells), sum(cell.hard for cell in cells)
     beyond = sum(cell.hard_right for cell in cells) / (hard or np.nan)
     return {
         "beyond": beyond,
-        "interval": wilson_interval(beyond, hard) if hard else None,
+        "interval": share_interval(*_hard_arcs_by_group(cells)),
         "offset_floor": sum(cell.hard_right_by_offset for cell in cells) / (hard or np.nan),
         "visible": sum(cell.hard_visible for cell in cells) / (hard or np.nan),
         "arcs": int(hard),
@@ -184,3 +207,4 @@ class BeyondOffsets(Probe):
     )
     comparable = ("arcs",)
     rank = 21
+    version = 2

@@ -15,6 +15,7 @@ from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.sentence_groups import GROUPS, noise_of_mean
 from syntaxjax.runs.loading import ModelLike, load_model
 
 
@@ -33,15 +34,18 @@ def attention_entropy(
     model = load_model(model)
     text = Text(model, data, limit, encoding)
     architecture = model.architecture
-    total, uniform, tokens = np.zeros((architecture.layers, architecture.heads)), 0.0, 0
-    rows = ((len(sequence.tokens), sequence._asdict()) for _, sequence in text.sequences(model))
-    for length, entropies in map_rows(_entropy_sums, model, rows):
+    total, uniform = np.zeros((architecture.layers, architecture.heads)), 0.0
+    sums, tokens = np.zeros((2, GROUPS))
+    rows = (((at.number % GROUPS, len(s.tokens)), s._asdict()) for at, s in text.sequences(model))
+    for (group, length), entropies in map_rows(_entropy_sums, model, rows):
         visible = np.arange(1, length + 1) if model.objective.causal else np.full(length, length)
         total += entropies
         uniform += np.log(visible).sum()
-        tokens += length
-    values = {"entropy": total.mean() / tokens, "uniform_entropy": uniform / tokens}
-    return result(model, values | text.summary() | {"per_head": total / tokens})
+        sums[group] += entropies.mean(dtype=np.float64)
+        tokens[group] += length
+    values = {"entropy": total.mean() / tokens.sum(), **noise_of_mean(sums, tokens)}
+    values["uniform_entropy"] = uniform / tokens.sum()
+    return result(model, values | text.summary() | {"per_head": total / tokens.sum()})
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -62,3 +66,4 @@ class AttentionEntropy(Probe):
     needs = ("text",)
     headline = Headline(key="entropy", label="Attention entropy (nats)", control="")
     in_every_study = False
+    version = 2

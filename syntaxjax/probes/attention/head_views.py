@@ -8,10 +8,18 @@ import numpy as np
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import Text
 from syntaxjax.probes import plots
-from syntaxjax.probes.attention.uas import credit_of_heads, is_scored, tally_of
+from syntaxjax.probes.attention.uas import (
+    best,
+    credit_of_heads,
+    group_of,
+    in_groups,
+    is_scored,
+    tally_of,
+)
 from syntaxjax.probes.base import Probe
 from syntaxjax.probes.plots import GREY, ArmResults, Plot, head_map
 from syntaxjax.probes.results import Result
+from syntaxjax.probes.sentence_groups import GROUPS, folds_of
 from syntaxjax.runs.loading import Model
 
 if TYPE_CHECKING:
@@ -30,8 +38,9 @@ def head_views(model: Model, limit: int | None) -> Result:
     """On the run's held-out trees.
 
     Returns:
-        relations: From the commonest, each one's [layers, heads] UAS, in the better direction.
-        sentence: The first of about nine words, whatever the model makes of it.
+        relations: From the commonest, each one's [layers, heads] UAS, in the direction that is
+            better on other sentences.
+        sentence: The first of about nine words, with the heads that are best on other sentences.
     """
     text = Text(model, None, limit)
     tally = tally_of(model, text, "standard", all_words=False)
@@ -41,17 +50,29 @@ def head_views(model: Model, limit: int | None) -> Result:
     count = len(sentence.words)
     offers = ((parent, {**row, "parents": [parent] * count}) for parent in range(1, count + 1))
     credits = dict(map_rows(credit_of_heads, model, offers, "standard"))
+    on_others = in_groups(tally.heads, tally.words, np.arange(GROUPS) != group_of(sentence))
     words = []
     for index, word in enumerate(sentence.words):
         named = None
-        if is_scored(word):
-            best = np.argmax(tally.heads[word.relation.lower()])
-            named = next((parent for parent in credits if credits[parent][index].flat[best]), None)
+        if on_others and is_scored(word):
+            head = best(on_others, word.relation.lower())
+            named = next((parent for parent in credits if credits[parent][index][head]), None)
         words.append(_Word(form=word.form, head=word.head, named=named))
+    folds = folds_of(tally.all_words)
     relations = {
-        name: tally.heads[name].max(axis=0) / total for name, total in tally.words.most_common()
+        name: _in_the_better_direction(tally.heads[name], folds) / tally.words[name].sum()
+        for name in tally.commonest_first()
     }
     return {"relations": relations, "sentence": words}
+
+
+def _in_the_better_direction(credit: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """[L, H] from [groups, directions, L, H]. The other folds choose each fold's directions."""
+    total = np.zeros(credit.shape[2:])
+    for fold in np.unique(folds):
+        direction = credit[folds != fold].sum(axis=0).argmax(axis=0)
+        total += np.choose(direction, credit[folds == fold].sum(axis=0))
+    return total
 
 
 class HeadViews(Probe):
@@ -63,6 +84,7 @@ class HeadViews(Probe):
     commands = ()
     rank = 60
     section = "Attention"
+    version = 2
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         for arm in arms:

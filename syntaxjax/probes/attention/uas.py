@@ -1,9 +1,13 @@
-"""The attention probe (Clark et al., 2019; Chen et al., 2024): which heads point at parents?"""
+"""The attention probe (Clark et al., 2019; Chen et al., 2024): which heads point at parents?
+
+Shape letters: G groups of sentences, L layers, H heads.
+"""
 
 import collections
 import dataclasses
 import functools
 import logging
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -12,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData, is_named
-from syntaxjax.corpus.sentence import ROOT, Word, is_punctuation, tree_scheme
+from syntaxjax.corpus.sentence import ROOT, Sentence, Word, is_punctuation, tree_scheme
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.text import DataSummary, NumberedTree, Text
@@ -24,6 +28,7 @@ from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
+from syntaxjax.probes.sentence_groups import GROUPS, folds_of, noise_of_mean, noise_of_share
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
@@ -37,9 +42,12 @@ VARIANTS = {
 }
 OFFSETS = (-3, -2, -1, 1, 2, 3)
 
+#: By relation, [G, ...] what each candidate gets right: each head, or each offset.
+Credits = Mapping[str, np.ndarray]
+
 
 class Arc(NamedTuple):
-    sentence: int
+    tree: NumberedTree
     relation: str
     offset: int  # from the word to its parent; 0 for a root
     credit: np.ndarray  # [directions, L, H]; see `credit_of_heads`
@@ -47,12 +55,20 @@ class Arc(NamedTuple):
 
 @dataclasses.dataclass
 class Tally:
-    """By relation: scored words, and the credit of each head and of each offset."""
+    """By relation and group: scored words, and the credit of each head and of each offset."""
 
-    words: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    heads: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [directions, L, H]
-    offsets: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # [offsets]
+    words: dict[str, np.ndarray]  # [G]
+    heads: dict[str, np.ndarray]  # [G, directions, L, H]
+    offsets: dict[str, np.ndarray]  # [G, offsets]
     read: DataSummary = dataclasses.field(default_factory=dict)
+
+    @property
+    def all_words(self) -> np.ndarray:
+        """[G]"""
+        return total_of(self.words)
+
+    def commonest_first(self) -> list[str]:
+        return sorted(self.words, key=lambda relation: (-self.words[relation].sum(), relation))
 
 
 @with_help(TREE_HELP)
@@ -70,14 +86,15 @@ def attention_uas(
     """The share of words whose parent is named by the best head for their relation.
 
     A head names the word that a word attends to most, or the word that attends to it most.
-    Heads are chosen on `data` itself, or on `select_on` (of a dataset, its training part).
-    Read the result against `offset_floor`, which needs no model.
+    Each fifth of the sentences is scored with the heads that are best on the other four.
+    `in_sample_uas` chooses them on the scored sentences, as the papers do, and so is too high.
+    Read `uas` against `offset_floor`, which needs no model and is chosen in the same way.
     `symmetric` takes the larger of the two directions' weights, and `continuous` averages the
     weight on the true arc; its floor is the untrained model.
 
     Args:
-        select_on: Choose the heads on these trees (of a dataset, its training part); by default on
-            the scored ones.
+        select_on: Choose the heads on these trees (of a dataset, its training part), in place of
+            cross-validation.
         variant: `standard`, `dependent_to_parent`, `symmetric` or `continuous`.
         all_words: Score roots and punctuation too.
     """
@@ -88,58 +105,102 @@ def attention_uas(
 
     def measure(model: Model) -> Result:
         scored = tally_of(model, text, variant, all_words)
-        selection = tally_of(model, other, variant, all_words) if other else scored
-        if scored.read["tree_scheme"] != selection.read["tree_scheme"]:
+        selection = tally_of(model, other, variant, all_words) if other else None
+        if selection and scored.read["tree_scheme"] != selection.read["tree_scheme"]:
             log.warning("--data and --select_on have trees of different schemes.")
-        values, relations = summarise(scored, selection, VARIANTS[variant])
-        if variant == "continuous":  # a weight cannot be read against hit rates
-            for table in (values, *relations.values()):
-                for key in ("offset_floor", "next_word_floor", "offset"):
-                    table.pop(key, None)
+        values, relations = summarise(scored, selection, variant)
+        if np.isnan(values["uas"]):
+            log.warning("%s has too few different sentences to choose heads on others.", text.name)
         values |= {"variant": variant, "all_words": all_words, **scored.read}
-        if other:
+        if selection:
             values["selected_on"] = selection.read
         return values | {"relations": relations}
 
-    return controlled(model, measure, control or variant == "continuous", "uas")
+    return controlled(model, measure, control or variant == "continuous", "uas", "in_sample_uas")
 
 
 def summarise(
-    scored: Tally, selection: Tally, directions: tuple[str, ...]
-) -> tuple[Result, dict[str, dict[str, float | str]]]:
-    """The overall figures, and each relation's."""
-    total = scored.words.total()
+    scored: Tally, selection: Tally | None, variant: str
+) -> tuple[Result, dict[str, Result]]:
+    """The overall figures, and each relation's. Without a `selection`, they are cross-validated."""
+    chooser, words = selection or scored, scored.all_words
+    has_offsets = variant != "continuous"  # a weight cannot be read against hit rates
 
-    def best(table: Mapping[str, np.ndarray], relation: str | None = None) -> tuple[int, ...]:
-        """The first of the best. A relation that selection never met gets the best overall."""
-        overall = np.sum(list(table.values()), axis=0)
-        credit = overall if relation is None else table.get(relation, overall)
-        return tuple(map(int, np.unravel_index(np.argmax(credit), credit.shape)))
+    def held_out(credits: Credits, to_select_on: Credits, counts: Credits) -> Credits:
+        if selection:
+            return credit_of_best(credits, to_select_on)
+        return cross_validated(credits, counts)
 
     def named(head: tuple[int, ...]) -> dict[str, int | str]:
-        return {"layer": head[1], "head": head[2], "direction": directions[head[0]]}
+        return {"layer": head[1], "head": head[2], "direction": VARIANTS[variant][head[0]]}
 
-    relations, correct, by_offset = {}, 0.0, 0.0
-    for relation, words in sorted(scored.words.items(), key=lambda item: (-item[1], item[0])):
-        head, offset = best(selection.heads, relation), best(selection.offsets, relation)
-        correct += scored.heads[relation][head]
-        by_offset += scored.offsets[relation][offset]
-        relations[relation] = {
-            "words": words,
-            "uas": scored.heads[relation][head] / words,
-            **named(head),
-            "offset_floor": scored.offsets[relation][offset] / words,
-            "offset": OFFSETS[offset[0]],
-        }
-    single = best(selection.heads)
-    overall = {
-        "uas": correct / total,
-        "offset_floor": by_offset / total,
-        "next_word_floor": sum(hits[OFFSETS.index(1)] for hits in scored.offsets.values()) / total,
-        "words": total,
-        "best_head": {"uas": sum(c[single] for c in scored.heads.values()) / total} | named(single),
+    right = {
+        "uas": held_out(scored.heads, chooser.heads, scored.words),
+        "in_sample_uas": credit_of_best(scored.heads, scored.heads),
     }
-    return overall, relations
+    if has_offsets:
+        right["offset_floor"] = held_out(scored.offsets, chooser.offsets, scored.words)
+        right["in_sample_offset_floor"] = credit_of_best(scored.offsets, scored.offsets)
+    relations: dict[str, Result] = {}
+    for relation in scored.commonest_first():
+        count = scored.words[relation].sum()
+        row = {key: credit[relation].sum() / count for key, credit in right.items()}
+        relations[relation] = {"words": count, **row, **named(best(chooser.heads, relation))}
+        if has_offsets:
+            relations[relation]["offset"] = OFFSETS[best(chooser.offsets, relation)[0]]
+
+    shares = {key: total_of(credit).sum() / words.sum() for key, credit in right.items()}
+    overall: Result = {"uas": shares["uas"], "interval": None, "jackknife": []}
+    if np.isfinite(shares["uas"]):
+        overall |= (noise_of_share if has_offsets else noise_of_mean)(total_of(right["uas"]), words)
+    overall |= shares
+    if has_offsets:
+        next_word = total_of(scored.offsets)[:, OFFSETS.index(1)]
+        overall["next_word_floor"] = next_word.sum() / words.sum()
+    pooled, pooled_chooser = {"": total_of(scored.heads)}, {"": total_of(chooser.heads)}
+    best_head = {
+        "uas": held_out(pooled, pooled_chooser, {"": words})[""].sum() / words.sum(),
+        "in_sample_uas": credit_of_best(pooled, pooled)[""].sum() / words.sum(),
+        **named(best(pooled_chooser, "")),
+    }
+    return overall | {"words": words.sum(), "best_head": best_head}, relations
+
+
+def total_of(by_relation: Credits) -> np.ndarray:
+    return functools.reduce(np.add, by_relation.values())
+
+
+def best(credits: Credits, relation: str) -> tuple[int, ...]:
+    """The first of the best candidates. A relation that was never met gets the best overall."""
+    credit = (credits[relation] if relation in credits else total_of(credits)).sum(axis=0)
+    return tuple(map(int, np.unravel_index(np.argmax(credit), credit.shape)))
+
+
+def credit_of_best(scored: Credits, chooser: Credits) -> Credits:
+    """By relation, [G] the credit of the candidate that is best in `chooser`."""
+    return {name: np.moveaxis(scored[name], 0, -1)[best(chooser, name)] for name in scored}
+
+
+def in_groups(credits: Credits, words: Credits, is_kept: np.ndarray) -> Credits:
+    """Some groups as one, with the relations that occur in them."""
+    names = (name for name in credits if words[name][is_kept].any())
+    return {name: credits[name][is_kept].sum(axis=0, keepdims=True) for name in names}
+
+
+def cross_validated(credits: Credits, words: Credits) -> Credits:
+    """By relation, [G] the credit of the candidate that is best in the other folds."""
+    folds = folds_of(total_of(words))
+    held_out = {relation: np.full(len(folds), np.nan) for relation in credits}
+    for fold in np.unique(folds):
+        if others := in_groups(credits, words, folds != fold):
+            for relation, credit in credit_of_best(credits, others).items():
+                held_out[relation][folds == fold] = credit[folds == fold]
+    return held_out
+
+
+def group_of(sentence: Sentence) -> int:
+    """It follows from the words, so that a repeated sentence never chooses heads for itself."""
+    return zlib.crc32(" ".join(word.form for word in sentence.words).encode()) % GROUPS
 
 
 def is_scored(word: Word, all_words: bool = False) -> bool:
@@ -152,20 +213,27 @@ def scored_arcs(
     variant: str,
     all_words: bool = False,
 ) -> Iterator[Arc]:
-    for (number, sentence), credit in map_rows(credit_of_heads, model, trees, variant):
-        for index, word in enumerate(sentence.words):
+    for tree, credit in map_rows(credit_of_heads, model, trees, variant):
+        for index, word in enumerate(tree.sentence.words):
             if is_scored(word, all_words):
                 offset = 0 if word.head == ROOT else word.head - 1 - index
-                yield Arc(number, word.relation.lower(), offset, credit[index].astype(np.float64))
+                yield Arc(tree, word.relation.lower(), offset, credit[index].astype(np.float64))
 
 
 def tally_of(model: Model, text: Text, variant: str, all_words: bool) -> Tally:
-    tally = Tally()
-    for _, relation, offset, credit in scored_arcs(model, text.trees(model), variant, all_words):
-        tally.words[relation] += 1
-        tally.heads[relation] = tally.heads.get(relation, 0) + credit
-        tally.offsets[relation] = tally.offsets.get(relation, 0) + np.equal(OFFSETS, offset)
-    tally.read = text.trees_summary() | {"tree_scheme": tree_scheme(tally.words)}
+    tally, group, last = Tally({}, {}, {}), 0, None
+    for tree, relation, offset, credit in scored_arcs(model, text.trees(model), variant, all_words):
+        if tree is not last:
+            group, last = group_of(tree.sentence), tree
+        if relation not in tally.words:
+            tally.words[relation] = np.zeros(GROUPS, int)
+            tally.heads[relation] = np.zeros((GROUPS, *credit.shape))
+            tally.offsets[relation] = np.zeros((GROUPS, len(OFFSETS)))
+        tally.words[relation][group] += 1
+        tally.heads[relation][group] += credit
+        tally.offsets[relation][group] += np.equal(OFFSETS, offset)
+    counts = collections.Counter({name: int(words.sum()) for name, words in tally.words.items()})
+    tally.read = text.trees_summary() | {"tree_scheme": tree_scheme(counts)}
     if not tally.words:
         raise UserError(f"The sentences of {text.name} have no arcs to score.")
     return tally
@@ -220,3 +288,4 @@ class AttentionUas(Probe):
     )
     comparable = ("words",)
     rank = 20
+    version = 2

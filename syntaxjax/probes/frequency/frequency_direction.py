@@ -3,6 +3,8 @@
 Throughout, the target is y = log10(count + 1), and special tokens are left out.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import stats
 
@@ -68,6 +70,7 @@ def probe_table(
     shuffled, often = generator.permutation(y), counts >= well_trained
     as_many = generator.permutation(often)
     direction, components = pca_direction(table, y)
+    by_pca = held_out_predictions(table, y, seed, lambda *fold: _pca_weights(*fold)[0])
     sizes = {"norm": np.linalg.norm(table, axis=1)}
     if started_there:
         sizes["displacement"] = np.linalg.norm(table - untrained, axis=1)
@@ -80,6 +83,7 @@ def probe_table(
         "held_out_pearson": pearson(predicted, y),
         "held_out_spearman": pearson(stats.rankdata(predicted), stats.rankdata(y)),
         "held_out_r2": 1 - np.mean((predicted - y) ** 2) / y.var() if y.var() else None,
+        "pca_held_out_pearson": pearson(by_pca, y) if components else None,
         "pca_in_sample_pearson": pearson(table @ direction, y),
         "pca_components": components,
         "untrained_pearson": held_out(untrained, y),
@@ -112,20 +116,30 @@ def ridge_weights(table: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.linalg.solve(gram + penalty * np.eye(len(gram)), centred.T @ (y - y.mean()))
 
 
-def held_out_predictions(table: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
-    """[V], each from a ridge probe that was fitted and centred without that token's fold."""
+def held_out_predictions(
+    table: np.ndarray,
+    y: np.ndarray,
+    seed: int,
+    fit: Callable[[np.ndarray, np.ndarray], np.ndarray] = ridge_weights,
+) -> np.ndarray:
+    """[V], each from a probe that was fitted and centred without that token's fold."""
     folds = seeded(seed).permutation(len(y)) % _FOLDS
     predicted = np.empty(len(y))
     for fold in range(_FOLDS):
         held = folds == fold
         rows, targets = table[~held], y[~held]
-        weights = ridge_weights(rows, targets)
+        weights = fit(rows, targets)
         predicted[held] = (table[held] - rows.mean(axis=0)) @ weights + targets.mean()
     return predicted
 
 
 def pca_direction(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
     """Least squares on the principal components that predict y at p <= 0.05 / D; and how many."""
+    weights, components = _pca_weights(table, y)
+    return unit_rows(weights), components
+
+
+def _pca_weights(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
     centred, target = table - table.mean(axis=0), y - y.mean()
     variances, axes = np.linalg.eigh(centred.T @ centred)
     real = variances > variances[-1] * 1e-12
@@ -134,7 +148,7 @@ def pca_direction(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
     critical_t = stats.t.isf(0.05 / table.shape[1] / 2, len(y) - 2)
     critical_r2 = critical_t**2 / (critical_t**2 + len(y) - 2)
     kept = products**2 > critical_r2 * variances * (target @ target)
-    return unit_rows(axes[:, kept] @ (products[kept] / variances[kept])), int(kept.sum())
+    return axes[:, kept] @ (products[kept] / variances[kept]), int(kept.sum())
 
 
 def _partial_correlation(x: np.ndarray, y: np.ndarray, given: list[np.ndarray]) -> float:

@@ -20,6 +20,7 @@ from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.frequency.frequency_direction import ridge_weights
 from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.probes.sentence_groups import GROUPS, noise_of_mean
 from syntaxjax.runs.loading import ModelLike, load_model
 
 
@@ -55,15 +56,19 @@ def frequency_steering(
     scales = sorted({0.0, 1.0, *map(float, strengths)})
     additions = np.multiply.outer(scales, directions).reshape(2 * len(scales), -1)
 
-    def rows() -> Iterator[tuple[None, ModelInput]]:
-        for _, sequence in text.sequences(model):
+    def rows() -> Iterator[tuple[int, ModelInput]]:
+        for place, sequence in text.sequences(model):
             position = generator.choice(sequence.text_positions)
-            yield None, model.objective.question(model.tokenizer, sequence, position)
+            yield (
+                place.number % GROUPS,
+                model.objective.question(model.tokenizer, sequence, position),
+            )
 
-    total, positions = np.zeros((len(additions), 3)), 0
-    for _, values in map_rows(_steered, model, rows(), jnp.array(additions), jnp.array(log_counts)):
-        total, positions = total + values, positions + 1
-    means = total.reshape(len(scales), 2, 3) / positions
+    total, positions = np.zeros((GROUPS, len(scales), 2, 3)), np.zeros(GROUPS, int)
+    for group, sums in map_rows(_steered, model, rows(), *map(jnp.array, (additions, log_counts))):
+        total[group] += sums.reshape(len(scales), 2, 3)
+        positions[group] += 1
+    means = total.sum(axis=0) / positions.sum()
     unsteered = means[scales.index(0), 0, 0]
     shifts = [
         {
@@ -76,7 +81,10 @@ def frequency_steering(
         for scale, (steered, random) in zip(scales, means, strict=True)
     ]
     values = {key: shifts[scales.index(1)][key] for key in ("shift", "random_shift")}
-    values |= {"expected_log10_count": unsteered, "vector_length": length, "positions": positions}
+    expected = total[:, :, 0, 0]
+    values |= noise_of_mean(expected[:, scales.index(1)] - expected[:, scales.index(0)], positions)
+    values |= {"expected_log10_count": unsteered, "vector_length": length}
+    values["positions"] = positions.sum()
     return result(model, values | counts_source(counts) | text.summary() | {"strengths": shifts})
 
 
@@ -104,3 +112,4 @@ class Steering(Probe):
     needs = ("text", "counts")
     headline = Headline(key="shift", label="Steered shift in log10 count", control="")
     in_every_study = False
+    version = 2

@@ -18,6 +18,7 @@ from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
 from syntaxjax.probes.results import Result, controlled
+from syntaxjax.probes.sentence_groups import GROUPS, noise_of
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 
@@ -41,23 +42,37 @@ def anisotropy(
 
     def measure(model: Model) -> Result:
         layers = model.architecture.layers + 1
-        total, within = np.zeros((layers, model.architecture.width)), np.zeros(layers)
-        tokens = pairs_within = 0
-        rows = ((len(s.text_positions), s._asdict()) for _, s in text.sequences(model))
-        for count, sums in map_rows(_unit_sums, model, rows):
+        total = np.zeros((GROUPS, layers, model.architecture.width))
+        within = np.zeros((GROUPS, layers))
+        tokens, pairs_within = np.zeros((2, GROUPS), np.int64)
+        rows = (
+            ((place.number % GROUPS, len(sequence.text_positions)), sequence._asdict())
+            for place, sequence in text.sequences(model)
+        )
+        for (group, count), sums in map_rows(_unit_sums, model, rows):
             sums = sums.astype(np.float64)
-            total, within = total + sums, within + np.square(sums).sum(axis=1)
-            tokens, pairs_within = tokens + count, pairs_within + count**2
-        pairs = tokens**2 - pairs_within
-        if not pairs:
+            total[group] += sums
+            within[group] += np.square(sums).sum(axis=1)
+            tokens[group] += count
+            pairs_within[group] += count**2
+
+        def pairs(groups: np.ndarray) -> int:
+            return int(tokens[groups].sum()) ** 2 - int(pairs_within[groups].sum())
+
+        def per_layer(groups: np.ndarray) -> np.ndarray:
+            of_all_pairs = np.square(total[groups].sum(axis=0)).sum(axis=1)
+            return (of_all_pairs - within[groups].sum(axis=0)) / pairs(groups)
+
+        every = np.arange(GROUPS)
+        if not pairs(every):
             raise UserError(f"Anisotropy needs two sentences or more, and {text.name} gave one.")
-        per_layer = (np.square(total).sum(axis=1) - within) / pairs
         tables = embedding_tables(model)
         return {
-            "anisotropy": per_layer[1:].mean(),
-            "per_layer": per_layer,
+            "anisotropy": per_layer(every)[1:].mean(),
+            **noise_of(lambda groups: per_layer(groups)[1:].mean(), tokens),
+            "per_layer": per_layer(every),
             "embedding_tables": {name: mean_cosine(table) for name, table in tables.items()},
-            "token_pairs": pairs,
+            "token_pairs": pairs(every),
             **text.summary(),
         }
 
@@ -91,6 +106,7 @@ class Anisotropy(Probe):
     headline = Headline(key="anisotropy", label="Anisotropy (x 100)", scale=100, digits=1)
     comparable = ("tokens",)
     rank = 40
+    version = 2
     section = "Frequency and anisotropy"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:

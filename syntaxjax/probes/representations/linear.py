@@ -20,7 +20,7 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.probes.base import Headline, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
 from syntaxjax.probes.representations import fitting
-from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
+from syntaxjax.probes.results import Result, controlled, ratio_interval, ratio_jackknife, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 _RATE = 0.2
@@ -103,6 +103,8 @@ def linear_probes(
                 for number, layer in enumerate(layers):
                     layer |= {f"{kind}_{name}": of_layers[name][number] for name in of_layers}
         values["interval"] = values.pop("relation_interval", None)  # the headline's
+        values["jackknife"] = values.pop("relation_jackknife", [])
+        values.pop("tag_jackknife", None)
         return values | states.read | {"per_layer": layers}
 
     keys = [f"{kind}_{name}" for kind in _KINDS for name in ("accuracy", "selectivity")]
@@ -168,6 +170,7 @@ def _scored(
     of_layers = {"accuracy": accuracy, "control_accuracy": control, "selectivity": selectivity}
     overall = {name: values[best] for name, values in of_layers.items()} | {
         "interval": ratio_interval(right[:, best, 0], words),
+        "jackknife": ratio_jackknife(right[:, best, 0], words),
         "selectivity_interval": ratio_interval(right[:, best, 0] - right[:, best, 1], words),
         "word_floor": by_word.sum() / total,
         "layer": best,
@@ -191,6 +194,7 @@ class LinearProbes(fitting.FittedProbe):
     )
     comparable = ("relation_words",)
     rank = 23
+    version = 2
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         for kind in (kind for kind in _KINDS if all(f"{kind}_layer" in arm.first for arm in arms)):

@@ -20,7 +20,7 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.probes.base import Headline, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, by_layer
 from syntaxjax.probes.representations import fitting
-from syntaxjax.probes.results import Result, controlled, ratio_interval, seeded
+from syntaxjax.probes.results import Result, controlled, ratio_interval, ratio_jackknife, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 _RATE = 0.05
@@ -79,7 +79,9 @@ def structural_probe(
         means, best = _means(scores), int(np.argmax(on_validation["uuas"]))
         arcs = [score.arcs for score in scores]
         values = {"uuas": means["uuas"][best], "layer": best}
-        values["interval"] = ratio_interval([score.arcs_found[best] for score in scores], arcs)
+        found = [score.arcs_found[best] for score in scores]
+        values["interval"] = ratio_interval(found, arcs)
+        values["jackknife"] = ratio_jackknife(found, arcs)
         for name in means:
             values |= {name: means[name][best], f"chain_{name}": chain[name][0]}
         layers = [{"layer": n} | {k: v[n] for k, v in means.items()} for n in range(states.layers)]
@@ -210,6 +212,7 @@ class Structural(fitting.FittedProbe):
     )
     comparable = ("arcs",)
     rank = 22
+    version = 2
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Plot]:
         axes = by_layer(arms, "UUAS (%)", key="uuas", floors={"a chain of words": "chain_uuas"})

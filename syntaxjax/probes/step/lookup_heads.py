@@ -21,7 +21,7 @@ from syntaxjax.probes.base import Probe, with_help
 from syntaxjax.probes.plots import ArmResults, Plot, head_map
 from syntaxjax.probes.results import Result, result, seeded
 from syntaxjax.probes.step.head_masking import Head, HeadMasker, MaskingScores
-from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples
+from syntaxjax.probes.step.step_accuracy import STEP_HELP, held_out_examples, sentence_numbers
 from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples import ExampleMaker, TreeExample
@@ -37,7 +37,7 @@ class LookupHead(TypedDict):
     layer: int
     head: int
     count: int  # of confident queries that land on the relation's rule
-    share: float
+    in_sample_share: float  # of all its confident queries, in the examples that it was found on
 
 
 @with_help(STEP_HELP)
@@ -56,8 +56,9 @@ def lookup_heads(
 ) -> Result:
     """Finds each relation's look-up heads, and masks them on examples with that one rule.
 
-    They are found on the run's dev examples and masked on its test sentences; `data` serves for
-    both. `draws=0` skips the masking. Prefixes are unpadded, as in the paper, unless `pad_prefix`.
+    They are found on the run's dev examples, and their `share` and the masking are measured on its
+    test sentences. Of `data`, every second sentence serves for each. `draws=0` skips the masking.
+    Prefixes are unpadded, as in the paper, unless `pad_prefix`.
     """
     if draws < 0:
         raise UserError(f"draws is {draws}, but must not be negative.")
@@ -65,17 +66,24 @@ def lookup_heads(
     space = dataclasses.replace(rule_space(model), padded=pad_prefix)
     maker, examples, summary = held_out_examples(model, data, None, limit, encoding)
     maker = dataclasses.replace(maker, space=space)
-    discovered = discover(model, maker, examples, min_count, min_share)
-    by_relation = heads_by_relation(discovered)
+    if is_named(data):
+        numbered = list(zip(sentence_numbers(examples), examples, strict=True))
+        examples, others = ([tree for n, tree in numbered if n % 2 == half] for half in (0, 1))
+    else:
+        others = held_out_examples(model, None, "test", limit, encoding)[1]
+    found = discover(model, maker, examples, min_count, min_share)
+    landings, discovered = _landings(model, maker, others) if found and others else {}, []
+    for row in found:
+        seen = landings.get((row["relation"], row["layer"], row["head"]))
+        discovered.append({**row, "share": seen[row["relation"]] / seen.total() if seen else None})
+    by_relation = heads_by_relation(found)
     every = {head for heads in by_relation.values() for head in heads}
     values = {"lookup_heads": len(every), "encoder_heads": model.t5.layers * model.t5.heads}
     if not draws:
         return result(model, {**values, **summary, "heads": discovered})
 
-    if not is_named(data):
-        _, examples, _ = held_out_examples(model, None, "test", limit, encoding)
     relations = [name for name in by_relation if name != "root"]  # its rule does nothing
-    sets = {name: [*_one_rule_examples(maker, examples, name, generator)] for name in relations}
+    sets = {name: [*_one_rule_examples(maker, others, name, generator)] for name in relations}
     masking = {}
     if sample := [example for name in relations for example in sets[name]]:
         masker = HeadMasker(model, sample, whole_head)
@@ -113,6 +121,23 @@ def discover(
     require_positive(min_count=min_count)
     if not 0 <= min_share <= 1:
         raise UserError(f"min_share is {min_share}, but must be from 0 to 1.")
+    discovered: list[LookupHead] = []
+    for (relation, layer, head), seen in sorted(_landings(model, maker, examples).items()):
+        count, share = seen[relation], seen[relation] / seen.total()
+        rival = max((seen[name] for name in seen if name != relation), default=0)
+        if count > rival and count >= min_count and share >= min_share:
+            discovered.append(
+                LookupHead(
+                    relation=relation, layer=layer, head=head, count=count, in_sample_share=share
+                )
+            )
+    return discovered
+
+
+def _landings(
+    model: Model, maker: ExampleMaker, examples: Sequence[TreeExample]
+) -> dict[tuple[str, int, int], collections.Counter[str]]:
+    """By a word's relation, the layer and the head: on what its confident attention lands."""
     counts: dict[tuple[str, int, int], collections.Counter[str]]
     counts = collections.defaultdict(collections.Counter)
     prefixed = [tree.example._replace(prefix=maker.space.prefix(tree.rules)) for tree in examples]
@@ -126,15 +151,7 @@ def discover(
             if model.tokenizer.piece(piece).strip("▁Ġ"):
                 for layer, head in np.argwhere(weights_TLH[query] >= _LEAST_WEIGHT).tolist():
                     counts[relation, layer, head][classes[keys_TLH[query, layer, head]]] += 1
-    discovered: list[LookupHead] = []
-    for (relation, layer, head), seen in sorted(counts.items()):
-        count, share = seen[relation], seen[relation] / seen.total()
-        rival = max((seen[name] for name in seen if name != relation), default=0)
-        if count > rival and count >= min_count and share >= min_share:
-            discovered.append(
-                LookupHead(relation=relation, layer=layer, head=head, count=count, share=share)
-            )
-    return discovered
+    return counts
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -168,6 +185,7 @@ class LookupHeads(Probe):
     commands = ("eval",)
     reads_training_part = True
     rank = 80
+    version = 2
     section = "STEP's look-up heads"
 
     def suits(self, run_config: Mapping[str, Any], writes_text: bool) -> bool:
@@ -183,8 +201,9 @@ class LookupHeads(Probe):
             relations: dict[str, np.ndarray] = {}
             for head in first["heads"]:
                 shares = relations.setdefault(head["relation"], np.zeros(shape))
-                shares[head["layer"], head["head"]] = head["share"]
-                rows.append([arm.name, *head.values()])
+                shares[head["layer"], head["head"]] = head["share"] or 0
+                keys = "relation", "layer", "head", "count", "share"
+                rows.append([arm.name, *(head[key] for key in keys)])
             if not relations:
                 rows.append([arm.name, "none found", None, None, None, None])
                 continue
@@ -194,6 +213,6 @@ class LookupHeads(Probe):
             )
             axes = head_map(arm, relations, "Confident attention on the rule (%)")
             yield Plot(f"lookup_heads_{arm.number}", caption, axes)
-        caption = "Look-up heads, and how many confident words each rests on."
+        caption = "Look-up heads: the words that each was found by, and its share on others."
         columns = ["Arm", "Relation", "Layer", "Head", "Words", "Share"]
         yield Table("lookup_heads", caption, columns, rows)

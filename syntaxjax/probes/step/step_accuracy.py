@@ -1,6 +1,7 @@
 """How well a pre-trained model carries out transformations."""
 
 import collections
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from syntaxjax.inference.generation import decode_examples, rule_space
 from syntaxjax.inference.text import DataSummary, Text
 from syntaxjax.objectives.step import Step
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, result, wilson_interval
+from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.sentence_groups import noise_of_share
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples import SPLITS, TREE_OBJECTIVES, ExampleMaker, TreeExample, TreeSource
 from syntaxjax.step.metrics import edit_scores, scored_text
@@ -55,15 +57,24 @@ def step_accuracy(
         others = examples[len(examples) // 2 :] + examples[: len(examples) // 2]
         inputs["another's prefix"] = list(map(_with_rules_of, examples, others))
     gold = [scored_text(model.tokenizer, example.target) for example in examples]
-    scores = {}
+    scores, texts = {}, {}
     for name, rows in inputs.items():
         outputs = decode_examples(model, rows, maker.max_target + 1)
-        texts = [scored_text(model.tokenizer, output.ids) for output in outputs]
-        scores[name] = edit_scores(texts, gold) | {"cut": sum(output.cut for output in outputs)}
+        texts[name] = [scored_text(model.tokenizer, output.ids) for output in outputs]
+        scores[name] = edit_scores(texts[name], gold) | {"cut": sum(o.cut for o in outputs)}
     scores["copy"] = edit_scores([scored_text(model.tokenizer, e.source) for e in examples], gold)
-    share = scores["own prefix"]["exact_match"]
-    values = {"exact_match": share, "interval": wilson_interval(share, len(examples))}
+    is_right = [text == target for text, target in zip(texts["own prefix"], gold, strict=True)]
+    sentences = sentence_numbers(drawn)
+    values: Result = {"exact_match": scores["own prefix"]["exact_match"]}
+    values |= noise_of_share(np.bincount(sentences, is_right), np.bincount(sentences))
     return result(model, {**values, "objective": maker.objective, **summary, "scores": scores})
+
+
+def sentence_numbers(examples: Sequence[TreeExample]) -> list[int]:
+    """From 0, in the order in which they occur. Examples with the same words share a number."""
+    numbers: dict[tuple[str, ...], int] = {}
+    forms = (tuple(word.form for word in tree.words) for tree in examples)
+    return [numbers.setdefault(sentence, len(numbers)) for sentence in forms]
 
 
 def _with_rules_of(example: Example, other: Example) -> Example:
@@ -104,9 +115,9 @@ def held_out_examples(
         synthetic = " (synthetic)" * run.record["dataset"]["synthetic"]
         summary = {"data": run.config.data.path + synthetic, "split": split}
     else:
-        raise UserError(f"{model.name} has no held-out trees. Name a treebank with --data.")
+        raise UserError(f"{model.name} has no held-out trees. Name a treebank to read.")
     if not examples:
-        raise UserError(f"There is no example to score: {summary}. Name a treebank with --data.")
+        raise UserError(f"There is no example to score: {summary}. It needs more short trees.")
     return maker, examples, {"examples": len(examples), **summary}
 
 
@@ -127,6 +138,7 @@ class StepAccuracy(Probe):
     commands = ("eval",)
     reads_training_part = True
     rank = 70
+    version = 2
 
     def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         return writes_text and run_config["step.objective"] in TREE_OBJECTIVES
