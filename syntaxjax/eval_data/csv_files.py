@@ -30,6 +30,24 @@ def possible_headers(lines: Sequence[str]) -> Iterator[Header]:
             yield Header(names, number, separator, quoted=line.lstrip().startswith('"'))
 
 
+def is_below_a_table(header: Header, lines: Sequence[str]) -> bool:
+    """Whether the lines above are a table with another header, so that this is a row of it.
+
+    A title has fewer cells than the header, or commas that are followed by spaces, as in prose.
+    """
+    filled, separator = sum(bool(name.strip()) for name in header.names), header.separator
+    is_spaced = f"{separator} " in lines[header.line - 1]
+    rows = []
+    for above in possible_headers(lines[: header.line - 1]):
+        line = lines[above.line - 1]
+        is_prose = not is_spaced and line.count(separator) == line.count(f"{separator} ")
+        is_as_wide = sum(bool(name.strip()) for name in above.names) >= filled
+        if above.separator == separator and is_as_wide and not is_prose:
+            rows.append(above.line)
+    # Notes such as "Author,Ann" have two cells too, but an empty line usually follows them.
+    return bool(rows) if filled > 2 else rows[-2:] == [header.line - 2, header.line - 1]
+
+
 def read_cells(name: str, lines: list[str], header: Header) -> Iterator[tuple[str, list[str]]]:
     """Each row below the header: its place in the file `name`, and a cell for each column."""
     separator, width, body = header.separator, len(header.names), lines[header.line :]

@@ -1,13 +1,17 @@
 """Labelled sentences and sentence pairs, for classification and regression."""
 
+import collections
 import logging
 import math
 import re
+import reprlib
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from syntaxjax.errors import UserError, abridged
+from syntaxjax.eval_data.classes import classes_of, one_spelling
+from syntaxjax.eval_data.stray_rows import StrayRows
 from syntaxjax.eval_data.tables import (
     Cell,
     NamedRows,
@@ -18,6 +22,7 @@ from syntaxjax.eval_data.tables import (
     first_present,
     is_empty,
     summarise,
+    tidied,
 )
 from syntaxjax.storage.paths import PathLike
 
@@ -44,7 +49,6 @@ _USUAL_TEXTS: Sequence[TextColumns] = (
 _USUAL_LABELS = ("label", "class", "score", "target")
 # A task that has one of these columns can seldom be solved without it.
 _OTHER_INPUTS = ("word", "context", "answer", "aspect", "choice1", "choice2", "title")
-_MOST_CLASSES = 1000
 
 
 class LabelledRow(NamedTuple):
@@ -81,14 +85,21 @@ def read_own(
     labels = named[-1:] or _USUAL_LABELS
     train_source = RowSource(train, encoding, "the training data")
     dev_source = RowSource(dev, encoding, "the dev data")
-    train_rows = read_labelled_rows(train_source, texts, labels)
-    dev_rows = read_labelled_rows(dev_source, texts, labels)
+    train_rows = _own_rows(train_source, texts, labels)
+    dev_rows = _own_rows(dev_source, texts, labels)
     if len({len(row.texts) for row in train_rows + dev_rows}) > 1:
         raise UserError(
             f"{train_source.name} and {dev_source.name} mix single sentences with pairs. "
             "Use --columns."
         )
-    classes = () if regression else _classes(train_source.name, train_rows)
+    classes: tuple[str, ...] = ()
+    if not regression:
+        spellings = one_spelling(collections.Counter(row.label for row in train_rows + dev_rows))
+        train_rows, dev_rows = (
+            [row._replace(label=spellings[row.label]) for row in rows]
+            for rows in (train_rows, dev_rows)
+        )
+        classes = classes_of(train_source.name, [(row.place, row.label) for row in train_rows])
     metrics = ("pearson", "spearman") if regression else ("accuracy", "macro_f1")
     splits = {"train": as_examples(train_rows, classes), "dev": as_examples(dev_rows, classes)}
     data = labelled_data([train_source, dev_source], splits, classes, metrics)
@@ -109,6 +120,30 @@ def read_own(
     return data
 
 
+def _own_rows(
+    source: RowSource, options: Sequence[TextColumns], labels: Sequence[str]
+) -> list[LabelledRow]:
+    """Tidied and checked. A published task's rows stay as they are."""
+    rows = read_labelled_rows(source, options, labels)
+    strays = StrayRows(is_header=lambda cells: _is_header(cells, options, labels))
+    rows = [row._replace(texts=tuple(map(tidied, row.texts))) for row in rows]
+    for row in rows:
+        strays.see(row.place, [*row.texts, row.label])
+    strays.refuse_any()
+    return rows
+
+
+def _text_columns(present: Collection[str], options: Sequence[TextColumns]) -> list[str]:
+    candidates = ([first_present(names, present) for names in option] for option in options)
+    return next(filter(all, candidates), [])
+
+
+def _is_header(
+    present: Collection[str], options: Sequence[TextColumns], labels: Sequence[str]
+) -> bool:
+    return bool(first_present(labels, present) and _text_columns(present, options))
+
+
 def read_labelled_rows(
     source: RowSource, options: Sequence[TextColumns], labels: Sequence[str]
 ) -> list[LabelledRow]:
@@ -116,12 +151,8 @@ def read_labelled_rows(
     if source.path and not source.path.is_file():
         raise UserError(f"{source.name} is not a file. For a GLUE folder, add --task.")
 
-    def text_columns(present: Collection[str]) -> list[str]:
-        candidates = ([first_present(names, present) for names in option] for option in options)
-        return next(filter(all, candidates), [])
-
     def is_header(present: Collection[str]) -> bool:
-        return bool(text_columns(present) and first_present(labels, present))
+        return _is_header(present, options, labels)
 
     # The first option of each length is enough for a message, and for naming a tuple's cells.
     by_length = {len(texts): [names[0] for names in (*texts, labels)] for texts in options[::-1]}
@@ -135,7 +166,7 @@ def read_labelled_rows(
 
     labelled = []
     for row in rows:
-        columns, label_column = text_columns(row.cells), first_present(labels, row.cells)
+        columns, label_column = _text_columns(row.cells, options), first_present(labels, row.cells)
         source.use(*columns, label_column)
         texts = tuple(_text(row, column) for column in columns)
         # One side may be empty, as it is in a few of QQP's pairs.
@@ -167,13 +198,22 @@ def _flat_superglue_rows(row: dict[str, Cell]) -> list[dict[str, Cell]]:
     for flat in answers:
         if "question" in flat and "answer" in flat and ("passage" in flat or "paragraph" in flat):
             parts = [flat.pop("question"), flat.pop("answer")]
-            flat["question_and_answer"] = " ".join(str(x) for x in parts if not is_empty(x))
+            flat["question_and_answer"] = _joined(parts)
         if isinstance(target := flat.get("target"), dict) and "span1_text" in target:
             del flat["target"]
             flat |= target
         if "span1_text" in flat and "span2_text" in flat:
-            flat["spans"] = f'Does "{flat.pop("span2_text")}" refer to "{flat.pop("span1_text")}"?'
+            spans = flat.pop("span2_text"), flat.pop("span1_text")
+            is_nested = any(isinstance(span, list | dict) for span in spans)
+            flat["spans"] = [*spans] if is_nested else 'Does "{}" refer to "{}"?'.format(*spans)
     return answers
+
+
+def _joined(parts: list[Cell]) -> Cell:
+    """Parts that are not text stay a list, which the reader then refuses."""
+    if any(isinstance(part, list | dict) for part in parts):
+        return parts
+    return " ".join(str(part) for part in parts if not is_empty(part))
 
 
 def _text(row: Row, column: str) -> str:
@@ -185,13 +225,13 @@ def _text(row: Row, column: str) -> str:
 
 
 def _label(row: Row, column: str) -> str:
-    """`Yes ` is `yes`, and `1.0` is `1`."""
+    """`Yes ` and `'yes'` are `yes`, and `1.0` is `1`."""
     value = row.cells[column]
     if is_empty(value):
         raise UserError(f"{row.place}: no label. Add it, or remove the row.")
     if isinstance(value, list | dict):
         raise UserError(
-            f"{row.place}: {column} holds {value!r:.60}, but a row has one label. Name its "
+            f"{row.place}: {column} holds {reprlib.repr(value)}, but a row has one label. Name its "
             "column with --columns."
         )
     if not (name := row.name(column)):
@@ -199,22 +239,9 @@ def _label(row: Row, column: str) -> str:
             f"{row.place}: the label {value!r} stands for a missing value. Label the row or "
             "remove it; if this is a class, give it another name."
         )
-    return re.sub(r"^(-?\d+)(\.0*|,00?)$", r"\1", unicodedata.normalize("NFKC", name).casefold())
-
-
-def _classes(source: str, rows: Sequence[LabelledRow]) -> tuple[str, ...]:
-    classes = tuple(sorted({row.label for row in rows}))
-    fractional = any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in classes)
-    if fractional or len(classes) > _MOST_CLASSES:
-        raise UserError(f"The labels of {source} look like scores. Add --regression, if they are.")
-    if len(classes) == 1:
-        raise UserError(f"Every row of {source} has the label {classes[0]!r}.")
-    # SNLI marks a row without a gold label with "-", and Hugging Face's copy of it with -1.
-    unlabelled = "-1" if classes == ("-1", "0", "1", "2") else "-"
-    if unlabelled in classes and "+" not in classes:
-        advice = "If it means no label, remove those rows."
-        log.warning("%s: %r is read as a class. %s", source, unlabelled, advice)
-    return classes
+    name = unicodedata.normalize("NFKC", name).casefold().replace("\N{MINUS SIGN}", "-")
+    name = name.strip("'\"\u2018\u2019\u201c\u201d ") or name
+    return re.sub(r"^([-+]?\d+)(\.0*|,00?)$", r"\1", name)
 
 
 def as_examples(
@@ -252,10 +279,8 @@ def labelled_data(
     texts_by_row = [example.texts for examples in splits.values() for example in examples]
     if half_empty := sum(not all(texts) for texts in texts_by_row):
         counts["rows_with_an_empty_text"] = half_empty
-    if unbroken := sum("\N{NO-BREAK SPACE}" in "".join(texts) for texts in texts_by_row):
-        counts["rows_with_a_no_break_space"] = unbroken
-        effect = "It is kept, and some tokenizers do not take it for a space."
-        log.warning("%d rows have a no-break space. %s", unbroken, effect)
+    if repeated := sum(len(examples) - len(set(examples)) for examples in splits.values()):
+        counts["repeated_rows"] = repeated
     texts, label = splits["train"][0]
     first: dict[str, str | float] = dict(zip(("text", "second_text"), texts, strict=False))
     first["label"] = classes[int(label)] if classes else label

@@ -10,12 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 from syntaxjax.corpus.readers import files
 from syntaxjax.errors import UserError
+from syntaxjax.eval_data.stray_rows import StrayRows
 from syntaxjax.eval_data.tables import (
     NamedRows,
     RowSource,
     column_name,
     column_names,
     first_present,
+    tidied,
     usual_spellings,
 )
 from syntaxjax.storage.paths import PathLike
@@ -66,23 +68,37 @@ def pairs_of(table: RowSource, columns: Sequence[str] = ()) -> list[SourceTarget
     def is_header(present: Collection[str]) -> bool:
         return all(first_present(names, present) for names in required)
 
-    may_lack_header = table.format == "TSV" and all(map(str.isdecimal, named))
+    may_lack_header = _is_tab_separated(table) and all(map(str.isdecimal, named))
     if may_lack_header and not table.find_header(_is_numbered_by_pandas if named else is_header):
         table.format, table.assumed_header = "TSV without a header", _assume_header(table, named)
 
     needs = "the columns " + " and ".join(names[0] for names in required)
     needs += "" if named else " (--columns names others)"
-    pairs = []
+    pairs, strays = [], StrayRows(is_header=_names_source_and_target)
     for row in table.rows(is_header, needs, tuple_columns=[usual, [*usual, category_column]]):
         used = [first_present(names, row.cells) for names in required[:2]]
-        source, target = (" ".join(row.text(column).split()) for column in used)
+        source, target = (" ".join(tidied(row.text(column)).split()) for column in used)
+        strays.see(row.place, [source, target])
         category = row.name(category_column)
         table.use(*used, category_column if category else "")
         pairs.append(SourceTarget(source, target, category, row.place))
     if not pairs:
         raise UserError(f"{table.name} has no rows.")
+    strays.refuse_any()
     spellings = usual_spellings(collections.Counter(pair.category for pair in pairs))
     return [pair._replace(category=spellings[pair.category]) for pair in pairs]
+
+
+def _is_tab_separated(table: RowSource) -> bool:
+    """Under any name, such as McCoy's `question.train`."""
+    if table.format == "TSV" or not table.is_plain_text:
+        return table.format == "TSV"
+    lines = [line for line in table.top_lines() if line.strip()]
+    return 2 * sum("\t" in line for line in lines) > len(lines)
+
+
+def _names_source_and_target(cells: Collection[str]) -> bool:
+    return bool(first_present(_SOURCE, cells) and first_present(_TARGET, cells))
 
 
 def _is_numbered_by_pandas(cells: Collection[str]) -> bool:

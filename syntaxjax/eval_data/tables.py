@@ -10,6 +10,7 @@ import math
 import numbers
 import os
 import re
+import reprlib
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import (
@@ -42,7 +43,15 @@ Cell: TypeAlias = "str | float | bool | list[Cell] | dict[str, Cell] | None"
 _TEXT_FORMATS = {".csv": "CSV", ".tsv": "TSV"}
 TABLE_EXTENSIONS = (*_TEXT_FORMATS, *frames.JSON_EXTENSIONS, frames.PARQUET_EXTENSION)
 # How R, pandas, databases and spreadsheets write a missing value. "None" is often a real class.
-_MISSING = re.compile(r"|na|nan|<na>|#?n/a|#na|null|\\n|#(value!|ref!|name\?|div/0!|num!|null!)")
+_SPREADSHEET_ERROR = re.compile(r"#(n/?a|value!|ref!|name\?|div/0!|num!|null!|error!)", re.I)
+_MISSING = re.compile(rf"|na|nan|<na>|n/a|null|\\n|{_SPREADSHEET_ERROR.pattern}", re.IGNORECASE)
+_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+# Soft hyphens, word joiners, byte-order marks and zero-width spaces. Thai, Lao, Burmese and Khmer
+# put the last between their words.
+_INVISIBLE = re.compile(
+    r"[\u00ad\u2060\ufeff]|(?<![\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff])\u200b"
+)
+_SPACES = re.compile(r"[ \u00a0\u2000-\u200a\u202f]+")
 
 #: A user's rows that name their columns. The columns that we do not read may hold anything.
 NamedRows: TypeAlias = Union["pandas.DataFrame", Iterable[Mapping[str, Any]]]
@@ -62,12 +71,14 @@ class Row(NamedTuple):
     def text(self, column: str) -> str:
         """A sentence. One that reads "NA" or "007" stays as it is."""
         value = self.cells.get(column)
+        if isinstance(value, str) and (text := value.strip()):
+            return text
         if is_empty(value):
             raise UserError(f"{self.place}: no text in {column}. Fill it in, or remove the row.")
         if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
             raise UserError(
-                f"{self.place}: {column} holds {value!r:.60}, which is not text. Write it as one "
-                "string."
+                f"{self.place}: {column} holds {reprlib.repr(value)}, which is not text. Write it "
+                "as one string."
             )
         return str(value).strip()
 
@@ -77,7 +88,7 @@ class Row(NamedTuple):
         if is_empty(value):
             return ""
         name = str(value) if isinstance(value, bool | np.bool_) else self.text(column)
-        return "" if _MISSING.fullmatch(name.lower()) else name
+        return _unless_missing(name)
 
     def number(self, column: str) -> float:
         """NaN if it is missing in any usual spelling."""
@@ -97,10 +108,35 @@ def is_empty(value: Cell) -> bool:
     return value is None or (isinstance(value, float) and not math.isfinite(value))
 
 
+def is_missing(text: str) -> bool:
+    """Whether it is one of the usual spellings of a missing value, such as `NA`."""
+    return bool(_MISSING.fullmatch(text))
+
+
+@functools.lru_cache(maxsize=1024)
+def _unless_missing(name: str) -> str:
+    return "" if is_missing(tidied(name)) else tidied(name)
+
+
+def is_spreadsheet_error(text: str) -> bool:
+    return bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
+def tidied(text: str) -> str:
+    """With single, ordinary spaces and no invisible characters, each of which changes the tokens.
+
+    >>> tidied("a\\N{NO-BREAK SPACE}b  c\\N{ZERO WIDTH SPACE}")
+    'a b c'
+    """
+    if text.isascii() and "  " not in text:
+        return text
+    return _SPACES.sub(" ", _INVISIBLE.sub("", text)).strip()
+
+
 @functools.lru_cache(maxsize=1024)
 def column_name(spelling: str) -> str:
     """`sentence_good` for ` Sentence Good`."""
-    return re.sub(r"[\s_-]+", "_", spelling.strip().lower())
+    return re.sub(r"[\s_-]+", "_", tidied(spelling).strip().lower())
 
 
 def column_names(columns: Sequence[str]) -> list[str]:
@@ -118,19 +154,25 @@ def first_present(names: Sequence[str], columns: Collection[str]) -> str:
 
 
 def group_key(name: str) -> str:
-    """The same for names that differ in case, spaces, hyphens, Unicode form or a full stop."""
-    return column_name(unicodedata.normalize("NFKC", name)).rstrip(".")
+    """The same for names that differ in case, spaces, hyphens, Unicode form or a full stop.
+
+    And for `1` and `1.0`.
+    """
+    key = column_name(unicodedata.normalize("NFKC", name)).rstrip(".")
+    return re.sub(r"^(\d+)\.0$", r"\1", key)
 
 
-def usual_spellings(counts: Mapping[str, int]) -> dict[str, str]:
-    """Maps the names that have one `group_key` to the commonest of them.
+def usual_spellings(
+    counts: Mapping[str, int], key: Callable[[str], str] = group_key
+) -> dict[str, str]:
+    """Maps the names that have one `key` to the commonest of them.
 
     >>> usual_spellings({"Wh island": 1, "wh-island": 9})
     {'Wh island': 'wh-island', 'wh-island': 'wh-island'}
     """
     rarest_first = sorted(counts, key=lambda name: (counts[name], name))
-    commonest = {group_key(name): name for name in rarest_first}
-    return {name: commonest[group_key(name)] for name in counts}
+    commonest = {key(name): name for name in rarest_first}
+    return {name: commonest[key(name)] for name in counts}
 
 
 def is_path(data: object) -> TypeGuard[PathLike]:
@@ -161,10 +203,12 @@ class RowSource:
         elif is_path(data):
             self.path = local_path(data)
             self.name = str(self.path)
+            if files.extension(self.path) in _SPREADSHEETS:
+                raise UserError(f"{self.name} is a spreadsheet. Save its sheet as CSV, in UTF-8.")
             text_format = _TEXT_FORMATS.get(files.extension(self.path), "text table")
             self.format = frames.record_format(self.name) or text_format
         elif frames.is_data_frame(data):
-            self.format, self._in_memory = "DataFrame", list(_frame_rows(data))
+            self.format, self._in_memory = "DataFrame", _frame_rows(data, name)
         elif isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
             self.format, self._in_memory = "list", list(data)
         else:
@@ -191,10 +235,11 @@ class RowSource:
         return list(itertools.islice(self.lines(), _LINES_SEARCHED_FOR_A_HEADER))
 
     def find_header(self, is_header: HeaderTest) -> csv_files.Header | None:
-        """The first line that `is_header` accepts. A title may stand above it."""
-        for header in csv_files.possible_headers(self.top_lines()):
+        """The first line that `is_header` accepts. A title may stand above it, but no table."""
+        top = self.top_lines()
+        for header in csv_files.possible_headers(top):
             names = [column_name(name) for name in header.names]
-            if is_header(names):
+            if is_header(names) and not csv_files.is_below_a_table(header, top):
                 return header._replace(names=names)
         return None
 
@@ -238,16 +283,20 @@ class RowSource:
         lines, assumed = list(self.lines()), self.assumed_header
         header = csv_files.Header(assumed) if assumed else self.find_header(is_header)
         if header is None:
-            start = next((line for line in lines if line.strip()), "")[:80]
+            assert self.path is not None
+            files.refuse_markup(self.path, self.encoding, expected="a table")
+            filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+            number, start = next(filled, (1, ""))
             raise UserError(
-                f"{self.name} has no header line with {needs}. It starts with {start!r}."
+                f"{self.name} has no header line with {needs}: line {number} lacks one or more, "
+                f"and starts with {start[:80]!r}. Rename its columns, or add a header."
             )
         names = list(header.names)
         _require_distinct([name for name in names if name], f"{self.name}, line {header.line}")
         for place, cells in csv_files.read_cells(self.name, lines, header):
-            # Files that were joined with cat keep their headers and their byte-order marks.
-            first = column_name(cells[0].lstrip("\ufeff"))
-            if first == names[0] and [column_name(cell) for cell in cells[1:]] == names[1:]:
+            # Files that were joined with cat keep their headers, whose order may differ.
+            is_name = column_name(cells[0]) in names
+            if is_name and sorted(map(column_name, cells)) == sorted(names):
                 raise UserError(f"{place} repeats the header. Remove it.")
             yield Row(place, dict(zip(names, cells, strict=True)))
 
@@ -260,10 +309,12 @@ class RowSource:
         if self.format == "TFDS":
             # TFDS shuffles. In BLiMP's own order, a limit takes the pairs that it takes from files.
             records = sorted(records, key=lambda record: record[1].get("pair_id", 0))
+        keys, names = None, []
         for place, record in records:
             cells = _as_dictionary(record, place, tuple_columns) if self._in_memory else record
-            names = [column_name(str(key)) for key in cells]
-            _require_distinct(names, place)
+            if tuple(cells) != keys:
+                keys, names = tuple(cells), [column_name(str(key)) for key in cells]
+                _require_distinct(names, place)
             yield Row(place, dict(zip(names, cells.values(), strict=True)))
 
 
@@ -273,22 +324,27 @@ def _require_distinct(names: list[str], place: str) -> None:
         raise UserError(f"{place}: two columns are named {repeated}. Rename one.")
 
 
-def _frame_rows(frame: "pandas.DataFrame") -> Iterator[dict[str, Cell]]:
+def _frame_rows(frame: "pandas.DataFrame", name: str) -> list[dict[str, Cell]]:
     """A named index is a column too, as it is once the DataFrame is saved."""
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return frames.data_frame_rows(frame.reset_index(levels) if levels else frame)
+    try:
+        return list(frames.data_frame_rows(frame.reset_index(levels) if levels else frame))
+    except RecursionError:
+        raise UserError(f"A cell of {name} is nested too deeply. Drop its column.") from None
 
 
 def _as_dictionary(row: Any, place: str, tuple_columns: Sequence[Sequence[str]]) -> dict[str, Cell]:
-    # A named tuple's fields are its columns.
-    row = plain(row._asdict() if hasattr(row, "_asdict") else row)
+    try:
+        row = plain(row._asdict() if hasattr(row, "_asdict") else row)  # a named tuple has columns
+    except RecursionError:
+        raise UserError(f"{place}: a cell is nested too deeply. Flatten or remove it.") from None
     if isinstance(row, dict):
         return row
     for names in tuple_columns:
         if isinstance(row, list) and len(row) == len(names):
             return dict(zip(names, row, strict=True))
     forms = "".join(f" or ({', '.join(names)})" for names in tuple_columns)
-    raise UserError(f"{place}: expected a dictionary{forms}, but got {row!r:.60}.")
+    raise UserError(f"{place}: expected a dictionary{forms}, but got {reprlib.repr(row)}.")
 
 
 class ReadSummary(TypedDict):

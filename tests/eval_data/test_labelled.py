@@ -101,12 +101,17 @@ def test_what_is_no_label_or_text_is_refused(data, message):
         own(data)
 
 
+@pytest.mark.parametrize("labels", ["a b -", "a b ?", "-1" + " 0 1 2" * 10])
+def test_a_mark_for_no_label_is_refused(labels):
+    with pytest.raises(UserError, match="usually means that a row has no label"):
+        own([("a", label) for label in labels.split()])
+
+
 @pytest.mark.parametrize(
-    ("labels", "warned"), [("a b -", True), ("-1 0 1 2", True), ("+ -", False), ("none x", False)]
+    "labels", ["+ -", "+ - 0", "none x", "-1 0 1 2", "1 2 3 5+ " * 3, ". , ?", "a a a a b b c"]
 )
-def test_a_class_that_may_mean_no_label_is_named(labels, warned, caplog):
+def test_unusual_classes_are_classes(labels):
     assert set(own([("a", label) for label in labels.split()]).classes) == set(labels.split())
-    assert bool(warnings_in(caplog)) == warned
 
 
 @pytest.mark.parametrize("columns", [["text", "label"], ["text1", "text2", "label"]])
@@ -194,20 +199,10 @@ def test_a_label_in_two_unicode_forms_is_one_class():
     assert own([("a", "n\u00e9"), ("b", "ne\u0301"), ("c", "x")]).classes == ("n\u00e9", "x")
 
 
-def test_labels_that_differ_in_a_full_stop_are_two_classes():
-    assert own([("a", "good"), ("b", "Good."), ("c", "bad")]).classes == ("bad", "good", "good.")
-
-
 def test_an_empty_second_text_is_counted(caplog):
     data = own([("a", None, 1), ("b", "c", 0)])
     assert data.read["counts"]["rows_with_an_empty_text"] == 2
     assert "the training data, row 1" in warnings_in(caplog)[0]
-
-
-def test_a_no_break_space_is_kept_and_counted(caplog):
-    data = own([("a\N{NO-BREAK SPACE}film", "yes"), ("a play", "no")])
-    assert data.train[0].texts == ("a\N{NO-BREAK SPACE}film",)
-    assert any("no-break space" in warning for warning in warnings_in(caplog))
 
 
 def test_categories_in_the_first_column_are_not_taken_for_sources(tmp_path):

@@ -1,5 +1,6 @@
 """Minimal pairs in the formats that the field publishes, and from memory."""
 
+import gzip
 import json
 import logging
 from pathlib import Path
@@ -119,29 +120,44 @@ def test_other_faults_of_those_kinds(tmp_path, name, text, message):
         PairFiles(write(tmp_path / name, text))
 
 
-def test_the_order_of_lines_is_assumed_only_with_a_warning(tmp_path, caplog):
+def test_the_order_of_lines_is_never_guessed(tmp_path, caplog):
     good, bad = "The lamp near the chairs flickers", "The lamp near the chairs flicker"
     stated = PairFiles(CASES / "good_first.txt", order="good_first")
     assert ([pair[:2] for pair in stated], stated.read["order"]) == ([(good, bad)], "good_first")
-    zorro = PairFiles(write(tmp_path / "irregular-verb.txt", f"{bad}\n{good}\n"))
-    assert [pair[:4] for pair in zorro] == [(good, bad, "irregular-verb", "irregular")]
+    zorro = PairFiles(write(tmp_path / "irregular-verb.txt", f"{bad} .\n{good} .\n"))
+    assert [pair[:4] for pair in zorro] == [
+        (f"{good} .", f"{bad} .", "irregular-verb", "irregular")
+    ]
     assert PairFiles(CASES / "good_first.txt", order="bad_first").hash != stated.hash
     assert warnings_in(caplog) == []
 
-    assumed = PairFiles(CASES / "good_first.txt")
-    assert ([pair[:2] for pair in assumed], assumed.read["order"]) == ([(bad, good)], "bad_first")
-    assert "--order good_first" in warnings_in(caplog)[0]
+    namesake = write(tmp_path / "irregular-verb.txt", f"{good}.\n{bad}.\n")
+    for file in (CASES / "good_first.txt", namesake, tmp_path):
+        with pytest.raises(UserError, match=r"--order good_first.*probes\.pairs_order"):
+            PairFiles(file)
     with pytest.raises(UserError, match="good_first, bad_first"):
         PairFiles(CASES / "good_first.txt", order="good")
+
+
+@pytest.mark.slow
+def test_zorro_is_known_by_its_sentences(public_data, tmp_path):
+    published = public_data / "zorro" / "irregular-verb.txt.gz"
+    lines = gzip.decompress(published.read_bytes()).decode().splitlines()[:20]
+    renamed = write(tmp_path / "mine.txt", "\n".join(lines))
+    for order in (None, "good_first"):
+        assert [pair.good for pair in PairFiles(renamed, order=order)] == lines[1::2]
+    turned = [line for pair in zip(lines[1::2], lines[::2], strict=True) for line in pair]
+    with pytest.raises(UserError, match="--order"):
+        PairFiles(write(tmp_path / "irregular-verb.txt", "\n".join(turned)))
 
 
 @pytest.mark.parametrize(
     ("text", "order", "message"),
     [
         ("good,bad\na,b", "bad_first", "--order has no effect"),
-        ("good,bad\na,*b", None, "starts with *"),
-        ("good,bad\na\u00a0b,a c", None, "line 2: only one sentence"),
-        ("prefix,good,bad\nHe,is,are", None, "prefix is not scored"),
+        ("good,bad\na\tb c,a c", None, "line 2: only one sentence"),
+        ("good,bad\nJose\u0301 is,b c", None, "line 2: an accent"),
+        ("prefix,good,bad\nHe,He is,He are", None, "prefix is not scored"),
     ],
 )
 def test_doubts_are_warnings(tmp_path, caplog, text, order, message):

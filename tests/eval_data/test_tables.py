@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import pytest
 from hypothesis import given
@@ -34,7 +35,7 @@ def sentences(path):
         ("p.csv", saved([("Sentence Good", "Sentence Bad"), *PAIRS], "\t", quoting=csv.QUOTE_ALL)),
         ("p.tsv", "bad\tgood\n" + "".join(f"{bad}\t{good}\n" for good, bad in PAIRS)),
         ("p.csv", saved([("Item, no.", "good", "bad", "x"), *((1, *p, 2) for p in PAIRS)], ",")),
-        ("p.txt", "".join(f"{bad}\r\n{good}\r\n\r\n" for good, bad in PAIRS)),
+        ("p.txt", "bad@@@good\n" + "".join(f"{bad}@@@{good}\r\n\r\n" for good, bad in PAIRS)),
     ],
 )
 def test_pairs_in_any_spelling_have_the_same_content_and_hash(tmp_path, name, content):
@@ -45,7 +46,7 @@ def test_pairs_in_any_spelling_have_the_same_content_and_hash(tmp_path, name, co
     assert PairFiles(file).hash == PairFiles(clean).hash != PairFiles(other).hash
 
 
-CELL = st.text('ab ,;"\t\n', max_size=6).map(lambda text: f"x{text}y")
+CELL = st.text('ab ,;"\t\n', max_size=6).map(lambda text: f"x{re.sub(' +', ' ', text)}y")
 
 
 @given(rows=st.lists(st.tuples(CELL, CELL), min_size=1), separator=st.sampled_from(",;\t"))
@@ -166,6 +167,7 @@ def test_the_public_files_load_whole(public_data):
         data = read_glue(task, str(public_data / "glue"))
         assert (len(data.train), len(data.dev["dev"])) == expected
     suites = [PairFiles(public_data / name) for name in ("blimp", "zorro")]
+    assert suites[1].read["format"] == "Zorro"
     assert [suite.partial for suite in suites] == [None, None]
     sample = PairFiles(public_data / "zorro", limit=100)
     assert sample.partial == "Part of Zorro: 23 of 23 paradigms, 2,300 of 46,000 pairs"

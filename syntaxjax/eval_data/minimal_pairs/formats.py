@@ -5,6 +5,7 @@ CLAMS and CLiMP have formats of their own.
 """
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,8 +14,15 @@ from typing import NamedTuple
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError
-from syntaxjax.eval_data.minimal_pairs.suites import ZORRO
-from syntaxjax.eval_data.tables import RowData, RowSource, column_name, first_present
+from syntaxjax.eval_data.minimal_pairs.suites import is_zorro, starts_as_zorro
+from syntaxjax.eval_data.tables import (
+    RowData,
+    RowSource,
+    column_name,
+    first_present,
+    is_missing,
+    tidied,
+)
 
 GOOD_FIRST, BAD_FIRST = "good_first", "bad_first"
 ORDERS = (GOOD_FIRST, BAD_FIRST)
@@ -28,7 +36,7 @@ _MULTIBLIMP = ("sen", "wrong_sen")
 # All three are needed: in error correction, the source sentence is the bad one.
 _RUBLIMP = ("source_sentence", "target_sentence", "pid")
 _MARVIN_LINZEN = ("grammatical", "ungrammatical", "test_case")
-_EWOK = ("target1", "target2", "context1", "context1")  # as BabyLM's pipeline scores it
+_EWOK = ("target1", "target1", "context1", "context2")  # as BabyLM's pipeline scores it
 #: The good and the bad continuation, and the prefix of each.
 _CONTINUATIONS = (
     _EWOK,
@@ -45,6 +53,9 @@ CLIMP_BA = "ba_construction_1000"
 _CLIMP_COLUMNS = ("0", "1", "2", "3")
 # What may stand between two sentences on one line.
 _BETWEEN_SENTENCES = re.compile(r"\||@@|##|[=-]>| / |[.?!\u3002]\"?[,;]")
+# How linguists mark a sentence as ungrammatical, doubtful or odd.
+_MARK = re.compile(r"[*\u2217?#]+ *(?=[^\W\d]|[\"'\u201c\u00bf\u00a1])")
+_ENCLOSED = re.compile(r'"([^"]|"")*"')
 
 
 class MinimalPair(NamedTuple):
@@ -81,7 +92,7 @@ class PairSource:
         self.phenomenon = ""
         #: None where the data itself says which sentence is the good one.
         self.order = (order or GOOD_FIRST) if self.rows.has_tuples else None
-        self.order_is_assumed = False
+        self._named_columns = named_columns
         self._read: Callable[[RowSource], Iterator[MinimalPair]]
         self._read = functools.partial(read_table, named=named_columns, order=order)
         is_table = named_columns or not self.rows.is_plain_text
@@ -89,25 +100,49 @@ class PairSource:
             self._choose_line_format(order)
 
     def pairs(self) -> Iterator[MinimalPair]:
-        return self._read(self.rows)
+        return map(_as_scored, self._read(self.rows))
+
+    def is_header(self, cells: Collection[str]) -> bool:
+        return is_header(cells) or is_header(cells, self._named_columns[:2])
 
     def _choose_line_format(self, order: str | None) -> None:
         top = [line.strip(" ") for line in self.rows.top_lines()]
         if self.rows.find_header(is_climp_header):
             self.rows.format, self._read = "CLiMP", read_climp
         elif self.paradigm == CLIMP_BA:
-            self.rows.format, self._read = "CLiMP", read_climp_ba
+            self.rows.format, self.order = "CLiMP", order or GOOD_FIRST
+            self._read = functools.partial(read_climp_ba, order=self.order)
         elif any(SLING_SEPARATOR in line for line in top):
             self.rows.format, self.order = "SLING", order or GOOD_FIRST
             self._read = functools.partial(read_sling, order=self.order)
         elif is_clams(top):
             self.rows.format, self._read = "CLAMS", read_clams
         elif files.extension(Path(self.rows.name)) == ".txt":
-            is_zorro = self.paradigm in ZORRO
-            self.rows.format = "Zorro" if is_zorro else "alternating lines"
-            self.order, self.order_is_assumed = order or BAD_FIRST, not (order or is_zorro)
+            lines = [line for _, line in itertools.islice(_filled_lines(self.rows), 100)]
+            self.rows.format, self.order = "alternating lines", order
+            if is_zorro(self.paradigm, lines):
+                # An --order for the user's own files must not turn the published ones round.
+                self.rows.format = "Zorro"
+                self.order = BAD_FIRST if starts_as_zorro(lines) else order or BAD_FIRST
             self.phenomenon = self.paradigm.rpartition("-")[0]
             self._read = functools.partial(read_alternating, order=self.order)
+
+
+def _as_scored(pair: MinimalPair) -> MinimalPair:
+    """Without stray spaces or the bad sentence's asterisk, unless the two differ in no more."""
+    if any(pair.prefixes):
+        return pair
+    good, bad = tidied(pair.good), tidied(pair.bad)
+    good_mark, bad_mark = _MARK.match(good), _MARK.match(bad)
+    if bad_mark and not good_mark:
+        bad = bad[bad_mark.end() :]
+    elif good_mark and not bad_mark and good[0] in "*\u2217":
+        raise UserError(
+            f"{pair.place}: the good sentence starts with *, which marks a bad one. Swap the two "
+            "sentences or their columns, or give the other --order."
+        )
+    is_unchanged = good is pair.good and bad is pair.bad
+    return pair if is_unchanged or good == bad else pair._replace(good=good, bad=bad)
 
 
 class _Columns(NamedTuple):
@@ -170,7 +205,10 @@ def read_table(source: RowSource, named: Sequence[str], order: str | None) -> It
             paradigm = paradigm.partition("--")[0]
         prefixes = 0, 0
         if columns.good_prefix:
-            good_prefix, bad_prefix = row.text(columns.good_prefix), row.text(columns.bad_prefix)
+            parts = good, bad, row.text(columns.good_prefix), row.text(columns.bad_prefix)
+            if "NA" in parts or any(part[0] == "#" and is_missing(part) for part in parts):
+                raise UserError(f"{row.place}: NA or the like stands for a text. Fill it in.")
+            good, bad, good_prefix, bad_prefix = (tidied(part) or part for part in parts)
             good, bad = _joined(good_prefix, good), _joined(bad_prefix, bad)
             prefixes = len(good_prefix), len(bad_prefix)
         yield MinimalPair(good, bad, paradigm, phenomenon, row.place, prefixes)
@@ -206,7 +244,7 @@ def _two_by_two(name: str, lines: list[tuple[str, str]], order: str) -> Iterator
         yield _ordered(first, second, order, place)
 
 
-def read_alternating(source: RowSource, order: str) -> Iterator[MinimalPair]:
+def read_alternating(source: RowSource, order: str | None) -> Iterator[MinimalPair]:
     """One sentence on each line and two lines to a pair, as in Zorro."""
     lines = list(_filled_lines(source))
     suspects = [place for place, line in lines if "\t" in line or SLING_SEPARATOR in line]
@@ -217,10 +255,40 @@ def read_alternating(source: RowSource, order: str) -> Iterator[MinimalPair]:
             f"{suspects[0]} looks like a table's row, not one sentence. Give the file a header "
             f"with {_NEEDS}."
         )
-    return _two_by_two(source.name, lines, order)
+    if order is None and lines and not len(lines) % 2:
+        raise UserError(
+            f"{source.name} does not say which line of a pair is the good sentence. Add --order "
+            "good_first or --order bad_first (Zorro's order). If the config key probes.pairs "
+            "names the file, set probes.pairs_order instead."
+        )
+    if source.format != "Zorro":
+        lines = _without_cell_quotes(lines)
+        _require_in_step(lines)
+    return _two_by_two(source.name, lines, order or GOOD_FIRST)
+
+
+def _without_cell_quotes(lines: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """A spreadsheet that saves one column encloses each cell that has a comma or a quote."""
+    if all(_ENCLOSED.fullmatch(line) for _, line in lines if '"' in line):
+        return [(place, _only_cell(line, separator="\t")) for place, line in lines]
+    return lines
+
+
+def _require_in_step(lines: list[tuple[str, str]]) -> None:
+    """After a title or a lost line, every pair would be made of halves of two others."""
+    words = (set(line.lower().split()) for _, line in lines)
+    shared = [2 * len(a & b) / (len(a) + len(b)) for a, b in itertools.pairwise(words)]
+    for first in range(0, len(shared) - 3, 2):
+        within, between = shared[first : first + 4 : 2], shared[first + 1 : first + 4 : 2]
+        if min(between) >= 0.5 and 2 * max(within) <= min(between):
+            raise UserError(
+                f"{lines[first][0]}: from here, a line resembles the next pair's sentence and not "
+                "its partner. Remove any title or note, or add the sentence that is missing."
+            )
 
 
 def read_sling(source: RowSource, order: str) -> Iterator[MinimalPair]:
+    """SLING has the good sentence first. A header such as `bad@@@good` says otherwise."""
     for place, line in _filled_lines(source):
         sentences = [part.strip() for part in line.split(SLING_SEPARATOR)]
         if len(sentences) != 2 or not all(sentences):
@@ -228,7 +296,9 @@ def read_sling(source: RowSource, order: str) -> Iterator[MinimalPair]:
                 f"{place}: expected two sentences with {SLING_SEPARATOR} between them, as in "
                 "SLING. Mend the line, or remove it."
             )
-        if not is_header([column_name(part) for part in sentences]):
+        if is_header(names := [column_name(part) for part in sentences]):
+            order = BAD_FIRST if names[0] in (*_BAD, _MULTIBLIMP[1]) else GOOD_FIRST
+        else:
             yield _ordered(sentences[0], sentences[1], order, place)
 
 
@@ -255,7 +325,7 @@ def _clams_sentence(place: str, line: str) -> _JudgedSentence:
 def _only_cell(text: str, separator: str) -> str:
     """Empty if there are several cells. Quotes are text, unless they enclose the whole cell."""
     text = text.strip(f" {separator}")
-    if re.fullmatch(r'"([^"]|"")*"', text):
+    if _ENCLOSED.fullmatch(text):
         return text[1:-1].replace('""', '"').strip()
     return "" if separator in text else text
 
@@ -282,9 +352,9 @@ def read_climp(source: RowSource) -> Iterator[MinimalPair]:
     return (pair._replace(paradigm="") for pair in pairs)
 
 
-def read_climp_ba(source: RowSource) -> Iterator[MinimalPair]:
+def read_climp_ba(source: RowSource, order: str) -> Iterator[MinimalPair]:
     lines = [(place, line.split(",")[-1]) for place, line in _filled_lines(source)]
-    return _two_by_two(source.name, lines, GOOD_FIRST)
+    return _two_by_two(source.name, lines, order)
 
 
 def _pair_up(rows: Iterable[_JudgedSentence]) -> Iterator[MinimalPair]:

@@ -7,15 +7,21 @@ import json
 import logging
 import os
 import re
+import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.readers import files, frames, tfds
+from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError, abridged, require_choice, require_positive
-from syntaxjax.eval_data.minimal_pairs.formats import ORDERS, MinimalPair, PairSource
+from syntaxjax.eval_data.minimal_pairs.formats import GOOD_FIRST, ORDERS, MinimalPair, PairSource
 from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
+from syntaxjax.eval_data.stray_rows import StrayRows, is_number
 from syntaxjax.eval_data.tables import (
     TABLE_EXTENSIONS,
     NamedRows,
@@ -23,6 +29,7 @@ from syntaxjax.eval_data.tables import (
     column_names,
     first_present,
     group_key,
+    is_missing,
     is_path,
     summarise,
     usual_spellings,
@@ -39,7 +46,11 @@ PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, 
 PairData: TypeAlias = files.Paths | NamedRows | Iterable[PairTuple]
 
 _JUDGEMENT = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?%?|true|false|yes|no|[ynx*?-]", re.IGNORECASE)
-_INVISIBLE = re.compile(r"[\x00-\x08\x1b\u00a0\u200b\ufeff]")
+_CONTROL = re.compile(r"[\x00-\x1f\u200e\u200f]")
+# What file managers add to a copy's name, in a `group_key`.
+_COPY = re.compile(r"^copy_of_|(_copy(_\d+)?|_?\(\d+\))+$")
+# What the Hugging Face Hub adds to the name of each part of one table.
+_SHARD = re.compile(r"-\d+-of-\d+.*")
 _CONTEXT_COLUMNS = ("sentence", "context", "prefix", "prompt")
 # BLiMP's paper counts its two s-selection paradigms under argument structure.
 _BLIMP_PHENOMENA = {"s-selection": "argument_structure"}
@@ -84,12 +95,13 @@ class PairFiles:
         self._group_names = name_groups(self._statistics)
 
         # A sum of hashes, so that order and file format do not matter.
-        digest, sizes = 0, collections.Counter[str]()
-        for pair in self:
-            prefixes = pair.prefixes if any(pair.prefixes) else ()
-            content = json.dumps([pair.paradigm, pair.good, pair.bad, *prefixes]).encode()
-            digest += int.from_bytes(hashlib.sha256(content).digest())
-            sizes[pair.paradigm] += 1
+        sizes = collections.Counter[str]()
+        digest = sum(map(_digest, self)) if limit else 0
+        for file, names in zip(self._statistics, self._group_names, strict=True):
+            for written, count in file.groups.items():
+                paradigm = names[written][0]
+                sizes[paradigm] = min(sizes[paradigm] + count, limit or sys.maxsize)
+            digest += 0 if limit else file.digest(names)
         self.count, self.partial = sizes.total(), part_of_suite(sizes)
         self.hash = f"{digest % 2**256:064x}"
         if not self.count:
@@ -118,7 +130,9 @@ class PairFiles:
                 paradigm, phenomenon = names[pair.paradigm, pair.phenomenon]
                 seen[paradigm] += 1
                 if self._limit is None or seen[paradigm] <= self._limit:
-                    yield pair._replace(paradigm=paradigm, phenomenon=phenomenon)
+                    yield MinimalPair(
+                        pair.good, pair.bad, paradigm, phenomenon, pair.place, pair.prefixes
+                    )
 
     def _summary(self, pairs_found: int) -> ReadSummary:
         sources = [file.source for file in self._statistics]
@@ -133,12 +147,20 @@ class PairFiles:
             counts["pairs_beyond_the_limit"] = distinct - self.count
         if pairs_found > distinct:
             counts["pairs_in_repeated_files"] = pairs_found - distinct
+        if repeated := sum(file.repeated for file in self._statistics):
+            counts["repeated_pairs"] = repeated
         row = next(iter(self)).as_row()
         first = {name.removeprefix("sentence_"): text for name, text in row.items()}
         orders = sorted({source.order for source in sources if source.order})
         read = summarise([source.rows for source in sources], counts, first)
         read["order"] = ", ".join(orders) or None
         return read
+
+
+def _digest(pair: MinimalPair, paradigm: str = "") -> int:
+    prefixes = pair.prefixes if any(pair.prefixes) else ()
+    content = json.dumps([paradigm or pair.paradigm, pair.good, pair.bad, *prefixes]).encode()
+    return int.from_bytes(hashlib.sha256(content).digest())
 
 
 def _sources(
@@ -157,7 +179,7 @@ def _sources(
 
     names = files.as_list(data)
     if not names:
-        raise UserError("There are no minimal pairs. Name them with --data.")
+        raise UserError("There are no minimal pairs. Name a file or a folder of them.")
     if datasets := list(filter(is_dataset, names)):
         raise UserError(f"{datasets[0]} is a prepared dataset, not a set of minimal pairs.")
     local = [name for name in names if not tfds.is_tfds(name)]
@@ -185,7 +207,7 @@ def _file_sources(
         unread = (path for path in below if path.resolve() not in sources)
         if missed := next((p for p in unread if _holds_pairs(p, encoding, named_columns)), None):
             log.warning(
-                "%s is not read, since %s has pairs of its own. To read it, add it to --data.",
+                "%s is not read, since %s has pairs of its own. To read it, name it too.",
                 missed.parent,
                 folder,
             )
@@ -194,14 +216,14 @@ def _file_sources(
 
 
 def _may_hold_pairs(path: Path) -> bool:
-    hidden = path.name.startswith(".") or path.parent.name == ".ipynb_checkpoints"
+    hidden = path.name.startswith((".", "~$")) or path.parent.name == ".ipynb_checkpoints"
     paperwork = files.stem(path).lower() in ("readme", "license", "licence", "copying", "changelog")
     return path.is_file() and files.extension(path) in _EXTENSIONS and not (hidden or paperwork)
 
 
 def _holds_pairs(path: Path, encoding: str, named_columns: Sequence[str]) -> bool:
     try:
-        return any(PairSource(path, encoding, None, named_columns).pairs())
+        return any(PairSource(path, encoding, GOOD_FIRST, named_columns).pairs())
     except UserError:
         return False
 
@@ -227,39 +249,80 @@ class FileStatistics:
         self.contents = array.array("q")
         #: With a limit, the first pairs of each group, so that the source is read only once.
         self.first_pairs: list[MinimalPair] = []
-        self.starred = 0
-        #: The places of pairs in which only one sentence has an invisible character.
-        self.uneven: list[str] = []
-        judgements = collections.Counter[str]()
+        #: The place of the first pair that has each of the `_doubts`.
+        self.doubts: dict[str, str] = {}
+        judgements, strays = collections.Counter[str](), StrayRows(source.is_header)
         blank: dict[str, list[str]] = {"paradigm": [], "phenomenon": []}
+        self._digest = 0
+        single_words, no_sentence = 0, ""
         for pair in source.pairs():
-            group = pair.paradigm, pair.phenomenon
+            group, texts = (pair.paradigm, pair.phenomenon), (pair.good, pair.bad)
             self.groups[group] += 1
             self.contents.append(hash(f"{pair.good}\0{pair.bad}"))
             if limit and self.groups[group] <= limit:
                 self.first_pairs.append(pair)
-            self.starred += pair.good.startswith("*") or pair.bad.startswith("*")
-            if bool(_INVISIBLE.search(pair.good)) != bool(_INVISIBLE.search(pair.bad)):
-                self.uneven.append(pair.place)
-            judgements["good"] += bool(_JUDGEMENT.fullmatch(pair.good))
-            judgements["bad"] += bool(_JUDGEMENT.fullmatch(pair.bad))
-            for places, name in zip(blank.values(), group, strict=True):
-                if not name and len(places) < 5:
-                    places.append(pair.place.rpartition(", ")[2])
+            if not limit:
+                self._digest += _digest(pair, self._usual_paradigm(group))
+            strays.see(pair.place, texts)
+            for doubt in _doubts(*texts):
+                self.doubts.setdefault(doubt, pair.place)
+            if words := [text for text in texts if " " not in text]:
+                judgements["good"] += bool(_JUDGEMENT.fullmatch(pair.good))
+                judgements["bad"] += bool(_JUDGEMENT.fullmatch(pair.bad))
+                has_sentence = len(words) == 1 or any(map(is_unspaced, texts))
+                single_words += not has_sentence
+                if has_sentence and (gaps := [w for w in words if is_missing(w) or is_number(w)]):
+                    no_sentence = no_sentence or f"{pair.place}: {gaps[0]!r}"
+            if not all(group):
+                for places, name in zip(blank.values(), group, strict=True):
+                    if not name and len(places) < 5:
+                        places.append(pair.place.rpartition(", ")[2])
+        self.repeated = len(self.contents) - len(np.unique(self.contents))
+        name = source.rows.name
         if 2 * max(judgements.values(), default=0) > len(self.contents):
             raise UserError(
-                f"{source.rows.name} has judgements or numbers where the good and bad sentences "
-                "should be. Put each pair's two sentences in one row, and name their columns "
-                "with --columns."
+                f"{name} has judgements or numbers where the good and bad sentences should be. "
+                "Put each pair's two sentences in one row, and name their columns with --columns."
+            )
+        strays.refuse_any()
+        if no_sentence:
+            raise UserError(f"{no_sentence} is no sentence. Fill it in, or remove the row.")
+        unused = source.rows.columns.keys() - source.rows.columns_used
+        context = first_present(_CONTEXT_COLUMNS, unused)
+        if context and 2 * single_words > len(self.contents):
+            raise UserError(
+                f"{name} has single words for its good and bad sentences, and a column {context}. "
+                "To score them after it, name the columns prefix, continuation_good and "
+                "continuation_bad. To score them alone, remove it."
             )
         for index, (column, places) in enumerate(blank.items()):
             count = sum(size for group, size in self.groups.items() if not group[index])
             if 0 < count < len(self.contents):
                 raise UserError(
-                    f"{source.rows.name}: the {column} is blank in {count} of "
+                    f"{name}: the {column} is blank in {count} of "
                     f"{len(self.contents)} pairs, starting with {', '.join(places)}. This usually "
-                    "means that the spreadsheet had merged cells. Fill in every row."
+                    "means that the spreadsheet had merged cells. Fill in every row; NA and null "
+                    "count as blank."
                 )
+
+    def digest(self, names: Mapping[Group, Group]) -> int:
+        """Of all its pairs, with these names. It is read again only if they are unexpected."""
+        if all(names[group][0] == self._usual_paradigm(group) for group in self.groups):
+            return self._digest
+        pairs = self.source.pairs()
+        return sum(_digest(pair, names[pair.paradigm, pair.phenomenon][0]) for pair in pairs)
+
+    def _usual_paradigm(self, group: Group) -> str:
+        return group[0] or group[1] or self.source.paradigm
+
+
+def _doubts(good: str, bad: str) -> Iterator[str]:
+    """What may be meant, and may be a slip that changes a score."""
+    is_printable = good.isprintable() and bad.isprintable()  # which is quicker to test
+    if not is_printable and bool(_CONTROL.search(good)) != bool(_CONTROL.search(bad)):
+        yield "only one sentence of the pair has a tab, a line break or a control character"
+    if not (text := good + bad).isascii() and len(unicodedata.normalize("NFC", text)) < len(text):
+        yield "an accent is stored apart from its letter, as in Unicode's NFD"
 
 
 def without_copies(statistics: Sequence[FileStatistics]) -> list[FileStatistics]:
@@ -267,11 +330,16 @@ def without_copies(statistics: Sequence[FileStatistics]) -> list[FileStatistics]
     originals: dict[tuple[frozenset[Group], int], FileStatistics] = {}
     copies, overlapping = [], []
     first_seen_in: dict[int, str] = {}
-    for file in statistics:
+    # "pairs (1).csv" is listed before "pairs.csv", but is the copy.
+    by_age = sorted(
+        statistics, key=lambda file: bool(_COPY.search(group_key(file.source.paradigm)))
+    )
+    for file in by_age:
         name = file.source.rows.name
         # Without groups of its own, a file under another name is another paradigm.
+        own_name = _COPY.sub("", group_key(file.source.paradigm))
         groups = frozenset(
-            (group_key(paradigm or phenomenon or file.source.paradigm), phenomenon)
+            (group_key(paradigm or phenomenon) or own_name, phenomenon)
             for paradigm, phenomenon in file.groups
         )
         original = originals.setdefault((groups, sum(file.contents)), file)
@@ -280,42 +348,28 @@ def without_copies(statistics: Sequence[FileStatistics]) -> list[FileStatistics]
             copies.append(f"{name} repeats {original.source.rows.name}")
         elif 2 * len(earlier) > len(file.contents):
             overlapping.append(f"{name} repeats {len(earlier)} pairs, first of {earlier[0]}")
-        if file is not statistics[-1]:  # so one long file needs no table of its pairs
+        if file is not by_age[-1]:  # so one long file needs no table of its pairs
             first_seen_in |= dict.fromkeys(file.contents, name)
     if copies:
         log.warning("%s. Each copy is left out.", abridged(copies, 2))
     if overlapping:
         log.warning(
-            "%s. Those pairs count twice, unless --data names only one of the files.",
+            "%s. Those pairs count twice, unless you name only one of the files.",
             abridged(overlapping, 2),
         )
-    return list(originals.values())
+    kept = set(originals.values())
+    return [file for file in statistics if file in kept]
 
 
 def warn_of_doubts(
     statistics: Sequence[FileStatistics], order: str | None, unused_columns: Sequence[str]
 ) -> None:
     sources = [file.source for file in statistics]
-    if assumed := [source.rows.name for source in sources if source.order_is_assumed]:
-        log.warning(
-            "%s: taking the first line of each pair as the ungrammatical one, as in Zorro. If it "
-            "is the grammatical one, add --order good_first; --order bad_first ends this warning.",
-            abridged(assumed, 2),
-        )
-    if order and not any(source.order for source in sources):
+    if order and not any(source.order == order for source in sources):
         log.warning("--order has no effect: the data says which sentence is the good one.")
-    if starred := sum(file.starred for file in statistics):
-        log.warning(
-            "In %d pairs a sentence starts with *, which is scored as text. Remove it if it "
-            "marks a judgement.",
-            starred,
-        )
-    if uneven := [place for file in statistics for place in file.uneven]:
-        log.warning(
-            "%s: only one sentence of the pair has a no-break space or another invisible "
-            "character, which changes its score. Remove it unless it is the contrast.",
-            abridged(uneven, 2),
-        )
+    doubts = {doubt: place for file in statistics[::-1] for doubt, place in file.doubts.items()}
+    for doubt, place in doubts.items():
+        log.warning("%s: %s. It is scored as it is written.", place, doubt)
     if context := first_present(_CONTEXT_COLUMNS, unused_columns):
         log.warning(
             "The column %s is not scored: the good and bad cells must be whole sentences. To score "
@@ -335,9 +389,8 @@ def name_groups(statistics: Sequence[FileStatistics]) -> list[dict[Group, Group]
             if not paradigm:
                 files_having[group_key(phenomenon)].add(file.source.paradigm)
     shared = {phenomenon for phenomenon, names in files_having.items() if len(names) > 1}
-    filled = [
-        {group: _filled_in(group, file, shared) for group in file.groups} for file in statistics
-    ]
+    named_by_file = _files_sharing_a_paradigm(statistics)
+    filled = [_filled_in(file, shared, file in named_by_file) for file in statistics]
 
     paradigm_sizes, phenomenon_sizes = collections.Counter[str](), collections.Counter[str]()
     for file, groups in zip(statistics, filled, strict=True):
@@ -351,13 +404,41 @@ def name_groups(statistics: Sequence[FileStatistics]) -> list[dict[Group, Group]
     ]
 
 
-def _filled_in(group: Group, file: FileStatistics, shared_phenomena: set[str]) -> Group:
-    paradigm, phenomenon = group
-    file_name = file.source.paradigm
-    if not paradigm and phenomenon and group_key(phenomenon) in shared_phenomena:
-        # Files that share a phenomenon are its paradigms, as in TurBLiMP.
-        alone = len({group_key(name) for _, name in file.groups}) == 1
-        paradigm = file_name if alone else f"{file_name}/{phenomenon}"
-    paradigm = paradigm or phenomenon or file_name
-    phenomenon = phenomenon or file.source.phenomenon or paradigm
-    return paradigm, _BLIMP_PHENOMENA.get(phenomenon, phenomenon)
+def _files_sharing_a_paradigm(statistics: Sequence[FileStatistics]) -> set[FileStatistics]:
+    """Files that each hold one paradigm, of the same name, are a paradigm each, as in SLING."""
+    by_paradigm = collections.defaultdict(list)
+    for file in statistics:
+        keys = {group_key(paradigm) for paradigm, _ in file.groups}
+        if len(keys) == 1 and all(keys) and file.source.rows.path:
+            by_paradigm[keys.pop()].append(file)
+    sharing = set()
+    for paradigm, holders in by_paradigm.items():
+        names = [file.source.paradigm for file in holders]
+        if len({_SHARD.sub("", name) for name in names}) > 1:
+            sharing.update(holders)
+            is_sling = all("pair_id" in file.source.rows.columns for file in holders)
+            log.log(
+                logging.INFO if is_sling else logging.WARNING,
+                "%s all name the paradigm %s, and each file counts as a paradigm. To count them as "
+                "one, join the files.",
+                abridged(names, 3),
+                paradigm,
+            )
+    return sharing
+
+
+def _filled_in(
+    file: FileStatistics, shared_phenomena: set[str], is_named_by_file: bool
+) -> dict[Group, Group]:
+    file_name, groups = file.source.paradigm, {}
+    has_one_phenomenon = len({group_key(name) for _, name in file.groups}) == 1
+    for written in file.groups:
+        paradigm, phenomenon = written
+        if not paradigm and phenomenon and group_key(phenomenon) in shared_phenomena:
+            # Files that share a phenomenon are its paradigms, as in TurBLiMP.
+            paradigm = file_name if has_one_phenomenon else f"{file_name}/{phenomenon}"
+        paradigm = paradigm or phenomenon or file_name
+        phenomenon = phenomenon or file.source.phenomenon or paradigm
+        paradigm = file_name if is_named_by_file else paradigm
+        groups[written] = paradigm, _BLIMP_PHENOMENA.get(phenomenon, phenomenon)
+    return groups

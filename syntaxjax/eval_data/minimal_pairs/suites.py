@@ -1,6 +1,7 @@
-"""Telling a part of BLiMP or Zorro from the whole, which alone compares with published scores."""
+"""Recognising BLiMP and Zorro, and telling a part of either from the whole."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 
 _BLIMP_NAMES = (
     "adjunct_island anaphor_gender_agreement anaphor_number_agreement animate_subject_passive "
@@ -30,35 +31,48 @@ _BLIMP_NAMES = (
     "wh_vs_that_with_gap_long_distance "
 )
 BLIMP = set(_BLIMP_NAMES.lower().split())
+#: Each paradigm, and the CRC-32 of the first two lines of its published file.
 ZORRO = {
-    "agreement_determiner_noun-across_1_adjective",
-    "agreement_determiner_noun-between_neighbors",
-    "agreement_subject_verb-across_prepositional_phrase",
-    "agreement_subject_verb-across_relative_clause",
-    "agreement_subject_verb-in_question_with_aux",
-    "agreement_subject_verb-in_simple_question",
-    "anaphor_agreement-pronoun_gender",
-    "argument_structure-dropped_argument",
-    "argument_structure-swapped_arguments",
-    "argument_structure-transitive",
-    "binding-principle_a",
-    "case-subjective_pronoun",
-    "ellipsis-n_bar",
-    "filler-gap-wh_question_object",
-    "filler-gap-wh_question_subject",
-    "irregular-verb",
-    "island-effects-adjunct_island",
-    "island-effects-coordinate_structure_constraint",
-    "local_attractor-in_question_with_aux",
-    "npi_licensing-matrix_question",
-    "npi_licensing-only_npi_licensor",
-    "quantifiers-existential_there",
-    "quantifiers-superlative",
+    "agreement_determiner_noun-across_1_adjective": 0xB0F862A1,
+    "agreement_determiner_noun-between_neighbors": 0x6AABC6B4,
+    "agreement_subject_verb-across_prepositional_phrase": 0x501C3BFA,
+    "agreement_subject_verb-across_relative_clause": 0x6F0E801C,
+    "agreement_subject_verb-in_question_with_aux": 0x54C646D4,
+    "agreement_subject_verb-in_simple_question": 0x2EFB903B,
+    "anaphor_agreement-pronoun_gender": 0x0D3444D7,
+    "argument_structure-dropped_argument": 0x957859DD,
+    "argument_structure-swapped_arguments": 0xE1075967,
+    "argument_structure-transitive": 0x97E4D185,
+    "binding-principle_a": 0xC3B1E438,
+    "case-subjective_pronoun": 0x6BE31981,
+    "ellipsis-n_bar": 0x895F0872,
+    "filler-gap-wh_question_object": 0xE6FFB1A1,
+    "filler-gap-wh_question_subject": 0xC1F0709C,
+    "irregular-verb": 0x97FC411F,
+    "island-effects-adjunct_island": 0xBA7149CF,
+    "island-effects-coordinate_structure_constraint": 0x38DE7177,
+    "local_attractor-in_question_with_aux": 0x8ABA506A,
+    "npi_licensing-matrix_question": 0x9A7F71D8,
+    "npi_licensing-only_npi_licensor": 0x69F74028,
+    "quantifiers-existential_there": 0x7F88761C,
+    "quantifiers-superlative": 0x689DF84B,
 }
 #: Each suite's paradigms, and the number of pairs in a paradigm.
 _SUITES = {"BLiMP": (BLIMP, 1000), "Zorro": (ZORRO, 2000)}
 #: Other suites share a name or two with BLiMP, such as `transitive`.
 _LEAST_SHARE = 0.5
+
+
+def starts_as_zorro(lines: Sequence[str]) -> bool:
+    """Whether the first pair is that of one of Zorro's files, in the same order."""
+    return zlib.crc32("\n".join(lines[:2]).encode()) in ZORRO.values()
+
+
+def is_zorro(name: str, lines: Sequence[str]) -> bool:
+    """A file of Zorro's under any name; or, under its own name, a sample or another revision."""
+    is_tokenised = all(line.endswith((" .", " ?")) for line in lines)
+    is_reordered = starts_as_zorro(lines[1::-1])
+    return is_tokenised and (starts_as_zorro(lines) or (name in ZORRO and not is_reordered))
 
 
 def part_of_suite(sizes: Mapping[str, int]) -> str | None:

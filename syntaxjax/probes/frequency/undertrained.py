@@ -99,7 +99,7 @@ def _repeat_probabilities(model: Model, ids: list[int]) -> dict[int, float]:
 
     def row(token: int, parts: list[list[int]]) -> dict[str, int | list[int]]:
         tokens = [model.tokenizer.special("start"), *(i for part in parts for i in (*part, token))]
-        tokens = tokens[:-1][-model.architecture.max_positions :]
+        tokens = tokens[:-1][-model.trained_length :]
         return {"tokens": tokens, "at": len(tokens) - 1, "label": token}
 
     rows = ((token, row(token, parts)) for token in list(best) for parts in prompts)

@@ -9,7 +9,7 @@ from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.inference.generation import decode_examples, rule_space
-from syntaxjax.inference.text import DataSummary, Text
+from syntaxjax.inference.text import DataSummary, MissingData, Text
 from syntaxjax.objectives.step import Step
 from syntaxjax.probes.base import TREE_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, result
@@ -115,9 +115,9 @@ def held_out_examples(
         synthetic = " (synthetic)" * run.record["dataset"]["synthetic"]
         summary = {"data": run.config.data.path + synthetic, "split": split}
     else:
-        raise UserError(f"{model.name} has no held-out trees. Name a treebank to read.")
+        raise MissingData(f"{model.name} has no held-out trees.", "Name a treebank with --data.")
     if not examples:
-        raise UserError(f"There is no example to score: {summary}. It needs more short trees.")
+        raise MissingData(f"There is no example to score: {summary}.", "Name a treebank with --data.")
     return maker, examples, {"examples": len(examples), **summary}
 
 
