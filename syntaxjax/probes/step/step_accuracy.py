@@ -117,7 +117,9 @@ def held_out_examples(
     else:
         raise MissingData(f"{model.name} has no held-out trees.", "Name a treebank with --data.")
     if not examples:
-        raise MissingData(f"There is no example to score: {summary}.", "Name a treebank with --data.")
+        raise MissingData(
+            f"There is no example to score: {summary}.", "Name a treebank with --data."
+        )
     return maker, examples, {"examples": len(examples), **summary}
 
 
