@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core
+import numpy as np
 from ml_collections import ConfigDict
 
 from syntaxjax.config.keys import Config
@@ -85,7 +86,7 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
             "mesh": dict(trainer.mesh.grid.shape),
             "dtype": setup.architecture.dtype,
             "attention": setup.architecture.attention,
-            "microbatches": setup.architecture.microbatches * trainer.task.pipeline.microbatches,
+            "microbatches": setup.config.train.accumulate or setup.architecture.microbatches,
             "remat": setup.architecture.remat,
             "vocab_size": setup.architecture.vocab_size,
             "parameters": trainer.parameter_count,
@@ -220,13 +221,15 @@ class Transfer(NamedTuple):
 
 
 def step_flops(trainer: Trainer, step: int) -> int:
-    """Of one step's matmuls, over all devices, with padding and any recomputation."""
+    """Of one step's matmuls, over all devices, for the first batch, with padding and any recomputation."""
     params = jax.eval_shape(trainer.task.initial_params, jax.random.key(0))
     state = jax.eval_shape(functools.partial(new_state, trainer.optimizer), params)
     inputs, total = trainer.inputs(step), 0
     for task in trainer.tasks:
         count, batch = task.pipeline.microbatches, task.pipeline.batch(0)
         first = {name: rows[None, : len(rows) // count] for name, rows in batch.items()}
+        filled = np.flatnonzero(batch["segments"].reshape(count, -1).any(axis=1))
+        count = int(filled[-1]) + 1  # empty microbatches at the end are not run
         # A kernel's matmuls are hidden in it, and a loop's length is not known here.
         countable = task.architecture.replace(attention="plain", microbatches=1)
         task = dataclasses.replace(task, architecture=countable)

@@ -30,7 +30,8 @@ def start_run(path: Path, record: RunRecord, dataset: Dataset, tokenizer: Tokeni
     with hosts.together():
         if hosts.is_primary():
             claim(path, RECORD)
-            run = Run.open(path) if (path / RECORD).is_file() else None
+            components = record["config"]["components"]
+            run = Run.open(path, components) if (path / RECORD).is_file() else None
             if run and has_trained(run):
                 _resume(run, record, dataset)
             else:
@@ -50,16 +51,15 @@ def has_trained(run: Run) -> bool:
     return max(run.steps, default=0) > first_step
 
 
-def earlier_dtype(config: Config, workdir: PathLike | None) -> str | None:
-    """What `model.dtype=auto` came to in the steps that this run goes on from, if any."""
-    if config.model.dtype != "auto":
-        return None
+def continued_run(config: Config, workdir: PathLike | None) -> Run | None:
+    """The run whose steps this one goes on from: that in `workdir`, or else a branch's parent."""
     if workdir is not None and (location(workdir) / RECORD).is_file():
-        run = Run.open(location(workdir))
+        run = Run.open(location(workdir), config.components)
         if has_trained(run):
-            return run.record["architecture"]["dtype"]
-    point = branch_point(config.train.branch_from) if config.train.branch_from else None
-    return point[0].record["architecture"]["dtype"] if point else None
+            return run
+    name = config.train.branch_from
+    found = find_run(name, config.components) if name else None
+    return found[0] if found else None
 
 
 def changes_from(
@@ -112,6 +112,8 @@ def _resume(run: Run, record: RunRecord, dataset: Dataset) -> None:
         raise UserError(
             f"{run.path} was trained with {', '.join(changes)}. Restore that, or use a new folder."
         )
+    # Reading it refuses one that was replaced. The run's tokenizer/ is not written again.
+    record["tokenizer"] = run.tokenizer.record
     step = checkpoints.resumable_step(run.path)
     if step is None:
         raise UserError(f"{run.path} has weights but no state in resume/. Train in a new folder.")

@@ -9,7 +9,7 @@ from typing import Any
 
 from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.packing.false_syntax import REPLACED, permuted_by_frequency
+from syntaxjax.corpus.packing.false_syntax import false_pos_counts
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss, LossContext
@@ -20,7 +20,7 @@ from syntaxjax.models.fused_attention import KERNELS, obstacle
 from syntaxjax.objectives.base import TrainingTasks
 from syntaxjax.runs.loading import Model, load_model
 from syntaxjax.runs.record import Components
-from syntaxjax.runs.resuming import earlier_dtype
+from syntaxjax.runs.resuming import continued_run
 from syntaxjax.runs.validation import (
     check_against_length,
     require_annotation,
@@ -67,20 +67,25 @@ def set_up_run(
 
     A run that goes on in `workdir`, or a branch, keeps its precision on any hardware.
     """
-    dtype = earlier_dtype(config, workdir)
+    earlier, dtype = continued_run(config, workdir), config.model.dtype
+    if earlier and dtype == "auto":
+        dtype = earlier.record["architecture"]["dtype"]
     dataset, devices = Dataset(config.data.path), first_devices(config.train.devices)
     name = config.model.pretrained
     if not name:
         return set_up(config, dataset, devices, None, further_losses, dtype)
     model = load_model(name, components=config.components)
     config = with_pretrained_shape(config, model.architecture, model.objective.name)
-    if not model.tokenizer.encodes_like(model.objective.tokenizer(dataset.tokenizer)):
+    tokenizer, given = model.tokenizer, dataset.tokenizer
+    if not tokenizer.encodes_like(model.objective.tokenizer(given) if model.objective.writes_text else given):
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
             f"with `prepare --tokenizer {name}`."
         )
+    if earlier and earlier.tokenizer.encodes_like(tokenizer):
+        tokenizer = earlier.tokenizer  # texts stay between the special tokens that they had
     log.info("Starting from %s, whose shape replaces the config's.", name)
-    setup = set_up(config, dataset, devices, model.architecture, further_losses, dtype)
+    setup = set_up(config, dataset, devices, model.architecture, further_losses, dtype, tokenizer)
     return dataclasses.replace(setup, pretrained=model)
 
 
@@ -91,6 +96,7 @@ def set_up(
     shape: Architecture | None = None,
     further_losses: Sequence[Loss] = (),
     dtype: str | None = None,
+    pretrained_tokenizer: Tokenizer | None = None,
 ) -> TrainingSetup:
     """`shape` and `dtype` replace what the `model` keys give. The config has no `further_losses`.
 
@@ -101,6 +107,7 @@ def set_up(
     family, objective = components.family, components.objective
     components = dataclasses.replace(components, losses=[*components.losses, *further_losses])
 
+    objective.pretrained_tokenizer = pretrained_tokenizer
     tokenizer = objective.tokenizer(dataset.tokenizer)
     if shape is None:
         of_keys = Architecture(
@@ -146,7 +153,10 @@ def with_pretrained_shape(config: Config, shape: Architecture, trained_with: str
         if family.has_decoder != objective.writes_text:
             raise UserError(f"{name} cannot be trained with {objective.name}.")
     elif trained_with != objective.name:
-        raise UserError(f"{name} is not of this config's kind. Use the config {trained_with}:base.")
+        raise UserError(
+            f"{name} was trained with the objective {trained_with}. Use the config "
+            "continued:causal, continued:masked or continued:t5, or set the key objective."
+        )
     elif family.objective != objective.name:
         changes["objective"] = objective.name
     return config.replace(changes)
@@ -186,9 +196,7 @@ def _as_run(config: Config, shape: Architecture, mesh: Mesh, dtype: str) -> Arch
 
 
 def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) -> LossContext:
-    pos_counts = dataset.pos_counts
-    if "tags" in REPLACED[config.data.false_syntax]:
-        pos_counts = permuted_by_frequency(pos_counts, config.seed)
+    pos_counts = false_pos_counts(dataset.pos_counts, config.data.false_syntax, config.seed)
     # The first of a dataset's tags, and of its relations, stands for none.
     tags, relations = dataset.manifest["tags"][1:], dataset.manifest["relations"][1:]
     return LossContext(architecture, tuple(tags), tuple(relations), pos_counts)

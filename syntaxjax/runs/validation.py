@@ -126,7 +126,7 @@ def require_false_syntax_is_read(kind: str, losses: Sequence[Loss]) -> None:
         read = " and ".join(sorted(needs)) or "no annotation"
         raise UserError(
             f"data.false_syntax={kind} would change nothing: this run's losses read {read}. "
-            + ("Set it to random." if needs else "Turn on a loss that reads tags or trees.")
+            + ("Set it to wrong." if needs else "Turn on a loss that reads tags or trees.")
         )
 
 

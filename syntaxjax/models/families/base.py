@@ -84,6 +84,9 @@ class StockConfig:
             raise UserError(
                 f"{self.name} uses the activation {activation!r}, which is not supported."
             )
+        # In any of transformers' configs, these names overrule the class's own.
+        usual = {USUAL_KEYS[name][0]: fields[name] for name in fields.keys() & {"layers", "heads"}}
+        self.require(**usual)
         return fields
 
     def require(self, **options: Any) -> None:

@@ -63,6 +63,11 @@ class GptNeox(Family):
         values, rotary = config.read(_KEYS), config.rotary().values
         values["rotary_base"] = float(rotary.get("rope_theta", values["rotary_base"]))
         values["rotary_share"] = rotary.get("partial_rotary_factor", values["rotary_share"])
+        config.require(
+            head_dim=values["width"] // values["heads"],
+            rope_theta=values["rotary_base"],
+            partial_rotary_factor=values["rotary_share"],
+        )
         return Architecture(self.name, pre_norm=True, positions="rotary", **values)
 
     def to_stock(self, architecture: Architecture, head: str) -> Stock | None:

@@ -88,6 +88,8 @@ class ModernBert(Family):
         for name, layer_type in (("rotary_base", _GLOBAL), ("local_rotary_base", _LOCAL)):
             values[name] = float(config.rotary(layer_type).values.get("rope_theta", values[name]))
         values["local_window"] = config.values.get("local_attention", 128) // 2
+        head_width = values["width"] // values["heads"]
+        config.require(sliding_window=values["local_window"], head_dim=head_width)
         if is_decoder:  # its window counts the token itself
             values["local_window"] -= 1
         if types := config.values.get("layer_types"):

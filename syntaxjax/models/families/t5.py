@@ -95,12 +95,15 @@ class T5(Family):
         config.require(
             feed_forward_proj=_FEEDFORWARDS[gated],
             decoder_start_token_id=values["padding_id"],
+            is_gated_act=gated,
             is_decoder=False,
         )
+        activation = config.read({"activation": ("dense_act_fn", "gelu_new" if gated else "relu")})
         family = type(self)(gated=gated, decoder_layers=config.values.get("num_decoder_layers"))
         return family.architecture(Architecture(self.name, pre_norm=True, **values)).replace(
             # transformers 5 saves every T5 as tied, and says apart whether it scales.
             scale_output=config.values.get("scale_decoder_outputs", values["tie_embeddings"]),
+            activation=activation["activation"],
             relations=ours.get("relations", ()),
             tuned_prefix=ours.get("tuned_prefix", 0),
         )
@@ -112,6 +115,7 @@ class T5(Family):
             "model_type": "t5",
             "num_decoder_layers": architecture.decoder_layers,
             "feed_forward_proj": _FEEDFORWARDS[architecture.gated],
+            "dense_act_fn": architecture.activation,
             "scale_decoder_outputs": architecture.scale_output,
             "decoder_start_token_id": architecture.padding_id,
             "bos_token_id": None,
