@@ -221,7 +221,7 @@ class Transfer(NamedTuple):
 
 
 def step_flops(trainer: Trainer, step: int) -> int:
-    """Of one step's matmuls, over all devices, for the first batch, with padding and any recomputation."""
+    """Of the matmuls for the first batch, over all devices, with padding and any recomputation."""
     params = jax.eval_shape(trainer.task.initial_params, jax.random.key(0))
     state = jax.eval_shape(functools.partial(new_state, trainer.optimizer), params)
     inputs, total = trainer.inputs(step), 0

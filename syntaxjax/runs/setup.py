@@ -77,7 +77,9 @@ def set_up_run(
     model = load_model(name, components=config.components)
     config = with_pretrained_shape(config, model.architecture, model.objective.name)
     tokenizer, given = model.tokenizer, dataset.tokenizer
-    if not tokenizer.encodes_like(model.objective.tokenizer(given) if model.objective.writes_text else given):
+    if model.objective.writes_text:  # it adds sentinels
+        given = model.objective.tokenizer(given)
+    if not tokenizer.encodes_like(given):
         raise UserError(
             f"{dataset.path} was made with another tokenizer than {name}'s. Prepare the text "
             f"with `prepare --tokenizer {name}`."

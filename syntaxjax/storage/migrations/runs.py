@@ -65,5 +65,8 @@ def _components(stage: Any, describe: Describe) -> Any:
 def upgrade_finetuning(
     stored: Mapping[str, object], asked: Mapping[str, object]
 ) -> Mapping[str, object]:
-    """The first records lack some of the inputs, which are taken to be those asked for now."""
-    return {**asked, **stored}
+    """The first records lack some of the inputs, which are taken to be those asked for now.
+
+    Those that name no precision were computed in float32.
+    """
+    return {**asked, "dtype": "float32", **stored}
