@@ -27,8 +27,7 @@ log = logging.getLogger("benchmarks")
 
 def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Any]]:
     """By name. Those that the device or the flags do not allow are left out."""
-    data, rounds, scale = flags.dataset, flags.rounds, 1 if machine.on_cpu() else 10
-    small = functools.cache(functools.partial(inference.small_model, data, folder))
+    data, rounds = flags.dataset, flags.rounds
     by_name: dict[str, Callable[[], Any]] = {}
     if machine.peer_device() == "cuda":  # a second process cannot share a TPU
         by_name["ten_epochs"] = lambda: host.ten_epochs(data, folder)
@@ -37,16 +36,8 @@ def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[
         for name, work in training.works().items()
         if work.on_cpu or not machine.on_cpu()
     }
-    by_name["uas"] = lambda: inference.uas(small("mlm"), data, 1000 * scale, folder, rounds)
     if flags.blimp:
-        score = functools.partial(inference.scoring, blimp=flags.blimp, rounds=rounds)
-        by_name["scoring"] = lambda: score(small("mlm"), per_paradigm=2 * scale)
-        by_name["scoring_causal"] = lambda: score(small("causal"), per_paradigm=20 * scale)
         by_name["eight_runs"] = lambda: commands.eight_runs(data, flags.blimp, folder, rounds)
-    if flags.blimp and flags.bert:
-        by_name["scoring_bert"] = lambda: score(flags.bert, per_paradigm=scale)
-    if flags.blimp and flags.t5:
-        by_name["decoding"] = lambda: inference.decoding(flags.t5, flags.blimp, 128 * scale, rounds)
     by_name["laptop"] = lambda: training.laptop_recipe(data, rounds)
     by_name["first_step"] = lambda: commands.first_step(data, folder, rounds)
     by_name["two_at_once"] = lambda: commands.two_at_once(data, folder, rounds)

@@ -1,8 +1,4 @@
-"""Running a function over a stream of sequences, in batches of a few fixed shapes.
-
-A sequence's batch shape depends on its own length alone, so its result does not depend on what
-else is in the data.
-"""
+"""Running a function over a stream of sequences, in full batches of a few shapes."""
 
 import collections
 import itertools
@@ -21,6 +17,10 @@ Key = TypeVar("Key")
 
 # Tokens x width in one batch.
 _CPU_BATCH, _ACCELERATOR_BATCH = 2**18, 2**22
+#: The share of a batch's rows that should be in use, if a smaller batch can achieve it.
+_FULL = 0.875
+#: A length gets batches of the largest size once it has the rows for this many.
+_ENOUGH = 4
 _PADDING = collections.defaultdict(int, word_ids=-1, labels=-1, prefix=-1)
 
 
@@ -34,26 +34,20 @@ def with_progress(items: Iterable[Item], unit: str, total: int | None = None) ->
     return tqdm(items, total=total, unit=f" {unit}", delay=3, leave=False, disable=None)
 
 
-def bucket_length(length: int, longest: int, close_fit: bool = False) -> int:
-    """The first of 8, 12, 16, 24, 32, 48, ... that holds `length`, and at most `longest`.
-
-    A close fit has twice the lengths up to 64, for a third of the padding: 8, 10, 12, 14, 16, 20.
-    """
-    power = max(8, 1 << (length - 1).bit_length())
-    step = power // (8 if close_fit and power <= 64 else 4)
+def bucket_length(length: int, longest: int) -> int:
+    """The first of 8, 12, 16, 24, 32, 48, ... that holds `length`, and at most `longest`."""
+    step = max(8, 1 << (length - 1).bit_length()) // 4
     return min(longest, max(8, -(-length // step) * step))
 
 
-def is_costly(model: Model) -> bool:
-    """Whether running it takes long enough to be worth more programs to compile."""
-    return model.architecture.width >= 256
-
-
 def stack(rows: Sequence[ModelInput], count: int, length: int) -> dict[str, np.ndarray]:
-    """[count, length] arrays ([count] for scalars), with `segments` and `positions` added."""
+    """[count, length] arrays ([count] for scalars), with `segments` and `positions` added.
+
+    An array that is longer than `length` in the first row keeps its width.
+    """
     batch = {"segments": np.zeros((count, length), np.int32)}
     for name, value in rows[0].items():
-        shape = (count, length) if np.ndim(value) else (count,)
+        shape = (count, max(length, len(value))) if np.ndim(value) else (count,)
         batch[name] = np.full(shape, _PADDING[name], np.int32)
     for index, row in enumerate(rows):
         batch["segments"][index, : len(row["tokens"])] = 1
@@ -66,10 +60,25 @@ def stack(rows: Sequence[ModelInput], count: int, length: int) -> dict[str, np.n
     return batch
 
 
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def _devices(model: Model) -> Sequence[jax.Device]:
     """Simulated CPU devices share their cores, so a second one would only cost memory."""
     devices = model.devices or jax.local_devices()
-    return devices[:1] if jax.default_backend() == "cpu" else devices
+    return devices[:1] if _on_cpu() else devices
+
+
+def _rows_for_few(left: int, capacity: int, devices: int) -> int:
+    """The rows of each batch, if `left` are all there are: `capacity`, an 8th of it, a 64th, ...
+
+    A CPU's batch is small already, and its padding costs less than another program would.
+    """
+    rows = capacity
+    while not _on_cpu() and rows > devices and left < _FULL * rows * -(-left // rows):
+        rows = devices * max(1, rows // (8 * devices))
+    return rows
 
 
 def map_rows(
@@ -79,17 +88,14 @@ def map_rows(
     *arguments: Any,
     batch_rows: int | None = None,
     shortest: int = 0,
-    close_fit: bool = False,
 ) -> Iterator[tuple[Key, Any]]:
     """Each row's key with its share of `function(architecture, params, batch, *arguments)`.
 
     A row without a `causal` flag gets the objective's. Results come as their batches fill up,
-    which is not the order of `rows`. `close_fit` compiles for more lengths, where that pays.
+    which is not the order of `rows`. Each length is compiled for one number of rows.
     """
-    architecture, on_cpu = model.architecture, jax.default_backend() == "cpu"
-    size = _CPU_BATCH if on_cpu else _ACCELERATOR_BATCH
-    close_fit = close_fit and on_cpu and is_costly(model)
-    devices = _devices(model)
+    architecture, devices = model.architecture, _devices(model)
+    size = _CPU_BATCH if _on_cpu() else _ACCELERATOR_BATCH
     if batch_rows and batch_rows % len(devices):
         devices = devices[:1]
     params, by_row = model.params, None
@@ -101,20 +107,33 @@ def map_rows(
     def capacity(length: int) -> int:
         return batch_rows or len(devices) * max(1, size // (max(architecture.width, 256) * length))
 
-    def buckets() -> Iterator[tuple[int, list[tuple[Key, ModelInput]]]]:
+    def batches() -> Iterator[tuple[list[tuple[Key, ModelInput]], int, int]]:
+        """The rows of each, and its shape."""
         waiting: dict[int, list[tuple[Key, ModelInput]]] = collections.defaultdict(list)
+        common: set[int] = set()  # the lengths that have had enough rows
         for key, row in rows:
-            longest = architecture.max_positions * (2 if "branches" in row else 1)
-            length = bucket_length(max(shortest, len(row["tokens"])), longest, close_fit)
+            tokens = len(row["tokens"])  # a packed row may be longer than any one input
+            length = bucket_length(max(shortest, tokens), max(architecture.max_positions, tokens))
             waiting[length].append((key, {"causal": model.objective.causal, **row}))
-            if len(waiting[length]) == capacity(length):
-                yield length, waiting.pop(length)
-        yield from sorted(waiting.items())
+            count = capacity(length)
+            if len(waiting[length]) == count * (1 if length in common else _ENOUGH):
+                common.add(length)
+                yield from ((part, count, length) for part in chunks(waiting.pop(length), count))
+        # The longest go first, so that shorter ones can take their spare rows.
+        lengths = sorted(waiting, reverse=True)
+        for length in lengths:
+            rest, count = waiting[length], capacity(length)
+            if not (batch_rows or length in common):
+                count = _rows_for_few(len(rest), count, len(devices))
+            for shorter in (waiting[other] for other in lengths if other < length):
+                while shorter and len(rest) % count:
+                    rest.append(shorter.pop())
+            yield from ((part, count, length) for part in chunks(rest, count))
 
     keys: list[Key] = []
     outputs = None
-    for length, bucket in buckets():
-        batch = stack([row for _, row in bucket], capacity(length), length)
+    for bucket, count, length in batches():
+        batch = stack([row for _, row in bucket], count, length)
         if by_row:
             batch = jax.device_put(batch, by_row)
         # Accelerators round float32 matmuls unless told not to.

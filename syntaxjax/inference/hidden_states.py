@@ -212,6 +212,8 @@ def sentence_vectors(model: Model, text: Text, pooling: str, distinct: bool) -> 
         sentences = list(dict(zip(keys, sentences, strict=True)).values())
     vectors = np.zeros((model.architecture.layers, len(sentences), model.architecture.width))
     reads_last = model.objective.causal or not model.objective.starts_text
+    if pooling == "cls" and not reads_last and not model.objective.frame(model.tokenizer)[0]:
+        raise UserError(f"The tokenizer of {model.name} adds no start token. Set pooling to mean.")
     rows = (
         (index, part._asdict() | {"at": len(part.tokens) - 1 if reads_last else 0})
         for index, sentence in enumerate(sentences)

@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,23 +13,24 @@ from tokenizers import Encoding
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
-from syntaxjax.inference.batches import chunks, is_costly, map_rows, with_progress
+from syntaxjax.inference.batches import chunks, with_progress
 from syntaxjax.inference.scoring import (
     count_past_training,
     frame_whole,
-    log_probabilities,
     scoring_of,
     sentence_score,
     token_scores,
     warn_of_unspaced_sentences,
 )
 from syntaxjax.inference.text import DataSummary
-from syntaxjax.models.networks import Network, network_class
-from syntaxjax.objectives.base import Framed, ModelInput
+from syntaxjax.objectives.base import Framed
 from syntaxjax.runs.loading import Model
 
-_SCORED_AT_ONCE = 2048
-_SHARED, _FIRST, _SECOND = range(3)  # the branches of a row that holds both sentences
+#: The more pairs are scored together, the more of their sentences start alike.
+_SCORED_AT_ONCE = 4096
+_ENCODED_AT_ONCE = 512
+#: A causal model that is narrower than this scores pairs nearly as fast as they can be read.
+_NARROW = 256
 
 
 class _Pass(NamedTuple):
@@ -81,12 +82,12 @@ class PairScorer:
         if per_token and per_byte:
             raise UserError("A score is per token or per byte. Drop --per_token or --per_byte.")
         self._per_token, self._per_byte, self._keep = per_token, per_byte, keep
-        unknown = model.tokenizer.unknown_id
         self._ties = self._non_finite = self._with_unknown = self._past_training = 0
-        # This pass also finds a sentence that cannot be scored before any time is spent.
-        for sequences, _ in map(self._encode, chunks(pairs, _SCORED_AT_ONCE)):
-            self._with_unknown += sum(unknown in s.tokens[s.text_positions] for s in sequences)
-            self._past_training += count_past_training(model, sequences)
+        reads_once = model.objective.scores_left_to_right(self.scoring)
+        is_quick = reads_once and model.architecture.width < _NARROW
+        if pairs.count > _SCORED_AT_ONCE and not is_quick:
+            for chunk in chunks(pairs, _ENCODED_AT_ONCE):
+                self._encode(chunk)  # finds a pair that cannot be scored before time is spent
         warn_of_unspaced_sentences((pair.good for pair in pairs), self.scoring)
 
     def _encode(self, pairs: list[MinimalPair]) -> tuple[list[Framed], list[str]]:
@@ -105,11 +106,17 @@ class PairScorer:
             kept = _last_pass[self._pairs] = _Pass(weakref.ref(self.model), self.scoring, [])
         pairs = with_progress(self._pairs, "pairs", self._pairs.count)
         for number, chunk in enumerate(chunks(pairs, _SCORED_AT_ONCE)):
-            sequences, texts = self._encode(chunk)
+            sequences, texts = [], []
+            for framed, parts in map(self._encode, chunks(chunk, _ENCODED_AT_ONCE)):
+                sequences += framed
+                texts += parts
+            self._past_training += count_past_training(self.model, sequences)
+            if (unknown := self.model.tokenizer.unknown_id) >= 0:
+                self._with_unknown += sum(unknown in s.tokens[s.text_positions] for s in sequences)
             if number < len(kept.chunks):
                 scores = kept.chunks[number]
             else:
-                scores = _pair_token_scores(self.model, sequences, self.scoring)
+                scores = token_scores(self.model, sequences, self.scoring)
                 if self._keep:
                     kept.chunks.append(scores)
             for index, pair in enumerate(chunk):
@@ -169,63 +176,3 @@ def _shared_length(first: str, second: str) -> int:
 
 def _splits_token(encoding: Encoding, character: int) -> bool:
     return any(start < character < end for start, end in encoding.offsets)
-
-
-def _pair_token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
-    """What `token_scores` gives, for sequences that come in twos.
-
-    A causal pair is scored in one row, so that the tokens before its difference are read once. The
-    row holds those, the rest of the first sentence, and the rest of the second. Each rest keeps its
-    own positions, and sees the shared tokens and itself. A score then depends on the pair's other
-    sentence in its last digits, and on nothing else in the data.
-    """
-    is_causal = model.objective.scores_left_to_right(scoring)
-    if not (is_causal and is_costly(model) and _takes_branches(model)):
-        return token_scores(model, sequences, scoring)
-    rows = [_only_row(model, sequence, scoring) for sequence in sequences]
-    joined = {
-        index: _joined(first, second)
-        for index in range(0, len(rows), 2)
-        if (first := rows[index]) and (second := rows[index + 1])
-    }
-    scores = {}
-    for index, values in map_rows(log_probabilities, model, joined.items(), close_fit=True):
-        branches, labels = joined[index]["branches"], joined[index]["labels"]
-        for sentence, other_branch in ((index, _SECOND), (index + 1, _FIRST)):
-            asked = np.flatnonzero((branches != other_branch) & (labels >= 0))
-            scores[sentence] = values[asked].astype(np.float64)
-    if left := [index for index in range(len(rows)) if index not in scores]:
-        scores |= zip(left, token_scores(model, [sequences[i] for i in left], scoring), strict=True)
-    return [scores[index] for index in range(len(rows))]
-
-
-def _takes_branches(model: Model) -> bool:
-    """Relative biases and local windows go by a token's place in the row, not by its position."""
-    architecture = model.architecture
-    has_our_body = network_class(architecture).make_body.__code__ is Network.make_body.__code__
-    has_windows = any(map(architecture.is_local, range(architecture.layers)))
-    return has_our_body and architecture.positions != "relative" and not has_windows
-
-
-def _only_row(model: Model, sequence: Framed, scoring: str) -> ModelInput | None:
-    """If one row of tokens and labels scores the whole sequence."""
-    if len(sequence.tokens) > model.trained_length:
-        return None
-    rows = [*itertools.islice(model.objective.questions(model.tokenizer, sequence, scoring), 2)]
-    is_plain = len(rows) == 1 and rows[0].keys() - {"causal"} == {"tokens", "labels"}
-    return rows[0] if is_plain and rows[0].get("causal", model.objective.causal) else None
-
-
-def _joined(first: ModelInput, second: ModelInput) -> ModelInput:
-    lengths = len(first["tokens"]), len(second["tokens"])
-    shorter = min(lengths)
-    differs = [first[name][:shorter] != second[name][:shorter] for name in ("tokens", "labels")]
-    shared = int(np.append(np.any(differs, axis=0), True).argmax())
-    sizes = shared, lengths[0] - shared, lengths[1] - shared
-    return {
-        "tokens": np.concatenate([first["tokens"], second["tokens"][shared:]]),
-        "labels": np.concatenate([first["labels"], second["labels"][shared:]]),
-        "positions": np.concatenate([np.arange(lengths[0]), np.arange(shared, lengths[1])]),
-        "branches": np.repeat([_SHARED, _FIRST, _SECOND], sizes),
-        "causal": True,
-    }

@@ -1,10 +1,9 @@
 """Log-probabilities of tokens and sentences, in nats."""
 
-import functools
+import hashlib
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
-import jax
 import numpy as np
 import tokenizers
 
@@ -13,12 +12,11 @@ from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers.alignment import words_for_scoring
 from syntaxjax.errors import UserError, require_choice
-from syntaxjax.inference.batches import map_rows, with_progress
+from syntaxjax.inference.batches import with_progress
+from syntaxjax.inference.questions import answers
+from syntaxjax.inference.questions import log_probabilities as log_probabilities
+from syntaxjax.inference.questions import score_at as score_at
 from syntaxjax.inference.text import frame, room_for_text
-from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.architecture import Architecture, Params
-from syntaxjax.models.networks import bind
-from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
@@ -108,16 +106,6 @@ def count_past_training(model: Model, sequences: Sequence[Framed]) -> int:
     return sum(len(sequence.tokens) > model.trained_length for sequence in sequences)
 
 
-def warn_of_untrained_positions(model: Model, sentences: int) -> None:
-    if sentences:
-        log.warning(
-            "%d sentences are longer than the %d tokens that the model was trained on. They reach "
-            "untrained positions, so their results are unreliable.",
-            sentences,
-            model.trained_length,
-        )
-
-
 def warn_of_unspaced_sentences(sentences: Iterable[str], scoring: str) -> None:
     """For sentences that are scored without a `Text`, as minimal pairs are."""
     if scoring.endswith("within_word_l2r") and any(map(is_unspaced, sentences)):
@@ -176,43 +164,31 @@ def _windows(model: Model, sequence: Framed, scoring: str) -> Iterator[Framed]:
 
 
 def _scores_of_whole(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
-    keys = [sequence.tokens.tobytes() + sequence.word_ids.tobytes() for sequence in sequences]
-    distinct = dict(zip(keys, sequences, strict=True))
-    scores = {
-        key: np.zeros(len(scored_tokens(model, sequence, scoring)))
-        for key, sequence in distinct.items()
-    }
+    objective, keys = model.objective, []
+    scores: dict[bytes, np.ndarray] = {}
 
-    def rows() -> Iterator[tuple[tuple[bytes, int, np.ndarray], ModelInput]]:
-        for key, sequence in with_progress(distinct.items(), "sentences"):
-            done = 0
-            for row in model.objective.questions(model.tokenizer, sequence, scoring):
-                asked = np.flatnonzero(np.asarray(row.get("labels", 0)) >= 0)  # or its one `label`
-                yield (key, done, asked), row
-                done += len(asked)
+    def questions() -> Iterator[tuple[tuple[np.ndarray, int], ModelInput]]:
+        """Each with the array that its answers go to, and where in it they start."""
+        for sequence in with_progress(sequences, "sentences"):
+            rows = list(objective.questions(model.tokenizer, sequence, scoring))
+            keys.append(key := _digest(rows))
+            if key in scores:
+                continue
+            scores[key], done = np.zeros(len(objective.scored_positions(sequence, scoring))), 0
+            for row in rows:
+                yield (scores[key], done), row
+                done += int(np.count_nonzero(np.asarray(row.get("labels", 0)) >= 0))  # or 1
             if done != len(scores[key]):
                 raise UserError(
-                    f"The objective {model.objective.name} asks {done} questions of a sentence "
+                    f"The objective {objective.name} asks {done} questions of a sentence "
                     f"with {len(scores[key])} scored positions."
                 )
 
-    for (key, start, asked), values in map_rows(log_probabilities, model, rows(), close_fit=True):
-        scores[key][start : start + len(asked)] = values[asked]
+    for (of_sequence, start), values in answers(model, questions()):
+        of_sequence[start : start + len(values)] = values
     return [scores[key] for key in keys]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def score_at(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
-    """[B] log-probability of each row's `label` at its position `at`."""
-    network = bind(architecture, params)
-    hidden = network.hidden_at(rows, rows["at"])
-    return -cross_entropy(network.logits(hidden), rows["label"])
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def log_probabilities(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
-    """[B, T] of the rows' `labels`, with 0 where there is none; or [B, 1] of their `label`."""
-    if "labels" not in rows:
-        return score_at(architecture, params, rows)[:, None]
-    network = bind(architecture, params)
-    return -cross_entropy(network.logits(network.body(rows).final), rows["labels"])
+def _digest(rows: Iterable[ModelInput]) -> bytes:
+    values = (np.asarray(value).tobytes() for row in rows for value in row.values())
+    return hashlib.blake2b(b"|".join(values), digest_size=16).digest()

@@ -62,12 +62,7 @@ class NumberedTree(NamedTuple):
 
 def frame(model: Model, ids: Iterable[int], word_ids: Iterable[int]) -> Framed:
     """A text's tokens, between the special tokens that the model expects around them."""
-    objective, tokenizer = model.objective, model.tokenizer
-    if model.run is None and objective.starts_text and objective.ends_text:
-        start, end = tokenizer.own_frame  # a published masked model was trained on these
-    else:
-        start = [tokenizer.special("start")] if objective.starts_text else []
-        end = [tokenizer.special("end")] if objective.ends_text else []
+    start, end = model.objective.frame(model.tokenizer)
     words = [*[-1] * len(start), *word_ids, *[-1] * len(end)]
     return Framed(np.array([*start, *ids, *end], np.int32), np.array(words, np.int32))
 

@@ -183,7 +183,6 @@ class Transformer(nnx.Module):
             rows: [B, T] arrays `tokens`, `positions` (from 0 in each segment), `segments`
                 (0 for padding) and optionally `token_types`. `causal` is a bool for all rows, or
                 is [B]. `blocked` [B, T, layers, H] may mark keys whose weights are zeroed.
-                With `branches`, a token sees only those of branch 0 and of its own.
                 A causal row may be a prefix tree in depth-first order: no query from a key's
                 entry in `subtree_ends` on sees that key.
             dropout_key: None turns dropout off.
@@ -225,16 +224,13 @@ class Transformer(nnx.Module):
     def attention_mask(self, rows: Rows) -> AttentionMask:
         kind, segments = self.architecture.positions, rows["segments"]
         visible = segment_mask(segments, rows["causal"])
-        if "branches" in rows:
-            of_keys = rows["branches"][:, None, :]
-            visible &= (of_keys == 0) | (of_keys == rows["branches"][:, :, None])
         if "subtree_ends" in rows:
             visible &= jnp.arange(segments.shape[1])[:, None] < rows["subtree_ends"][:, None, :]
         return AttentionMask(
             visible,
             bias=self.position_bias(segments.shape[1]) if kind == "relative" else None,
             positions=rows["positions"] if kind == "rotary" else None,
-            segments=None if {"branches", "subtree_ends"} & rows.keys() else segments,
+            segments=None if "subtree_ends" in rows else segments,
             causal=rows["causal"],
         )
 

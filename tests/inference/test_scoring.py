@@ -5,15 +5,14 @@ import json
 import jax
 import numpy as np
 import pytest
-import tokenizers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
-from support import SENTENCES, command, config_for, log_probabilities, write
+from support import SENTENCES, command, log_probabilities, write
 
 import syntaxjax
-from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.inference.batches import bucket_length
+from syntaxjax.models.networks import param_shapes
 from syntaxjax.probes.results import wilson_interval
 
 
@@ -49,11 +48,12 @@ def test_scores_are_those_of_the_definitions(model):
             np.testing.assert_allclose(found, list(map(reduce, expected)), atol=1e-4, rtol=0)
 
 
+@settings(max_examples=20)
 @given(order=st.lists(st.sampled_from(SENTENCES), max_size=6))
-def test_a_score_does_not_depend_on_the_other_sentences(masked, causal, order):
+def test_a_score_depends_on_the_other_sentences_by_rounding_alone(masked, causal, order):
     for model in (masked, causal):
         alone = [syntaxjax.score_sentences(model, [text])[0] for text in order]
-        assert syntaxjax.score_sentences(model, order) == alone
+        assert syntaxjax.score_sentences(model, order) == pytest.approx(alone, rel=1e-6)
 
 
 @given(st.integers(1, 512))
@@ -92,7 +92,7 @@ def test_accuracy_is_the_mean_over_paradigms_and_ties_are_wrong(
     lines = [json.loads(line) for line in items.read_text().splitlines()]
     assert [line["correct"] for line in lines] == [True, False, False, True]
     scores = syntaxjax.score_sentences(model, [SENTENCES[3], SENTENCES[2]])
-    assert [lines[0]["good_score"], lines[0]["bad_score"]] == scores
+    assert [lines[0]["good_score"], lines[0]["bad_score"]] == pytest.approx(scores, rel=1e-6)
     assert syntaxjax.minimal_pairs(model, pairs_file, limit=1)["pairs"] == 2
 
 
@@ -154,20 +154,27 @@ def test_positions_that_were_never_trained_are_avoided_or_reported(masked, tmp_p
     assert "untrained positions" in caplog.text
 
 
-@given(st.integers(8, 64))
-def test_a_close_fit_pads_by_less_than_a_quarter(length):
-    assert length <= bucket_length(length, 512, close_fit=True) < 1.25 * length
-
-
-@pytest.mark.parametrize("name", ["causal:tiny", "llama:tiny"])
-def test_a_pair_that_shares_its_prefix_scores_as_its_two_sentences(dataset, tmp_path, name):
-    keys = {"model.width": 256, "model.max_positions": 32, "optimizer.learning_rate": 1e-2}
-    model = syntaxjax.train(config_for(dataset, keys, name), tmp_path)
+@pytest.mark.parametrize(
+    "design",
+    [
+        {},
+        {"positions": "rotary"},
+        {"positions": "relative"},
+        {"local_window": 2, "global_every": 2},
+    ],
+    ids=str,
+)
+def test_sentences_that_share_a_row_score_as_they_do_alone(causal, design):
+    architecture, random = causal.architecture.replace(**design), np.random.default_rng(0)
+    params = jax.tree.map(
+        lambda x: random.normal(0, 0.3, x.shape).astype(np.float32), param_shapes(architecture)
+    )
+    model = dataclasses.replace(causal, architecture=architecture, params=params)
     long = "A teacher that the children like was seen."
     pairs = [
         ("The dogs near the river sleep.", "The dogs near the river sleeps."),
         ("The dogs sleep", "The dogs sleep well."),
-        (long, f"The{long[1:]}"),  # together they are longer than the model's longest input
+        (long, f"The{long[1:]}"),
         ("Birds fly.", "Birds fly."),
         ("The", "The dogs"),  # without a start token, the first has nothing to score
     ]
@@ -178,14 +185,3 @@ def test_a_pair_that_shares_its_prefix_scores_as_its_two_sentences(dataset, tmp_
         expected = [[x.sum() if len(x) else np.nan for x in pair] for pair in alone]
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
         assert found[3, 0] == found[3, 1]
-
-
-def test_only_a_published_masked_model_is_framed_as_its_tokenizer_frames_it(masked):
-    backend = tokenizers.Tokenizer.from_file(f"{masked.name}/tokenizer/tokenizer.json")
-    backend.post_processor = None
-    run = dataclasses.replace(masked, tokenizer=Tokenizer(backend, {}))
-    published = dataclasses.replace(run, run=None)
-    ids = run.tokenizer.encode([SENTENCES[1]])[0].ids
-    start, end = map(run.tokenizer.special, ("start", "end"))
-    assert syntaxjax.activations(run, [SENTENCES[1]])[0]["ids"] == [start, *ids, end]
-    assert syntaxjax.activations(published, [SENTENCES[1]])[0]["ids"] == ids

@@ -7,8 +7,7 @@ import numpy as np
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_positive
-from syntaxjax.inference.batches import map_rows
-from syntaxjax.inference.scoring import score_at
+from syntaxjax.inference.questions import answers
 from syntaxjax.inference.text import Text, frame
 from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
@@ -58,7 +57,7 @@ def context_window(
     sums = np.zeros((len(widths), 4))
     gains: dict[int, float] = collections.defaultdict(float)  # by sentence, as are the targets
     targets = collections.Counter[int]()
-    for (sentence, index, context), value in map_rows(score_at, model, rows()):
+    for (sentence, index, context), (value,) in answers(model, rows()):
         sums[index] += 1, value, np.exp(value), context
         if index == 0:
             gains[sentence] -= float(value)

@@ -1,0 +1,139 @@
+"""The log-probabilities of the labels that `Objective.questions` asks for.
+
+Shape letters: B rows, T tokens, M labels in a row.
+"""
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.packing import TOKENS_PER_INPUT, PackedRow, prefix_trees, side_by_side
+from syntaxjax.losses.cross_entropy import cross_entropy
+from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.networks import LanguageModel, bind, network_class
+from syntaxjax.models.transformer import Rows
+from syntaxjax.objectives.base import ModelInput
+from syntaxjax.runs.loading import Model
+
+Key = TypeVar("Key")
+
+_TOKENS_AT_ONCE = 2**17
+
+
+def answers(
+    model: Model, questions: Iterable[tuple[Key, ModelInput]]
+) -> Iterator[tuple[Key, np.ndarray]]:
+    """Each question's key, with the log-probabilities of its `label` or `labels`, in any order.
+
+    Questions share rows where the network allows it, which changes an answer in its last digits.
+    """
+    architecture = model.architecture
+    network = network_class(architecture)
+    # A user's network may mix neighbouring tokens in ways that no mask prevents.
+    is_shipped = network.__module__.startswith("syntaxjax.")
+    can_pack = is_shipped and network.hidden_at is LanguageModel.hidden_at
+    # Relative biases and local windows go by a token's place in the row, not by its position.
+    has_windows = any(map(architecture.is_local, range(architecture.layers)))
+    takes_trees = can_pack and architecture.positions != "relative" and not has_windows
+
+    for chunk in _chunks(questions):
+        kinds = collections.defaultdict(list)
+        for key, row in chunk:
+            causal = bool(row.get("causal", model.objective.causal))
+            kinds[frozenset(row).difference(["causal"]), causal].append((key, row))
+        for (names, causal), alike in kinds.items():
+            if names == {"tokens", "labels"} and causal and takes_trees:
+                yield from _packed(prefix_trees, _score_trees, model, alike, causal)
+            elif names == {"tokens", "at", "label"} and can_pack:
+                yield from _packed(side_by_side, _score_segments, model, alike, causal)
+            else:
+                yield from _one_in_a_row(model, alike)
+
+
+def _chunks(questions: Iterable[tuple[Key, ModelInput]]) -> Iterator[list[tuple[Key, ModelInput]]]:
+    chunk, tokens = [], 0
+    for key, row in questions:
+        chunk.append((key, row))
+        tokens += len(row["tokens"])
+        if tokens >= _TOKENS_AT_ONCE:
+            yield chunk
+            chunk, tokens = [], 0
+    yield chunk
+
+
+def _packed(
+    pack: Callable[[Sequence[ModelInput]], Iterator[PackedRow]],
+    score: Callable[..., jax.Array],
+    model: Model,
+    questions: Sequence[tuple[Key, ModelInput]],
+    causal: bool,
+) -> Iterator[tuple[Key, np.ndarray]]:
+    packed = pack([row for _, row in questions])
+    rows = ((inputs, {**arrays, "causal": causal}) for inputs, arrays in packed)
+    again = []
+    for inputs, values in map_rows(score, model, rows):
+        if math.isfinite(values.sum()):
+            yield from ((questions[number][0], values[slots]) for number, slots in inputs)
+        else:  # a NaN spreads through attention to its whole row, whatever the mask
+            again += [questions[number] for number, _ in inputs]
+    if again:
+        yield from _one_in_a_row(model, again)
+
+
+def _one_in_a_row(
+    model: Model, questions: Iterable[tuple[Key, ModelInput]]
+) -> Iterator[tuple[Key, np.ndarray]]:
+    rows = (
+        ((key, np.flatnonzero(np.asarray(row.get("labels", 0)) >= 0)), row)  # or its one `label`
+        for key, row in questions
+    )
+    for (key, asked), values in map_rows(log_probabilities, model, rows):
+        yield key, values[asked]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _score_trees(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B, M] for the rows of `prefix_trees`."""
+    positions, at, labels = rows["positions"], rows["at"], rows["labels"]
+    # A token's subtree ends at the next token that is no deeper than it.
+    index = jnp.arange(positions.shape[1])
+    is_past = (index > index[:, None]) & (positions[:, None, :] <= positions[:, :, None])
+    ends = jnp.where(is_past, index, len(index)).min(axis=-1)
+    network = bind(architecture, params)
+    logits = network.logits(network.body({**rows, "subtree_ends": ends}).final)
+    row = jnp.arange(len(at))[:, None]
+    scores = logits[row, at, labels] - jax.nn.logsumexp(logits, axis=-1)[row, at]
+    return jnp.where(labels >= 0, scores, 0)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _score_segments(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B, M] for the rows of `side_by_side`."""
+    most = rows["tokens"].shape[1] // TOKENS_PER_INPUT
+    network = bind(architecture, params)
+    hidden = network.body(rows, at=rows["at"][:, :most]).final
+    return -cross_entropy(network.logits(hidden), rows["labels"][:, :most])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def score_at(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B] log-probability of each row's `label` at its position `at`."""
+    network = bind(architecture, params)
+    hidden = network.hidden_at(rows, rows["at"])
+    return -cross_entropy(network.logits(hidden), rows["label"])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def log_probabilities(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
+    """[B, T] of the rows' `labels`, with 0 where there is none; or [B, 1] of their `label`."""
+    if "labels" not in rows:
+        return score_at(architecture, params, rows)[:, None]
+    network = bind(architecture, params)
+    return -cross_entropy(network.logits(network.body(rows).final), rows["labels"])

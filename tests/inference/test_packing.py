@@ -1,0 +1,105 @@
+"""Packed rows ask what their inputs ask, and batches are full on one device and on eight."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import SENTENCES
+
+import syntaxjax
+from syntaxjax.inference import batches, packing, questions
+
+#: With so few tokens and labels, many inputs start alike.
+STEPS = st.lists(st.tuples(st.integers(0, 1), st.integers(-1, 1)), min_size=1, max_size=70)
+
+
+def path_to(row, node):
+    """In depth-first order, a token's parent is the last one before it that is less deep."""
+    depths = row["positions"][: node + 1]
+    return [row["tokens"][np.flatnonzero(depths == d)[-1]] for d in range(depths[-1] + 1)]
+
+
+@given(st.lists(STEPS, min_size=1, max_size=40))
+def test_a_tree_predicts_each_label_from_the_tokens_before_it(paths):
+    inputs = [dict(zip(("tokens", "labels"), np.transpose(path), strict=True)) for path in paths]
+    found = {
+        number: [(path_to(row, row["at"][slot]), row["labels"][slot]) for slot in slots]
+        for held, row in packing.prefix_trees(inputs)
+        for number, slots in held
+    }
+    assert found == {
+        number: [(list(row["tokens"][: at + 1]), x) for at, x in enumerate(row["labels"]) if x >= 0]
+        for number, row in enumerate(inputs)
+    }
+
+
+def test_a_shared_start_is_read_once_however_many_endings_it_has():
+    inputs = [{"tokens": [1, 2, 3], "labels": [2, 3, last]} for last in range(200)]
+    rows = [row for _, row in packing.prefix_trees(inputs)]
+    assert [row["segments"].sum() for row in rows] == [3, 3]
+
+
+def test_a_nan_does_not_reach_the_other_sentences_of_its_row(model):
+    good, spoilt = (e.ids for e in model.tokenizer.encode(["Birds fly.", SENTENCES[2]]))
+    place = len(good) + 4
+    assert place < len(spoilt)
+    params = jax.tree.map(np.array, model.params)
+    params["body"]["positions"]["embedding"][place] = np.nan
+    broken = dataclasses.replace(model, params=params)
+    scores = syntaxjax.score_sentences(broken, ["Birds fly.", SENTENCES[2]])
+    assert scores[0] == pytest.approx(syntaxjax.score_sentences(model, ["Birds fly."])[0], rel=1e-6)
+    assert np.isnan(scores[1])
+
+
+class Accelerator:
+    """Notes the batches that it is given, and runs nothing."""
+
+    def __init__(self):
+        self.segments = []
+
+    def __call__(self, architecture, params, batch):
+        self.segments.append(batch["segments"])
+        return np.zeros(batch.get("labels", batch["tokens"]).shape)
+
+    @property
+    def filled(self):
+        return sum(map(np.count_nonzero, self.segments)) / sum(map(np.size, self.segments))
+
+    @property
+    def shapes(self):
+        return {segments.shape for segments in self.segments}
+
+
+@pytest.fixture(params=[1, 8])
+def accelerator(request, monkeypatch):
+    accelerator = Accelerator()
+    monkeypatch.setattr(batches, "_on_cpu", lambda: False)
+    monkeypatch.setattr(batches, "_devices", lambda model: jax.devices()[:1] * request.param)
+    monkeypatch.setattr(jax, "device_put", lambda arrays, sharding: arrays)
+    monkeypatch.setattr(questions, "_score_trees", accelerator)
+    monkeypatch.setattr(questions, "_score_segments", accelerator)
+    return accelerator
+
+
+def random_pairs(count):
+    random, words = np.random.default_rng(0), " ".join(SENTENCES).split()
+    starts = [" ".join(random.choice(words, random.integers(2, 7))) for _ in range(count)]
+    return [(f"{start} sleep.", f"{start} sleeps.") for start in starts]
+
+
+@pytest.mark.parametrize(("kind", "pairs"), [("causal", 670), ("causal", 3000), ("masked", 200)])
+def test_batches_of_pairs_are_full(kind, pairs, request, accelerator):
+    syntaxjax.minimal_pairs(request.getfixturevalue(kind), random_pairs(pairs))
+    assert accelerator.filled > 0.75 and len(accelerator.shapes) <= 3
+
+
+@pytest.mark.parametrize("count", [200, 5000])
+def test_batches_with_one_sentence_in_a_row_are_full(masked, accelerator, count):
+    lengths = np.random.default_rng(0).gamma(3, 7, count).astype(int).clip(1, 64)
+    rows = enumerate({"tokens": np.ones(length, int)} for length in lengths)
+    keys = [key for key, _ in batches.map_rows(accelerator, masked, rows)]
+    assert sorted(keys) == list(range(count))
+    assert accelerator.filled > 0.7 and len(accelerator.shapes) <= 7
