@@ -1,5 +1,6 @@
 """Whole commands, each in a new process: the time to a run's first step, and studies."""
 
+import argparse
 import itertools
 import os
 import resource
@@ -10,8 +11,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from benchmarks.timing import Contender, Measurement, race, ratio
+from syntaxjax.storage.records import read_records
 
 _numbers = itertools.count()
+_STACKED_RUNS, _STACK_SECONDS = 16, 10
+_LAPTOP_DESIGN = """
+def get_study():
+    return {"config": "laptop", "arms": {"baseline": {}}}
+"""
 _DESIGN = """
 def get_study():
     arms = {f"alpha_{n}": {"smoothing.alpha": n / 10} for n in (2, 5)}
@@ -108,3 +115,58 @@ def two_at_once(dataset: str, folder: Path, rounds: int) -> Measurement:
 
     result = _in_seconds({"one by one": side(1), "--parallel 2": side(2)}, rounds, warms_up=False)
     return result | {"cores_busy": busy}
+
+
+def _seconds_of_steps(dataset: str, folder: Path, cache: Path, runs: int) -> float:
+    """On the clock, for 100 steps of a stack of `laptop` runs, with their batches and logs."""
+    (design := folder / "laptop.py").write_text(_LAPTOP_DESIGN)
+    # The runs are stopped long before their end, so none is measured.
+    keys = {"data.path": Path(dataset).absolute(), "train.steps": 100_000, "train.log_every": 25}
+    keys |= {"eval.every": 0, "eval.tokens": 1, "checkpoint.every": 0}
+    out, seeds = _new(folder), ",".join(map(str, range(runs)))
+    study = ["study", f"--design={design}", f"--out={out}", f"--seeds={seeds}", f"--stack={runs}"]
+
+    def logged_step(seed: int) -> int:
+        lines = read_records(out / "baseline" / f"seed_{seed}" / "metrics.jsonl")
+        return lines[-1]["step"] if lines else 0
+
+    with _start(study, keys, cache, folder) as process:
+
+        def line_after(step: int) -> tuple[int, float]:
+            while (logged := logged_step(0)) <= step:
+                if process.poll() is not None:
+                    raise RuntimeError(f"This failed: {process.args}")
+                time.sleep(0.02)
+            return logged, time.perf_counter()
+
+        first, start = line_after(0)
+        time.sleep(_STACK_SECONDS)
+        last, end = line_after(logged_step(0))
+        is_stacked = logged_step(runs - 1) >= first
+        process.kill()
+    if not is_stacked:
+        raise RuntimeError(f"This did not stack its runs: {process.args}")
+    return 100 * (end - start) / (last - first)
+
+
+def stack(dataset: str, folder: Path, rounds: int) -> Measurement:
+    """A stack is the faster way to do its runs if the ratio is below their number."""
+    cache = _new(folder)
+
+    def side(runs: int) -> Callable[[], float]:
+        return lambda: _seconds_of_steps(dataset, folder, cache, runs)
+
+    sides = {f"{_STACKED_RUNS} stacked runs": side(_STACKED_RUNS), "one run": side(1)}
+    return _in_seconds(sides, rounds, warms_up=False)
+
+
+def rows(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Measurement]]:
+    data, rounds = flags.dataset, flags.rounds
+    by_name: dict[str, Callable[[], Measurement]] = {
+        "first_step": lambda: first_step(data, folder, rounds),
+        "two_at_once": lambda: two_at_once(data, folder, rounds),
+        "stack": lambda: stack(data, folder, rounds),
+    }
+    if flags.blimp:
+        by_name["eight_runs"] = lambda: eight_runs(data, flags.blimp, folder, rounds)
+    return by_name

@@ -26,12 +26,16 @@ def pickle_components(references: References) -> bytes:
     components = [component for defined in classes.values() for component in defined]
     contents = SentComponents(classes, {cls: reference_of(cls) for cls in components})
     hashes = {component: source_hash(component) for component in components}
+    return pickle_with_user_code((contents, hashes))
+
+
+def pickle_with_user_code(content: object) -> bytes:
     # Unless its module is registered, only a class's name is sent, for the other side to import.
     modules = _unregistered_user_modules()
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps((contents, hashes))
+        return cloudpickle.dumps(content)
     except Exception as error:  # each kind of object refuses in its own way
         raise UserError(
             f"Your components cannot be sent to the workers: {error}. Open files and "

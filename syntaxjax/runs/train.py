@@ -16,6 +16,7 @@ from syntaxjax.config.keys import Config
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
+from syntaxjax.runs.fitting import MEMORY_ADVICE, fit_to_devices
 from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
 from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord
 from syntaxjax.runs.resuming import branch_point, start_run
@@ -29,7 +30,7 @@ from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.data import Progress, last_step_within
 from syntaxjax.training.logs import METRICS, LogLine, log_if_new
-from syntaxjax.training.loop import Callback, LoopSettings, fit
+from syntaxjax.training.loop import Callback, LoopSettings, Training, fit
 from syntaxjax.training.trainer import held_out_loss
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,6 @@ log = logging.getLogger(__name__)
 #: Measures a model during training, and gives lines for the log.
 ProbeCallback = Callable[[Model], Iterable[LogLine]]
 
-MEMORY_ADVICE = "Raise train.accumulate or mesh.fsdp, set model.remat, or use more chips."
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy", "tokenizers")
 # Ten epochs of a "10M-word" corpus end a little short of 100M words.
 _SHORTFALL = 0.01
@@ -45,8 +45,20 @@ _SHORTFALL = 0.01
 
 def pretrain(setup: TrainingSetup, workdir: PathLike, probe: ProbeCallback | None = None) -> Model:
     """Starts the run in `workdir`, or resumes it there."""
+    with opened_run(setup, workdir, probe) as (run, training):
+        params = fit_alone(training)
+        warn_of_poor_loss(run)
+        return _model_at(setup, run, setup.config.train.steps, params)
+
+
+@contextlib.contextmanager
+def opened_run(
+    setup: TrainingSetup, workdir: PathLike, probe: ProbeCallback | None
+) -> Iterator[tuple[Run, Training]]:
+    """Locks the folder, writes or checks its record, and gives what the loop needs."""
     keep_compilations()
-    trainer, steps = setup.trainer, setup.config.train.steps
+    if checkpoints.resumable_step(location(workdir)) != setup.config.train.steps:
+        setup = fit_to_devices(setup)
     with contextlib.ExitStack() as held:
         with hosts.together():
             path, record = location(workdir), new_record(setup)
@@ -55,20 +67,26 @@ def pretrain(setup: TrainingSetup, workdir: PathLike, probe: ProbeCallback | Non
         run = start_run(path, record, setup.dataset, setup.tokenizer)
         _log_size(setup)
 
-        settings = _loop_settings(setup, run, probe)
-        weights = setup.pretrained.params if setup.pretrained else {}
+        trainer, weights = setup.trainer, setup.pretrained.params if setup.pretrained else {}
         pretrained = {name: weights[name] for name in weights.keys() & trainer.state_shapes.params}
-        was_finished = checkpoints.resumable_step(path) == steps
-        with _advice_if_out_of_memory():
-            params = fit(trainer, settings, path, pretrained)
-            if was_finished:  # the keys of `eval` and `probes` may have changed since
-                results = (callback.evaluate(steps, params) for callback in settings.callbacks)
-                log_if_new(path, steps, itertools.chain(*results), settings.wandb)
+        yield run, Training(trainer, _loop_settings(setup, run, probe), path, pretrained)
 
-        lines = read_records(path / METRICS)
-        if warning := worsening_warning(run, lines) or plateau_warning(run, lines):
-            log.warning("%s", warning)
-        return _model_at(setup, run, steps, params)
+
+def fit_alone(training: Training) -> Params:
+    _, settings, path, _ = training
+    was_finished = checkpoints.resumable_step(path) == settings.steps
+    with _advice_if_out_of_memory():
+        params = fit(*training)
+        if was_finished:  # the keys of `eval` and `probes` may have changed since
+            results = (callback.evaluate(settings.steps, params) for callback in settings.callbacks)
+            log_if_new(path, settings.steps, itertools.chain(*results), settings.wandb)
+    return params
+
+
+def warn_of_poor_loss(run: Run, prefix: str = "") -> None:
+    lines = read_records(run.path / METRICS)
+    if warning := worsening_warning(run, lines) or plateau_warning(run, lines):
+        log.warning("%s%s", prefix, warning)
 
 
 @contextlib.contextmanager
@@ -105,7 +123,11 @@ def _loop_settings(setup: TrainingSetup, run: Run, probe: ProbeCallback | None) 
     config, steps = setup.config, setup.config.train.steps
     callbacks = []
     if setup.tasks.held_out:
-        evaluate = held_out_loss(setup.trainer, setup.tasks.held_out)
+        held_out = held_out_loss(setup.trainer, setup.tasks.held_out)
+
+        def evaluate(step: int, params: Params) -> Iterable[LogLine]:
+            return ({**line, **setup.tasks.unigram_losses()} for line in held_out(step, params))
+
         callbacks.append(Callback(scheduled_steps(steps, config.eval.every), evaluate))
     else:
         log.warning("The dataset has no held-out text, so there will be no held-out loss.")
@@ -123,6 +145,7 @@ def _loop_settings(setup: TrainingSetup, run: Run, probe: ProbeCallback | None) 
         steps=steps,
         log_every=config.train.log_every,
         checkpoint_steps=saves,
+        save_minutes=config.checkpoint.minutes,
         keep_state=config.checkpoint.keep_state,
         callbacks=callbacks,
         profile=config.train.profile,

@@ -17,6 +17,7 @@ class TunedScore(TypedDict):
     metric: str
     score: float
     series: str | None  # equal for scores of the same data and settings
+    jackknife: NotRequired[list[float]]  # the score without each group of test items
 
 
 class TrialNote(TypedDict):

@@ -118,7 +118,7 @@ def _scores(path: Path, pairs: Path) -> dict[str, dict[str, float | str]]:
     losses = [line["dev_cross_entropy"] for line in measured.history.log if "dev_targets" in line]
     untrained = minimal_pairs(load_checkpoint(run, 0), pairs, limit=_LIMIT)["accuracy"]
     accuracy, uas = measured.results["pairs"].values["accuracy"], measured.results["uas"].values
-    entropy, offsets = run.record["dataset"]["unigram_entropy"], "best offset for each relation"
+    entropy, offsets = run.unigram_loss, "best offset for each relation"
     rows = {
         "held-out cross-entropy": (losses[0], losses[-1], entropy, "token frequencies alone"),
         "minimal-pair accuracy": (untrained, accuracy, 0.5, "chance"),

@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import loky
+from jax._src import xla_bridge
 
 from syntaxjax.errors import UserError
 
@@ -33,13 +35,23 @@ class DeviceSlot(NamedTuple):
         )
 
 
-def slots_of_this_machine(count: int) -> list[DeviceSlot]:
+def slots_of_this_machine(count: int) -> tuple[str, list[DeviceSlot]]:
+    """With the platform of their devices."""
     # Asked in another process, since one that has looked at an accelerator holds on to it.
     with loky.ProcessPoolExecutor(1) as process:
         platform, devices = process.submit(_devices).result()
     has_affinity = hasattr(os, "sched_getaffinity")  # macOS has none
     cores = sorted(os.sched_getaffinity(0)) if has_affinity else list(range(os.cpu_count() or 1))
-    return divide(count, cores, platform, devices)
+    return platform, divide(count, cores, platform, devices)
+
+
+def require_free_chips(platform: str) -> None:
+    """A user's file or program may have started JAX here, where a study itself never does."""
+    if platform == "tpu" and xla_bridge.backends_are_initialized():
+        raise UserError(
+            "This process has used JAX, so it holds the TPU that --parallel gives to its workers. "
+            "Start the study in a new process, and make arrays at the top of your files with NumPy."
+        )
 
 
 def divide(count: int, cores: list[int], platform: str, devices: int) -> list[DeviceSlot]:
@@ -71,8 +83,6 @@ def _only_device(platform: str, number: int) -> dict[str, str]:
 
 def _devices() -> tuple[str, int]:
     """The platform, and its number of chips. An old TPU's chip is two devices at one place."""
-    import jax
-
     places = {tuple(getattr(device, "coords", [device.id])) for device in jax.local_devices()}
     return jax.default_backend(), len(places)
 

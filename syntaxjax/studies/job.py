@@ -48,24 +48,30 @@ class Job:
     tuning: Mapping[str, dict[str, Any]]  # by task, the arguments of `finetune`
     components: References
 
-    def attempt(self) -> Failure | None:
+    def attempt(self, is_trained: bool = False) -> Failure | None:
+        """`is_trained` says that a stack has just trained the run."""
         try:
-            self._complete()
+            self._complete(is_trained)
         except Exception as error:  # one arm must not cost the others their night
             return self.failure(error)
         return None
 
-    def _complete(self) -> None:
+    def is_finished(self) -> bool:
+        """A finished run may have had its weights removed. Any other note is of a removed run."""
+        run = stored_run(self.trial)
+        if run is None or self.trial.outcome()["status"] != "finished":
+            return False
+        return run.steps[-1:] in ([], [run.values["train.steps"]])
+
+    def _complete(self, is_trained: bool) -> None:
         """Each part reuses what is stored, so a finished trial costs little."""
         make_room_for_programs()
         trial, config = self.trial, self.config
         note, run = trial.outcome(), stored_run(trial, self.components)
-        # A finished run may have had its weights removed. Any other note is of a removed run.
-        is_finished = note["status"] == "finished"
-        if run and is_finished and run.steps[-1:] in ([], [run.values["train.steps"]]):
+        if run and self.is_finished():
             needs_training = bool(run.steps) and run.values["eval.tokens"] != config.eval.tokens
         else:
-            note, needs_training = {"status": "unfinished"}, True
+            note, needs_training = {"status": "unfinished"}, not is_trained
             trial.record(note)
         if needs_training or not run:
             train(config, trial.run)
@@ -100,13 +106,18 @@ class Job:
         # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
         settings = {key: value for key, value in options.items() if not isinstance(value, Path)}
         series = digest_of([result["data_hash"], settings])
-        return {"metric": result.get("metric", "score"), "score": result["score"], "series": series}
+        return {
+            "metric": result.get("metric", "score"),
+            "score": result["score"],
+            "series": series,
+            "jackknife": result.get("jackknife", []),
+        }
 
     def failure(self, error: BaseException) -> Failure:
         """Says and records that it failed."""
         is_expected = isinstance(error, UserError | OSError)
         message = str(error) if is_expected else f"{type(error).__name__}: {error}"
-        log.error("%s failed: %s", self.trial, message, exc_info=not is_expected)
+        log.error("%s failed: %s", self.trial, message, exc_info=None if is_expected else error)
         # A busy run's outcome is its other writer's to record. A finished one keeps its results.
         if not isinstance(error, Busy) and self.trial.outcome()["status"] != "finished":
             self.trial.record({"status": "failed", "error": message})
@@ -130,16 +141,19 @@ def match_digest(config: ConfigDict, run: Run) -> str:
     return digest_of([settings_digest(config), run.identity.settings])
 
 
-def conflict(trial: Trial, config: ConfigDict) -> str | None:
-    """Why the run in the trial's folder is not this config's, if it is not."""
+def may_conflict(trial: Trial, config: ConfigDict) -> bool:
+    """Whether the trial's folder holds training that is not yet known to be this config's."""
     run = stored_run(trial)
     if run is None or not has_trained(run):
-        return None
-    values = flat_config(config)
+        return False
     is_noted = trial.outcome().get("digest") == match_digest(config, run)
-    if is_noted and not any(values[key] for key in _POINTERS):
-        return None
-    record = _record_of(Config.of(values), run)
+    return not is_noted or any(flat_config(config)[key] for key in _POINTERS)
+
+
+def conflict(trial: Trial, config: ConfigDict) -> str | None:
+    """Why the run in the trial's folder is not this config's, if it is not. This starts JAX."""
+    run = Run.open(trial.run)
+    record = _record_of(Config.of(flat_config(config)), run)
     changes = changes_from(run, record, (Role.FIXED, Role.BRANCH))
     # Going on for more steps would follow another schedule than the arms that start afresh.
     before, now = run.values["train.steps"], record["config"]["train"]["steps"]

@@ -1,13 +1,15 @@
 """Running a study: train and measure every arm with every seed, then report."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from syntaxjax.config.catalogue import Catalogue, as_references
+from syntaxjax.config.catalogue import Catalogue, References, as_references
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.config.loading import override
 from syntaxjax.config.user_code import code_as_loaded, explained
@@ -33,8 +35,9 @@ from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, is_remote, local_path, location
 from syntaxjax.storage.study_folder import RECORD, Study, Trial, read_study, write_study
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.job import Job, conflict, settings_digest, stored_run
-from syntaxjax.studies.workers import chosen_workers
+from syntaxjax.studies.job import Failure, Job, conflict, may_conflict, settings_digest, stored_run
+from syntaxjax.studies.stacks import require_stack_size
+from syntaxjax.studies.workers import Workers, chosen_workers
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,7 @@ def study(
     probes: Sequence[str] = (),
     files: ProbeFiles = (),
     references: Sequence[str] = (),
+    stack: int | None = None,
     parallel: int = 1,
     scheduler: Any = None,
 ) -> Result:
@@ -78,10 +82,13 @@ def study(
         seeds: In place of the design's.
         limit: At the end, score N pairs of each paradigm and 10 N sentences; 0 is all.
         shard: `I/N` does every Nth run from run I, and writes no report.
+        stack: Train up to N runs at once, in one program. By default an accelerator takes as many
+            as fit, and a CPU one.
         parallel: How many runs to do at once on this machine, each on its own cores or accelerator.
         scheduler: A Dask scheduler's address, or a Dask client, whose workers then do the runs.
     """
-    do_all = chosen_workers(parallel, scheduler)
+    require_stack_size(stack)
+    starting_workers = chosen_workers(parallel, scheduler)
     plan = load_design(design).with_overrides(overrides or {})
     usual_baseline = next(iter(plan.arms))
     plan = plan.with_arms(arms) if arms else plan
@@ -112,10 +119,11 @@ def study(
     trials = [Trial(folder, arm, seed) for seed in plan.seeds for arm in plan.arms]
     kept = [trial for trial in earlier.trials if trial not in trials]
     plan.config_of(trials[0].arm, 0)  # reads the user's files as they are now
-    with code_as_loaded(), explained():
+    with code_as_loaded(), explained(), contextlib.ExitStack() as running:
         configs = _configs(plan, [*trials, *(t for t in kept if t.arm in plan.arms)], request)
-        errors = {trial: conflict(trial, config) for trial, config in configs.items()}
-        if refused := [{"run": str(trial), "error": why} for trial, why in errors.items() if why]:
+        components = as_references([file for c in configs.values() for file in c.components])
+        workers = running.enter_context(starting_workers)
+        if refused := _conflicts(configs, components, workers):
             log.error("Nothing was trained. %s", refused[0]["error"])
             return {"study": str(folder), "finished": 0, "failed": refused}
         # One arm alone is no comparison, so it becomes the baseline only if it is the design's.
@@ -126,10 +134,11 @@ def study(
         in_order = list(dict.fromkeys(in_order))
         write_study(folder, Study(question, in_order, request.as_record(), labels))
         _point_to_datasets(earlier.trials, configs.values())
-        components = as_references([file for c in configs.values() for file in c.components])
 
         mine = trials[index::shards]
-        failed = do_all([Job(trial, configs[trial], request, tuning, components) for trial in mine])
+        jobs = [Job(trial, configs[trial], request, tuning, components) for trial in mine]
+        failed = workers.do(jobs, stack)
+        running.close()  # the report may need the workers' devices
         if shard is not None or len(failed) == len(mine):
             return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
         made = report(folder, folder / REPORT_FOLDER, components=components, references=references)
@@ -148,6 +157,18 @@ def _configs(plan: Design, trials: Sequence[Trial], request: Request) -> dict[Tr
         if same != trial.arm:
             log.warning("The arms %s and %s have the same settings.", same, trial.arm)
     return configs
+
+
+def _conflicts(
+    configs: Mapping[Trial, ConfigDict], components: References, workers: Workers
+) -> list[Failure]:
+    """The stored runs that were trained with other settings than their configs'."""
+    refused = []
+    for trial, config in configs.items():
+        question = functools.partial(conflict, trial, config)
+        if may_conflict(trial, config) and (why := workers.ask(components, question)):
+            refused.append({"run": str(trial), "error": why})
+    return refused
 
 
 def _with_pairs(config: ConfigDict, request: Request) -> ConfigDict:

@@ -2,26 +2,29 @@
 
 import contextlib
 import dataclasses
-import functools
 import importlib.util
 import logging
 import queue
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from logging.handlers import BufferingHandler
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import loky
 from tqdm.auto import tqdm
 
+from syntaxjax.config.catalogue import References
 from syntaxjax.config.pickling import pickle_components, unpickled_components
+from syntaxjax.config.user_code import explained
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.records import read_records
-from syntaxjax.studies.device_slots import DeviceSlot, slots_of_this_machine
+from syntaxjax.studies.device_slots import DeviceSlot, require_free_chips, slots_of_this_machine
 from syntaxjax.studies.job import Failure, Job
+from syntaxjax.studies.stacks import alike_jobs, attempt_together, divide
 from syntaxjax.training.logs import METRICS
 
 log = logging.getLogger(__name__)
@@ -29,80 +32,147 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 5
 _one_job_at_a_time = threading.Lock()  # a Dask worker may have several threads
 
-
-class _JobResult(NamedTuple):
-    failure: Failure | None
-    warnings: list[tuple[int, str]]  # the level and message of each
+Answer = TypeVar("Answer")
 
 
-def chosen_workers(parallel: int, scheduler: Any) -> Callable[[Sequence[Job]], list[Failure]]:
-    """A function that does jobs and returns their failures.
+class Workers:
+    """This process alone."""
 
-    What this machine cannot do is refused here, before a study has written anything.
-    """
+    def count(self) -> int:
+        return 1
+
+    def platform(self) -> str:
+        return self.ask((), jax.default_backend)
+
+    def ask(self, components: References, question: Callable[[], Answer]) -> Answer:
+        """For whatever starts JAX. A TPU's chip belongs to the first process that does."""
+        return question()
+
+    def do(self, jobs: Sequence[Job], stack: int | None) -> list[Failure]:
+        """Returns the failures, in the order of the jobs."""
+        groups = alike_jobs(jobs)
+        is_stackable = any(len(group) > 1 for group in groups)
+        # A CPU's cores are as busy with one run as with a stack.
+        if not is_stackable or stack == 1 or (stack is None and self.platform() == "cpu"):
+            parts: Sequence[Sequence[Job]] = [[job] for job in jobs]
+        else:
+            parts = divide(groups, stack, self.count())
+        trials = [job.trial for part in parts for job in part]
+        outcomes = dict(zip(trials, self._attempt(parts, stack), strict=True))
+        return [failure for job in jobs if (failure := outcomes[job.trial])]
+
+    def _attempt(self, parts: Sequence[Sequence[Job]], stack: int | None) -> list[Failure | None]:
+        outcomes: list[Failure | None] = []
+        for part in parts:
+            first, last, total = len(outcomes) + 1, len(outcomes) + len(part), sum(map(len, parts))
+            numbers = f"Run {first}" if first == last else f"Runs {first} to {last}"
+            log.info("%s of %d: %s.", numbers, total, "; ".join(str(job.trial) for job in part))
+            outcomes += attempt_together(part, stack)
+        return outcomes
+
+
+class _OtherProcesses(Workers):
+    """Each does one part after another, so it compiles what they share only once."""
+
+    def submit(self, function: Callable[..., Answer], *arguments: Any) -> futures.Future[Answer]:
+        raise NotImplementedError
+
+    def ask(self, components: References, question: Callable[[], Answer]) -> Answer:
+        return self.submit(_answer_on_worker, question, pickle_components(components)).result()
+
+    def _attempt(self, parts: Sequence[Sequence[Job]], stack: int | None) -> list[Failure | None]:
+        components = pickle_components(parts[0][0].components) if parts else b""
+        submitted = {}
+        for part in parts:
+            # A copy of the request leaves behind the pairs that it has read.
+            light = [dataclasses.replace(j, request=dataclasses.replace(j.request)) for j in part]
+            submitted[self.submit(_run_on_worker, light, stack, components)] = part
+        return _wait_for(submitted)
+
+
+class _LocalProcesses(_OtherProcesses):
+    def __init__(self, platform: str, slots: Sequence[DeviceSlot]) -> None:
+        self._platform, self._slots = platform, slots
+        self._threads = futures.ThreadPoolExecutor(len(slots))
+        self._idle = queue.LifoQueue[tuple[DeviceSlot, loky.ProcessPoolExecutor]]()
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator[Workers]:
+        for slot in self._slots:
+            self._idle.put((slot, slot.start_process()))
+        try:
+            with warnings.catch_warnings():
+                # Compiled programs pile up in a process. loky replaces it between two jobs.
+                warnings.filterwarnings("ignore", "A worker .* memory leak", module="loky")
+                yield self
+        finally:
+            self._threads.shutdown(cancel_futures=True)  # after Ctrl-C, the runs save meanwhile
+            while not self._idle.empty():
+                _, process = self._idle.get()
+                process.shutdown()
+
+    def count(self) -> int:
+        return len(self._slots)
+
+    def platform(self) -> str:
+        return self._platform
+
+    def submit(self, function: Callable[..., Answer], *arguments: Any) -> futures.Future[Answer]:
+        require_free_chips(self._platform)
+
+        def run_in_idle_slot() -> Answer:
+            slot, process = self._idle.get()
+            try:
+                return process.submit(function, *arguments).result()
+            except loky.BrokenProcessPool:
+                process = slot.start_process()  # the later jobs may well fit in memory
+                raise
+            finally:
+                self._idle.put((slot, process))
+
+        return self._threads.submit(run_in_idle_slot)
+
+
+class _Cluster(_OtherProcesses):
+    """If a worker dies, Dask gives its jobs to another, which resumes from the last checkpoints."""
+
+    def __init__(self, client: Any) -> None:
+        self._client, self.executor = client, client.get_executor(pure=False)
+
+    def count(self) -> int:
+        return max(1, len(self._client.nthreads()))
+
+    def submit(self, function: Callable[..., Answer], *arguments: Any) -> futures.Future[Answer]:
+        return self.executor.submit(function, *arguments)
+
+
+def chosen_workers(parallel: int, scheduler: Any) -> contextlib.AbstractContextManager[Workers]:
+    """What this machine cannot do is refused here, before a study has written anything."""
     require_positive(parallel=parallel)
     if scheduler is None and parallel == 1:
-        return _run_in_this_process
+        return contextlib.nullcontext(Workers())
     if scheduler is None:
-        return functools.partial(_run_in_processes, slots_of_this_machine(parallel))
+        return _LocalProcesses(*slots_of_this_machine(parallel)).started()
     if parallel > 1:
-        raise UserError("With --scheduler, each worker does one run at a time. Drop --parallel.")
+        raise UserError("With --scheduler, each worker does one job at a time. Drop --parallel.")
     if not importlib.util.find_spec("distributed"):
         raise UserError("--scheduler needs Dask. Install it: pip install 'dask[distributed]'")
     if not (isinstance(scheduler, str) or hasattr(scheduler, "get_executor")):
         raise UserError("scheduler must be an address or a Dask client, such as Client(cluster).")
-    return functools.partial(_run_on_cluster, scheduler)
+    return _cluster(scheduler)
 
 
-def _run_in_this_process(jobs: Sequence[Job]) -> list[Failure]:
-    failures = []
-    for number, job in enumerate(jobs, 1):
-        log.info("Run %d of %d: %s.", number, len(jobs), job.trial)
-        if failure := job.attempt():
-            failures.append(failure)
-    return failures
-
-
-def _run_in_processes(slots: Sequence[DeviceSlot], jobs: Sequence[Job]) -> list[Failure]:
-    """A process does one job after another, so it compiles what they share only once."""
-    idle = queue.Queue[tuple[DeviceSlot, loky.ProcessPoolExecutor]]()
-    for slot in slots:
-        idle.put((slot, slot.start_process()))
-
-    def run_in_idle_slot(job: Job, components: bytes) -> _JobResult:
-        slot, process = idle.get()
-        try:
-            return process.submit(_run_on_worker, job, components).result()
-        except loky.BrokenProcessPool:
-            process = slot.start_process()  # the later jobs may well fit in memory
-            raise
-        finally:
-            idle.put((slot, process))
-
-    threads = futures.ThreadPoolExecutor(len(slots))
-    try:
-        with warnings.catch_warnings():
-            # Compiled programs pile up in a process. loky replaces it between jobs, losing nothing.
-            warnings.filterwarnings("ignore", "A worker .* memory leak", module="loky")
-            return _run_all(threads, run_in_idle_slot, jobs)
-    finally:
-        threads.shutdown(cancel_futures=True)  # after Ctrl-C, this waits for the runs to save
-        while not idle.empty():
-            _, process = idle.get()
-            process.shutdown()
-
-
-def _run_on_cluster(scheduler: Any, jobs: Sequence[Job]) -> list[Failure]:
-    """If a worker dies, Dask gives its job to another, which resumes from the last checkpoint."""
+@contextlib.contextmanager
+def _cluster(scheduler: Any) -> Iterator[Workers]:
     is_address = isinstance(scheduler, str)
     with _connect(scheduler) if is_address else contextlib.nullcontext(scheduler) as client:
         if not client.nthreads():
             log.info("The scheduler has no workers yet. The runs wait for some.")
-        executor = client.get_executor(pure=False)
+        cluster = _Cluster(client)
         try:
-            return _run_all(executor, _run_on_worker, jobs)
+            yield cluster
         finally:
-            executor.shutdown(wait=False)  # after Ctrl-C, no further job starts
+            cluster.executor.shutdown(wait=False)  # after Ctrl-C, no further job starts
 
 
 def _connect(address: str) -> Any:
@@ -117,38 +187,41 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-def _run_on_worker(job: Job, components: bytes) -> _JobResult:
+def _answer_on_worker(question: Callable[[], Answer], components: bytes) -> Answer:
+    with _one_job_at_a_time, unpickled_components(components), explained():
+        return question()
+
+
+class _PartResult(NamedTuple):
+    outcomes: list[Failure | None]
+    warnings: list[tuple[int, str]]  # the level and message of each
+
+
+def _run_on_worker(jobs: Sequence[Job], stack: int | None, components: bytes) -> _PartResult:
     """The warnings go back with the result, since nobody watches a worker's log."""
     package_log, collector = logging.getLogger("syntaxjax"), BufferingHandler(sys.maxsize)
     collector.setLevel(logging.WARNING)
     with _one_job_at_a_time, unpickled_components(components):
-        if not job.trial.study.exists():  # it would train on its own disk, unseen by the study
-            error = f"A worker cannot see {job.trial.study}. Use a shared folder, or a bucket."
-            return _JobResult({"run": str(job.trial), "error": error}, [(logging.ERROR, error)])
+        if not (folder := jobs[0].trial.study).exists():  # it would train unseen, on its own disk
+            error = f"A worker cannot see {folder}. Use a shared folder, or a bucket."
+            outcomes: list[Failure | None] = [{"run": str(j.trial), "error": error} for j in jobs]
+            return _PartResult(outcomes, [(logging.ERROR, error)])
         package_log.addHandler(collector)
         try:
-            failure = job.attempt()
+            outcomes = attempt_together(jobs, stack)
         finally:
             package_log.removeHandler(collector)
     logged = [(line.levelno, collector.format(line)) for line in collector.buffer]
-    return _JobResult(failure, logged)
+    return _PartResult(outcomes, logged)
 
 
-def _run_all(
-    executor: futures.Executor, run: Callable[[Job, bytes], _JobResult], jobs: Sequence[Job]
-) -> list[Failure]:
-    """Shows one bar for all the jobs until they end, and returns the failures in their order."""
-    components = pickle_components(jobs[0].components) if jobs else b""
-    submitted = {}
-    for job in jobs:
-        # A copy of the request leaves behind the pairs that it has read.
-        light_job = dataclasses.replace(job, request=dataclasses.replace(job.request))
-        submitted[executor.submit(run, light_job, components)] = job
-    pending = set(submitted)
-    ended: dict[futures.Future[_JobResult], Failure | None] = {}
+def _wait_for(parts: Mapping[futures.Future[_PartResult], Sequence[Job]]) -> list[Failure | None]:
+    """Shows one bar for all the jobs until they end, and returns their outcomes in order."""
+    pending, total = set(parts), sum(map(len, parts.values()))
+    outcomes: dict[futures.Future[_PartResult], list[Failure | None]] = {}
     with tqdm(
         desc="Study",
-        total=len(jobs),
+        total=total,
         bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}",
         mininterval=1 if sys.stderr.isatty() else 60,  # a log file keeps every redraw
         miniters=0,
@@ -157,24 +230,27 @@ def _run_all(
             done, pending = futures.wait(pending, _POLL_SECONDS, futures.FIRST_COMPLETED)
             with tqdm.external_write_mode(sys.stderr):
                 for future in done:
-                    ended[future] = _log_result(future, submitted[future])
-            trained = sum(_fraction_trained(submitted[future]) for future in pending)
-            bar.set_postfix_str(f"{len(ended)} of {len(jobs)} runs have ended", refresh=False)
-            bar.update(min(len(ended) + trained, len(jobs)) - bar.n)
-    return [failure for future in submitted if (failure := ended[future])]
+                    outcomes[future] = _log_result(future, parts[future])
+            ended = sum(map(len, outcomes.values()))
+            trained = sum(_fraction_trained(job) for future in pending for job in parts[future])
+            bar.set_postfix_str(f"{ended} of {total} runs have ended", refresh=False)
+            bar.update(min(ended + trained, total) - bar.n)
+    return [outcome for future in parts for outcome in outcomes[future]]
 
 
-def _log_result(future: futures.Future[_JobResult], job: Job) -> Failure | None:
+def _log_result(future: futures.Future[_PartResult], jobs: Sequence[Job]) -> list[Failure | None]:
     try:
         result = future.result()
-    except Exception as error:  # the worker died, or could not start on the job
+    except Exception as error:  # the worker died, or could not start on the jobs
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        return job.failure(UserError(f"Its worker ended, as it does without memory ({cause})"))
+        ended = UserError(f"Its worker ended, as it does without memory ({cause})")
+        return [job.failure(ended) for job in jobs]
     for level, message in result.warnings:
         log.log(level, "%s", message)
-    if not result.failure:
-        log.info("Finished %s.", job.trial)
-    return result.failure
+    for job, failure in zip(jobs, result.outcomes, strict=True):
+        if not failure:
+            log.info("Finished %s.", job.trial)
+    return result.outcomes
 
 
 def _fraction_trained(job: Job) -> float:

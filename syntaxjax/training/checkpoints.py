@@ -189,8 +189,6 @@ class Saver:
         self._pending: list[Any] = []
 
     def save_weights(self, step: int, params: Params, progress: Mapping[str, float]) -> None:
-        # So only the newest state can lack its weights, and resuming from it saves them again.
-        self.wait()
         network = {name: tree for name, tree in params.items() if name != LOSS_PARAMS}
         losses = {_OF_LOSS + name: [tree] for name, tree in params.get(LOSS_PARAMS, {}).items()}
         self._start(self._weights, step, {"params": network, **losses}, progress=dict(progress))

@@ -38,14 +38,31 @@ class Pipeline(Protocol):
         """How much data the first `step` updates have seen."""
 
 
+def batches_of_call(
+    pipeline: Pipeline, steps: range, updates: int, local_rows: LocalRows | None = None
+) -> HostBatch:
+    """[updates x microbatches, rows, ...]. Past `steps`, the last batch only fills the shape."""
+    batches = [pipeline.batch(step, local_rows) for step in steps]
+    batches += batches[-1:] * (updates - len(steps))
+    count = updates * pipeline.microbatches
+    return {
+        name: np.stack([batch[name] for batch in batches]).reshape(count, -1, *rows.shape[1:])
+        for name, rows in batches[0].items()
+    }
+
+
 class EpochOrder:
     """An endless sequence of items in which every epoch is a new permutation."""
 
     def __init__(self, items: int, seed: int) -> None:
-        self._items = items
+        self._items, self._seed = items, seed
         self.permutation = functools.lru_cache(maxsize=2)(
             lambda epoch: np.random.default_rng([seed, ORDER_STREAM, epoch]).permutation(items)
         )
+
+    def __reduce__(self) -> tuple[type["EpochOrder"], tuple[int, int]]:
+        """A cache cannot be pickled."""
+        return EpochOrder, (self._items, self._seed)
 
     def take(self, start: int, count: int) -> np.ndarray:
         epochs, offsets = np.divmod(np.arange(start, start + count), self._items)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import logging
 import os
+import re
 import tempfile
 import time
 import uuid
@@ -68,6 +69,19 @@ class TensorBoard:
         self._writer.close()
 
 
+def without_folders(value: Any) -> Any:
+    """Each absolute local path is cut to its last part, also in `A,B` and in `NAME=PATH`."""
+    if isinstance(value, Mapping):
+        return {key: without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_folders(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    # Up to the last slash before the next path, since a folder's name may hold a comma.
+    folders = r"(^|[,=])\s*(?:~|/)(?:(?![,=]\s*[/~]).)*/(?=[^/,])"
+    return re.sub(folders, r"\1", value)
+
+
 class Wandb:
     """One run there for each run here, however often it is resumed."""
 
@@ -89,7 +103,11 @@ class Wandb:
                 mode="offline" if config.wandb.offline else None,
                 name=f"{arm}/{run.name}" if arm else run.name,
                 group=arm,
-                config=config.as_record(),
+                config=without_folders(config.as_record()),
+                # The command line, the program's place and its output all hold local paths.
+                settings=wandb.Settings(
+                    console="off", disable_git=True, save_code=False, x_disable_meta=True
+                ),
             )
         except wandb.Error as error:
             raise UserError(

@@ -16,6 +16,7 @@ from syntaxjax.models.batch import Batch, count_tokens
 from syntaxjax.models.networks import initial_params, weight_axes
 from syntaxjax.models.sharding import WeightAxes
 from syntaxjax.training.data import Pipeline
+from syntaxjax.training.microbatches import split_exactly
 from syntaxjax.training.optimizer import Optimizer
 
 #: The metric that counts a step's tokens, without padding. It is not logged.
@@ -77,6 +78,7 @@ def train_step(
     """One update, on a batch whose arrays are [microbatches, rows, ...]."""
     step_key = jax.random.fold_in(jax.random.key(inputs.seed), state.step)
     keys = jax.random.split(step_key, len(batch["segments"]))
+    batch, keys = split_exactly(batch, keys, task.architecture.microbatches)
 
     def loss_terms(params: Params, microbatch: Batch, key: jax.Array) -> dict[str, LossTerm]:
         return task.loss_terms(params, microbatch, state.step, key, inputs.scheduled)

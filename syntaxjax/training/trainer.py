@@ -1,11 +1,14 @@
 """The trainer puts a task's state and batches on a mesh, and compiles its train and eval steps."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +18,8 @@ from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.sharding import WeightAxes
-from syntaxjax.training.data import Pipeline
+from syntaxjax.training.constants import with_constants_as_inputs
+from syntaxjax.training.data import batches_of_call
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer
 from syntaxjax.training.train_step import (
@@ -28,6 +32,13 @@ from syntaxjax.training.train_step import (
     several_steps,
     train_step,
 )
+
+
+class Program(NamedTuple):
+    """What one call runs: `function(state, constants, *call_arguments)`."""
+
+    function: Callable[..., tuple[State, Metrics]]
+    constants: list[np.ndarray]  # the arrays that the model and the losses close over
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +61,7 @@ class Trainer:
 
     def initial_state(self, pretrained: Params) -> State:
         """Made already split over the mesh. `pretrained` replaces top-level entries."""
-        create = jax.jit(self._create_state, out_shardings=self._state_shardings)
+        create = jax.jit(self._create_state, out_shardings=self.state_shardings)
         return create(self.mesh.place_weights(pretrained, self._axes), np.uint32(self.seed))
 
     def _create_state(self, pretrained: Params, seed: np.uint32) -> State:
@@ -69,7 +80,7 @@ class Trainer:
         return self.mesh.placed_shapes(shapes, self._axes)
 
     @property
-    def _state_shardings(self) -> State:
+    def state_shardings(self) -> State:
         return jax.tree.map(lambda leaf: leaf.sharding, self.state_shapes)
 
     @property
@@ -84,13 +95,18 @@ class Trainer:
 
     def batch(self, step: int) -> Any:
         """What `step_fn` reads, still on the host. Arrays are [microbatches, rows, ...]."""
-        return self._microbatches(self.task.pipeline, step)
+        return self.combine_batches(self._batches_by_task(range(step, step + 1), updates=1))
 
-    def _microbatches(self, pipeline: Pipeline, step: int) -> HostBatch:
-        count = pipeline.microbatches
-        local_rows = functools.partial(self.mesh.local_rows, microbatches=count)
-        batch = pipeline.batch(step, local_rows if jax.process_count() > 1 else None)
-        return {name: rows.reshape(count, -1, *rows.shape[1:]) for name, rows in batch.items()}
+    def _batches_by_task(self, steps: range, updates: int) -> list[HostBatch]:
+        batches = []
+        for pipeline in (task.pipeline for task in self.tasks):
+            local_rows = functools.partial(self.mesh.local_rows, microbatches=pipeline.microbatches)
+            of_this_host = local_rows if jax.process_count() > 1 else None
+            batches.append(batches_of_call(pipeline, steps, updates, of_this_host))
+        return batches
+
+    def combine_batches(self, by_task: Sequence[HostBatch]) -> Any:
+        return by_task[0]
 
     def inputs(self, step: int) -> StepInputs:
         return StepInputs(
@@ -99,17 +115,17 @@ class Trainer:
             scheduled=jax.tree.map(np.float32, self.loss_schedule(step)),
         )
 
-    def call_arguments(self, steps: range) -> tuple[Any, ...]:
-        """The batch and what follows it, for the compiled call that runs `steps`."""
+    def call_arguments(self, steps: range, by_task: Sequence[HostBatch] = ()) -> tuple[Any, ...]:
+        """The batch and what follows it, for the compiled call that runs `steps`.
+
+        `by_task` is each task's `batches_of_call`, if those have been made elsewhere.
+        """
+        batch = self.combine_batches(by_task or self._batches_by_task(steps, self.updates_per_call))
         if self.updates_per_call == 1:
-            return self.batch(steps.start), self.inputs(steps.start)
-        batches, inputs = list(map(self.batch, steps)), list(map(self.inputs, steps))
-        unused = self.updates_per_call - len(steps)  # they fill the shape, and are not run
-        return (
-            jax.tree.map(lambda *x: np.concatenate(x), *batches, *batches[-1:] * unused),
-            jax.tree.map(lambda *x: np.stack(x), *inputs, *inputs[-1:] * unused),
-            np.int32(len(steps)),
-        )
+            return batch, self.inputs(steps.start)
+        inputs = list(map(self.inputs, steps))
+        inputs += inputs[-1:] * (self.updates_per_call - len(steps))  # these are not run
+        return batch, jax.tree.map(lambda *x: np.array(x), *inputs), np.int32(len(steps))
 
     def scheduled_values(self, step: int) -> dict[str, float]:
         """For the log."""
@@ -127,24 +143,64 @@ class Trainer:
         """Steps at which the same losses are on share a compiled program."""
         return tuple((name, *values) for name, values in self.loss_schedule(step).items())
 
+    def program(self, step: int) -> Program:
+        """For the losses that are on at `step`."""
+        losses = self.active_losses(step)
+        if losses not in self._programs:
+            self._programs[losses] = self._new_program(step)
+        return self._programs[losses]
+
+    @functools.cached_property
+    def _programs(self) -> dict[Hashable, Program]:
+        return {}
+
+    def _new_program(self, step: int) -> Program:
+        # On one device the layers need no mesh, and a stack will give the step a mesh of its own.
+        with self.mesh.tracing() if self.mesh.size > 1 else contextlib.nullcontext():
+            example = self.state_shapes, self.mesh.batch_shapes(self.batch(step)), self.inputs(step)
+            one_step, constants = with_constants_as_inputs(self.step_fn, *example)
+
+        def function(state: State, constants: Any, *arguments: Any) -> tuple[State, Metrics]:
+            step_fn = functools.partial(one_step, constants)
+            if self.updates_per_call == 1:
+                return step_fn(state, *arguments)
+            return several_steps(step_fn, state, *arguments)
+
+        return Program(function, constants)
+
+    @property
+    def compiler_options(self) -> dict[str, Any] | None:
+        return cpu_kernels.COMPILER_OPTIONS if self.mesh.platform == "cpu" else None
+
     def trace(self, step: int) -> jax.stages.Traced:
-        """The program for the losses that are on at `step`.
+        """The program for the losses that are on at `step`, on this run's mesh.
 
         It is compiled ahead of the call, so a batch of another shape is an error, not a wait.
         """
-        function: Callable[..., tuple[State, Metrics]] = self.step_fn
-        if self.updates_per_call > 1:
-            function = functools.partial(several_steps, function)
+        function, constants = self.program(step)
         batch, *inputs = self.call_arguments(range(step, step + 1))
-        options = cpu_kernels.COMPILER_OPTIONS if self.mesh.platform == "cpu" else None
         with self.mesh.tracing():
             jitted = jax.jit(
                 function,
-                out_shardings=(self._state_shardings, self.mesh.replicated),
+                out_shardings=(self.state_shardings, self.mesh.replicated),
                 donate_argnums=0,
-                compiler_options=options,
+                compiler_options=self.compiler_options,
             )
-            return jitted.trace(self.state_shapes, self.mesh.batch_shapes(batch), *inputs)
+            return jitted.trace(
+                self.state_shapes, constants, self.mesh.batch_shapes(batch), *inputs
+            )
+
+    def program_id(self, step: int) -> Hashable:
+        """Equal for trainers whose programs at `step` differ in nothing but their inputs."""
+        lowered = self.trace(step).lower()
+        text = lowered.as_text()
+        if re.search(r"custom_call @\w*callback|stablehlo\.send", text):
+            return object()  # it calls Python, and the text does not say which function
+        return hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree
+
+    def first_steps_of_programs(self, steps: range) -> list[int]:
+        """For each set of losses that is on during `steps`, the first step at which it is."""
+        return sorted({self.active_losses(step): step for step in reversed(steps)}.values())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -163,8 +219,8 @@ class AlternatingTrainer(Trainer):
         state = super()._create_state(pretrained, seed)
         return state._replace(opt_state=(state.opt_state, state.opt_state))
 
-    def batch(self, step: int) -> Any:
-        return [self._microbatches(task.pipeline, step) for task in self.tasks]
+    def combine_batches(self, by_task: Sequence[HostBatch]) -> Any:
+        return list(by_task)
 
     def step_fn(self, state: State, batch: Any, inputs: StepInputs) -> tuple[State, Metrics]:
         main_opt_state, alternate_opt_state = state.opt_state

@@ -2,6 +2,8 @@
 
 import shutil
 import struct
+import sys
+from pathlib import Path
 
 import pytest
 from support import config_for, logged
@@ -45,3 +47,6 @@ def test_it_gets_the_whole_log_under_one_id_across_a_resumption(dataset, tmp_pat
     found = [(line["step"], line["loss"]) for line in offline_history(file) if "loss" in line]
     assert found == list(enumerate(logged(run), 1)) and len(found) == 4
     assert names[0] == names[1]
+    uploaded = [file, *(path for path in (file.parent / "files").rglob("*") if path.is_file())]
+    for folder in (dataset.parent, tmp_path, Path.cwd(), Path(sys.prefix)):
+        assert [path.name for path in uploaded if bytes(folder) in path.read_bytes()] == []
