@@ -1,15 +1,18 @@
 """Running a user's own Python, and saying where it went wrong."""
 
+import ast
 import contextlib
 import contextvars
 import hashlib
 import importlib.util
+import itertools
 import linecache
 import os
+import re
 import sys
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +20,7 @@ from syntaxjax.errors import UserError
 
 _PACKAGE = Path(__file__).parents[1]
 _MODULE_PREFIX = "syntaxjax_file_"
+_DOCUMENTED = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 _executed: dict[Path, tuple[str, types.ModuleType]] = {}
 #: Within `code_as_loaded`, each component's hash as it was when it was first asked for.
@@ -71,6 +75,47 @@ def is_library(filename: str) -> bool:
     is_installed = bool({"site-packages", "dist-packages"} & set(path.parts))
     is_pythons = path.is_relative_to(Path(os.__file__).parent) or filename.startswith("<frozen")
     return is_ours or is_installed or is_pythons
+
+
+def code_of_files(files: Iterable[str], follow_strings: bool) -> list[str]:
+    """Of these files and all of the user's that they import, without comments and docstrings.
+
+    With `follow_strings`, any string counts as a module's name, as it may for `import_module`.
+    """
+    code: dict[str, str] = {}
+    waiting = set(files)
+    while waiting:
+        file = waiting.pop()
+        linecache.checkcache(file)  # it keeps the text of an executed file, or of a notebook's cell
+        try:
+            tree = ast.parse(text := "".join(linecache.getlines(file)))
+        except SyntaxError:
+            code[file] = text
+            continue
+        for node in ast.walk(tree):
+            if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+                del node.body[0]
+            waiting |= _imported_files(node, Path(file), follow_strings) - code.keys() - {file}
+        code[file] = ast.unparse(tree)
+    return sorted(filter(None, code.values()))
+
+
+def _imported_files(node: ast.AST, file: Path, follow_strings: bool) -> set[str]:
+    """The user's files that a statement may import. None is executed to find them."""
+    names, folders = [], [file.parent, *map(Path, sys.path)]
+    if isinstance(node, ast.Import):
+        names = [alias.name for alias in node.names]
+    elif isinstance(node, ast.ImportFrom):
+        names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+        folders = list(file.parents[node.level - 1 : node.level]) if node.level else folders
+    elif follow_strings and isinstance(node, ast.Constant) and isinstance(node.value, str):
+        names = [node.value] if re.fullmatch(r"[\w.]{1,100}", node.value) else []
+    paths = []
+    for name, folder in itertools.product(names, folders):
+        for part in filter(None, name.split(".")):
+            folder /= part
+            paths += [folder / "__init__.py", folder.with_name(f"{part}.py")]
+    return {str(path) for path in paths if not is_library(str(path)) and path.is_file()}
 
 
 @contextlib.contextmanager
