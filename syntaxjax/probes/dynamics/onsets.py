@@ -1,9 +1,8 @@
 """Onsets (Chen et al., 2024): the step at which a curve bends upwards most sharply."""
 
-from statistics import NormalDist
-
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError, require_positive
@@ -16,6 +15,7 @@ from syntaxjax.storage.records import plain
 # The paper's window is 5,000 steps of 300,000.
 _WINDOWS_IN_A_RUN = 60
 _CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
+_MANY_WINDOWS = 20
 _WEIGHT = "attention_penalty_weight"
 
 
@@ -33,16 +33,16 @@ def find_onset(
     find where its drop ends. `step` is None if the curve never bends upwards, and is only known to
     lie `between` its two measured neighbours. Noise bends too: the onset is `clear` if its second
     difference is at least a tenth of the curve's largest change over one window, and is more than
-    independent errors of `standard_error` would give at any step tried, 95 times in 100, and if
-    most of the rise that follows does more than undo a dip. `at_edge` says that it is the first or
-    last step that could be tried.
+    noise would give at any step tried, 95 times in 100, and if most of the rise that follows does
+    more than undo a dip. The noise is the curve's own scatter, or `standard_error` if that is more.
+    `at_edge` says that it is the first or last step that could be tried.
 
     Args:
         steps: The steps at which the curve was measured.
         values: Its value at each.
         window: Steps on either side.
         falling: Whether the curve falls as the model learns.
-        standard_error: That of one value.
+        standard_error: That of one value, if it is known.
 
     >>> find_onset([0, 10, 20, 30, 40], [0, 0, 0, 1, 1], window=10)["step"]
     20
@@ -66,8 +66,12 @@ def find_onset(
     best = int(np.argmax(bends >= bends.max() - noise))
     starts = np.clip(np.concatenate([at, at - window]), at[0], at[-1] - window)
     steepest = np.abs(np.interp(starts + window, at, curve) - np.interp(starts, at, curve)).max()
-    # A second difference has 1 + 4 + 1 times a value's variance. Bonferroni covers the steps tried.
-    by_chance = NormalDist().inv_cdf(1 - _SIGNIFICANCE / len(tried)) * standard_error * 6**0.5
+    level = _SIGNIFICANCE / len(tried)  # Bonferroni's correction for the steps tried
+    of_value = max(stats.norm.isf(level) * standard_error, _rare_size(_scatter(at, curve), level))
+    by_chance = of_value * 6**0.5  # a second difference has 1 + 4 + 1 times a value's variance
+    if (windows := (at[-1] - at[0]) / window) >= _MANY_WINDOWS:
+        # Noise that drifts shows little between neighbours. Here most windows hold only noise.
+        by_chance = max(by_chance, _rare_size(bends, level, min(windows, len(bends))))
     bends_up, index = bends[best] > noise, np.searchsorted(at, tried[best])
     is_large = bends[best] >= max(_CLEAR_SHARE * steepest, by_chance)
     is_new_ground = after[best] - curve[: index + 1].max() > (after[best] - now[best]) / 2
@@ -81,6 +85,26 @@ def find_onset(
             "points": len(at),
         }
     )
+
+
+def _scatter(at: np.ndarray, curve: np.ndarray) -> np.ndarray:
+    """Each inner point's distance from the line through its neighbours (Gasser et al., 1986).
+
+    They are scaled to have the variance of one value's noise.
+    """
+    left = (at[2:] - at[1:-1]) / (at[2:] - at[:-2])
+    distances = left * curve[:-2] + (1 - left) * curve[2:] - curve[1:-1]
+    return distances / np.sqrt(1 + left**2 + (1 - left) ** 2)
+
+
+def _rare_size(samples: np.ndarray, level: float, independent: float | None = None) -> float:
+    """What noise like most of these samples exceeds with probability `level`.
+
+    Its scale comes from their median size, which a few real bends do not move. A median of
+    neighbouring samples is as uncertain as a standard deviation of about a third as many.
+    """
+    scale = np.median(np.abs(samples)) / stats.norm.isf(0.25)
+    return float(scale * stats.t.isf(level, df=max(1, (independent or len(samples)) / 3)))
 
 
 def onsets(model: ModelLike, *, window: int | None = None) -> Result:
