@@ -64,10 +64,12 @@ def render_report(result: Mapping[str, Any]) -> str:
 
 def _verdict(row: Mapping[str, Any]) -> str:
     remarks = [row["caveat"]] if row["caveat"] else []
-    if row["p"] is not None and row["low"] <= 0 <= row["high"]:
+    if row["corrected_p"] is not None:
+        remarks.append(f"corrected p {row['corrected_p']:.2g}")
+    if row["detectable"] and row["verdict"] not in ("higher", "lower"):
         remarks.append(f"could detect {row['detectable']:.3g}")
-    elif row["p"] is not None and row["corrected_p"] >= 0.05:
-        remarks.append("not after correction")
+    if row["missing"]:
+        remarks.append(f"without {row['missing']}")
     return f"{row['verdict']} ({'; '.join(remarks)})" if remarks else row["verdict"]
 
 

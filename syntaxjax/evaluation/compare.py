@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas
+from scipy import stats
 
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.user_code import code_as_loaded
@@ -15,7 +16,7 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
 from syntaxjax.evaluation.measurement import LazyModel, Measurement, select_measurements
 from syntaxjax.evaluation.request import DATA_HELP, ProbeFiles, Request, files_by_probe, probe_names
-from syntaxjax.evaluation.statistics import verdict_of
+from syntaxjax.evaluation.statistics import holm, verdict_of
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scoring_of
@@ -56,7 +57,8 @@ def compare(
     """Scores models on the same minimal pairs, and gives their differences with 95% intervals.
 
     It returns `models`, each with its accuracy; the `differences` of each from each earlier one;
-    and by `phenomena`, those from the first. A difference is `model` less `baseline`. Each result
+    and by `phenomena`, those from the first. A difference is `model` less `baseline`, and
+    its verdict is after Holm's correction for the others in its list. Each result
     under `probes` says why it is `not_comparable` with the first model's, if it is not.
 
     Args:
@@ -115,7 +117,7 @@ def compare(
         facts = {key: summary[key] for key in ("scoring", *_COUNTS)}
         rows.append({"model": name, **_accuracy(correct[-1], whole), **facts})
         with code_as_loaded():
-            further.measure(model, name, convention, is_in_memory=source is model)
+            further.measure(model, name, named_scoring, is_in_memory=source is model)
 
     def difference(first: int, second: int, paradigms: Sequence[list[int]]) -> Result:
         names = {"model": rows[second]["model"], "baseline": rows[first]["model"]}
@@ -124,15 +126,19 @@ def compare(
     values: Result = {"pairs": opened.count, "note": _NOTE}
     values |= {"partial": opened.partial} if opened.partial else {}
     values |= {"data": opened.name, "data_hash": opened.hash, "read": opened.read, "models": rows}
-    values["differences"] = [
-        difference(first, second, whole)
-        for first, second in itertools.combinations(range(len(models)), 2)
-    ]
-    values["phenomena"] = [
-        {"phenomenon": phenomenon, **difference(0, number, _by_paradigm(its_pairs))}
-        for phenomenon, its_pairs in groups.groupby("phenomenon")
-        for number in range(1, len(models))
-    ]
+    values["differences"] = _with_verdicts(
+        [
+            difference(first, second, whole)
+            for first, second in itertools.combinations(range(len(models)), 2)
+        ]
+    )
+    values["phenomena"] = _with_verdicts(
+        [
+            {"phenomenon": phenomenon, **difference(0, number, _by_paradigm(its_pairs))}
+            for phenomenon, its_pairs in groups.groupby("phenomenon")
+            for number in range(1, len(models))
+        ]
+    )
     return plain(values | {"probes": further.rows})
 
 
@@ -157,7 +163,7 @@ class _FurtherProbes:
             self._first_tokenizer = model.tokenizer.fingerprint
             self._first_writes_text = model.objective.writes_text
         for chosen in self._chosen:
-            options = chosen.options | {"scoring": scoring}
+            options = chosen.options | ({"scoring": scoring} if scoring else {})
             measurement = Measurement(chosen.probe, chosen.request, options, self._control)
             record = store.measure_or_load(measurement, lazy, others=self._stores)
             reason = self._why_not_comparable(record, model)
@@ -176,6 +182,15 @@ class _FurtherProbes:
         if model.objective.writes_text != self._first_writes_text:
             reasons.append("only one has a decoder")
         return "; ".join(reasons)
+
+
+def _with_verdicts(rows: Sequence[Result]) -> list[Result]:
+    """After Holm's correction for all these differences."""
+    corrected = holm([row["p"] for row in rows])
+    return [
+        row | {"corrected_p": p, "verdict": verdict_of(row["difference"], p)}
+        for row, p in zip(rows, corrected, strict=True)
+    ]
 
 
 def _by_paradigm(pairs: pandas.DataFrame) -> list[list[int]]:
@@ -199,12 +214,12 @@ def paired_difference(
     lost = _accuracy(baseline & ~correct, paradigms)["accuracy"]
     count = effective_count(list(map(len, paradigms)))
     up, down = ((share * count + 0.5) / (count + 2) for share in (won, lost))
-    half = Z_95 * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
-    low, high = max(-1.0, up - down - half), min(1.0, up - down + half)
+    error = math.sqrt((up + down - (up - down) ** 2) / (count + 2))
+    low, high = max(-1.0, up - down - Z_95 * error), min(1.0, up - down + Z_95 * error)
     return {
         "accuracy": _accuracy(correct, paradigms)["accuracy"],
         "baseline_accuracy": _accuracy(baseline, paradigms)["accuracy"],
         "difference": won - lost,
         "interval": [low, high],
-        "verdict": verdict_of(low, high),
+        "p": 2 * stats.norm.sf(abs(up - down) / error),
     }

@@ -84,7 +84,7 @@ def _plot(
 ) -> Plot | None:
     """For each arm, the mean and the range over seeds of its commonest series."""
     ranked, axes = _ranked_series(arms, probe), plots.new_axes(axis, headline.label, 4)
-    last_points, has_onset, has_other_series = [], False, False
+    counts, last_points, has_onset, has_other_series = [], [], False, False
     for arm in arms:
         by_seed = {seed: history.curves(probe) for seed, history in arm.by_seed.items()}
         series = [name for name in ranked if any(name in curves for curves in by_seed.values())]
@@ -93,6 +93,7 @@ def _plot(
         drawn = {seed: curves[series[0]] for seed, curves in by_seed.items() if series[0] in curves}
         if not (steps := sorted(set.intersection(*map(set, drawn.values())))):
             continue
+        counts.append(f"{arm.name} {len(drawn)}")
         has_other_series |= len(series) > 1
         scores = np.array([[curve[step].score for step in steps] for curve in drawn.values()])
         style = plots.line_style(arm)
@@ -115,6 +116,8 @@ def _plot(
     plots.add_legend(axes)
 
     caption = [f"{headline.label}: the mean and the range over seeds."]
+    if any(seed is not None for arm in arms for seed in arm.by_seed):
+        caption.append(f"Seeds drawn: {', '.join(counts)}.")
     if count := last_points[0].values.get(headline.trials):
         caption.append(f"Each point is of {count:,} {headline.trials}.")
     if partial := last_points[0].values.get("partial"):
@@ -122,7 +125,8 @@ def _plot(
     if has_onset:
         caption.append("A diamond is one seed's onset.")
     finals = [final for arm in arms for final in arm.finals if final.probe == probe]
-    if len({record.inputs.settings.get("source") for record in (*last_points, *finals)}) > 1:
+    settings = [record.inputs.settings for record in (*last_points, *finals)]
+    if len({(of_one.get("source"), of_one.get("version", 1)) for of_one in settings}) > 1:
         caption.append("The probe's code has changed since some of these points were measured.")
     if has_other_series:
         caption.append("Points that were measured on other data, or otherwise, are left out.")

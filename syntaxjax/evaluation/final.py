@@ -117,7 +117,7 @@ def _keep_unmeasurable(
     for record in filter(None, map(by_series.get, last["series"].values())):
         name, weights = record.probe, record.inputs.weights
         if "source" in record.inputs.settings and name not in has_code:
-            measured.missing[name] = "It must be measured again. Name its file with --components."
+            measured.missing[name] = "It must be measured again. Name its file in `components`."
         elif weights or name not in measured.missing:
             continue
         if (

@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from syntaxjax.config.user_code import explained
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError, require_choice, require_positive
 from syntaxjax.evaluation.request import Request, files_by_probe, probe_names, trackable
+from syntaxjax.inference.text import MissingData
 from syntaxjax.probes.base import UNTRAINED, Probe
 from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes, declarations
 from syntaxjax.probes.results import Result, result, with_untrained
@@ -182,7 +184,11 @@ class Measurement:
             name = "counts" if kind == "counts" else "data"
             arguments[name] = self.request.data_for(kind, probe.name)
         options = {name: value for name, value in arguments.items() if _takes(probe, name)}
-        values = run_probe(probe, model.loaded, options | self.options, control)
+        try:
+            values = run_probe(probe, model.loaded, options | self.options, control)
+        except MissingData as error:  # its advice names flags that only `eval` has
+            advice = "To measure it on other data, use `syntaxjax eval`."
+            raise UserError(f"{error.cause} {advice}") from None
         if values.get("failed"):  # of a probe with several parts
             raise UserError(f"{probe.name} failed: {values['failed']}")
         values = {key: value for key, value in values.items() if key not in ("model", "step")}
@@ -205,7 +211,11 @@ class Measurement:
 
 
 def select_measurements(
-    request: Request, catalogue: Catalogue, dataset: Dataset | None, is_pretrained: bool
+    request: Request,
+    catalogue: Catalogue,
+    dataset: Dataset | None,
+    is_pretrained: bool,
+    prefix: str = "--",
 ) -> list[Measurement]:
     """`all` leaves out the probes that have no data to read. A probe with files is always chosen.
 
@@ -215,6 +225,7 @@ def select_measurements(
         dataset: The run's, whose held-out part stands in for text and trees that are not named.
         is_pretrained: Whether the model has seen more than that dataset, so that its counts are
             unknown.
+        prefix: What a user puts before the name of some data: that of a flag, or of a config key.
     """
     require_positive(limit=request.sentences)
     probes, names = trackable(catalogue), list(request.probes)
@@ -237,10 +248,8 @@ def select_measurements(
         require_choice("A probe", name, probes, "Name the file of one of your own in components.")
         if absent := lacking(name):
             form = f", as {name}=PATH" if absent[0] == "files" else ""
-            raise UserError(
-                f"The probe {name} needs data. Name it with --{absent[0]} or "
-                f"probes.{absent[0]}{form}."
-            )
+            where = f"{prefix}{absent[0]}{form}"
+            raise UserError(f"The probe {name} needs data. Name it with {where}.")
 
     measurements = []
     for name in dict.fromkeys([*names, *request.files]):
@@ -271,7 +280,10 @@ def probes_in_training(config: Config) -> Callable[[Model], list[Result]] | None
         files=files_by_probe(keys.files, catalogue),
     )
     dataset, is_pretrained = Dataset(config.data.path), bool(config.model.pretrained)
-    measurements = select_measurements(request, catalogue, dataset, is_pretrained)
+    try:
+        measurements = select_measurements(request, catalogue, dataset, is_pretrained, "probes.")
+    except UserError as error:  # the reader of pairs names flags
+        raise UserError(re.sub(r"--(order|columns)\b", r"probes.pairs_\1", str(error))) from None
 
     def lines_for_log(model: Model) -> list[Result]:
         lazy = LazyModel(model)

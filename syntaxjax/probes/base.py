@@ -88,7 +88,8 @@ class Probe(Component):
             its summary in `--help`.
         measure: A method from a model to a dictionary of results. Its further arguments are the
             flags of `eval NAME`. In training, `track` and studies, it is given those of `data`,
-            `limit`, `counts` and `encoding` that it takes.
+            `limit`, `counts` and `encoding` that it takes. For verdicts to count the noise of
+            items, return the headline's `jackknife`, or else its 95% `interval` or its `trials`.
         needs: Which of `pairs`, `treebank`, `text` and `files` comes as `data`, if any; and
             `counts`, if its headline depends on them. Users name its files with
             `--files NAME=PATH`.

@@ -7,7 +7,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self, TypeGuard, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
 from syntaxjax.probes.base import Headline, Probe
-from syntaxjax.probes.results import Result
+from syntaxjax.probes.results import Z_95, Result, wilson_interval
 from syntaxjax.runs.loading import Model, ModelLike, stored_weights_id
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
@@ -70,6 +70,29 @@ class ProbeRecord:
     def control_score(self) -> float | None:
         return self._scaled(self.headline.control_key) if self.headline else None
 
+    @property
+    def jackknife(self) -> list[float]:
+        """The score with each group of items left out."""
+        scale = self.headline.scale if self.headline else 1
+        return scaled_jackknife(self.values.get("jackknife"), scale)
+
+    @property
+    def resolution(self) -> float:
+        """What one item adds to the score, if that is a share of items; otherwise 0."""
+        trials = self.values.get(self.headline.trials) if self.headline else None
+        return self.headline.scale / trials if self.headline and trials else 0.0
+
+    @property
+    def standard_error(self) -> float | None:
+        """The score's, from the choice of items, if its `interval` or its `trials` tell."""
+        if not self.headline or self.score is None:
+            return None
+        interval, trials = self.values.get("interval"), self.values.get(self.headline.trials)
+        if not (_all_numbers(interval) and len(interval) == 2):
+            share = self.values[self.headline.key]
+            interval = wilson_interval(share, trials) if trials and 0 <= share <= 1 else None
+        return self.headline.scale * (interval[1] - interval[0]) / 2 / Z_95 if interval else None
+
     def _scaled(self, key: str) -> float | None:
         value = self.values.get(key)
         return None if value is None or not self.headline else self.headline.scale * value
@@ -86,6 +109,15 @@ class ProbeRecord:
         if self.headline:
             line["headline"] = self.headline._asdict() | declarations(self)
         return plain(line | self.values)
+
+
+def scaled_jackknife(values: object, scale: int) -> list[float]:
+    """Empty unless all the values are defined."""
+    return [scale * value for value in values] if _all_numbers(values) else []
+
+
+def _all_numbers(values: object) -> TypeGuard[list[float]]:
+    return isinstance(values, list) and all(isinstance(value, int | float) for value in values)
 
 
 def declarations(source: Probe | ProbeRecord) -> Result:

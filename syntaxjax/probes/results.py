@@ -60,9 +60,10 @@ def seeded(seed: int) -> np.random.Generator:
 
 def wilson_interval(share: float, trials: float) -> list[float]:
     """The 95% Wilson score interval of a proportion."""
-    from statsmodels.stats.proportion import proportion_confint  # it takes a second to import
-
-    return list(map(float, proportion_confint(share * trials, trials, method="wilson")))
+    spread = Z_95**2 / trials
+    centre = (share + spread / 2) / (1 + spread)
+    half = (spread * share * (1 - share) + spread**2 / 4) ** 0.5 / (1 + spread)
+    return np.clip([centre - half, centre + half], 0, 1).tolist()
 
 
 def effective_count(counts: ArrayLike) -> float:

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
@@ -100,5 +101,6 @@ class Table:
         )
         latex = as_booktabs([[in_latex(value) for value in row] for row in rows], alignment)
         latex = re.sub(r"\\(top|mid|bottom)rule", r"\\hline", latex)
-        texts = {"csv": as_csv(rows), "tex": latex}
+        comments = "".join(f"% {line}\n" for line in textwrap.wrap(printable(self.caption), 98))
+        texts = {"csv": as_csv(rows), "tex": latex + comments}
         return {f"tables/{self.name}.{kind}": text.encode() for kind, text in texts.items()}

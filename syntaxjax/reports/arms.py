@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas
+
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.files import Paths, as_list
@@ -19,7 +21,7 @@ from syntaxjax.probes.records import last_measured
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
 from syntaxjax.storage import study_folder
-from syntaxjax.storage.paths import location
+from syntaxjax.storage.paths import location, without_folders
 from syntaxjax.storage.records import digest_of
 
 
@@ -29,6 +31,7 @@ class Arm:
     label: str  # what figures and tables call it
     runs: list[MeasuredRun] = dataclasses.field(default_factory=list)
     number: int = 0  # decides its colour; the baseline is 0
+    absent: dict[int, str] = dataclasses.field(default_factory=dict)  # by seed: failed, unfinished
 
     @property
     def earlier_lengths(self) -> list[tuple[int, int | None]]:
@@ -38,11 +41,22 @@ class Arm:
         now = run.identity.settings.get("train.steps")
         return [(until, length) for until, length in lengths if length != now]
 
+    @property
+    def dtypes(self) -> list[str]:
+        """The precisions that its runs were trained in."""
+        return sorted({part["dtype"] for m in self.runs for part in m.run.record["hardware"]})
+
     def is_control_of(self, other: "Arm") -> bool:
         """Whether the two differ in nothing but that this one's losses had false syntax."""
         mine, theirs = self.runs[0].run, other.runs[0].run
         with_true_syntax = _stages(mine, without="data.false_syntax")
         return _stages(mine) != _stages(theirs) and with_true_syntax == _stages(theirs)
+
+    def unchanged_syntax(self) -> str:
+        """For a control, such as `4% of arcs, 9% of tags`; empty if it was not recorded."""
+        recorded = [measured.run.record.get("false_syntax_unchanged") for measured in self.runs]
+        shares = pandas.DataFrame(filter(None, recorded)).mean()
+        return ", ".join(f"{x:.0%} of {name}".replace("_", " ") for name, x in shares.items())
 
     @property
     def is_uniform(self) -> bool:
@@ -93,6 +107,7 @@ class Comparison:
     question: str = ""
     left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by reason
     request: Request = dataclasses.field(default_factory=Request)
+    without_runs: list[Arm] = dataclasses.field(default_factory=list)  # the other arms
 
     @property
     def has_baseline(self) -> bool:
@@ -122,13 +137,14 @@ class Comparison:
                 if before.settings.get(key) != now.settings.get(key) and key in values
             ]
             changes += [f"other settings until step {step}" for step, _ in run.earlier_settings]
-            by_label[arm.label] = ", ".join(changes)
+            by_label[arm.label] = without_folders(", ".join(changes))
         return by_label
 
     def new_arm(self, name: str, path: Path, label: str = "") -> Arm:
-        """A name that is taken gives way to more of the path."""
+        """A name that is taken gets its folder's name too, and then a number."""
         taken = {arm.name for arm in self.arms}
-        longer = (name, f"{path.parent.name}/{name}", f"{path}/{name}")
+        numbered = (f"{name} ({number})" for number in itertools.count(2))
+        longer = itertools.chain([name, f"{path.parent.name}/{name}"], numbered)
         name = next(name for name in longer if name not in taken)
         self.arms.append(Arm(name, label or name))
         return self.arms[-1]
@@ -184,7 +200,8 @@ def collect(
     # An arm keeps its colour, whichever others have finished.
     ordered = sorted(comparison.arms, key=lambda arm: arm.name != comparison.baseline)
     numbers = _numbers([arm.name for arm in ordered])
-    numbered = (dataclasses.replace(arm, number=numbers[arm.name]) for arm in ordered)
+    numbered = [dataclasses.replace(arm, number=numbers[arm.name]) for arm in ordered]
+    comparison.without_runs = [arm for arm in numbered if not arm.runs]
     comparison.arms = [arm for arm in numbered if arm.runs]
     return comparison
 
@@ -234,6 +251,7 @@ def _runs_of_study(
         if note["status"] == "finished":
             finished.append(_FinishedRun(arms[trial.arm], open_run(trial.run, components), note))
         else:
+            arms[trial.arm].absent[trial.seed] = note["status"]
             why = f"failed: {note['error']}" if "error" in note else "unfinished."
             comparison.left_out.setdefault(why, []).append(f"{trial.arm} {trial.seed}")
     return finished

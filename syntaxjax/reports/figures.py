@@ -1,5 +1,6 @@
 """A report's figures: all of them by section, or one on a user's own axes."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -125,6 +126,8 @@ def _difference_plots(comparison: Comparison, findings: Sequence[Findings]) -> I
         axes.set_ylim(len(arms) - 0.4, -0.5)
 
         caption = f"{measure.name}: the mean difference from the baseline, with its 95% interval."
+        if any(row.missing for row in by_arm.values()):
+            caption += " Some arms lack seeds, as the summary says."
         if controls:
             caption += " A hollow point is the control of the arm above it."
         if any(row.caveat for row in by_arm.values()):
@@ -154,5 +157,16 @@ def _of_probes(comparison: Comparison, catalogue: Catalogue) -> dict[str, list[P
                     "letters, digits and underscores that no other figure has."
                 )
             names.add(item.name)
-            sections.setdefault(probe.section, []).append(item)
+            counted = _with_seeds(item, {arm.name: len(arm.results) for arm in arms}, comparison)
+            sections.setdefault(probe.section, []).append(counted)
     return sections
+
+
+def _with_seeds(item: PlotOrTable, seeds: dict[str, int], comparison: Comparison) -> PlotOrTable:
+    """Says how many `seeds` of each arm, by its label, a probe's figure or table was made from."""
+    phrases = []
+    for arm in (*comparison.arms, *comparison.without_runs):
+        count, planned = seeds.get(arm.label, 0), len(arm.runs) + len(arm.absent)
+        phrases.append(f"{arm.label} {count}" + (f" of {planned}" if count < planned else ""))
+    caption = f"{item.caption} Seeds measured: {', '.join(phrases)}."
+    return dataclasses.replace(item, caption=caption)

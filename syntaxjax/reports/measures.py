@@ -2,13 +2,13 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas
 
 from syntaxjax.evaluation.final import MeasuredRun
-from syntaxjax.probes.records import HELD_OUT_LOSS, LOSS_HEADLINE, dataset_hashes
+from syntaxjax.probes.records import HELD_OUT_LOSS, LOSS_HEADLINE, dataset_hashes, scaled_jackknife
 from syntaxjax.reports.arms import Comparison
 from syntaxjax.storage.records import digest_of
 
@@ -30,18 +30,22 @@ class TidyRow(NamedTuple):
     measure: Measure
     arm: str
     seed: int
-    value: float  # scaled as it is shown
+    value: float | None  # scaled as it is shown; None if it is undefined
     basis: str  # equal for values that were measured alike, which alone are compared
     control: float | None = None
     partial: str = ""  # says so if the value is of a part of a suite
     settings: Mapping[str, object] = {}  # those in which two arms may differ
+    jackknife: Sequence[float] = ()  # these three are as in `ProbeRecord`
+    standard_error: float | None = None
+    resolution: float = 0.0
 
 
 def tidy_table(comparison: Comparison) -> pandas.DataFrame:
     """Its measures are in the report's order: fine-tuning, the held-out loss, and the probes."""
     runs = [(arm.name, measured) for arm, measured in comparison.runs()]
     rows = [*_tuned_rows(runs), *_loss_rows(runs), *_probe_rows(runs)]
-    return pandas.DataFrame(rows, columns=TidyRow._fields).astype({"control": float})
+    table = pandas.DataFrame(rows, columns=TidyRow._fields)
+    return table.astype({"value": float, "control": float, "standard_error": float})
 
 
 def _tuned_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
@@ -52,22 +56,23 @@ def _tuned_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
         for arm, measured in runs:
             if tuned := measured.tuned.get(task):
                 basis = digest_of([tuned["metric"], tuned["series"]])
-                yield TidyRow(measure, arm, measured.seed, 100 * tuned["score"], basis)
+                score = None if tuned["score"] is None else 100 * tuned["score"]
+                jackknife = scaled_jackknife(tuned.get("jackknife"), scale=100)
+                yield TidyRow(measure, arm, measured.seed, score, basis, jackknife=jackknife)
 
 
 def _loss_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
     for arm, measured in runs:
         run, points = measured.run, measured.history.points
         losses = [p for p in points if (p.probe, p.step) == (HELD_OUT_LOSS, measured.step)]
-        if not losses or losses[-1].score is None:
+        if not losses:
             continue
         objective = run.component_record("objective")
         keys = ["data.context", "data.sequence_length", *objective["target_keys"]]
         keys += ["data.short_length"] if run.values["data.short_epochs"] else []
         targets = [objective["name"], objective["source"], *map(run.values.get, keys)]
         basis = digest_of([held_out_id(measured), targets, losses[-1].series])
-        floor = None if run.writes_text else run.record["dataset"]["unigram_entropy"]
-        yield TidyRow(LOSS, arm, measured.seed, losses[-1].score, basis, control=floor)
+        yield TidyRow(LOSS, arm, measured.seed, losses[-1].score, basis, control=run.unigram_loss)
 
 
 def held_out_id(measured: MeasuredRun) -> str:
@@ -88,7 +93,7 @@ def _probe_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
         measure = Measure(example.probe, headline.label, headline.control_label, headline.digits)
         for arm, measured in runs:
             record = measured.results.get(example.probe)
-            if record is None or record.score is None:
+            if record is None:
                 continue
             # A model with a decoder reads another frame, and has learnt another kind of task.
             counts = [record.values.get(key) for key in record.comparable]
@@ -101,4 +106,7 @@ def _probe_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
                 control=record.control_score,
                 partial=record.values.get("partial", ""),
                 settings={key: record.values.get(key) for key in record.may_differ},
+                jackknife=record.jackknife,
+                standard_error=record.standard_error,
+                resolution=record.resolution,
             )

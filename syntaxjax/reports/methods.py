@@ -12,13 +12,19 @@ from syntaxjax.storage.records import read_versioned
 from syntaxjax.storage.study_folder import tuning_folder
 
 _OPTIMISERS = {"adamw": "AdamW", "lamb": "LAMB", "muon": "Muon", "adafactor": "Adafactor"}
+_WRONG_TREES = "each sentence had a false tree with the statistics of the corpus's trees"
+_WRONG_TAGS = "tags were permuted among word types so that few stayed true"
 _FALSE_SYNTAX = {
+    "wrong": f"{_WRONG_TREES}, and {_WRONG_TAGS}",
+    "wrong_trees": _WRONG_TREES,
+    "wrong_tags": _WRONG_TAGS,
     "random": "each sentence had the tree of another of its length, and tags were permuted among "
     "word types of like frequency",
     "random_trees": "each sentence had the tree of another of its length",
     "chains": "each word's parent was the word before it",
     "permuted_tags": "tags were permuted among word types of like frequency",
 }
+_PRECISIONS = {"bfloat16_products": "float32 with bfloat16 matrix products"}
 _PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "Optax"}
 
 
@@ -39,8 +45,9 @@ def methods_paragraph(comparison: Comparison) -> str:
         sentences.append(f"The settings that differed from {arms[0].label}: {'; '.join(changes)}.")
     if sum(len(arm.runs) > 1 for arm in arms) > 1:  # one seed allows no test
         sentences.append(
-            "Arms were compared by two-sided paired t-tests over their shared seeds, at the 5% "
-            "level, with and without Holm's correction for the comparisons on each measure."
+            "Arms were compared by two-sided paired t-tests over their shared seeds. Where a "
+            "measure gives it, the variance due to test items was added (Banerjee, 1960). Verdicts "
+            "are at the 5% level, after Holm's correction for the comparisons on each measure."
         )
     return " ".join(sentences)
 
@@ -95,6 +102,9 @@ def _training(arm: Arm) -> Iterator[str]:
 def _seeds(arm: Arm) -> Iterator[str]:
     seeds = sorted(measured.seed for measured in arm.runs)
     yield f"The seeds were {_listed(seeds)}." if len(seeds) > 1 else f"The seed was {seeds[0]}."
+    for status in dict.fromkeys(arm.absent.values()):
+        absent = [seed for seed in arm.absent if arm.absent[seed] == status]
+        yield f"Left out as {status}: {'seeds' if absent[1:] else 'seed'} {_listed(absent)}."
 
 
 def _objectives(arm: Arm) -> Iterator[str]:
@@ -102,6 +112,8 @@ def _objectives(arm: Arm) -> Iterator[str]:
     yield from (x["description"] for x in run.record["components"] if x["type"] != "family")
     if false := _FALSE_SYNTAX.get(run.values["data.false_syntax"]):
         yield f"As a control, {false}; probes used the true annotation."
+    if shares := arm.unchanged_syntax():
+        yield f"The false syntax equalled the true in {shares}."
 
 
 def _fine_tuning(arm: Arm) -> Iterator[str]:
@@ -132,6 +144,6 @@ def _software(arm: Arm) -> Iterator[str]:
     for measured in arm.runs:
         record = measured.run.record
         used = [f"{name} {record['versions'][key]}" for key, name in _PACKAGES.items()]
-        dtype = record["architecture"]["dtype"]
-        numbers = "float32 with bfloat16 matrix products" if dtype == "bfloat16_products" else dtype
-        yield f"We used {_listed(used)}, in {numbers}, on the device {record['device']}."
+        for part in record["hardware"]:
+            numbers = _PRECISIONS.get(part["dtype"], part["dtype"])
+            yield f"We used {_listed(used)}, in {numbers}, on the device {part['device']}."

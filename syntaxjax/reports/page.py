@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,9 +28,9 @@ from syntaxjax.reports.methods import methods_paragraph
 from syntaxjax.reports.references import reference_rows
 from syntaxjax.reports.summary import all_findings, in_words
 from syntaxjax.runs.loading import require_model
-from syntaxjax.runs.run import plateau_warning
+from syntaxjax.runs.run import plateau_warning, worsening_warning
 from syntaxjax.storage.folders import claim
-from syntaxjax.storage.paths import PathLike, location
+from syntaxjax.storage.paths import PathLike, is_remote, location, without_folders
 from syntaxjax.storage.records import read_versioned, write_bytes, write_json
 
 FORMAT_VERSION = 1
@@ -79,7 +80,7 @@ def report(
     references = [str(location(x)) if location(x).exists() else x for x in as_list(references)]
     for name in references:
         require_model(name, components)
-    references = references or earlier.get("references", [])
+    references = references or [_from_report(x, folder) for x in earlier.get("references", [])]
 
     with code_as_loaded():
         catalogue = Catalogue(components)
@@ -96,7 +97,7 @@ def report(
             claim(folder, RECORD, {"format_version": FORMAT_VERSION, "files": []})
         of_references, failures = reference_rows(references, comparison, folder, components)
     notes = [*_notes_on_runs(comparison), *_notes_on_results(comparison), *failures]
-    methods = methods_paragraph(comparison)
+    methods = without_folders(methods_paragraph(comparison))
 
     tidy = tidy_table(comparison)
     findings = all_findings(tidy, comparison)
@@ -105,7 +106,7 @@ def report(
     rows = [row for of_measure in findings for row in of_measure.rows]
     controls = [row for of_measure in findings for row in of_measure.controls]
 
-    results, made = tables.results_table(comparison, tidy, findings)
+    results, made = tables.results_table(comparison, findings)
     shown: list[plots.PlotOrTable] = [tables.differences_table("summary", rows)]
     shown += [tables.differences_table("controls", controls)] if controls else []
     with matplotlib.rc_context(plots.STYLE):
@@ -119,13 +120,12 @@ def report(
     made["methods.txt"] = f"{methods}\n".encode()
     made[PAGE] = _html(
         comparison=comparison,
-        notes=notes,
+        notes=list(map(without_folders, notes)),
         findings=findings,
         results=results,
         methods=methods,
         against_baseline=lambda arm: in_words(rows, arm, comparison.arms[0]),
         against_control=lambda arm, control: in_words(controls, arm, control),
-        tested=sum(row.p is not None for row in (*rows, *controls)),
         sections=sections,
         embedded=lambda name: base64.b64encode(made[name]).decode(),
     ).encode()
@@ -133,8 +133,20 @@ def report(
     values: Result = {"baseline": comparison.baseline, "notes": notes, "methods": methods}
     values["summary"] = [dataclasses.asdict(row) for row in rows]
     values["controls"] = [dataclasses.asdict(row) for row in controls]
-    _replace(folder, made, earlier["files"], values | {"references": references})
+    stored = {"notes": list(map(without_folders, notes))}
+    stored["references"] = [_relative(name, folder) for name in references]
+    _replace(folder, made, earlier["files"], values | stored)
     return {**values, "report": str(folder / PAGE)}
+
+
+def _relative(reference: str, folder: Path) -> str:
+    """A report is shared, so it finds a local model from its own folder."""
+    is_local = Path(reference).is_absolute() and not is_remote(folder)
+    return f"./{os.path.relpath(reference, folder)}" if is_local else reference
+
+
+def _from_report(reference: str, folder: Path) -> str:
+    return os.path.normpath(folder / reference) if reference.startswith("./") else reference
 
 
 def _notes_on_runs(comparison: Comparison) -> Iterator[str]:
@@ -163,7 +175,12 @@ def _notes_on_runs(comparison: Comparison) -> Iterator[str]:
         if seeds := [str(m.seed) for m in arm.runs if plateau_warning(m.run, m.history.log)]:
             yield (
                 f"{arm.label} has learned little more than token frequencies (seeds: "
-                f"{', '.join(seeds)}). Its held-out loss is near the unigram entropy, or above it."
+                f"{', '.join(seeds)}). Its held-out loss is near theirs, or above it."
+            )
+        if seeds := [str(m.seed) for m in arm.runs if worsening_warning(m.run, m.history.log)]:
+            yield (
+                f"{arm.label} ends with a higher held-out loss than it began with (seeds: "
+                f"{', '.join(seeds)}). Its learning rate is probably too high."
             )
 
 
@@ -197,7 +214,10 @@ def _notes_on_results(comparison: Comparison) -> Iterator[str]:
     missing = {name: why for measured in runs for name, why in measured.missing.items()}
     yield from (f"Not measured in every run, {name}: {why}" for name, why in missing.items())
     if past := max((r.values.get("sentences_past_trained_length", 0) for r in records), default=0):
-        yield f"{past:,} sentences of the pairs are longer than any that a model trained on."
+        yield (
+            f"{past:,} sentences of the pairs are longer than any that a model trained on, and "
+            "were read through a sliding window."
+        )
 
 
 def _replace(folder: Path, files: dict[str, bytes], earlier: list[str], values: Result) -> None:

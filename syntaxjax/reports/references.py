@@ -14,6 +14,9 @@ from syntaxjax.probes.records import ProbeRecord, differences
 from syntaxjax.reports.arms import Comparison
 from syntaxjax.reports.summary import REFERENCE, Difference
 from syntaxjax.runs.loading import load_model
+from syntaxjax.storage.paths import without_folders
+from syntaxjax.storage.records import write_text
+from syntaxjax.storage.results import RESULTS
 
 
 def reference_rows(
@@ -32,7 +35,9 @@ def reference_rows(
         if probe.headline and probe.has_verdict and probe.name in first.results
     ]
     rows, notes = collections.defaultdict(list), []
-    for name in names:
+    labels = [without_folders(name) for name in names]
+    for number, (name, label) in enumerate(zip(names, labels, strict=True), start=1):
+        label += f" ({number})" if labels.count(label) > 1 else ""
         try:
             model = LazyModel(load_model(name, components=components))
         except UserError as error:  # one from an earlier report may have been removed since
@@ -44,9 +49,11 @@ def reference_rows(
                 options = probe.study_options(request.limit or None)
                 record = store.measure_or_load(Measurement(probe, request, options), model)
                 store.save_all([record])
-                rows[probe.name].append(_row(name, record, first.results[probe.name]))
+                rows[probe.name].append(_row(label, record, first.results[probe.name]))
             except UserError as error:
                 notes.append(f"Not measured on {name}, {probe.name}: {error}")
+    if (results := folder / RESULTS).is_file():
+        write_text(results, without_folders(results.read_text()))
     return rows, notes
 
 

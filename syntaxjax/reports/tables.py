@@ -6,52 +6,49 @@ from collections.abc import Iterator, Sequence
 
 import pandas
 
-from syntaxjax.evaluation import statistics
 from syntaxjax.evaluation.curves import headlines_in
 from syntaxjax.probes import table_formats
 from syntaxjax.probes.table_formats import Cell, Table
-from syntaxjax.reports.arms import Comparison
-from syntaxjax.reports.summary import INCOMPARABLE, REFERENCE, Difference, Findings
+from syntaxjax.reports.arms import Arm, Comparison
+from syntaxjax.reports.summary import INCOMPARABLE, REFERENCE, Difference, Findings, missing_seeds
 
 _STAR, _DAGGER = "*", "†"
 _HEADER_WIDTH = 14
 _CAPTION = (
-    "Means over seeds, ± half their 95% t interval. * differs from the baseline, and † from its "
-    "own control, by a paired t-test over seeds at the 5% level. A doubled mark holds after Holm's "
-    "correction for all the comparisons in its column."
+    "Means over n seeds, ± half their 95% t interval. * differs from the baseline, and † from its "
+    "own control, at the 5% level after Holm's correction for all the comparisons in its column."
 )
+_CSV_PARTS = ("", ": low", ": high", ": marks", ": n", ": missing")
 
 
 def results_table(
-    comparison: Comparison, tidy: pandas.DataFrame, findings: Sequence[Findings]
+    comparison: Comparison, findings: Sequence[Findings]
 ) -> tuple[Table, dict[str, bytes]]:
     """Arms by measures, with means, intervals and marks: as the page shows it, and as files."""
-    every = [row for of_measure in findings for row in of_measure.rows]
-    labels = {(arm.name, False): arm.label for arm in comparison.arms}
-    labels |= {(row.arm, True): row.arm for row in every if row.verdict == REFERENCE}
     names = [of_measure.measure.name for of_measure in findings]
-    parts = "", ": low", ": high", ": marks"
-    in_csv: list[list[Cell]] = [["Arm", *(name + part for name in names for part in parts)]]
-    in_latex, in_text = [["Arm", *map(_stacked, names)]], []
+    in_csv: list[list[Cell]] = [["Arm", *(name + part for name in names for part in _CSV_PARTS)]]
+    in_latex, in_text = [["Arm", *map(_stacked, names), "$n$"]], []
 
-    for (arm, is_reference), label in labels.items():
+    for label, arm in _labels(comparison, findings):
+        seeds = len(arm.runs) if arm else None
         in_csv.append([label])
         in_latex.append([table_formats.in_latex(label)])
         in_text.append([label])
         for of_measure in findings:
-            mean, low, high, marks = _cell(tidy, of_measure, arm, is_reference)
-            digits = of_measure.measure.digits
-            number = "" if mean is None else f"{mean:.{digits}f}"
-            if mean is not None and high is not None:
-                number += f" ± {high - mean:.{digits}f}"
-            in_csv[-1] += [mean, low, high, marks]
-            in_latex[-1].append(_latex_cell(number, marks))
-            in_text[-1].append(number + marks)
+            row = _row_of(of_measure, label, arm)
+            marks, number = _marks(row, of_measure), _number(row, of_measure.measure.digits)
+            fewer = f" (n = {row.seeds})" if arm and row.missing and row.seeds != seeds else ""
+            count = row.seeds if arm else None
+            in_csv[-1] += [row.mean, row.mean_low, row.mean_high, marks, count, row.missing]
+            in_latex[-1].append(_latex_cell(number, marks) + fewer)
+            in_text[-1].append((number + marks + fewer).strip())
+        in_latex[-1].append(table_formats.cell(seeds))
+        in_text[-1].append(table_formats.cell(seeds))
 
-    table = Table("results", _caption(comparison, every), ["Arm", *names], in_text)
+    table = Table("results", _caption(comparison, findings), ["Arm", *names, "n"], in_text)
     comments = [r"Needs \usepackage{booktabs}."]
     comments += textwrap.wrap(table_formats.printable(table.caption), 98)
-    tabular = table_formats.as_booktabs(in_latex, "l" + "r" * len(names))
+    tabular = table_formats.as_booktabs(in_latex, "l" + "r" * (len(names) + 1))
     markdown = table_formats.as_markdown([table.columns, *table.rows])
     texts = {
         "csv": table_formats.as_csv(in_csv),
@@ -61,18 +58,36 @@ def results_table(
     return table, {f"tables/results.{kind}": text.encode() for kind, text in texts.items()}
 
 
-def _cell(
-    tidy: pandas.DataFrame, findings: Findings, arm: str, is_reference: bool
-) -> tuple[float | None, float | None, float | None, str]:
-    """The mean, the two ends of its interval, and the marks."""
-    rows = [r for r in findings.rows if (r.arm, r.verdict == REFERENCE) == (arm, is_reference)]
-    if not rows or rows[0].mean is None or is_reference:
-        return rows[0].mean if rows else None, None, None, ""
-    values = tidy.value[(tidy.measure == findings.measure) & (tidy.arm == arm)].tolist()
-    low, high = statistics.interval(values)
-    # With several controls, an arm must differ from them all.
-    daggers = min((row.strength for row in findings.controls if row.arm == arm), default=0)
-    return rows[0].mean, low, high, _STAR * rows[0].strength + _DAGGER * daggers
+def _labels(comparison: Comparison, findings: Sequence[Findings]) -> list[tuple[str, Arm | None]]:
+    """Of the table's rows: each arm, and then each reference, which is no arm."""
+    rows = (row for of_measure in findings for row in of_measure.rows)
+    references = dict.fromkeys(row.arm for row in rows if row.verdict == REFERENCE)
+    arms = [*comparison.arms, *comparison.without_runs]
+    return [*((arm.label, arm) for arm in arms), *references.items()]
+
+
+def _row_of(findings: Findings, label: str, arm: Arm | None) -> Difference:
+    """An empty one, if the measure does not have that arm or reference."""
+    name = arm.name if arm else label
+    for row in findings.rows:
+        if row.arm == name and (row.verdict == REFERENCE) == (arm is None):
+            return row
+    missing = missing_seeds(arm.absent) if arm else ""
+    return Difference(findings.measure.name, name, seeds=0, mean=None, verdict="", missing=missing)
+
+
+def _number(row: Difference, digits: int) -> str:
+    if row.mean is None:
+        return ""
+    spread = "" if row.mean_high is None else f" ± {row.mean_high - row.mean:.{digits}f}"
+    return f"{row.mean:.{digits}f}{spread}"
+
+
+def _marks(row: Difference, findings: Findings) -> str:
+    """With several controls, an arm must differ from them all."""
+    controls = [control for control in findings.controls if control.arm == row.arm]
+    from_controls = row.verdict != REFERENCE and controls and all(c.differs for c in controls)
+    return (_STAR if row.differs else "") + (_DAGGER if from_controls else "")
 
 
 def _stacked(title: str) -> str:
@@ -85,14 +100,25 @@ def _latex_cell(number: str, marks: str) -> str:
     return "$" + math.replace("±", r"\pm").replace(_DAGGER, r"\dagger") + "$" if math else ""
 
 
-def _caption(comparison: Comparison, rows: Sequence[Difference]) -> str:
+def _caption(comparison: Comparison, findings: Sequence[Findings]) -> str:
+    rows = [row for of_measure in findings for row in of_measure.rows]
     remarks = [f"{row.partial}." for row in rows if row.partial]
-    labels = {arm.name: arm.label for arm in comparison.arms}
-    for name in dict.fromkeys(row.arm for row in rows):
-        label, of_arm = labels.get(name, name), [row for row in rows if row.arm == name]
+    for label, arm in _labels(comparison, findings):
+        of_arm = [_row_of(of_measure, label, arm) for of_measure in findings]
         remarks += [f"{label}: {row.caveat}." for row in of_arm if row.caveat]
         if apart := "; ".join(row.measure for row in of_arm if row.verdict == INCOMPARABLE):
             remarks.append(f"{label} is not comparable with the baseline in: {apart}.")
+        for missing in dict.fromkeys(row.missing for row in of_arm if row.missing):
+            measures = [row.measure for row in of_arm if row.missing == missing]
+            where = "" if len(measures) == len(of_arm) else f" in {'; '.join(measures)}"
+            remarks.append(f"Missing from {label}{where}: {missing}.")
+        on_fewer_seeds = [
+            f"{row.measure} {row.against_mean:.{of_measure.measure.digits}f}"
+            for row, of_measure in zip(of_arm, findings, strict=True)
+            if row.against_mean is not None and row.seeds != of_measure.rows[0].seeds
+        ]
+        if means := "; ".join(on_fewer_seeds):
+            remarks.append(f"On the seeds of {label}, the baseline has: {means}.")
     return " ".join([_CAPTION, *dict.fromkeys(remarks)])
 
 
@@ -107,15 +133,18 @@ def run_tables(comparison: Comparison, tidy: pandas.DataFrame) -> Iterator[Table
         caption = f"How each arm differs from {comparison.arms[0].label}."
         yield Table("arms", caption, ["Arm", "Settings"], changes)
     measures = list(tidy.measure.unique())
-    values = tidy.set_index(["measure", "arm", "seed"]).value.to_dict()
+    values = tidy.set_index(["measure", "arm", "seed"]).value.dropna().to_dict()
     rows = []
     for arm, measured in comparison.runs():
         scores = [values.get((measure, arm.name, measured.seed)) for measure in measures]
         words = None if measured.words_seen is None else round(measured.words_seen)
-        device = measured.run.record["device"]
-        rows.append([arm.label, measured.seed, *scores, measured.step, words, device])
+        device = ", ".join(dict.fromkeys(x["device"] for x in measured.run.record["hardware"]))
+        rows.append([arm.label, measured.seed, *scores, measured.step, words, device, "finished"])
+    for arm in (*comparison.arms, *comparison.without_runs):
+        blanks = [None] * (len(measures) + 3)
+        rows += [[arm.label, seed, *blanks, status] for seed, status in arm.absent.items()]
     names = [measure.name for measure in measures]
-    columns = ["Arm", "Seed", *names, "Steps", "Words seen", "Device"]
+    columns = ["Arm", "Seed", *names, "Steps", "Words seen", "Device", "Status"]
     yield Table("runs", "Every run, at its last step.", columns, rows)
 
 

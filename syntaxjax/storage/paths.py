@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import tempfile
 import textwrap
@@ -15,6 +16,7 @@ from syntaxjax.errors import UserError
 
 PathLike = str | os.PathLike[str]
 _PREFIX = "gs://"
+_ABSOLUTE_PATH = re.compile(r"""(?<![^\s"'=(\[])(/[^/\s"']+)+/[^\s"']*""")
 
 
 def local_path(path: PathLike) -> Path:
@@ -31,6 +33,22 @@ def location(path: PathLike) -> Path:
     if "://" in str(path) and not is_remote(path):
         raise UserError(f"{path} is neither a local folder nor a gs:// path.")
     return bucket_path(str(path)) if is_remote(path) else local_path(path)
+
+
+def without_folders(text: str) -> str:
+    """For what is shared: each absolute path in the text is cut to its last name.
+
+    A seed or a checkpoint keeps the name of its run or arm, as in `plain/seed_0/checkpoints/300`.
+    """
+
+    def shortened(path: re.Match[str]) -> str:
+        parts, kept = path[0].split("/")[1:], 1
+        while kept < len(parts) and re.match(r"(seed_)?\d+\b|checkpoints\b|$", parts[-kept]):
+            kept += 1
+        return "/".join(parts[-kept:])
+
+    home = f"{Path.home()}/"  # a user's name may have a space
+    return _ABSOLUTE_PATH.sub(shortened, text.replace(home, home.replace(" ", "_")))
 
 
 def is_remote(path: object) -> bool:

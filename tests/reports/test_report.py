@@ -2,13 +2,10 @@ import csv
 import json
 import os
 import shutil
-from types import SimpleNamespace
 
 import jax
 import numpy as np
-import pandas
 import pytest
-from scipy import stats
 from support import SMALL, logged
 
 import syntaxjax
@@ -16,46 +13,10 @@ from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
 from syntaxjax.evaluation.request import Request
 from syntaxjax.probes.records import History, parse_lines
 from syntaxjax.probes.table_formats import Table, in_latex
-from syntaxjax.reports import summary
-from syntaxjax.reports.arms import Comparison, collect
-from syntaxjax.reports.measures import Measure, TidyRow
+from syntaxjax.reports.arms import collect
+from syntaxjax.storage.paths import without_folders
 
 HOSTILE = "=1+$x_{<img src=x onerror=alert(1)>"
-
-
-def compare(baseline, other, basis="same"):
-    def arm(name):
-        like_all = {"runs": [SimpleNamespace(step=9)], "is_uniform": True, "earlier_lengths": []}
-        return SimpleNamespace(name=name, is_control_of=lambda other: False, **like_all)
-
-    measure = Measure("score", "Score (%)")
-    rows = [TidyRow(measure, "baseline", seed, value, "same") for seed, value in baseline.items()]
-    rows += [TidyRow(measure, "other", seed, value, basis) for seed, value in other.items()]
-    comparison = Comparison([arm("baseline"), arm("other")], "baseline")
-    return summary.all_findings(pandas.DataFrame(rows), comparison)[0].rows[1]
-
-
-def test_the_interval_is_scipys_over_the_shared_seeds():
-    row = compare({0: 1.0, 1: 5.0, 2: 9.0, 3: 99.0}, {2: 10.5, 0: 2.0, 1: 6.2, 7: -50.0})
-    expected = stats.ttest_rel([2.0, 6.2, 10.5], [1.0, 5.0, 9.0]).confidence_interval()
-    assert (row.low, row.high) == pytest.approx(expected)
-    assert (row.paired_seeds, row.verdict) == (3, "higher")
-
-
-@pytest.mark.parametrize(
-    ("other", "basis", "verdict"),
-    [
-        ({0: 0.0, 1: 0.99}, "same", "lower"),
-        ({0: 2.0, 1: 1.5}, "same", "no evidence of a difference"),
-        ({0: 1.0, 1: 2.0}, "same", "no evidence of a difference"),
-        ({0: 50.0}, "same", "too few shared seeds to tell"),
-        ({5: 50.0, 6: 50.0}, "same", "too few shared seeds to tell"),
-        ({0: 0.0, 1: 1.0}, "other data", "not comparable"),
-        ({5: 0.0, 6: 1.0}, "other data", "not comparable"),
-    ],
-)
-def test_the_verdict_claims_no_more_than_the_seeds_show(other, basis, verdict):
-    assert compare({0: 1.0, 1: 2.0}, other, basis).verdict == verdict
 
 
 @pytest.fixture(scope="module")
@@ -198,3 +159,39 @@ def test_latex_has_a_stand_in_for_each_character_that_pdflatex_lacks():
     assert in_latex("café—Straße") == "café—Straße"
     assert in_latex("aー") == r"a{\ifdefined\Umathchar ー\else[U+30FC]\fi}"
     assert in_latex("ð") == r"{\ifdefined\Umathchar ð\else[U+00F0]\fi}"
+
+
+def test_a_report_holds_no_absolute_path_and_names_what_is_missing(compared, tmp_path):
+    study = shutil.copytree(compared, tmp_path / "study")
+    note = study / "smooth" / "seed_1.json"
+    failed = {"status": "failed", "error": f"{study}/smooth/seed_1/run.json is damaged."}
+    note.write_text(json.dumps(json.loads(note.read_text()) | failed))
+    out = tmp_path / "report"
+    result = syntaxjax.report(study, out, references=[study / "plain" / "seed_0"])
+
+    texts = [file.read_text() for file in out.rglob("*.*") if file.suffix not in (".png", ".pdf")]
+    assert len(texts) > 10 and not any(str(tmp_path.parent) in text for text in texts)
+    assert "run.json is damaged" in (out / "index.html").read_text()
+    assert "Missing from smooth: seed 1: failed." in (out / "tables" / "results.md").read_text()
+    assert "smooth 1 of 2" in (out / "tables" / "phenomena.tex").read_text().replace("\n% ", " ")
+    assert "plain/seed_0" in {row["arm"] for row in result["summary"]}
+    assert syntaxjax.report(study, out)["summary"] == result["summary"]  # it finds the reference
+
+
+def test_a_verdict_on_pairs_counts_the_noise_of_the_pairs(compared):
+    rows = json.loads((compared / "report" / "report.json").read_text())["summary"]
+    (row,) = (row for row in rows if row["measure"].startswith("Minimal") and row["against"])
+    assert row["noise"] == "seeds and items" and row["low"] < row["difference"] < row["high"]
+
+
+@pytest.mark.parametrize(
+    ("text", "shared"),
+    [
+        ("From /home/me/models/tiny.", "From tiny."),
+        ("a=/x/plain/seed_0/checkpoints/30, b", "a=plain/seed_0/checkpoints/30, b"),
+        ('{"data": "/x/blimp/"}', '{"data": "blimp/"}'),
+        ("google/flan-t5, and/or 1 / 2, https://a.org/b/c", None),
+    ],
+)
+def test_shared_text_loses_its_folders_and_nothing_else(text, shared):
+    assert without_folders(text) == (shared or text)

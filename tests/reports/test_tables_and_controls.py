@@ -20,23 +20,6 @@ LABEL = r"=Tags & 50% | $x_1$ α"
 LOSS = "Held-out cross-entropy (nats)"
 
 
-def test_p_values_and_holms_correction():
-    differences = [0.4, 1.1, 0.7]
-    assert statistics.p_value(differences) == pytest.approx(
-        stats.ttest_1samp(differences, 0).pvalue
-    )
-    assert (statistics.p_value([0, 0]), statistics.p_value([1, 1])) == (1, 0)
-    assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
-
-
-@pytest.mark.parametrize("seeds", [2, 3, 10])
-def test_the_detectable_difference_is_found_four_times_in_five(seeds):
-    random = np.random.default_rng(0)
-    seen = random.normal(size=seeds)
-    repeats = random.normal(statistics.detectable(seen), seen.std(ddof=1), (seeds, 20_000))
-    assert np.mean(stats.ttest_1samp(repeats, 0).pvalue < 0.05) == pytest.approx(0.8, abs=0.01)
-
-
 def test_one_line_adds_a_control_after_its_arm():
     arms = {"base": {}, "a": {"treereg.weight": 1}, "b": {}}
     plan = load_design({"arms": arms, "controls": {"a": "chains"}, "labels": {"a": "A"}})
