@@ -32,7 +32,7 @@ Key = TypeVar("Key")
 _TEXTS_AT_ONCE, _INPUTS_AT_ONCE = 1024, 16_384
 #: With the hidden token itself, these are the three masks that BabyLM's pipeline appends.
 _FURTHER_MASKS = 2
-#: A causal model's window moves by an eighth of its length, so a long text costs eight passes.
+#: A causal window that moves by an eighth of its length reads a long text only eight times.
 _STRIDES_IN_A_WINDOW = 8
 
 
@@ -81,8 +81,7 @@ class RegionScorer:
         trailing_space: bool = False,
     ) -> None:
         objective = model.objective
-        scoring = scoring or next(filter(objective.scores_left_to_right, objective.scorings), None)
-        self._model, self._scoring = model, scoring_of(model, scoring)
+        self._model, self._scoring = model, scoring_of(model, scoring, left_to_right=True)
         self._incremental, self._trailing_space = incremental, trailing_space
         self._is_causal = objective.scores_left_to_right(self._scoring)
         self._masks: list[int] = []
@@ -141,7 +140,7 @@ class RegionScorer:
         ids, words = encoding.ids, words_for_scoring(Sentence(text), encoding)
         self._counts["contexts_shortened"] += len(ids) > self._room
         low = first
-        for (begin, end), tokens in itertools.groupby(self._windows(words, first)):
+        for (begin, end), tokens in itertools.groupby(self._windows(len(ids), first)):
             high = low + len(list(tokens))
             unscored_after = end - high + len(self._masks)
             word_ids = [-1] * (low - begin) + words[low:high] + [-1] * unscored_after
@@ -149,14 +148,12 @@ class RegionScorer:
             yield _Input(number, sequence, low - int(sequence.text_positions[0]))
             low = high
 
-    def _windows(self, words: Sequence[int], first: int) -> Iterator[tuple[int, int]]:
-        """For each token from number `first` on, the bounds of the tokens that it is scored among.
-
-        Read left to right, where a window begins does not depend on what follows the token.
-        """
-        room, length = self._room, len(words)
-        stride = 1 if self._incremental else max(1, room // _STRIDES_IN_A_WINDOW)
-        centre = first
+    def _windows(self, length: int, first: int) -> Iterator[tuple[int, int]]:
+        """For each token from number `first` on, the bounds of the tokens that it is read among."""
+        model, room = self._model, self._room
+        # Such a sentence also has a score, and its surprisals must add up to that.
+        is_sentence = not first and length <= room_for_text(model, model.architecture.max_positions)
+        stride = 1 if self._incremental or is_sentence else max(1, room // _STRIDES_IN_A_WINDOW)
         for token in range(first, length):
             if self._is_causal:
                 begin = max(0, (token - room) // stride + 1) * stride
@@ -164,11 +161,7 @@ class RegionScorer:
             elif self._incremental:
                 yield max(0, token + 1 - room), token + 1
             else:
-                # A word's pieces share a window, since a scoring may mask them together.
-                if words[token] != words[centre] or token - centre >= room // 2:
-                    centre = token
-                begin = max(0, min(centre - room // 2, length - room))
-                yield begin, min(begin + room, length)
+                yield 0, length  # `token_scores` centres a window on each token
 
     def _score(
         self, inputs: list[_Input], ids: list[list[int]], surprisals: list[np.ndarray]

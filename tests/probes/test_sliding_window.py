@@ -38,30 +38,16 @@ def test_a_causal_window_moves_by_an_eighth_of_the_trained_length(causal, tmp_pa
     expected = [from_the_left(model, ids, token, begin) for token, begin in enumerate(begins)]
     found, starts = surprisals(model, tmp_path, [LONG])
     np.testing.assert_allclose(found, np.add.reduceat(expected, starts), atol=1e-4)
-    # The same words as sentences that each have all the others as their context.
-    in_context, _ = surprisals(model, tmp_path, SENTENCES, context=9)
+    # The same words, in lines that have the earlier lines as their context.
+    in_context, _ = surprisals(model, tmp_path, LONG.split(maxsplit=2), context=9)
     np.testing.assert_allclose(in_context, found, atol=1e-4)
 
 
-def test_a_masked_window_is_centred_on_the_word(masked, tmp_path):
-    model = dataclasses.replace(masked, trained_length=2 + ROOM)
-    start, mask, end = map(model.tokenizer.special, ("start", "mask", "end"))
-    (encoding,), expected = model.tokenizer.encode([LONG]), []
-    for token, word in enumerate(encoding.word_ids):
-        pieces = [n for n, other in enumerate(encoding.word_ids) if other == word]
-        if len(pieces) > ROOM // 2:
-            expected.append(np.nan)
-            continue
-        begin = np.clip(pieces[0] - ROOM // 2, 0, len(encoding) - ROOM)
-        shown = [mask if token <= n <= pieces[-1] else x for n, x in enumerate(encoding.ids)]
-        table = log_probabilities(model, [start, *shown[begin : begin + ROOM], end])
-        expected.append(-table[1 + token - begin, encoding.ids[token]])
-    found, starts = surprisals(model, tmp_path, [LONG], scoring="within_word_l2r")
-    expected = np.add.reduceat(expected, starts)
-    known = np.isfinite(expected)
-    assert np.isfinite(found).all()
-    assert known.mean() > 0.9
-    np.testing.assert_allclose(np.array(found)[known], expected[known], atol=1e-4)
+def test_past_the_trained_length_surprisals_still_add_up_to_the_score(model, tmp_path):
+    model, text = dataclasses.replace(model, trained_length=ROOM), " ".join(SENTENCES[:2] * 2)
+    assert len(model.tokenizer.encode([text])[0]) > 2 * ROOM
+    (score,) = syntaxjax.score_sentences(model, [text])
+    assert sum(surprisals(model, tmp_path, [text])[0]) == pytest.approx(-score, rel=1e-5)
 
 
 def test_a_region_is_predicted_from_a_full_window(causal):

@@ -164,7 +164,7 @@ def _pairs(name: str, path: Path, settings: _Settings) -> Iterator[_Score]:
     notes: dict[str, int | str] = {key: pairs[key] for key in ("ties", "partial") if key in pairs}
     notes |= {key: pairs[key] for key in _COUNTS if pairs[key]}
     figures = pairs["accuracy"], pairs["interval"], 0.5, pairs["pairs"]
-    yield _Score(name, "accuracy", *figures, notes, jackknife=pairs.get("jackknife", ()))
+    yield _Score(name, "accuracy", *figures, notes, jackknife=pairs["jackknife"])
 
 
 def _multiple_choice(
