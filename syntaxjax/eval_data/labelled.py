@@ -181,7 +181,8 @@ def read_labelled_rows(
 def _flat_superglue_rows(row: dict[str, Cell]) -> list[dict[str, Cell]]:
     """Flat rows with a second text: `question_and_answer` for MultiRC, and `spans` for WSC.
 
-    Other rows stay as they are, and so do broken ones, which then lack the columns needed.
+    WiC's word goes before its first sentence. Other rows stay as they are, and so do broken ones,
+    which then lack the columns needed.
     """
     passage: Any = row.get("passage")
     try:
@@ -202,6 +203,8 @@ def _flat_superglue_rows(row: dict[str, Cell]) -> list[dict[str, Cell]]:
         if isinstance(target := flat.get("target"), dict) and "span1_text" in target:
             del flat["target"]
             flat |= target
+        if {"word", "sentence1", "sentence2"} <= flat.keys():
+            flat["sentence1"] = _joined([flat.pop("word"), ":", flat["sentence1"]])
         if "span1_text" in flat and "span2_text" in flat:
             spans = flat.pop("span2_text"), flat.pop("span1_text")
             is_nested = any(isinstance(span, list | dict) for span in spans)

@@ -64,6 +64,12 @@ def test_multirc_is_the_same_flat_and_columns_still_choose(tmp_path):
     assert chosen.train[0].texts == ("When did it leave?", "At noon")
 
 
+def test_wics_word_is_part_of_the_input():
+    row = {"word": "bank", "sentence1": "A bank.", "sentence2": "To bank."}
+    data = own([row | {"label": label} for label in (True, False)])
+    assert data.train[0].texts == ("bank : A bank.", "To bank.")
+
+
 def test_a_second_target_is_named(caplog):
     caplog.set_level(logging.INFO)
     file = CASES / "label_and_score.csv"

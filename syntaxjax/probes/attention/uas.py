@@ -106,8 +106,14 @@ def attention_uas(
     def measure(model: Model) -> Result:
         scored = tally_of(model, text, variant, all_words)
         selection = tally_of(model, other, variant, all_words) if other else None
-        if selection and scored.read["tree_scheme"] != selection.read["tree_scheme"]:
-            log.warning("--data and --select_on have trees of different schemes.")
+        schemes = {tally.read["tree_scheme"] for tally in (scored, selection) if tally}
+        if schemes == {"UD", "ClearNLP"}:
+            raise UserError(
+                "--data and --select_on have UD and ClearNLP trees, which give words other "
+                "parents. Select on trees of the same scheme, or drop --select_on."
+            )
+        if len(schemes) > 1:
+            log.warning("--data and --select_on may have trees of different schemes.")
         values, relations = summarise(scored, selection, variant)
         if np.isnan(values["uas"]):
             log.warning("%s has too few different sentences to choose heads on others.", text.name)
