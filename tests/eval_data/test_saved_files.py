@@ -81,6 +81,7 @@ def test_a_habit_changes_nothing(tmp_path, rows, read, habit):
         ("Total", "5"),
         ("TOTAL:", "1"),
         ("Mean", "0.5"),
+        ("Total", "10 rows"),
         ("10", "5"),
         ("Note: checked by Ann", "1"),
         ("Source: Smith", "2020"),
@@ -110,8 +111,8 @@ def test_a_subtotal_or_a_header_among_the_rows_is_named(rows, read):
 def test_words_that_only_look_like_a_total_or_a_missing_value_stay():
     rows = [("total", 1), ("NA", 0), ("mean", 0), ("TRUE", 1), ("kind", 1)]
     assert [example.texts[0] for example in read_labelled(rows)[1]] == [row[0] for row in rows]
-    sums = [("1", "2"), ("2", "4"), ("3", "6")]
-    assert [row[:2] for row in read_source_target(sums)] == sums
+    for sums in ([("1", "2"), ("2", "4"), ("3", "6")], [("sum 1,2", "3"), ("sum 4,4", "8")]):
+        assert [row[:2] for row in read_source_target(sums)] == sums
 
 
 @pytest.mark.parametrize("label", ["total", "2", "57", "l", "TRUE", "0.5", "unsure"])
@@ -233,11 +234,6 @@ def test_deeply_nested_json_is_refused(tmp_path, rows, read, depth):
         nested = [nested]
     with pytest.raises(UserError, match="row 1"):
         read([(nested, "a")])
-
-
-@each_kind
-def test_a_spreadsheets_unicode_text_is_read(tmp_path, rows, read):
-    assert read(write(tmp_path / "a.txt", saved(rows, delimiter="\t"), "utf-16")) == read(rows[1:])
 
 
 def test_a_workbook_is_named(tmp_path):

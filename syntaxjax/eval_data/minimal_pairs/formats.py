@@ -115,6 +115,9 @@ class PairSource:
         elif any(SLING_SEPARATOR in line for line in top):
             self.rows.format, self.order = "SLING", order or GOOD_FIRST
             self._read = functools.partial(read_sling, order=self.order)
+            first = next(line for line in top if SLING_SEPARATOR in line)
+            if is_header([column_name(part) for part in first.split(SLING_SEPARATOR)]):
+                self.order = None
         elif is_clams(top):
             self.rows.format, self._read = "CLAMS", read_clams
         elif files.extension(Path(self.rows.name)) == ".txt":

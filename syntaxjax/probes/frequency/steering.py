@@ -59,10 +59,8 @@ def frequency_steering(
     def rows() -> Iterator[tuple[int, ModelInput]]:
         for place, sequence in text.sequences(model):
             position = generator.choice(sequence.text_positions)
-            yield (
-                place.number % GROUPS,
-                model.objective.question(model.tokenizer, sequence, position),
-            )
+            row = model.objective.question(model.tokenizer, sequence, position)
+            yield place.number % GROUPS, row
 
     total, positions = np.zeros((GROUPS, len(scales), 2, 3)), np.zeros(GROUPS, int)
     for group, sums in map_rows(_steered, model, rows(), *map(jnp.array, (additions, log_counts))):

@@ -8,7 +8,7 @@ import numpy as np
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
-from syntaxjax.inference.scoring import score_at
+from syntaxjax.inference.questions import score_at
 from syntaxjax.inference.text import knows_its_counts, token_counts
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.plots import ArmResults
