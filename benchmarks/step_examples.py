@@ -24,7 +24,7 @@ def measure(dataset: Dataset) -> None:
     source = TreeSource(dataset, maker, BATCH_SIZE, seed=0, held_out=0)
     layout = BatchLayout.fitted(source.sample, BATCH_SIZE, longest=source.longest)
     steps = -(-len(source.sentences) // BATCH_SIZE)
-    maker.pieces.cache_clear()  # so the first epoch pays for splitting each new word
+    maker.forget_words()  # so the first epoch pays for splitting each new word
     for epoch in range(EPOCHS):
         made, start = 0, time.perf_counter()
         for step in range(epoch * steps, (epoch + 1) * steps):

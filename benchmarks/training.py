@@ -1,11 +1,13 @@
 """Training, in tokens a second. Ours is the real loop, and its rate is the one that it logs."""
 
+import argparse
 import contextlib
 import dataclasses
+import functools
 import queue
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +26,8 @@ from syntaxjax.runs.validation import validate
 from syntaxjax.storage.records import read_records
 from syntaxjax.training.logs import LogLine
 
-BOTH = {"smoothing.kind": "syntactic", "attention_penalty.weight": 0.064}
+SMOOTHING: dict[str, str | float] = {"smoothing.kind": "syntactic"}
+BOTH = SMOOTHING | {"attention_penalty.weight": 0.064}
 T5 = {
     "model.family": "t5",
     "model.layers": 4,
@@ -36,7 +39,8 @@ DISTILBERT = {"model.family": "distilbert", "model.pre_norm": False, "model.norm
 # transformers takes our mask for every block, so all are global. Both sides train with AdamW.
 MODERNBERT = {"model.family": "modernbert", "modernbert.global_every": 1, "optimizer.kind": "adamw"}
 _FUSED = {"model.attention": "fused", "model.attention_dropout": 0.0}
-OURS, OURS_BOTH = "ours, plain", "ours, both losses"
+OURS, OURS_SMOOTHING, OURS_BOTH = "ours, plain", "ours, smoothing", "ours, both losses"
+_LOSSES = {OURS: {}, OURS_SMOOTHING: SMOOTHING, OURS_BOTH: BOTH}
 PEER, PAPERS, COMPILED = "PyTorch, plain", "PyTorch, the papers' way", ", torch.compile"
 
 
@@ -69,7 +73,9 @@ def works() -> dict[str, Work]:
     gated = small | MODERNBERT | {"model.feedforward": 1408}
     return {
         "mlm": Work("mlm:small", "masked", small, everyone),
+        "mlm_losses": Work("mlm:small", "masked", small, (OURS, OURS_BOTH)),
         "mlm_512": Work("mlm:small", "masked", _rows(4, 512) | text, (OURS, OURS_BOTH)),
+        "laptop_smoothing": Work("laptop", "causal", _rows(32, 64), (OURS, OURS_SMOOTHING)),
         "causal": Work("causal:small", "causal", small, (OURS, PEER)),
         "causal_tiny": Work("causal:tiny", "causal", _rows(32, 64), (OURS, PEER)),
         "llama": Work("llama:small", "causal", small, (OURS, PEER)),
@@ -176,10 +182,8 @@ def _contenders(work: Work, dataset: str, compiled: bool) -> Iterator[dict[str, 
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         found = {}
         for name in work.contenders:
-            config = _watched(
-                work.config, dataset, work.settings | (BOTH if name == OURS_BOTH else {})
-            )
-            if name in (OURS, OURS_BOTH):
+            config = _watched(work.config, dataset, work.settings | _LOSSES.get(name, {}))
+            if name in _LOSSES:
                 found[name] = _ours(config, Path(scratch, name), stack)
             elif device := machine.peer_device():
                 for each in (name, name + COMPILED)[: 1 + compiled]:
@@ -193,11 +197,11 @@ def measure(work: Work, dataset: str, rounds: int, compiled: bool) -> Measuremen
         if device := machine.peer_device():
             contenders["PyTorch's matmul"] = machine.peer_matmul_contender(device)
         results = race(contenders, rounds)
-    for name in results.keys() & {OURS, OURS_BOTH}:
+    for name in results.keys() & _LOSSES.keys():
         share = ratio(results, name, "matmul")["median"] * results[name]["flops_per_token"]
         results[name]["share_of_matmul_rate"] = share
     pairs = [(OURS_BOTH, PAPERS), (OURS_BOTH, PAPERS + COMPILED), (OURS_BOTH, OURS)]
-    pairs += [(OURS, PEER), (OURS, PEER + COMPILED)]
+    pairs += [(OURS_SMOOTHING, OURS), (OURS, PEER), (OURS, PEER + COMPILED)]
     return {
         "unit": "tokens/s",
         "settings": {"config": work.config} | work.settings,
@@ -225,3 +229,13 @@ def laptop_recipe(dataset: str, rounds: int) -> Measurement:
         results = race({name: contender(name) for name in runs}, rounds)
     ratios = {"laptop / mlm:tiny": ratio(results, *runs)}
     return {"unit": "seconds", "contenders": results, "ratios": ratios}
+
+
+def rows(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Measurement]]:
+    data, rounds = flags.dataset, flags.rounds
+    by_name: dict[str, Callable[[], Measurement]] = {
+        name: functools.partial(measure, work, data, rounds, flags.torch_compile)
+        for name, work in works().items()
+        if work.on_cpu or not machine.on_cpu()
+    }
+    return by_name | {"laptop": functools.partial(laptop_recipe, data, rounds)}

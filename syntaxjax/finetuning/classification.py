@@ -27,23 +27,23 @@ from syntaxjax.finetuning.classifier import (
 )
 from syntaxjax.finetuning.seeds import (
     PREDICTIONS,
+    local_mesh,
     loop_settings,
     require_seeds,
     run_seeds,
     tuning_inputs,
+    tuning_trainer,
 )
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.transformer import Rows
-from syntaxjax.probes.results import Result, pearson, result
+from syntaxjax.probes.results import Result, jackknife, pearson, result
 from syntaxjax.runs.export import export_classifier
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import digest_of, read_records
 from syntaxjax.training.loop import fit
-from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import optimizer_of
-from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -122,7 +122,8 @@ def finetune(
         counted = [values for name, values in results.items() if name != "wnli" or len(tasks) == 1]
         means = {key: np.mean([task[key] for task in counted]) for key in ("score", "baseline")}
         hashes = {"data_hash": digest_of([task["data_hash"] for task in counted])}
-        return result(model, means | dataclasses.asdict(recipe) | hashes | results)
+        noise = {"jackknife": counted[0]["jackknife"] if len(counted) == 1 else []}
+        return result(model, means | noise | dataclasses.asdict(recipe) | hashes | results)
 
     tunings = [_Classification(model, name, rows, recipe) for name, rows in tasks.items()]
     return run_seeds(out, tunings, seeds, overall)
@@ -183,10 +184,10 @@ class _Classification:
         sizes, recipe = list(map(len, parts)), dataclasses.asdict(self._recipe)
         return tuning_inputs(model, model.params["body"], rows, sizes, recipe)
 
-    def train(self, seed: int, folder: Path) -> list[Prediction]:
+    def train(self, seed: int, folder: Path, dtype: str) -> list[Prediction]:
         model, recipe, classes = self._model, self._recipe, self._data.classes
         architecture = model.architecture.replace(dropout=_DROPOUT, attention_dropout=_DROPOUT)
-        mesh, examples = Mesh(jax.local_devices()), self._encoded["train"]
+        mesh, examples = local_mesh(), self._encoded["train"]
         steps = math.ceil(recipe.epochs * len(examples) / recipe.batch_size)
         pipeline = ClassificationPipeline(
             examples=examples,
@@ -202,7 +203,7 @@ class _Classification:
             warmup_fraction=_WARMUP_FRACTION,
             weight_decay=_WEIGHT_DECAY,
         )
-        trainer = Trainer(task=task, optimizer=optimizer_of(keys, steps), seed=seed, mesh=mesh)
+        trainer = tuning_trainer(task, optimizer_of(keys, steps), seed, mesh, dtype)
         body = {"body": model.params["body"]}
         params = mesh.gather(fit(trainer, loop_settings(steps), folder, pretrained=body))
         # A family's classifier reads its rows as its own objective does.
@@ -245,8 +246,8 @@ class _Classification:
 
     def summary(self, folders: Mapping[int, Path]) -> Result:
         data, labels, runs = self._data, self._labels["train"], {}
-        for seed, folder in folders.items():
-            predictions = self._read_predictions(folder)
+        of_seeds = {seed: self._read_predictions(folder) for seed, folder in folders.items()}
+        for seed, predictions in of_seeds.items():
             collapsed = any(len(np.unique(predicted)) == 1 for predicted in predictions.values())
             if collapsed:
                 log.warning(
@@ -260,8 +261,14 @@ class _Classification:
         )
         by_seed = [run["score"] for run in runs.values()]
         mean = {key: np.mean([run[key] for run in runs.values()]) for key in baseline}
+
+        def score_of(kept: np.ndarray) -> float:
+            return float(np.mean([self._scores(p, kept)["score"] for p in of_seeds.values()]))
+
+        sizes = list(map(len, data.dev.values()))
         return {
             "score": mean["score"],
+            "jackknife": jackknife(score_of, max(sizes)) if min(sizes) > 2 else [],
             "standard_deviation": np.std(by_seed, ddof=1) if len(by_seed) > 1 else None,
             "baseline": baseline["score"],
             "dev_rows_in_training": self._seen,
@@ -272,10 +279,14 @@ class _Classification:
             "read": data.read,
         }
 
-    def _scores(self, predictions: Mapping[str, np.ndarray]) -> dict[str, float]:
+    def _scores(
+        self, predictions: Mapping[str, np.ndarray], kept: np.ndarray | None = None
+    ) -> dict[str, float]:
+        """Of the rows of each split whose numbers are in `kept`; by default of all."""
         metrics: dict[str, float] = {}
         for split, predicted in predictions.items():
-            scores = task_metrics(self._data.metrics, self._labels[split], predicted)
+            rows = slice(None) if kept is None else kept[kept < len(predicted)]
+            scores = task_metrics(self._data.metrics, self._labels[split][rows], predicted[rows])
             metrics |= {name + split.removeprefix("dev"): value for name, value in scores.items()}
         return {"score": float(np.mean(list(metrics.values()))), **metrics}
 

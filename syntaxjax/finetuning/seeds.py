@@ -1,11 +1,13 @@
 """The one loop of a fine-tuning: over tasks and seeds, each with a folder of its own."""
 
+import dataclasses
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+import jax
 import numpy as np
 
 from syntaxjax.errors import UserError
@@ -19,7 +21,12 @@ from syntaxjax.storage.migrations.runs import FINETUNING_VERSION, upgrade_finetu
 from syntaxjax.storage.paths import PathLike, local_path, remove_folder
 from syntaxjax.storage.records import digest_of, plain, read_versioned, write_json, write_records
 from syntaxjax.training import checkpoints
+from syntaxjax.training.devices import for_devices, usual_dtype, usual_updates_per_call
 from syntaxjax.training.loop import Callback, LoopSettings
+from syntaxjax.training.mesh import Mesh
+from syntaxjax.training.optimizer import Optimizer
+from syntaxjax.training.train_step import Task
+from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +42,7 @@ class Tuning(Protocol):
     def inputs(self) -> Mapping[str, object]:
         """What `tuning_inputs` makes of its model, rows and recipe."""
 
-    def train(self, seed: int, folder: Path) -> Sequence[Mapping[str, object]]:
+    def train(self, seed: int, folder: Path, dtype: str) -> Sequence[Mapping[str, object]]:
         """Trains in `folder` or resumes there, and returns the predictions."""
 
     def summary(self, folders: Mapping[int, Path]) -> Result:
@@ -45,6 +52,18 @@ class Tuning(Protocol):
 def require_seeds(seeds: Sequence[int]) -> None:
     if not seeds or len(set(seeds)) < len(seeds) or not all(0 <= seed < 2**31 for seed in seeds):
         raise UserError("seeds must be different whole numbers from 0.")
+
+
+def local_mesh() -> Mesh:
+    return Mesh(jax.local_devices())
+
+
+def tuning_trainer(task: Task, optimizer: Optimizer, seed: int, mesh: Mesh, dtype: str) -> Trainer:
+    """With the settings that pre-training has on these devices."""
+    task = dataclasses.replace(task, architecture=for_devices(task.architecture, mesh, dtype))
+    tokens = task.pipeline.batch(0)["tokens"].size
+    updates = min(usual_updates_per_call(task, tokens, mesh), _LOG_EVERY)
+    return Trainer(task=task, optimizer=optimizer, seed=seed, mesh=mesh, updates_per_call=updates)
 
 
 def loop_settings(steps: int, callbacks: Sequence[Callback] = ()) -> LoopSettings:
@@ -92,16 +111,16 @@ def run_seeds(
     stored: dict[str, Result] = {}  # and that of all finished seeds
     claim(folder, f"*/{_RECORD}")
     with exclusive(folder):
-        hashes = {tuning.name: _claim_task(folder / tuning.name, tuning) for tuning in tunings}
+        records = {tuning.name: _claim_task(folder / tuning.name, tuning) for tuning in tunings}
         for tuning in tunings:
-            task = folder / tuning.name
+            task, begun = folder / tuning.name, records[tuning.name]
             for seed in seeds:
-                _finish(tuning, seed, task / f"seed_{seed}")
+                _finish(tuning, seed, task / f"seed_{seed}", begun["dtype"])
             finished = {
                 int(file.parent.name.removeprefix("seed_")): file.parent
                 for file in task.glob(f"seed_*/{PREDICTIONS}")
             }
-            about = {"data_hash": hashes[tuning.name]}
+            about = {"data_hash": digest_of({key: begun[key] for key in ("data", "split")})}
             whole: Result = tuning.summary({n: finished[n] for n in seeds}) | about
             asked[tuning.name] = whole
             if others := sorted(finished.keys() - set(seeds)):
@@ -120,25 +139,25 @@ def run_seeds(
     return overall(asked)
 
 
-def _claim_task(folder: Path, tuning: Tuning) -> str:
+def _claim_task(folder: Path, tuning: Tuning) -> Mapping[str, Any]:
     """Finished seeds are reused, so a task's folder holds one model, dataset and recipe.
 
-    Returns the hash of the data.
+    Returns its record. All seeds keep the precision of the first, on any hardware.
     """
     inputs = tuning.inputs()
-    record = {"format_version": FINETUNING_VERSION, **inputs}
+    record = {"format_version": FINETUNING_VERSION, **inputs, "dtype": usual_dtype(local_mesh())}
     stored = upgrade_finetuning(claim(folder, _RECORD, record), record)
     if changed := [key for key, value in plain(inputs).items() if stored[key] != value]:
         raise UserError(f"{folder} was made with another {changed[0]}. Name a new folder.")
-    return digest_of({"data": inputs["data"], "split": inputs["split"]})
+    return stored
 
 
-def _finish(tuning: Tuning, seed: int, folder: Path) -> None:
+def _finish(tuning: Tuning, seed: int, folder: Path, dtype: str) -> None:
     if (folder / PREDICTIONS).is_file():
         return
     log.info("Fine-tuning on %s, with seed %d.", tuning.name, seed)
     folder.mkdir(exist_ok=True)
-    write_records(folder / PREDICTIONS, tuning.train(seed, folder))
+    write_records(folder / PREDICTIONS, tuning.train(seed, folder, dtype))
     # The exported model is the result. These were for resuming, and are several times its size.
     for series in (checkpoints.WEIGHTS, checkpoints.RESUME):
         remove_folder(folder / series)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-import jax
 import numpy as np
 
 from syntaxjax.errors import UserError, require_choice, require_positive
@@ -16,28 +15,28 @@ from syntaxjax.eval_data.source_target import SourceTarget, SourceTargetRows
 from syntaxjax.eval_data.tables import column_name
 from syntaxjax.finetuning.seeds import (
     PREDICTIONS,
+    local_mesh,
     loop_settings,
     require_seeds,
     run_seeds,
     tuning_inputs,
+    tuning_trainer,
 )
 from syntaxjax.finetuning.seq2seq_tasks import OWN, SETTINGS, TaskData, TaskFiles, TaskSplits, draw
 from syntaxjax.inference.generation import MAX_TOKENS, decode_examples, require_fits
 from syntaxjax.models.architecture import Params
-from syntaxjax.probes.results import Result, result
+from syntaxjax.probes.results import Result, jackknife, result
 from syntaxjax.runs.export import export
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.step.examples import FixedSource
 from syntaxjax.step.metrics import Malformed, Scores, scored_text
-from syntaxjax.step.packing import BatchLayout, Example, pair_example
-from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask
+from syntaxjax.step.packing import Example, pair_example
+from syntaxjax.step.task import EMBEDDINGS, Seq2SeqPipeline, Seq2SeqTask, layout_for
 from syntaxjax.step.transformations import PREFIX_LENGTH, Rules, initial_prefix
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.storage.records import read_records, write_records
 from syntaxjax.training.loop import Callback, fit
-from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer, adafactor, rate_schedule
-from syntaxjax.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +93,7 @@ def finetune_seq2seq(
     prefix_length: int | None = None,
     prefix_only: bool = False,
     freeze_embeddings: bool | None = None,
-    max_tokens: int = MAX_TOKENS,
+    max_tokens: int | None = None,
     encoding: str = "utf-8",
 ) -> Result:
     """Trains with Adafactor, decodes greedily and scores. Calling again resumes.
@@ -125,7 +124,7 @@ def finetune_seq2seq(
         prefix_length: Vectors in the tuned prefix; by default 10 for a STEP model, and else 0.
         prefix_only: Tune nothing but the prefix.
         freeze_embeddings: Whether the embeddings stay as they are; by default as in pre-training.
-        max_tokens: The longest output.
+        max_tokens: The longest output; by default 256, or the longest target if that is more.
         encoding: The encoding of the input files.
     """
     name = column_name(task or OWN).replace("passivization", "passivisation")
@@ -142,6 +141,8 @@ def finetune_seq2seq(
     frozen = (
         facts.get("frozen_embeddings", False) if freeze_embeddings is None else freeze_embeddings
     )
+    task_files = TaskFiles(data, test, dev, columns, arities, rules, encoding)
+    task_data = task_files.read(name, facts.get("max_rules", PREFIX_LENGTH))
     recipe = _Recipe(
         limit=limit or paper.shots,
         test_limit=test_limit,
@@ -150,19 +151,23 @@ def finetune_seq2seq(
         batch_size=batch_size or paper.batch_size,
         learning_rate=learning_rate,
         prefix_learning_rate=prefix_learning_rate,
-        max_tokens=max_tokens,
+        max_tokens=max_tokens or max(MAX_TOKENS, _longest_target(model, task_data.splits(0))),
         prefix_length=usual_length if prefix_length is None else prefix_length,
         prefix_only=prefix_only,
         freeze_embeddings=frozen,
     )
     if prefix_only and not recipe.prefix_length:
         raise UserError(f"{model.name} has no prefix to tune. Give it one with --prefix_length.")
-    task_files = TaskFiles(data, test, dev, columns, arities, rules, encoding)
-    task_data = task_files.read(name, facts.get("max_rules", PREFIX_LENGTH))
     tuning = _Sequences(model, name, task_data, recipe)
     for seed in seeds:
         tuning.check(seed)  # so that no mistake waits for the end of a training
     return run_seeds(out, [tuning], seeds, lambda results: result(model, results[name]))
+
+
+def _longest_target(model: Model, splits: TaskSplits) -> int:
+    """In tokens, of the rows that may be scored. An output that is cut sooner cannot be right."""
+    pairs = [*(splits.test or splits.train), *splits.dev]
+    return max(len(pair_example(model.tokenizer, pair, 0).target) for pair in pairs)
 
 
 @dataclasses.dataclass
@@ -198,17 +203,16 @@ class _Sequences:
             except Malformed as error:
                 raise UserError(f"{pair.place}: the target does not parse: {error}.") from None
 
-    def train(self, seed: int, folder: Path) -> list[Generation]:
+    def train(self, seed: int, folder: Path, dtype: str) -> list[Generation]:
         model, recipe, splits = self.model, self.recipe, self._splits(seed)
         architecture = model.t5.replace(
             dropout=_DROPOUT, attention_dropout=_DROPOUT, tuned_prefix=recipe.prefix_length
         )
         frozen: tuple[str, ...] = EMBEDDINGS if recipe.freeze_embeddings else ()
         frozen = _ALL_OF_T5 if recipe.prefix_only else frozen
-        mesh = Mesh(jax.local_devices())
+        mesh = local_mesh()
         source = FixedSource(self._examples(splits.train), recipe.batch_size, seed)
-        layout = BatchLayout.fitted(source.sample, recipe.batch_size, mesh.size)
-        pipeline = Seq2SeqPipeline(source, layout, architecture.padding_id)
+        pipeline = Seq2SeqPipeline(source, layout_for(source, mesh), architecture.padding_id)
         task = Seq2SeqTask(pipeline, architecture, frozen)
         start = {name: weights for name, weights in model.params.items() if name != "prefix"}
         start |= initial_prefix(model.params, model.step_facts, recipe.prefix_length)
@@ -227,7 +231,7 @@ class _Sequences:
         steps, every = recipe.epochs * source.steps_per_epoch, source.steps_per_epoch
         settings = loop_settings(steps, [Callback(range(every, steps + 1, every), evaluate)])
         (folder / "epochs").mkdir(parents=True, exist_ok=True)
-        trainer = Trainer(task=task, optimizer=optimizer, seed=seed, mesh=mesh)
+        trainer = tuning_trainer(task, optimizer, seed, mesh, dtype)
         fit(trainer, settings, folder, pretrained=start)
         return self._predict(load_model(folder / "model"), splits.test)
 
@@ -246,8 +250,11 @@ class _Sequences:
             headlines = [next(iter(self._score(records).values())) for records in so_far]
             keep = headlines[-1] >= max(headlines)
         if keep:
+            newer = folder / "model.new"  # written first, so that a full disk loses neither
+            shutil.rmtree(newer, ignore_errors=True)
+            export(tuned, newer)
             shutil.rmtree(folder / "model", ignore_errors=True)
-            export(tuned, folder / "model")
+            newer.rename(folder / "model")
 
     def _earlier_scored_epochs(self, splits: TaskSplits) -> range:
         last = self.recipe.epochs
@@ -273,14 +280,29 @@ class _Sequences:
         rows = [record for record in records if category in (None, record["category"])]
         return self.data.scorer([r["prediction"] for r in rows], [r["scored_target"] for r in rows])
 
+    def _jackknife(self, epochs: Sequence[Sequence[Any]]) -> list[float]:
+        """Of one seed's headline. That is a mean over rows, so only those left out are scored."""
+        count = len(epochs[0])
+
+        def total(rows: Sequence[int]) -> float:
+            scores = _mean([self._score([records[row] for row in rows]) for records in epochs])
+            return len(rows) * next(iter(scores.values()))
+
+        def headline(kept: np.ndarray) -> float:
+            return (whole - total(np.delete(np.arange(count), kept).tolist())) / len(kept)
+
+        whole = total(range(count))
+        return jackknife(headline, count)
+
     def summary(self, folders: Mapping[int, Path]) -> Result:
-        scores, counts, copies = {}, {}, []
+        scores, counts, copies, jackknives = {}, {}, [], []
         by_category = collections.defaultdict(list)
         for seed, folder in folders.items():
             splits, final = self._splits(seed), read_records(folder / PREDICTIONS)
             earlier = self._earlier_scored_epochs(splits)
             epochs = [*(read_records(_file(folder, n, "test")) for n in earlier), final]
             scores[f"seed {seed}"] = _mean([self._score(records) for records in epochs])
+            jackknives.append(self._jackknife(epochs))
             counts[f"seed {seed}"] = self._counts(seed, splits, final)
             sources = [
                 scored_text(self.model.tokenizer, e.source) for e in self._examples(splits.test)
@@ -297,6 +319,7 @@ class _Sequences:
         summary = {
             "metric": headline,
             "score": mean[headline],
+            "jackknife": [np.mean(of_seeds) for of_seeds in zip(*jackknives, strict=False)],
             "standard_deviation": np.std(headlines, ddof=1) if len(headlines) > 1 else None,
             "metrics": scores | {"mean": mean, "copy the source": _mean(copies)},
             "counts": counts,

@@ -97,7 +97,7 @@ class Smoothing(Loss):
         # As `smoothed_cross_entropy`. Here the softmax's maximum is known beforehand, and its sum
         # divides last, so one array as large as the logits is written, and only once.
         profiles, highest = self._profiles_and_highest_cosines
-        cosines, receives = _cosines(labels, jnp.asarray(profiles))
+        cosines, receives = _cosines(labels, profiles)
         gaps = cosines - jnp.asarray(highest)[jnp.maximum(labels, 0), None]
         powers = jnp.where(receives, jnp.exp(gaps * np.float32(1 / self.temperature)), 0)
         total = powers.sum(axis=-1)
@@ -188,9 +188,9 @@ def _profiles(counts: Any) -> Any:
     return counts / (norms + (norms == 0))
 
 
-def _cosines(labels: jax.Array, profiles: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _cosines(labels: jax.Array, profiles: Any) -> tuple[jax.Array, jax.Array]:
     """[..., V] each label's cosine with each token, and whether that token gets a share of it."""
-    own = profiles[jnp.maximum(labels, 0)]
+    own = jnp.asarray(profiles)[jnp.maximum(labels, 0)]
     # Unlike a matmul, a sum over the few tags fuses with what reads it, and is float32 on any chip.
     products = (own[..., tag, None] * column for tag, column in enumerate(profiles.T))
     is_other = jnp.arange(len(profiles)) != labels[..., None]

@@ -101,5 +101,6 @@ def _candidates(source: ExampleSource, devices: int, accumulate: int) -> list[_C
         return _Candidate(rows, lengths, tokens[1] / (mean_passes * rows * lengths[1]), cost)
 
     full_rows = np.min(tokens / shortest) / accumulate  # a mean pass fills so many of the shortest
-    sizes = {round_up(factor * full_rows, devices) for factor in (0.5, 0.65, 0.8, 1, 1.25)}
+    unit = devices * (4 if full_rows > 16 * devices else 1)  # many rows may be split to save memory
+    sizes = {round_up(factor * full_rows, unit) for factor in (0.5, 0.65, 0.8, 1, 1.25)}
     return [candidate(rows, share) for rows in sorted(sizes) for share in _SHARES_THAT_FIT]

@@ -3,7 +3,6 @@
 import collections
 import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol, TypedDict
@@ -54,7 +53,17 @@ class ExampleMaker:
 
     def __post_init__(self) -> None:
         self._end = self.tokenizer.special("end")
-        self.pieces = functools.lru_cache(_CACHED_WORDS)(self.tokenizer.encode_word)
+        self._pieces: dict[str, Sequence[int]] = {}  # unlike an lru_cache, it can be pickled
+
+    def pieces(self, word: str) -> Sequence[int]:
+        if (pieces := self._pieces.get(word)) is None:
+            if len(self._pieces) >= _CACHED_WORDS:
+                self.forget_words()
+            pieces = self._pieces[word] = self.tokenizer.encode_word(word)
+        return pieces
+
+    def forget_words(self) -> None:
+        self._pieces.clear()
 
     @property
     def longest(self) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 
 Scores = dict[str, float]
-#: (predictions, gold) -> scores, of which the first is the headline.
+#: (predictions, gold) -> scores, of which the first is the headline: a mean over the rows.
 Scorer = Callable[[Sequence[str], Sequence[str]], Scores]
 
 _JOINED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")

@@ -55,6 +55,7 @@ def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypat
     metrics = result["task"]["metrics"]
     assert (metrics["seed 0"]["accuracy"], metrics["majority"]["accuracy"]) == (1, 0.6)
     assert result["task"]["dev_rows_in_training"] == 40
+    assert result["jackknife"] == [1] * 40
     monkeypatch.setattr(finetuning, "fit", lambda *_: pytest.fail("trained again"))
     assert syntaxjax.finetune(model, rows, tmp_path / "out", **options) == result
     with pytest.raises(syntaxjax.UserError, match="another epochs"):

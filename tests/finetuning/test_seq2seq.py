@@ -32,6 +32,7 @@ def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
     options |= {"learning_rate": 0.003, "prefix_learning_rate": 0.03}
     result = syntaxjax.finetune_seq2seq(*arguments, **options)
     assert (result["metric"], result["score"]) == ("tree_match", 0.8)
+    assert result["jackknife"] == pytest.approx([0.75] * 4 + [1])  # without each row in turn
     assert [each["tree_match"] for each in result["categories"].values()] == [1, 2 / 3]
     assert result["counts"]["seed 0"]["test_sources_in_training"] == 4
 
@@ -44,6 +45,15 @@ def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
     assert (run / "predictions.jsonl").stat().st_mtime_ns == written
     with pytest.raises(syntaxjax.UserError, match="another epochs"):
         syntaxjax.finetune_seq2seq(*arguments, **options | {"epochs": 3})
+
+
+def test_outputs_may_be_as_long_as_the_longest_target(step, tmp_path, monkeypatch):
+    monkeypatch.setattr(seq2seq, "MAX_TOKENS", 4)
+    monkeypatch.setattr(seq2seq, "run_seeds", lambda out, tunings, *_: tunings[0].recipe.max_tokens)
+    target = "the dog and the cat and the dog"
+    train, test = ([{"source": "a dog", "target": text}] for text in ("dog", target))
+    longest = syntaxjax.finetune_seq2seq(step, train, tmp_path, test=test)
+    assert longest == len(step.tokenizer.encode([target])[0]) + 1
 
 
 def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path, monkeypatch):

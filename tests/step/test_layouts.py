@@ -2,11 +2,15 @@
 
 from types import SimpleNamespace
 
+import cloudpickle
+import jax
 import numpy as np
 import pytest
+from support import STEP, config_for
 
 import syntaxjax
 from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.hardware.compilation import planned
 from syntaxjax.step.examples import ExampleMaker, FixedSource, TreeSource
 from syntaxjax.step.packing import Example
 from syntaxjax.step.task import layout_for
@@ -45,6 +49,13 @@ def test_a_batch_of_nothing_but_the_longest_examples_fits():
     layout = layout_for(FixedSource(examples, 80, seed=0), mesh)
     longest = max(examples, key=lambda example: len(example.target))
     assert (layout.pack([longest] * 80, 0)["labels"] >= 0).sum() == 80 * len(longest.target)
+
+
+def test_another_process_can_make_the_batches(dataset):
+    with planned(config_for(dataset, STEP, "step:tiny"), jax.devices()[:1]) as setup:
+        pipeline = setup.trainer.task.pipeline
+        copied = cloudpickle.loads(cloudpickle.dumps(pipeline))
+        jax.tree.map(np.testing.assert_array_equal, copied.batch(3), pipeline.batch(3))
 
 
 @pytest.mark.slow
