@@ -11,7 +11,7 @@ from scipy import stats
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.batches import map_rows, stack
-from syntaxjax.inference.scoring import log_probabilities
+from syntaxjax.inference.questions import log_probabilities
 from syntaxjax.inference.text import Text
 from syntaxjax.losses.checks import as_indices, one_if_valid, require_shape
 from syntaxjax.models.architecture import Architecture, Params
