@@ -145,7 +145,7 @@ class Run:
         if not is_remote(self.values["data.path"]):  # opening that would download it
             with contextlib.suppress(UserError, OSError):
                 return tokenizer.encodes_like(self.objective.tokenizer(self.dataset().tokenizer))
-        return self.writes_text or tokenizer.size == len(self.token_counts)
+        return tokenizer.size >= len(self.token_counts)
 
     @property
     def unigram_loss(self) -> float | None:
