@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model
 from syntaxjax.runs.record import Identity, Stage
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.folders import claim, whole_or_nothing
-from syntaxjax.storage.paths import PathLike, local_path
+from syntaxjax.storage.paths import PathLike, local_path, without_folders
 from syntaxjax.storage.records import write_json, write_text
 from syntaxjax.training import checkpoints
 
@@ -39,8 +38,6 @@ _TASKS = {
     "causal": ("text-generation", "Causal"),
     "seq2seq": ("text-generation", "Seq2Seq"),
 }
-#: The folders of an absolute path within a text.
-_FOLDERS = re.compile(r"(?<![^\s=(\[`'\"])(?:~|gs:/|file:/)?/(?:[^/\n,;=`'\"]*[^/\s,;=`'\"]/)+")
 _PREFIX_NOTE = (
     "STEP's prefix is in `prefix.safetensors`, which transformers does not read. A fine-tuned "
     "model needs `prefix.weight` put before its `inputs_embeds`; `syntaxjax generate` does that."
@@ -324,7 +321,7 @@ def _objectives(run: Run, stage: Stage) -> list[str]:
     lines = []
     for component in stage["components"]:
         if component["type"] != "family":
-            text = _FOLDERS.sub("", component["description"])  # it may quote a key's value
+            text = without_folders(component["description"])  # it may quote a key's value
             lines.append(f"The user's own: {_code(text)}" if component["source"] else text)
     if (kind := Identity.of(run.record, stage).values["data.false_syntax"]) != "none":
         lines.append(f"**This is a control**: the losses were given false syntax ({kind}).")

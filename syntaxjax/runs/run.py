@@ -13,7 +13,7 @@ from syntaxjax.config.catalogue import Catalogue, Kind, References
 from syntaxjax.config.component import DEFINED
 from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.config.shipped import shipped_class
-from syntaxjax.config.source_hash import source_hash
+from syntaxjax.config.source_hash import is_same_code, source_hash
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset, read_counts
 from syntaxjax.corpus.tokenizers.tokenizer import (
     Tokenizer,
@@ -91,15 +91,18 @@ class Run:
         if not source:
             return Catalogue().find(base, name).from_config(self.values)
         if named := self.catalogue.find_of_user(base, name):
-            if source_hash(named) != source:
+            if not is_same_code(source, source_hash(named)):
                 log.warning("The code of %s has changed since %s was trained.", name, self.path)
             return named.from_config(self.values)
         for cls in reversed(DEFINED):
-            if issubclass(cls, base) and cls.name == name and source_hash(cls) == source:
+            if not issubclass(cls, base) or cls.name != name:
+                continue
+            if is_same_code(source, source_hash(cls)):
                 return cls.from_config(self.values)
         raise UserError(
             f"{self.path} needs the {base.component_type} {name}, from {record['reference']}. A "
-            "run's code is never executed unasked: name its file among the `components`."
+            "run's code is never executed unasked: name its file among the `components`, as "
+            "with `eval --components`."
         )
 
     def code_in_use(self) -> list[str]:

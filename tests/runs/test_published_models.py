@@ -88,7 +88,7 @@ def test_no_file_of_an_export_names_a_local_folder(masked, tmp_path):
     record = copy.deepcopy(masked.run.record)
     record["config"]["model"]["pretrained"] = "/home/ann/my runs/first/checkpoints/20"
     record["dataset"]["parser"] = {"name": "/home/ann/parsers/ewt", "version": "1"}
-    record["components"][1]["description"] = "Tags from /home/ann/my data/tags.txt, 1/2 of them."
+    record["components"][1]["description"] = "Tags from /home/ann/data/tags.txt, 1/2 of them."
     run = dataclasses.replace(masked.run, record=record)
     (first,) = syntaxjax.export(dataclasses.replace(masked, run=run), tmp_path / "first")
     (second,) = syntaxjax.export(first, tmp_path / "second")
