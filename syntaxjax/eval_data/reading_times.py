@@ -15,7 +15,9 @@ from syntaxjax.eval_data.tables import (
     RowSource,
     column_names,
     is_empty,
+    is_spreadsheet_error,
     summarise,
+    tidied,
 )
 
 EYE_TRACKING = ("rtfirstfix", "rtfirstpass", "rtgopast", "rtrightbound")
@@ -25,7 +27,6 @@ _OF_PREVIOUS = ("prev_item", "prev_word", "prev_length")
 
 #: How R, pandas, databases and spreadsheets spell a missing text. "Nan" and "Null" are words.
 _PROGRAMS_MISSING = {"NA", "NaN", "nan", "<NA>", "N/A", "n/a", "#N/A", "NULL", "null", r"\N"}
-_SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|NULL!|ERROR!)|Err:\d+")
 _SUMMARY_LABEL = re.compile(r"((grand |sub-?)?totals?|sum|mean|average|avg|median):?", re.I)
 #: A number whose comma cannot be that of thousands, as it may be in 1,234.
 _DECIMAL_COMMA = re.compile(r"[-+]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+([eE][-+]?\d+)?")
@@ -74,14 +75,14 @@ def read_reading_times(
 
 
 def _cell(row: Row, column: str) -> str:
-    """As it is written, with each run of white space as one space."""
+    """As it is written, but for invisible characters and odd spaces."""
     value = row.cells[column]
-    return "" if is_empty(value) else " ".join(str(value).split())
+    return "" if is_empty(value) else " ".join(tidied(str(value)).split())
 
 
 def _text(row: Row, column: str) -> str:
-    text = " ".join(row.text(column).split())
-    if _SPREADSHEET_ERROR.fullmatch(text):
+    text = " ".join(tidied(row.text(column)).split())
+    if is_spreadsheet_error(text):
         raise UserError(
             f"{row.place}: {column} is {text}, because a spreadsheet took the text for a formula. "
             "Format the column as text, and write the cell again."
@@ -140,12 +141,10 @@ def _contexts(rows: Sequence[Row], lengths: np.ndarray) -> list[str]:
     contexts = []
     for row, length in zip(rows, lengths, strict=True):
         text, words_before = _cell(row, "item"), length - of_first_word
-        if _SPREADSHEET_ERROR.fullmatch(text) or (text and words_before == 1):
-            is_missing = False
-        elif np.isnan(words_before):
+        if np.isnan(words_before):
             is_missing = not text or text in _PROGRAMS_MISSING
         else:
-            is_missing = not row.name("item")
+            is_missing = not text or (words_before != 1 and not row.name("item"))
         if is_missing and words_before > 0:
             raise UserError(
                 f"{row.place}: item is missing, but context_length is {length:g}. Fill it in. To "

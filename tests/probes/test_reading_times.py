@@ -64,7 +64,7 @@ WAYS_TO_SAVE = {
     "a title": "Study 1: reading times,,,,,,,,\n\n" + saved(),
     "empty rows": saved().replace("\n", "\n,,,,,,,,\n\n"),
     "capitals in the header": saved(CLEAN.rename(columns=str.upper)),
-    "odd spaces": saved().replace(" ", "\u00a0 "),
+    "odd spaces": saved().replace(" ", "\u00a0 ").replace("bread", "bre\u00adad"),
     "by R": saved(CLEAN.replace("", np.nan), na_rep="NA"),
     "by a database": saved(CLEAN.replace("", np.nan), na_rep="NULL"),
 }

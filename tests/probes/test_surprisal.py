@@ -90,9 +90,9 @@ def test_ewok_and_comps_score_the_continuation_alone(causal):
         syntaxjax.score_pairs(causal, CASES / name).iloc[0]
         for name in ("ewok.jsonl", "comps.jsonl")
     )
-    pond = "The towel fell in the pond."
+    contexts = "The towel fell in the pond.", "The towel hung in the sun."
     expected = [
-        *(surprisal_after(causal, pond, f"The towel is {state}.") for state in ("wet", "dry")),
+        *(surprisal_after(causal, context, "The towel is wet.") for context in contexts),
         *(surprisal_after(causal, thing, "boils water.") for thing in ("A kettle", "A pillow")),
     ]
     found = [-row[key] for row in (ewok, comps) for key in ("good_score", "bad_score")]
