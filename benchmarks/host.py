@@ -1,25 +1,55 @@
 """The input pipeline, and whole commands: start-up, `prepare` and a BabyLM-sized `train`."""
 
+import argparse
 import itertools
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 
 import syntaxjax
+from benchmarks import machine
 from benchmarks.timing import Contender, Measurement, race, ratio, timed
 from benchmarks.training import tokens_in
 from syntaxjax.corpus.datasets.dataset import Dataset
+from syntaxjax.corpus.readers.treebank import format_sentence
 from syntaxjax.hardware.compilation import planned
 from syntaxjax.storage.records import read_records
 
 _COMMAND = (sys.executable, "-m", "syntaxjax")
 _PREPARED_WORDS = 200_000
+_TREEBANK_WORDS = 400_000
+#: The least that another program would do: read the trees, tokenize, and find each word's piece.
+_PEER = """
+import sys, conllu, tokenizers
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[2])
+for tree in conllu.parse_incr(open(sys.argv[1], encoding="utf-8")):
+    text, start = tree.metadata["text"], 0
+    encoding = tokenizer.encode(text, add_special_tokens=False)
+    for word in tree:
+        start = max(start, text.find(word["form"], start))
+        encoding.char_to_token(start)
+"""
+
+
+def rows(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Any]]:
+    data, rounds = flags.dataset, flags.rounds
+    by_name: dict[str, Callable[[], Any]] = {}
+    if machine.peer_device() == "cuda":  # a second process cannot share a TPU
+        by_name["ten_epochs"] = lambda: ten_epochs(data, folder)
+    return by_name | {
+        "pipeline": lambda: pipeline(data, rounds),
+        "start_up": lambda: start_up(rounds),
+        "prepare": lambda: preparing(data, folder, min(rounds, 2)),
+        "prepare_trees": lambda: preparing_trees(data, folder, min(rounds, 3)),
+    }
 
 
 def pipeline(dataset: str, rounds: int) -> Measurement:
@@ -96,6 +126,47 @@ def preparing(dataset: str, folder: Path, rounds: int) -> Measurement:
     results = race({name: contender(size) for name, size in sizes.items()}, rounds)
     ratios = {"ten times / once": ratio(results, "ten times", "once")}
     return {"unit": "words/s", "contenders": results, "ratios": ratios}
+
+
+def preparing_trees(dataset: str, folder: Path, rounds: int) -> Measurement:
+    """The dataset's trees as CoNLL-U, with its tokenizer, beside `conllu` and `tokenizers`.
+
+    The times are of whole commands, with their workers.
+    """
+    blocks, words = [], 0
+    for sentence in itertools.cycle(Dataset(dataset).train):
+        blocks.append(format_sentence(sentence))
+        if (words := words + max(1, len(sentence.words))) >= _TREEBANK_WORDS:
+            break
+    (file := folder / "trees.conllu").write_text("".join(blocks), "utf-8")
+    names = (folder / f"prepared trees {number}" for number in itertools.count())
+    cores_busy: dict[int, list[float]] = {}
+
+    def words_per_cpu_second(command: list[Any], workers: int | None = None) -> float:
+        start, used = time.perf_counter(), _children_seconds()
+        subprocess.run(command, capture_output=True, check=True)
+        used = _children_seconds() - used
+        if workers:
+            cores_busy.setdefault(workers, []).append(used / (time.perf_counter() - start))
+        return words / used
+
+    def ours(workers: int) -> Contender:
+        flags = "--input", file, "--tokenizer", dataset, "--workers", str(workers), "--out"
+        return Contender(
+            lambda: words_per_cpu_second([*_COMMAND, "prepare", *flags, next(names)], workers)
+        )
+
+    peer = [sys.executable, "-c", _PEER, file, Path(dataset, "tokenizer", "tokenizer.json")]
+    contenders = {"one worker": ours(1), "two workers": ours(2)}
+    results = race(contenders | {"peer": Contender(lambda: words_per_cpu_second(peer))}, rounds)
+    ratios = {f"{name} / peer": ratio(results, name, "peer") for name in contenders}
+    unit = "words per CPU second"
+    return {"unit": unit, "contenders": results, "ratios": ratios, "cores_busy": cores_busy}
+
+
+def _children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _high_water_mark(status: Path) -> list[int]:

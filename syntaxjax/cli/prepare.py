@@ -50,6 +50,7 @@ def _summary(manifest: "Manifest", out: str) -> Printable:
         "synthetic": manifest["synthetic"],
         "tree_schemes": manifest["tree_schemes"] or "none",
         "read": cast(Json, manifest["read"]),
+        **manifest["repairs"],
         "parts": {
             "train": {key: manifest["train"][key] for key in counts},
             "dev": {key: manifest["dev"][key] for key in counts},

@@ -41,7 +41,7 @@ def test_mistakes_are_named(tmp_path):
 @pytest.mark.parametrize("has_dev", [False, True])
 def test_two_or_three_sentences_are_refused_in_a_line(cases, tmp_path, case, has_dev):
     trees = cases / "treebanks" / case
-    with pytest.raises(syntaxjax.UserError, match=rf"^\S*{case} has too few trees.*: [23]\. .*$"):
+    with pytest.raises(syntaxjax.UserError, match=rf"^\S*{case} has too few trees.*: [0-3]\. .*$"):
         syntaxjax.train_parser(trees, tmp_path / "parser", dev=trees if has_dev else None)
     assert not (tmp_path / "parser").exists()
 

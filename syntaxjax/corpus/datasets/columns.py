@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import json
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -35,6 +36,7 @@ COLUMNS = {
 _LABELLED_COLUMNS = ("word_tag", "word_relation")
 UNTAGGED = -1
 MAX_SENTENCE_TOKENS = 2**15 - 1
+_compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclasses.dataclass
@@ -54,57 +56,84 @@ def word_spans(sentence: Sentence, unspaced: bool) -> list[Span]:
 def encode_sentences(
     sentences: Sequence[Sentence], tokenizer: Tokenizer, source: int, unspaced: bool = False
 ) -> Chunk:
-    values: dict[str, list] = {name: [] for name in COLUMNS}
-    counts: collections.Counter[str] = collections.Counter()
     encodings = tokenizer.encode([sentence.text for sentence in sentences])
+    token_ids, owners, span_counts = list[int](), list[int](), list[int]()
     for sentence, encoding in zip(sentences, encodings, strict=True):
         if len(encoding) > MAX_SENTENCE_TOKENS:
             raise UserError(
                 f"The sentence that starts {sentence.text[:40]!r} has over "
                 f"{MAX_SENTENCE_TOKENS:,} tokens. Split it."
             )
-        words = sentence.words
         spans = word_spans(sentence, unspaced)
-        word_of_token = words_of_pieces(encoding.offsets, spans)
-        first_piece: dict[int, int] = {}
-        for position, word_index in enumerate(word_of_token):
-            first_piece.setdefault(word_index, position)
-        values["token_id"] += encoding.ids
-        values["token_piece"] += [i - first_piece[w] for i, w in enumerate(word_of_token)]
+        token_ids += encoding.ids
+        owners += words_of_pieces(encoding.offsets, spans)
+        span_counts.append(len(spans))
 
-        parents = [0] * len(word_of_token)
-        for index, word in enumerate(words):
-            if word.head > ROOT and index in first_piece and word.head - 1 in first_piece:
-                parents[first_piece[index]] = first_piece[word.head - 1] - first_piece[index]
-                counts["arcs"] += 1
-            elif word.head > ROOT:
-                counts["arcs_without_pieces"] += 1
-        values["token_parent"] += parents
-        tags = [pos_column(word.tag) if word.tag else UNTAGGED for word in words]
-        values["token_pos"] += [tags[w] if words else UNTAGGED for w in word_of_token]
-
-        for field in ("start", "end", "tag", "head", "relation"):
-            values[f"word_{field}"] += [getattr(word, field) for word in words]
-        strings = [sentence.text, [word.form for word in words], [word.lemma for word in words]]
-        packed = json.dumps(strings, ensure_ascii=False, separators=(",", ":")).encode()
-        values["strings"].append(packed)
-        values["sentence_tokens"].append(len(word_of_token))
-        values["sentence_words"].append(len(words))
-        values["sentence_bytes"].append(len(packed))
-        values["sentence_source"].append(source)
-        values["sentence_starts_document"].append(sentence.starts_document)
-
-        counts["sentences"] += 1
-        counts["sentences_with_trees"] += sentence.has_tree
-        counts["words"] += len(spans)
-        counts["words_without_pieces"] += len(spans) - len(first_piece)
-        counts["tokens"] += len(word_of_token)
-
-    strings_column = np.frombuffer(b"".join(values.pop("strings")), np.uint8)
+    strings = list(map(_packed_strings, sentences))
+    words = [word for sentence in sentences for word in sentence.words]
+    values = {
+        "token_id": token_ids,
+        **{
+            f"word_{field}": list(map(operator.attrgetter(field), words))
+            for field in ("start", "end", "tag", "head", "relation")
+        },
+        "sentence_tokens": list(map(len, encodings)),
+        "sentence_words": [len(sentence.words) for sentence in sentences],
+        "sentence_bytes": list(map(len, strings)),
+        "sentence_source": [source] * len(sentences),
+        "sentence_starts_document": [sentence.starts_document for sentence in sentences],
+    }
     columns = {
         name: np.array(column, str if name in _LABELLED_COLUMNS else COLUMNS[name])
         for name, column in values.items()
     }
-    counts["tagged_tokens"] = int(np.sum(columns["token_pos"] != UNTAGGED))
-    counts["unknown_tokens"] = int(np.sum(columns["token_id"] == tokenizer.unknown_id))
-    return Chunk(columns | {"strings": strings_column}, counts)
+    columns["strings"] = np.frombuffer(b"".join(strings), np.uint8)
+    columns |= _token_annotation(columns, np.array(owners, np.int64), [w.tag for w in words])
+
+    arcs = np.count_nonzero(columns["token_parent"])
+    counts = {
+        "sentences": len(sentences),
+        "sentences_with_trees": sum(sentence.has_tree for sentence in sentences),
+        "words": sum(span_counts),
+        "words_without_pieces": sum(span_counts) - np.sum(columns["token_piece"] == 0),
+        "tokens": len(token_ids),
+        "tagged_tokens": np.sum(columns["token_pos"] != UNTAGGED),
+        "unknown_tokens": token_ids.count(tokenizer.unknown_id),
+        "arcs": arcs,
+        "arcs_without_pieces": np.sum(columns["word_head"] > ROOT) - arcs,
+    }
+    return Chunk(columns, collections.Counter({name: int(n) for name, n in counts.items()}))
+
+
+def _packed_strings(sentence: Sentence) -> bytes:
+    words = sentence.words
+    return _compact_json(
+        [sentence.text, [w.form for w in words], [w.lemma for w in words]]
+    ).encode()
+
+
+def _token_annotation(
+    columns: Mapping[str, np.ndarray], owners: np.ndarray, tags: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """`owners` has each token's word in its sentence, from 0, and `tags` each word's tag."""
+    token_counts, word_counts = columns["sentence_tokens"], columns["sentence_words"]
+    tokens, sentences = np.arange(len(owners)), np.arange(len(token_counts)).repeat(token_counts)
+    is_first = (np.diff(owners, prepend=-1) != 0) | (np.diff(sentences, prepend=-1) != 0)
+    pieces = tokens - np.maximum.accumulate(np.where(is_first, tokens, 0))
+
+    first_words = word_counts.cumsum() - word_counts
+    annotated = np.flatnonzero(word_counts[sentences])
+    words = first_words[sentences[annotated]] + owners[annotated]  # among the chunk's
+    column_of = {tag: pos_column(tag) if tag else UNTAGGED for tag in set(tags)}
+    pos = np.full(len(tokens), UNTAGGED)
+    pos[annotated] = np.array([column_of[tag] for tag in tags], np.int64)[words]
+
+    first_pieces, heads = np.full(len(tags), -1), columns["word_head"]
+    first_pieces[words[is_first[annotated]]] = annotated[is_first[annotated]]
+    dependents = np.flatnonzero(heads > ROOT)
+    starts = first_pieces[dependents]
+    ends = first_pieces[(first_words.repeat(word_counts) + heads - 1)[dependents]]
+    has_pieces, parents = (starts >= 0) & (ends >= 0), np.zeros(len(tokens), np.int64)
+    parents[starts[has_pieces]] = (ends - starts)[has_pieces]
+    values = {"token_piece": pieces, "token_pos": pos, "token_parent": parents}
+    return {name: column.astype(COLUMNS[name]) for name, column in values.items()}

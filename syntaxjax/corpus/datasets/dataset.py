@@ -143,6 +143,8 @@ def _checks(
         "token_id": (0, manifest["vocab_size"] - 1),
         "token_piece": (0, MAX_SENTENCE_TOKENS),
         "token_pos": (UNTAGGED, len(POS_COLUMNS) - 1),
+        "word_start": (0, len(columns["strings"])),
+        "word_end": (0, len(columns["strings"])),
         "word_tag": (0, len(manifest["tags"]) - 1),
         "word_head": (NO_HEAD, columns["sentence_words"].max(initial=0)),
         "word_relation": (0, len(manifest["relations"]) - 1),
@@ -168,6 +170,8 @@ def _checks(
     later_pieces = counts["tokens"] - counts["words"] + counts["words_without_pieces"]
     yield "token_piece", np.count_nonzero(columns["token_piece"]) == later_pieces
     yield "token_id", counts["sentences"] < 2 or bool(columns["token_id"].any())
+    has_relations = counts["arcs"] and "other" not in manifest["tree_schemes"]
+    yield "word_relation", not has_relations or bool(columns["word_relation"].any())
     yield "word_end", not counts["arcs"] or bool(columns["word_end"].any())
     yield "word_start", not counts["arcs"] or bool(columns["word_start"].any())
 
@@ -202,6 +206,10 @@ class Dataset:
         self.manifest: Manifest = checked_record(self.path / MANIFEST, Manifest)
         self._local = _cached(self.path) if is_remote(self.path) else self.path
         self.train, self.dev = (Part(self._local, part, self.manifest) for part in PARTS)
+
+    def check(self) -> None:
+        """Opens every file, so that a damaged one is refused."""
+        _ = self.tokenizer, self.token_counts, self.pos_counts, self.train.columns, self.dev.columns
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:

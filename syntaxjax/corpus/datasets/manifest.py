@@ -114,7 +114,7 @@ def checked_record(file: Path, record_type: type) -> Any:
 def _first_misfit(value: Any, hint: Any, name: str) -> str | None:
     """The name of a field that is not what its type says. Unions are not checked."""
     kind = dict if typing.is_typeddict(hint) else typing.get_origin(hint) or hint
-    if kind in (dict, list, str, int, float) and not isinstance(value, kind):
+    if kind in (dict, list, str, int, float, bool) and not isinstance(value, kind):
         return name
     inner = []
     if typing.is_typeddict(hint):

@@ -8,19 +8,21 @@ import logging
 from pathlib import Path
 from typing import NamedTuple
 
-import joblib
 from tqdm.auto import tqdm
 
 from syntaxjax.corpus.datasets.columns import Chunk, encode_sentences, word_spans
 from syntaxjax.corpus.datasets.manifest import (
+    MANIFEST,
     PROGRESS,
     SHARD,
     Description,
     Manifest,
     PartName,
     ShardRecord,
+    checked_record,
 )
 from syntaxjax.corpus.datasets.split import PassageBatch, SplitInput
+from syntaxjax.corpus.datasets.workers import in_workers, worker_count
 from syntaxjax.corpus.datasets.writer import (
     DatasetWriter,
     Shards,
@@ -34,7 +36,7 @@ from syntaxjax.corpus.readers.passages import PassageReader, TextData
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers import training
-from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer, stored_tokenizer
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.folders import exclusive
 from syntaxjax.storage.migrations.datasets import RULES_VERSION, refuse_unfinished
@@ -74,7 +76,8 @@ def prepare(
             a pandas Series or a DataFrame. A list of strings is taken for paths unless one of
             them reads as a sentence.
         out: A new folder, or a `gs://` path.
-        dev: Held-out text, in any of those forms. Without it, 2% of `inputs` is held out.
+        dev: Held-out text, in any of those forms. Without it, 2% of `inputs` is held out. Either
+            way, text that is in both parts is left out of one, and counted.
         vocab_size: Pieces of the BPE vocabulary to train; 8,192 by default.
         tokenizer: An existing one instead: a Hugging Face name or folder, a SentencePiece
             model file, a dataset or a run.
@@ -108,7 +111,8 @@ def prepare(
     given = None if tokenizer is None else _given_tokenizer(str(tokenizer), folder)
     parser = None if parser is None else str(parser)
     pipeline = annotation.describe_pipeline(parser) if parser else None
-    text = SplitInput(inputs, dev, PassageReader(encoding, text_field, skip_bad))
+    reader = PassageReader(encoding, text_field, skip_bad, cuts_long_lines=True)
+    text = SplitInput(inputs, dev, reader, workers)
     if given:
         given.warn_if_not_composing(text.reading.first_decomposed)
     if not parser:
@@ -117,6 +121,9 @@ def prepare(
         annotation.warn_unless_it_finds_words(parser, lines)
     to_train = [vocab_size, lowercase, "bytes"] if byte_level else [vocab_size, lowercase]
     recipe = _recipe(text, given.fingerprint if given else to_train, pipeline)
+    if text.left_out:
+        _refuse_if_stored(folder, recipe)
+        recipe = hashlib.sha256(f"{recipe} without overlap".encode()).hexdigest()
 
     def fill(writer: DatasetWriter | ShardWriter, where: Path) -> Description:
         if not writer.chunks:
@@ -128,7 +135,7 @@ def prepare(
         return Description(
             synthetic=any(source["synthetic"] for source in text.sources),
             parser=pipeline,
-            tokenizer_fingerprint=_stored_tokenizer(encoder).fingerprint,
+            tokenizer_fingerprint=_tokenizer_of(encoder).fingerprint,
             sources=text.sources,
             repairs=text.repairs,
             read=text.reading.record(),
@@ -155,6 +162,7 @@ def merge_shards(shards: files.Paths, out: PathLike) -> Manifest:
     joined = Shards([location(name) for name in files.as_list(shards)])
 
     def fill(writer: DatasetWriter, where: Path) -> Description:
+        stored_tokenizer(joined.first, joined.description["tokenizer_fingerprint"])
         copy_folder(joined.first / "tokenizer", where / "tokenizer")
         chunks = joined.chunks(writer.chunks)
         for part, chunk in tqdm(chunks, "Merging", joined.total, initial=writer.chunks, delay=1):
@@ -187,6 +195,15 @@ def _recipe(text: SplitInput, pieces: object, pipeline: annotation.ParserRecord 
     return hashlib.sha256(json.dumps([pieces, pipeline, *sources, *rules]).encode()).hexdigest()
 
 
+def _refuse_if_stored(folder: Path, recipe_with_overlap: str) -> None:
+    file = folder / MANIFEST
+    if file.is_file() and checked_record(file, Manifest)["recipe"] == recipe_with_overlap:
+        raise UserError(
+            f"{folder} holds this dataset as an earlier release made it, with held-out text in its "
+            "training part. Name a new folder. Its runs can go on using it as it is."
+        )
+
+
 def _with_word_boundaries(passage: Sentence, parser: str | None) -> str:
     """Marks where words end, as spaces would, so that a piece seldom spans two words."""
     spans = passage.spans
@@ -202,7 +219,7 @@ def _train_tokenizer(
 ) -> Tokenizer:
     log.info("Training a vocabulary of %d pieces.", size)
     sample = (
-        _with_word_boundaries(passage, parser) if unspaced else passage.text
+        _with_word_boundaries(passage.sentence(), parser) if unspaced else passage.text
         for passage, unspaced in text.training_sample(_VOCABULARY_SAMPLE_CHARACTERS)
     )
     train = training.train_byte_level if byte_level else training.train_sentencepiece
@@ -221,16 +238,17 @@ class _Encoder(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1)
-def _stored_tokenizer(encoder: _Encoder) -> Tokenizer:
+def _tokenizer_of(encoder: _Encoder) -> Tokenizer:
     return load_tokenizer(encoder.folder)
 
 
-def _encode(batch: PassageBatch, encoder: _Encoder) -> tuple[PartName, int, Chunk]:
-    annotated = [[passage] for passage in batch.passages]
+def _encode(encoder: _Encoder, batch: PassageBatch) -> tuple[PartName, int, Chunk]:
+    passages = [passage.sentence() for passage in batch.passages]
+    annotated = [[passage] for passage in passages]
     if encoder.parser:
-        annotated = annotation.annotate(encoder.parser, batch.passages)
+        annotated = annotation.annotate(encoder.parser, passages)
     sentences = list(itertools.chain.from_iterable(annotated))
-    chunk = encode_sentences(sentences, _stored_tokenizer(encoder), batch.source, batch.unspaced)
+    chunk = encode_sentences(sentences, _tokenizer_of(encoder), batch.source, batch.unspaced)
     # What word budgets count. Where white space sets no words apart, the words themselves do.
     for passage, its_sentences in zip(batch.passages, annotated, strict=True):
         if batch.unspaced and is_unspaced(passage.text):
@@ -256,21 +274,17 @@ def _encode_all(
     if done:
         log.info("Resuming at %.0f%%.", 100 * done / characters)
     per_worker = _PARSED_CHARACTERS_PER_WORKER if parser else _UNPARSED_CHARACTERS_PER_WORKER
-    workers = workers or min(joblib.cpu_count(), 1 + max(0, characters - done) // per_worker)
-    with (
-        joblib.parallel_config("loky", inner_max_num_threads=1),
-        tqdm(
-            desc="Parsing" if parser else "Tokenising",
-            total=characters,
-            initial=done,
-            unit="char",
-            unit_scale=True,
-            mininterval=1,
-            delay=1,
-        ) as progress,
-    ):
-        jobs = (joblib.delayed(_encode)(chunk, encoder) for chunk in chunks)
-        results = joblib.Parallel(workers, return_as="generator", batch_size=1)(jobs)
-        for part, size, chunk in results:
+    # Workers that have read a treebank are running already.
+    workers = max(text.workers, worker_count(workers, characters - done, per_worker))
+    with tqdm(
+        desc="Parsing" if parser else "Tokenising",
+        total=characters,
+        initial=done,
+        unit="char",
+        unit_scale=True,
+        mininterval=1,
+        delay=1,
+    ) as progress:
+        for part, size, chunk in in_workers(functools.partial(_encode, encoder), chunks, workers):
             writer.append(part, chunk)
             progress.update(size)

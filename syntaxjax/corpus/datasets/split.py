@@ -1,18 +1,17 @@
 """The input of `prepare`: checked and counted once, then streamed as training or held-out text."""
 
-import hashlib
 import itertools
 import logging
+import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tqdm.auto import tqdm
-
-from syntaxjax.corpus.datasets.manifest import PartName, SourceRecord
-from syntaxjax.corpus.readers.passages import PassageReader, TextData, TextSource, text_sources
+from syntaxjax.corpus.datasets.manifest import PartName
+from syntaxjax.corpus.datasets.survey import Passage, Source, survey
+from syntaxjax.corpus.overlap import find_overlap
+from syntaxjax.corpus.readers.passages import PassageReader, TextData, text_sources
 from syntaxjax.corpus.scripts import is_unspaced
-from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.corpus.synthetic import is_synthetic
 from syntaxjax.errors import UserError, abridged
 
 log = logging.getLogger(__name__)
@@ -21,6 +20,7 @@ _HELD_OUT_SHARE = 0.02
 _MOST_HELD_OUT = 20_000  # passages
 _LONGEST_HELD_OUT_RUN = 20
 _CHUNK_CHARACTERS = 100_000
+_NO_TRAINING_TEXT = "There is no training text: --input is empty, or all of it is in --dev."
 
 
 class PassageBatch(NamedTuple):
@@ -28,7 +28,7 @@ class PassageBatch(NamedTuple):
 
     part: PartName
     source: int
-    passages: list[Sentence]
+    passages: list[Passage]
     unspaced: bool
 
     @property
@@ -39,44 +39,84 @@ class PassageBatch(NamedTuple):
 class SplitInput:
     """Reads everything once, so that a bad line stops the work before hours of parsing."""
 
-    def __init__(self, inputs: TextData, dev: TextData, reader: PassageReader) -> None:
-        held_out = text_sources(dev)
-        training = [origin for origin in text_sources(inputs) if origin not in held_out]
-        self._origins = [*training, *held_out]
-        log.info("Training text: %s", abridged(list(map(str, training))))
+    def __init__(
+        self, inputs: TextData, dev: TextData, reader: PassageReader, workers: int | None
+    ) -> None:
+        scratch = tempfile.TemporaryFile()  # noqa: SIM115, as it lasts as long as this does
+        weakref.finalize(self, scratch.close)
+        held_out = [Source(origin, "dev", reader) for origin in text_sources(dev)]
+        named = [source.origin for source in held_out]
+        training = [Source(o, "train", reader) for o in text_sources(inputs) if o not in named]
+        self.workers = survey([*training, *held_out], scratch, workers)
+        training = _without_copies(training, held_out)
+        self._sources = [*training, *held_out]
+        log.info("Training text: %s", _names(training))
         if held_out:
-            names = abridged(list(map(str, held_out)))
-            log.info("Held-out text, kept out of training: %s", names)
-        with tqdm(desc="Checking", unit="char", unit_scale=True, leave=False, delay=1) as progress:
-            self.sources = [_survey(origin, "train", reader, progress) for origin in training]
-            self.sources += [_survey(origin, "dev", reader, progress) for origin in held_out]
+            log.info("Held-out text, kept out of training: %s", _names(held_out))
+        self.sources = [source.record() for source in self._sources]
+        self._firsts = [0, *itertools.accumulate(source["passages"] for source in self.sources)]
         self.characters = sum(source["characters"] for source in self.sources)
+        for source, record in zip(self._sources, self.sources, strict=True):
+            reader.merge(source.reader)
+            if not record["passages"]:
+                log.warning("%s has no text.", source.origin)
         reader.report()
         self.reading, self.repairs = reader.reading, dict(+reader.counts)
-        # Later passes have a reader of their own, so that nothing is counted twice.
-        self._reader = PassageReader(reader.encoding, reader.text_field, reader.skip_bad)
         total = sum(source["passages"] for source in self.sources if source["part"] == "train")
         if not total:
-            raise UserError("There is no training text: --input is empty, or all of it is --dev.")
+            raise UserError(_NO_TRAINING_TEXT)
         # Evenly spaced runs of passages: every source is sampled, and neighbours stay together.
         wanted = min(max(1, round(total * _HELD_OUT_SHARE)), _MOST_HELD_OUT, total - 1)
         runs = max(1, min(wanted, 20), wanted // _LONGEST_HELD_OUT_RUN)
         self._run_length = 0 if held_out else wanted // runs
         self._period = total // runs
+        self._leave_out_overlap(total, is_chosen=bool(held_out))
+
+    def _leave_out_overlap(self, training: int, is_chosen: bool) -> None:
+        """Sets `left_out`, the positions of the passages that go in neither part."""
+        total = sum(source["passages"] for source in self.sources)
+        held_out = total - training + training // self._period * self._run_length
+        overlap = find_overlap(self._texts("dev"), self._texts("train"), total)
+        self.left_out = overlap.to_leave_out(is_chosen, training)
+        if not self.left_out:
+            return
+        is_of_training = self.left_out is overlap.training
+        if is_of_training and len(self.left_out) == training:
+            raise UserError(_NO_TRAINING_TEXT)
+        part = "training" if is_of_training else "held-out"
+        self.repairs["held_out_passages_also_in_training"] = len(overlap.held_out)
+        self.repairs[f"{part.replace('-', '_')}_passages_left_out"] = len(self.left_out)
+        log.info(
+            f"{len(overlap.held_out):,} of {held_out:,} held-out passages also occur in the "
+            f"training text, so {len(self.left_out):,} {part} passages are left out."
+        )
+
+    def _parts(self, index: int) -> Iterator[tuple[int, PartName, Passage]]:
+        """A source's passages, each after its position among all passages and its part."""
+        source, first = self._sources[index], self._firsts[index]
+        for position, passage in enumerate(source.passages(), first):
+            is_held_out = position % self._period >= self._period - self._run_length
+            yield position, "dev" if is_held_out else source.part, passage
+
+    def _texts(self, wanted: PartName) -> Iterator[tuple[int, str]]:
+        for index, source in enumerate(self._sources):
+            if source.part == wanted or self._run_length:
+                passages = self._parts(index)
+                yield from ((at, passage.text) for at, part, passage in passages if part == wanted)
 
     def chunks(self) -> Iterator[PassageBatch]:
-        """All passages, in the same chunks at every call."""
-        position = 0
+        """All passages that are not left out, in the same chunks at every call."""
         for index, source in enumerate(self.sources):
-            pending: dict[PartName, list[Sentence]] = {}
+            pending: dict[PartName, list[Passage]] = {}
             sizes = {"train": 0, "dev": 0}
-            previous = source["part"]
-            for passage in self._reader.read(self._origins[index]):
-                held_out = position % self._period >= self._period - self._run_length
-                part: PartName = "dev" if held_out else source["part"]
+            previous: PartName | None = source["part"]
+            for position, part, passage in self._parts(index):
+                if position in self.left_out:
+                    previous = None
+                    continue
                 if part != previous:  # its neighbour is elsewhere
                     passage = passage._replace(starts_document=True)
-                position, previous = position + 1, part
+                previous = part
                 pending.setdefault(part, []).append(passage)
                 sizes[part] += len(passage.text)
                 if sizes[part] >= _CHUNK_CHARACTERS:
@@ -86,15 +126,15 @@ class SplitInput:
                 yield PassageBatch(part, index, passages, source["unspaced"])
 
     def first_unspaced_lines(self, count: int) -> list[str]:
-        origins = [
-            origin
-            for origin, source in zip(self._origins, self.sources, strict=True)
-            if source["unspaced"] and source["raw_passages"]
+        sources = [
+            source
+            for source, record in zip(self._sources, self.sources, strict=True)
+            if record["unspaced"] and record["raw_passages"]
         ]
-        lines = (passage.text for origin in origins for passage in self._reader.read(origin))
+        lines = (passage.text for source in sources for passage in source.passages())
         return list(itertools.islice(filter(is_unspaced, lines), count))
 
-    def training_sample(self, characters: int) -> Iterator[tuple[Sentence, bool]]:
+    def training_sample(self, characters: int) -> Iterator[tuple[Passage, bool]]:
         """About `characters` of the training text, evenly spread, and whether it is unspaced."""
         share, due = characters / self.characters, 1.0
         for chunk in self.chunks():
@@ -105,26 +145,13 @@ class SplitInput:
                 due += share
 
 
-def _survey(
-    origin: TextSource, part: PartName, reader: PassageReader, progress: tqdm
-) -> SourceRecord:
-    digest = hashlib.sha256()
-    passages = raw_passages = characters = 0
-    for passage in reader.read(origin):
-        passages += 1
-        raw_passages += not passage.words
-        characters += len(passage.text)
-        digest.update(repr(passage).encode())
-        progress.update(len(passage.text))
-    if not passages:
-        log.warning("%s has no text.", origin)
-    return SourceRecord(
-        name=str(origin),
-        part=part,
-        passages=passages,
-        raw_passages=raw_passages,
-        characters=characters,
-        sha256=digest.hexdigest(),
-        unspaced=reader.reading.is_unspaced(str(origin)),
-        synthetic=is_synthetic(str(origin), reader.encoding),
-    )
+def _without_copies(training: list[Source], held_out: list[Source]) -> list[Source]:
+    """Sources are compared by what was read from them, whatever their names or encodings."""
+    digests = {source.digest.digest() for source in held_out}
+    if copies := [source for source in training if source.digest.digest() in digests]:
+        log.info("Left out of --input, as the same text as in --dev: %s", _names(copies))
+    return [source for source in training if source not in copies]
+
+
+def _names(sources: list[Source]) -> str:
+    return abridged([str(source.origin) for source in sources])

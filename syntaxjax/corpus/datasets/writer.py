@@ -19,6 +19,7 @@ from typing import cast
 import numpy as np
 
 from syntaxjax.corpus.datasets.columns import COLUMNS, UNTAGGED, Chunk
+from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PARTS,
@@ -30,13 +31,15 @@ from syntaxjax.corpus.datasets.manifest import (
     PartCounts,
     PartName,
     ShardRecord,
+    checked_record,
+    damaged,
 )
 from syntaxjax.corpus.sentence import POS_COLUMNS, tree_scheme
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.storage.folders import claim, exclusive
 from syntaxjax.storage.migrations import datasets as stored
-from syntaxjax.storage.migrations.datasets import FORMAT_VERSION, RULES_VERSION, read_record
+from syntaxjax.storage.migrations.datasets import FORMAT_VERSION, RULES_VERSION
 from syntaxjax.storage.paths import cache_folder, copy_folder, is_remote, remove_folder
 from syntaxjax.storage.records import write_bytes, write_json
 
@@ -158,7 +161,11 @@ def _claim(folder: Path, recipe: str) -> Contents:
         "holds an unfinished dataset from other input or options. Repeat that command, or name a "
         "new folder."
     )
-    return cast(Contents, claim(folder, PROGRESS, start, same=["recipe"], conflict=conflict))
+    claim(folder, PROGRESS, start, same=["recipe"], conflict=conflict)
+    progress: Contents = checked_record(folder / PROGRESS, Contents)
+    if progress.keys() != start.keys():
+        raise damaged(folder / PROGRESS)
+    return progress
 
 
 #: Writes the tokenizer and the missing chunks in a local folder, and describes their sources.
@@ -179,8 +186,10 @@ def write_dataset(folder: Path, recipe: str, fill: Fill) -> Manifest:
 
 
 def _finished(folder: Path, recipe: str) -> Manifest:
-    manifest: Manifest = stored.read_record(folder / MANIFEST)
+    manifest: Manifest = checked_record(folder / MANIFEST, Manifest)
     if manifest["recipe"] == recipe:
+        if not is_remote(folder):
+            Dataset(folder).check()
         log.info("%s is already prepared.", folder)
         return manifest
     if stored.has_first_rules(manifest):
@@ -285,7 +294,7 @@ class Shards:
         for folder in folders:
             if not (folder / SHARD).is_file():
                 raise UserError(f"{folder} is not a shard. `syntaxjax prepare --shard` makes them.")
-            record: ShardRecord = read_record(folder / SHARD)
+            record: ShardRecord = checked_record(folder / SHARD, ShardRecord)
             if "description" not in record:
                 raise UserError(f"{folder} is unfinished. Repeat its `syntaxjax prepare` command.")
             index, count = record["shard"]

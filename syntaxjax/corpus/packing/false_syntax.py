@@ -31,9 +31,10 @@ REPLACED = {
     "permuted_tags": frozenset({"tags"}),
     "chains": _OF_TREES,
 }
-#: The kinds that are checked against the truth, and the share of it that they may leave.
+#: The kinds that are checked to leave at most a third of the truth.
 _CHECKED = ("wrong", "wrong_trees", "wrong_tags")
-MOST_UNCHANGED = 1 / 3
+#: Under a third, because a type is judged by its commonest tag, and smoothing reads them all.
+_MOST_UNCHANGED_TAGS = 0.3
 
 # A stored run draws its annotation again when it resumes, so other numbers need another kind.
 _TREE_STREAM, _TAG_STREAM = 101, 102
@@ -88,7 +89,8 @@ def _wrong_counts(counts_VC: np.ndarray, seed: int) -> np.ndarray:
                 again = np.flatnonzero(main_tags[donors] == main_tags)
                 donors[again] = donors[again[_another_of_each_group(runs[again], random)]]
             false = _with_shares_of(true, donors)
-            excess = sum(max(0, x - MOST_UNCHANGED) for x in _unchanged_tags(true, false).values())
+            shares = _unchanged_tags(true, false).values()
+            excess = sum(max(0, share - _MOST_UNCHANGED_TAGS) for share in shares)
             score = excess, abs(false.sum(axis=0) - true.sum(axis=0)).sum()
             if score < best:
                 best, wrong[ranked] = score, false

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from syntaxjax.corpus import scripts
+from syntaxjax.corpus.overlap import find_overlap
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS, split_with
 from syntaxjax.corpus.parsing.segmenter import Segmenter, train_segmenter
 from syntaxjax.corpus.readers import files
@@ -52,7 +53,8 @@ def train_parser(
     sentence boundaries, over all words, punctuation included, and with whole relation labels.
 
     Args:
-        data: Files, folders or globs of CoNLL-U to train on.
+        data: Files, folders or globs of CoNLL-U to train on. What they share with `dev` or `test`
+            is left out, and counted.
         out: A new folder.
         dev: Trees to choose the best step on. Without them, the last 5% of `data` is held out.
         test: Trees to score at the end.
@@ -69,19 +71,22 @@ def train_parser(
     blank = _blank_pipeline(language)
     reader = PassageReader(encoding, skip_bad=skip_bad)
     named = {"train": data, "dev": dev, "test": test}
-    parts = {part: _read(paths, reader) for part, paths in named.items() if paths}
+    by_file = {part: _read(paths, reader) for part, paths in named.items() if paths}
     reader.report()
-    if "train" not in parts:
+    if "train" not in by_file:
         raise UserError("Name a treebank to train on with --data.")
+    parts = _parts(by_file, reader.counts)
     too_few = UserError(
-        f"{abridged(files.as_list(data))} has too few trees to train a parser on: "
-        f"{len(parts['train'])}. Name a treebank of some hundreds of sentences or more."
+        f"{abridged(files.as_list(data))} has too few trees to train a parser on, beside the "
+        f"held-out ones: {len(parts['train'])}. Name a treebank of some hundreds of sentences."
     )
-    if not dev:
-        cut = int(len(parts["train"]) * (1 - _DEV_SHARE))
-        parts["train"], parts["dev"] = parts["train"][:cut], parts["train"][cut:]
     if len(parts["train"]) < _SENTENCES_PER_DOCUMENT:
         raise too_few
+    scored = {part: trees for part, trees in parts.items() if part != "train"}
+    if not parts["dev"]:
+        log.info("All held-out trees repeat training trees, so the step is chosen on those.")
+        parts["dev"] = parts["train"][-_SAMPLED_SENTENCES:]
+        scored = {"train": parts["dev"], **{part: trees for part, trees in scored.items() if trees}}
     segmenter = _segmenter_if_needed(blank, parts["train"], seed)
 
     with whole_or_nothing(folder) as chosen:
@@ -93,14 +98,14 @@ def train_parser(
             raise
         pipeline.meta["name"] = folder.name
         # Held-out words count too: they chose the weights.
-        words = sum(len(tree) for part in ("train", "dev") for tree in parts[part])
+        words = sum(len(tree) for tree in parts["train"] + scored.get("dev", []))
         pipeline.meta[TRAINING_WORDS] = words
         pipeline.to_disk(chosen)
         if segmenter:
             segmenter.save(chosen)
             split_with(pipeline, segmenter)
-        scores = {part: _score(pipeline, parts[part]) for part in parts if part != "train"}
-    if scores["dev"]["word_f1"] < _LEAST_WORD_F1:
+        scores = {part: _score(pipeline, trees) for part, trees in scored.items()}
+    if "dev" in scores and scores["dev"]["word_f1"] < _LEAST_WORD_F1:
         log.warning(
             "On held-out text the parser finds the treebank's words with an F1 of only %.2f, so "
             "its trees on raw text will be worse than its scores. Train on more sentences.",
@@ -111,9 +116,41 @@ def train_parser(
     return summary | dict(reader.counts) | {"read": reader.reading.record(), "scores": scores}
 
 
-def _read(paths: files.Paths, reader: PassageReader) -> list[Tree]:
-    trees: list[Tree] = []
+def _parts(
+    by_file: dict[str, list[list[Tree]]], counts: collections.Counter[str]
+) -> dict[str, list[Tree]]:
+    """The trees of `train`, `dev` and any `test`, with no held-out text in `train`."""
+    held_out_files = by_file.get("dev", []) + by_file.get("test", [])
+    parts = {part: list(itertools.chain(*trees)) for part, trees in by_file.items()}
+    given = len(parts["train"])
+    training = [tree for trees in by_file["train"] if trees not in held_out_files for tree in trees]
+    training, _ = _apart(training, list(itertools.chain(*held_out_files)), is_chosen=True)
+    if "dev" not in parts:
+        cut = int(len(training) * (1 - _DEV_SHARE))
+        training, parts["dev"] = _apart(training[:cut], training[cut:], is_chosen=False)
+        given -= len(parts["dev"])
+    if left_out := given - len(training):
+        log.info("Left out %d sentences of --data, whose text is also held out.", left_out)
+        counts["sentences_left_out"] = left_out
+    return parts | {"train": training}
+
+
+def _apart(
+    training: list[Tree], held_out: list[Tree], is_chosen: bool
+) -> tuple[list[Tree], list[Tree]]:
+    """The two, with what they share left out of one."""
+    trees, cut = training + held_out, len(training)
+    texts = list(enumerate(_as_raw_text(tree)[0] for tree in trees))
+    left_out = find_overlap(texts[cut:], texts[:cut], len(trees)).to_leave_out(is_chosen, cut)
+    kept = [position for position in range(len(trees)) if position not in left_out]
+    return [trees[at] for at in kept if at < cut], [trees[at] for at in kept if at >= cut]
+
+
+def _read(paths: files.Paths, reader: PassageReader) -> list[list[Tree]]:
+    """The trees of each file."""
+    by_file = []
     for path in find_treebanks(paths):
+        trees: list[Tree] = []
         if not is_treebank(path):
             files.refuse_markup(path, reader.encoding, expected="CoNLL-U")
             raise UserError(f"{path} is not CoNLL-U. A treebank's name ends in .conllu.")
@@ -124,9 +161,10 @@ def _read(paths: files.Paths, reader: PassageReader) -> list[Tree]:
             tokens = written_tokens(sentence)
             trees.append([token._replace(tag=_spacy_tag(token.tag)) for token in tokens])
             reader.counts["words_merged"] += len(sentence.words) - len(tokens)
-    if not trees:
+        by_file.append(trees)
+    if not any(by_file):
         raise UserError(f"There are no trees in {abridged(files.as_list(paths))}.")
-    return trees
+    return by_file
 
 
 def _spacy_tag(tag: str) -> str:

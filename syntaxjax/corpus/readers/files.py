@@ -1,9 +1,11 @@
 """Finding input files, reading their lines, and refusing markup."""
 
 import codecs
+import functools
 import glob
 import gzip
 import hashlib
+import io
 import json
 import logging
 import re
@@ -19,6 +21,15 @@ log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 50_000_000
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|changelog)(\..*)?", re.IGNORECASE)
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, with which it starts
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_END_OF_FILE_MARK = "\x1a"  # Windows's `copy` appends it
+_NAME_THE_ENCODING = "Save it as UTF-8. Or, in a command that has --encoding, name its encoding"
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -58,19 +69,33 @@ def find_files(
     A folder gives its files that have one of `extensions`, and the rest are reported. One that
     has none of those gives its files that have one of `or_else`.
     """
-    unique: dict[Path, Path] = {}
+    unique: dict[object, Path] = {}
     for name in as_list(paths):
         path = local_path(name)
         matches = [path]
         if not path.exists():
             matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+            matches = [match for match in matches if not _is_leftover(match)]
         if not matches:
             raise UserError(f"{name}: no such file or folder.")
         for match in matches:
             is_folder = match.is_dir()
             for file in _in_folder(match, extensions, recursive, or_else) if is_folder else [match]:
-                unique.setdefault(file.resolve(), file)
+                unique.setdefault(_identity(file), file)
     return list(unique.values())
+
+
+def _identity(file: Path) -> object:
+    """Equal for all names of one file, hard links too. Some file systems number no files."""
+    if not file.exists():
+        raise UserError(f"{file} is a link to a file that does not exist.")
+    status = file.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else file.resolve()
+
+
+def _is_leftover(path: Path) -> bool:
+    """Office's lock files, and what macOS adds to a ZIP archive."""
+    return path.name.startswith("~$") or "__MACOSX" in path.parts
 
 
 def _in_folder(
@@ -78,10 +103,12 @@ def _in_folder(
 ) -> list[Path]:
     def is_wanted(path: Path, wanted: Collection[str]) -> bool:
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        return not hidden and not _PAPERWORK.fullmatch(path.name) and extension(path) in wanted
+        is_aside = hidden or _is_leftover(path) or _PAPERWORK.fullmatch(path.name)
+        return not is_aside and extension(path) in wanted
 
     paths = sorted(folder.glob("**/*" if recursive else "*"))
-    paths = [path for path in paths if not (recursive and path.is_dir())]
+    # A link to a folder is not followed, so it stays in the list of what was not read.
+    paths = [path for path in paths if not (recursive and path.is_dir() and not path.is_symlink())]
     wanted = extensions if any(is_wanted(path, extensions) for path in paths) else or_else
     kept = [path for path in paths if is_wanted(path, wanted)]
     passed_over = [str(path.relative_to(folder)) for path in paths if not is_wanted(path, wanted)]
@@ -96,16 +123,25 @@ def _in_folder(
 
 
 def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]:
-    """(line number from 1, line without its ending) of a plain or gzipped file."""
+    """(line number from 1, line without its ending) of a plain or gzipped file.
+
+    A byte-order mark decides the encoding, and a file that is plainly UTF-8 is read as that.
+    """
     try:
         "a".encode(encoding)
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
     except LookupError:
         raise UserError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding=codec) as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+        with opener(path, "rb") as content:
+            encoding = _encoding_of(content, encoding)
+            file, number, previous = io.TextIOWrapper(content, encoding, newline=""), 0, ""
+            for line in iter(functools.partial(file.readline, MAX_LINE_CHARACTERS), ""):
+                # Windows ends a line in CR CR LF if a program wrote CR LF itself.
+                is_second_half, previous = line == "\r\n" and previous.endswith("\r"), line
+                if is_second_half or line == _END_OF_FILE_MARK:
+                    continue
+                number += 1
                 if len(line) == MAX_LINE_CHARACTERS:
                     raise UserError(
                         f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. "
@@ -115,16 +151,37 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
                 if number <= 2 and "\0" in line:
                     raise UserError(
                         f"{path}, line {number}: NUL characters, so this is not {encoding} text. "
-                        "Name its encoding with --encoding, such as utf-16-le or utf-16-be."
+                        f"{_NAME_THE_ENCODING}, such as utf-16-le or utf-16-be."
                     )
-                yield number, line.rstrip("\n")
+                # Files joined with `cat` keep their byte-order marks.
+                yield number, line.rstrip("\r\n").lstrip("\ufeff")
     except UnicodeError:
         raise UserError(
-            f"{path} is not {encoding} text. Name its encoding with --encoding, such as cp1252 "
-            "or utf-16 (utf-16-le or utf-16-be if it has no byte-order mark)."
+            f"{path} is not {encoding} text. {_NAME_THE_ENCODING}, such as cp1252 or utf-16-le."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file: {error}.") from None
+
+
+def _encoding_of(content: io.BufferedReader, named: str) -> str:
+    """One encoding is named for all files, and most encodings read any bytes without an error."""
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if content.peek(len(mark)).startswith(mark):
+            return encoding
+    if codecs.lookup(named).name == "utf-8" or not content.seekable():
+        return named
+    decoder, is_ascii, has_nul = codecs.getincrementaldecoder("utf-8")(), True, False
+    try:
+        while not has_nul and (block := content.read(1 << 20)):
+            is_ascii &= decoder.decode(block).isascii()
+            has_nul = b"\0" in block
+        decoder.decode(b"", final=True)
+    except UnicodeError:
+        return named
+    finally:
+        content.seek(0)
+    is_wide = len("aa".encode(named)) > len("a".encode(named)) + 1  # as UTF-16 is
+    return named if has_nul or (is_ascii and not is_wide) else "utf-8"
 
 
 def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, dict[str, Any]]]:
@@ -134,7 +191,12 @@ def read_json_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, 
             continue
         try:
             record = json.loads(line)
-        except (ValueError, RecursionError) as error:
+        except RecursionError:
+            raise UserError(
+                f"{path}, line {number}: the JSON is nested too deeply to be read. Flatten it, or "
+                "remove the line."
+            ) from None
+        except ValueError as error:
             raise UserError(
                 f"{path}, line {number}: not JSON ({error}). Write one object on each line."
             ) from None
@@ -152,7 +214,7 @@ class _Markup(NamedTuple):
     remedy: str
 
 
-_KEEP_THE_TEXT = "Save its sentences alone, one on each line"
+KEEP_THE_TEXT = "Save its sentences alone, one on each line"
 _MARKUPS = (
     _Markup(
         "Penn Treebank brackets",
@@ -160,7 +222,7 @@ _MARKUPS = (
         r"[( ]*\((TOP|ROOT|VROOT|S|SQ|SBARQ|SINV|SENT|FRAG|NP|IP)(-\w+)*\s*(\(|$)",
         "Convert the trees to CoNLL-U",
     ),
-    _Markup("a CHAT transcript", ".cha", r"@(UTF8|Begin)$", _KEEP_THE_TEXT),
+    _Markup("a CHAT transcript", ".cha", r"@(UTF8|Begin)$", KEEP_THE_TEXT),
     _Markup(
         "CoNLL-U",
         "",
@@ -168,14 +230,16 @@ _MARKUPS = (
         "End its name in .conllu",
     ),
     _Markup("JSON Lines", "", r'\{\s*"[^"]*"\s*:.*\}$', "End its name in .jsonl"),
-    _Markup("XML or HTML", ".xml .html .htm", r"<\?xml |<!DOCTYPE |<html", _KEEP_THE_TEXT),
-    _Markup("subtitles", ".srt .vtt", r"WEBVTT$", _KEEP_THE_TEXT),
-    _Markup("tagged text, as word/TAG", ".pos", r"(\S+/[A-Z$.,:]+( +|$)){3,}$", _KEEP_THE_TEXT),
+    _Markup("JSON", "", r'[\[{]$|\[\s*(\{\s*"|".*",.*"\s*\]$)', KEEP_THE_TEXT),
+    _Markup("XML or HTML", ".xml .html .htm", r"<\?xml |<!DOCTYPE |<html", KEEP_THE_TEXT),
+    _Markup("rich text", ".rtf", r"\{\\rtf", "Save it as plain text"),
+    _Markup("subtitles", ".srt .vtt", r"WEBVTT$", KEEP_THE_TEXT),
+    _Markup("tagged text, as word/TAG", ".pos", r"(\S+/[A-Z$.,:]+( +|$)){3,}$", KEEP_THE_TEXT),
     _Markup(
         "one tagged word on each line",
         ".iob .bio",
         r"-DOCSTART-|\S+\s([A-Z$]+\s){1,2}[BI]-[A-Z]+(\s\S+)?$",
-        _KEEP_THE_TEXT,
+        KEEP_THE_TEXT,
     ),
 )
 

@@ -40,7 +40,14 @@ def data_frame_rows(frame: Any) -> Iterator[dict[str, Any]]:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UserError(f"The DataFrame has two columns named {repeated[0]}. Rename one.")
     for row in cells.itertuples(index=False, name=None):
-        yield dict(zip(names, plain(row), strict=True))
+        yield dict(zip(names, _plain(row), strict=True))
+
+
+def _plain(items: Sequence[Any]) -> list[Any]:
+    try:
+        return plain(items)
+    except RecursionError:
+        raise UserError("The data in memory is nested too deeply to be read. Flatten it.") from None
 
 
 def record_format(source: str) -> str | None:
@@ -123,7 +130,7 @@ def in_memory(data: Any) -> InMemory | None:
             f"Text cannot be read from a {type(data).__name__}. Pass paths, a list of sentences "
             "or of dictionaries, a Series or a DataFrame."
         )
-    return None if _names_files(data) else InMemory("list", plain(data))
+    return None if _names_files(data) else InMemory("list", _plain(data))
 
 
 def _names_files(items: Sequence[Any]) -> bool:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union, cast
 
 from syntaxjax.corpus import scripts
-from syntaxjax.corpus.readers import files, frames, tfds
+from syntaxjax.corpus.readers import files, frames, tabular, tfds
 from syntaxjax.corpus.readers.frames import HOW_TO_PASS_SENTENCES, InMemory, in_memory
 from syntaxjax.corpus.readers.reading import ReadStatistics
 from syntaxjax.corpus.readers.treebank import ConlluBlock, blocks_of, parse_blocks
@@ -37,7 +37,7 @@ TextSource = str | InMemory
 #: Each record's place for messages, and its fields.
 _Records = Iterable[tuple[str, Mapping[str, object]]]
 
-#: Longer lines are cut, which bounds the parser's memory.
+#: `prepare` cuts longer lines, which bounds the parser's memory.
 MAX_PASSAGE_CHARACTERS = 8_000
 
 TREEBANK_EXTENSIONS = (".conllu", ".conll")
@@ -78,6 +78,8 @@ def text_sources(data: TextData) -> Sequence[TextSource]:
         if isinstance(data, list) and all(type(item) is str for item in data):
             raise UserError(f"{error} {HOW_TO_PASS_SENTENCES}") from None
         raise
+    if pipe := next((path for path in paths if not path.is_file()), None):
+        raise UserError(f"{pipe} is a pipe or a device, and text is read twice. Save it in a file.")
     return [*map(str, paths), *filter(tfds.is_tfds, names)]
 
 
@@ -119,22 +121,40 @@ class PassageReader:
     encoding: str = "utf-8"
     text_field: str = "text"
     skip_bad: bool = False
+    cuts_long_lines: bool = False  # a parser needs that, but a probe's sentence must stay its line
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     first_bad: str = ""
     reading: ReadStatistics = dataclasses.field(default_factory=ReadStatistics)
 
+    def fresh(self) -> "PassageReader":
+        """One with the same options, which has counted nothing."""
+        return PassageReader(self.encoding, self.text_field, self.skip_bad, self.cuts_long_lines)
+
+    def merge(self, later: "PassageReader") -> None:
+        self.counts.update(later.counts)
+        self.first_bad = self.first_bad or later.first_bad
+        self.reading.merge(later.reading)
+
     def read(self, source: TextSource) -> Iterator[Sentence]:
-        for index, passage in enumerate(self._passages(source)):
+        for passage in self.passages(source):
             self.reading.add_sentence(str(source), passage)
+            yield passage
+
+    def passages(self, source: TextSource) -> Iterator[Sentence]:
+        """As `read`, without counting them."""
+        for index, passage in enumerate(self._passages(source)):
             yield passage if index else passage._replace(starts_document=True)
 
     def read_trees(self, path: Path) -> Iterator[Sentence]:
         """Reads a file as a treebank, whatever its extension."""
         if not is_treebank(path):
             files.refuse_markup(path, self.encoding, expected="CoNLL-U")
+        yield from self.read_blocks(str(path), blocks_of(path, self.encoding))
+
+    def read_blocks(self, source: str, blocks: Iterable[ConlluBlock]) -> Iterator[Sentence]:
         self.reading.add_format("CoNLL-U")
-        for sentence in self._trees(blocks_of(path, self.encoding)):
-            self.reading.add_sentence(str(path), sentence)
+        for sentence in self._trees(blocks):
+            self.reading.add_sentence(source, sentence)
             yield sentence
 
     def report(self, log: logging.Logger = log) -> None:
@@ -163,6 +183,7 @@ class PassageReader:
                 f"{path} is not plain text, JSON Lines, Parquet or CoNLL-U. Convert it to one."
             )
         files.refuse_markup(path, self.encoding)
+        tabular.refuse_table(path, self.encoding)
         self.reading.add_format("plain text")
         return self._lines(line for _, line in files.read_lines(path, self.encoding))
 
@@ -182,7 +203,7 @@ class PassageReader:
     def _of_tfds(self, records: _Records) -> Iterator[Sentence]:
         for place, record in records:
             if tfds.is_tree(record):
-                block = place, enumerate(tfds.conllu_lines(record), 1)
+                block = ConlluBlock(place, 1, tfds.conllu_lines(record))
                 # TFDS shuffles, so no sentence follows from the one before.
                 yield from (tree._replace(starts_document=True) for tree in self._trees([block]))
             else:
@@ -214,10 +235,10 @@ class PassageReader:
         """A blank line ends a document, and a title starts one. White space becomes one space."""
         starts_document = True
         for line in lines:
-            # Files joined with `cat` keep their byte-order marks.
-            line = re.sub(r"\s{2,}|[^\S ]", " ", line.lstrip("\ufeff")).strip()
-            self.counts["long_lines_cut"] += len(line) > MAX_PASSAGE_CHARACTERS
-            for part in _cut(line):
+            line = " ".join(line.lstrip("\ufeff").split())
+            is_cut = self.cuts_long_lines and len(line) > MAX_PASSAGE_CHARACTERS
+            self.counts["long_lines_cut"] += is_cut
+            for part in _cut(line) if is_cut else filter(None, [line]):
                 yield Sentence(part, starts_document=starts_document or scripts.is_title(part))
                 starts_document = False
             starts_document = not line

@@ -43,6 +43,18 @@ class ReadStatistics:
         self.used += [name for name in used if name not in self.used]
         self.unused += [name for name in unused if name not in self.unused]
 
+    def merge(self, later: "ReadStatistics") -> None:
+        """Adds what was read after this."""
+        for name in later.formats:
+            self.add_format(name)
+        self.add_fields(later.used, later.unused)
+        self.counts.update(later.counts)
+        self.unknown_tags.update(later.unknown_tags)
+        self.first = self.first or later.first
+        self.first_decomposed = self.first_decomposed or later.first_decomposed
+        for source, counts in later.sources.items():
+            self.sources[source].update(counts)
+
     def add_sentence(self, source: str, sentence: Sentence) -> None:
         self.first = self.first or _shown(sentence)
         counts = {"passages": 1, "characters": len(sentence.text)}
@@ -55,12 +67,15 @@ class ReadStatistics:
             counts["unspaced_raw_passages"] = int(not sentence.words)
         if sentence.words:
             counts |= _word_counts(sentence)
-            tags = (word.tag for word in sentence.words if word.tag)
-            self.unknown_tags.update(tag for tag in tags if tag not in KNOWN_TAGS)
+            for word in sentence.words:
+                if word.tag not in KNOWN_TAGS and word.tag:
+                    self.unknown_tags[word.tag] += 1
         elif scripts.marker_length(sentence.text):
             counts["lines_with_markers"] = 1
-        self.counts.update(counts)
-        self.sources[source].update(counts)
+        of_source = self.sources[source]
+        for name, count in counts.items():
+            self.counts[name] += count
+            of_source[name] += count
 
     def is_unspaced(self, source: str) -> bool:
         """Whether more than a trace of the source is written without spaces."""

@@ -2,6 +2,7 @@
 
 import difflib
 import itertools
+import operator
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,19 +21,37 @@ _TEXT = re.compile(r"#\s*text\s*=(.*)")
 _COLUMN_NAMES = re.compile(r"#\s*global\.columns\s*=(.*)")
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _USED_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "HEAD", "DEPREL", "MISC")
+_READ_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "HEAD", "DEPREL", "MISC")
 _SPACE_TAGS = {"SPACE", "_SP"}  # spaCy makes a token of a second space
 
-#: Where a sentence is from, and its numbered lines.
-ConlluBlock = tuple[str, Iterable[tuple[int, str]]]
+#: The usual spellings of IDs and heads, which a dictionary reads faster than a pattern does.
+_NUMBERS = {"_": NO_HEAD} | {str(number): number for number in range(MAX_SENTENCE_WORDS + 1)}
+
+#: A token as it is written, which spells one word or several: its form, which is empty for white
+#: space; its MISC column; and its first and last words, counted from 1.
+_Token = tuple[str, str, int, int]
 
 
-class _Surface(NamedTuple):
-    """A token as it is written, which spells one word or several."""
+class ConlluBlock(NamedTuple):
+    """The lines of one sentence."""
 
-    form: str  # empty for a token of white space
-    space_after: bool
-    first_word: int  # counted from 1
-    last_word: int
+    source: str
+    first_line: int
+    lines: list[str]
+
+
+class _Layout:
+    """The columns of a file."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.columns = columns
+        self.used = [name for name in columns if name in _USED_COLUMNS]
+        indices = {name: index for index, name in enumerate(columns)}
+        #: Picks the cells that are read. For a missing column it picks one more, after the last.
+        self.pick = operator.itemgetter(
+            *(indices.get(name, len(columns)) for name in _READ_COLUMNS)
+        )
+        self.form = indices["FORM"]
 
 
 class _Malformed(Exception):
@@ -45,133 +64,151 @@ def read_treebank(path: Path, encoding: str = "utf-8") -> Iterator[Sentence]:
 
 
 def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
-    # Files joined with `cat` keep their byte-order marks.
-    lines = ((number, line.lstrip("\ufeff")) for number, line in read_lines(path, encoding))
-    groups = itertools.groupby(lines, key=lambda item: not item[1].strip())
-    return ((str(path), block) for blank, block in groups if not blank)
+    source, lines = str(path), list[str]()
+    for number, line in read_lines(path, encoding):
+        if line.strip():
+            lines.append(line)
+        elif lines:
+            yield ConlluBlock(source, number - len(lines), lines)
+            lines = []
+    if lines:
+        yield ConlluBlock(source, number + 1 - len(lines), lines)
+
+
+def in_batches(blocks: Iterable[ConlluBlock], lines: int) -> Iterator[list[ConlluBlock]]:
+    """Of about as many lines. Each can be parsed alone, as it repeats the names of the columns."""
+    header, batch, size = list[ConlluBlock](), list[ConlluBlock](), 0
+    for block in blocks:
+        if size >= lines:
+            yield batch
+            batch, size = header.copy(), 0
+        if _COLUMN_NAMES.fullmatch(block.lines[0]):
+            header = [block._replace(lines=block.lines[:1])]
+        batch.append(block)
+        size += len(block.lines)
+    yield batch
 
 
 def parse_blocks(
     blocks: Iterable[ConlluBlock], on_bad: Callable[[str], None] | None, reading: ReadStatistics
 ) -> Iterator[Sentence]:
     """A malformed sentence is an error, unless `on_bad` takes its message."""
-    columns: Sequence[str] = _COLUMNS
-    for path, block in blocks:
-        lines = list(block)
-        if header := _COLUMN_NAMES.fullmatch(lines[0][1]):
+    layout = _Layout(_COLUMNS)
+    for block in blocks:
+        if header := _COLUMN_NAMES.fullmatch(block.lines[0]):
             columns = header[1].upper().split()
             if not {"ID", "FORM"} <= set(columns):
-                raise UserError(f"{path}, line {lines[0][0]}: add the columns ID and FORM.")
+                raise UserError(
+                    f"{block.source}, line {block.first_line}: add the columns ID and FORM."
+                )
+            layout = _Layout(columns)
         try:
-            as_written, fine_tags = _parse(lines, columns, reading)
+            sentence, fine_tags = _parse(block, layout, reading)
         except _Malformed as error:
             if on_bad is None:
                 raise UserError(
-                    f"{path}, {error}. Mend it, or skip such sentences with --skip_bad."
+                    f"{block.source}, {error}. Mend it, or skip such sentences with --skip_bad."
                 ) from None
-            on_bad(f"{path}, {error}")
+            on_bad(f"{block.source}, {error}")
             continue
-        if not as_written.words:
+        if not sentence.words:
             continue
-        words = [
-            word if word.tag in KNOWN_TAGS else word._replace(tag=universal_tag(word.tag, fine_tag))
-            for word, fine_tag in zip(as_written.words, fine_tags, strict=True)
-        ]
-        used = [name for name in columns if name in _USED_COLUMNS]
-        if any(fine_tags) and tuple(words) != as_written.words:
-            used.append("XPOS")
-        reading.add_fields(used, [name for name in columns if name not in used])
-        sentence = split_fused_tokens(as_written._replace(words=tuple(words)))
-        pairs = list(zip(sentence.words, as_written.words, strict=True))
-        reading.counts["tags_converted"] += sum(new.tag != old.tag for new, old in pairs)
+        converted = 0
+        if not KNOWN_TAGS.issuperset([word.tag for word in sentence.words]):
+            sentence, converted = _with_universal_tags(sentence, fine_tags)
+        reads_fine_tags = converted and set(fine_tags) - {"_", ""}
+        used = [*layout.used, "XPOS"] if reads_fine_tags else layout.used
+        reading.add_fields(used, [name for name in layout.columns if name not in used])
+        split = split_fused_tokens(sentence)
+        pairs = () if split is sentence else zip(split.words, sentence.words, strict=True)
+        reading.counts["tags_converted"] += converted
         reading.counts["fused_words_split"] += sum(new.start != old.start for new, old in pairs)
-        yield sentence
+        yield split
+
+
+def _with_universal_tags(sentence: Sentence, fine_tags: Sequence[str]) -> tuple[Sentence, int]:
+    """And how many tags that changes."""
+    words = tuple(
+        word._replace(tag=universal_tag(word.tag, fine_tag.upper()))
+        for word, fine_tag in zip(sentence.words, fine_tags, strict=True)
+    )
+    return sentence._replace(words=words), sum(map(operator.ne, words, sentence.words))
 
 
 def _parse(
-    lines: Sequence[tuple[int, str]], columns: Sequence[str], reading: ReadStatistics
-) -> tuple[Sentence, list[str]]:
+    block: ConlluBlock, layout: _Layout, reading: ReadStatistics
+) -> tuple[Sentence, Sequence[str]]:
     """The sentence with its tags as they are written, and each word's XPOS."""
     text, starts_document = "", False
-    words: list[Word] = []
-    surfaces: list[_Surface] = []
-    fine_tags: list[str] = []
-    line_numbers: list[int] = []
-    for number, line in lines:
-        if line.startswith("#"):
+    rows: list[tuple[int, str, str, str, str, int, str]] = []
+    tokens: list[_Token] = []
+    width, position, last_word = len(layout.columns), 1, 0
+    for number, line in enumerate(block.lines, block.first_line):
+        if line[0] == "#":
             starts_document |= line[1:].lstrip().startswith("newdoc")
             if match := _TEXT.fullmatch(line):
                 text = " ".join(match[1].split())
             continue
-        fields = _fields(number, line, columns)
-        match = _ID.fullmatch(fields["ID"])
-        if match and match[2] == ".":  # an empty node is not in the text or in the basic tree
-            continue
-        position = len(words) + 1
-        if not match or int(match[1]) != position:
+        cells = line.rstrip().split("\t")
+        if len(cells) != width:
+            expected = "CoNLL-U has" if layout.columns is _COLUMNS else "global.columns names"
             raise _Malformed(
-                number, f"the ID is {fields['ID']!r}, where word {position} should come"
+                number, f"{len(cells)} tab-separated columns, where {expected} {width}"
             )
-        if position > MAX_SENTENCE_WORDS:
-            raise _Malformed(number, f"the sentence has over {MAX_SENTENCE_WORDS:,} words")
-        if not surfaces or surfaces[-1].last_word < position:
-            last_word = max(position, int(match[3] or 0))
-            space_after = "SpaceAfter=No" not in fields["MISC"]
-            surfaces.append(_Surface(fields["FORM"], space_after, position, last_word))
-        if not match[2]:
-            words.append(_word(number, fields))
-            fine_tags.append("" if fields["XPOS"] == "_" else fields["XPOS"].upper())
-            line_numbers.append(number)
-    if surfaces and surfaces[-1].last_word > len(words):
+        cells.append("_")
+        name, form, lemma, tag, fine_tag, head, relation, misc = map(str.strip, layout.pick(cells))
+        if not cells[layout.form] and not _SPACE_TAGS & {tag, fine_tag}:
+            raise _Malformed(number, "the form is empty")
+
+        range_end = None
+        if _NUMBERS.get(name) != position:
+            match = _ID.fullmatch(name)
+            if match and match[2] == ".":  # an empty node is not in the text or in the basic tree
+                continue
+            if not match or int(match[1]) != position:
+                raise _Malformed(number, f"the ID is {name!r}, where word {position} should come")
+            if position > MAX_SENTENCE_WORDS:
+                raise _Malformed(number, f"the sentence has over {MAX_SENTENCE_WORDS:,} words")
+            range_end = int(match[3]) if match[2] else None
+        if last_word < position:
+            last_word = max(position, range_end) if range_end else position
+            tokens.append((form, misc, position, last_word))
+        if range_end is None:
+            if head not in _NUMBERS and not re.fullmatch(r"[0-9]{1,9}", head):
+                raise _Malformed(number, f"the head is {head!r}, not a word's number")
+            lemma = "" if lemma == "_" and form != "_" else lemma
+            tag = "" if tag == "_" else tag.upper()
+            relation = "" if relation == "_" else relation
+            parent = _NUMBERS.get(head) or int(head)
+            rows.append((number, form, lemma, tag, fine_tag, parent, relation))
+            position += 1
+    if last_word > len(rows):
         raise _Malformed(number, "a multi-word token reaches past the last word")
-    _check_tree([word.head for word in words], line_numbers)
-    located = _locate_words(text, surfaces, words)
-    reading.counts["space_tokens_dropped"] += len(words) - len(located.words)
-    fine_tags = [tag for word, tag in zip(words, fine_tags, strict=True) if word.form]
-    return located._replace(starts_document=starts_document), fine_tags
+    if not rows:
+        return Sentence(""), ()
 
-
-def _fields(number: int, line: str, columns: Sequence[str]) -> dict[str, str]:
-    """By CoNLL-U's names. The form of a white-space token is empty."""
-    cells = line.rstrip().split("\t")
-    if len(cells) != len(columns):
-        expected = "CoNLL-U has" if columns is _COLUMNS else "global.columns names"
-        cause = f"{len(cells)} tab-separated columns, where {expected} {len(columns)}"
-        raise _Malformed(number, cause)
-    fields = dict.fromkeys(_COLUMNS, "_") | dict(zip(columns, map(str.strip, cells), strict=True))
-    if not cells[columns.index("FORM")] and not _SPACE_TAGS & {fields["UPOS"], fields["XPOS"]}:
-        raise _Malformed(number, "the form is empty")
-    return fields
-
-
-def _word(number: int, fields: dict[str, str]) -> Word:
-    form, lemma, tag, head = (fields[name] for name in ("FORM", "LEMMA", "UPOS", "HEAD"))
-    if not re.fullmatch(r"_|[0-9]{1,9}", head):
-        raise _Malformed(number, f"the head is {head!r}, not a word's number")
-    return Word(
-        form=form,
-        start=0,
-        end=0,
-        lemma="" if lemma == "_" and form != "_" else lemma,
-        tag="" if tag == "_" else tag.upper(),
-        head=NO_HEAD if head == "_" else int(head),
-        relation="" if fields["DEPREL"] == "_" else fields["DEPREL"],
-    )
+    line_numbers, forms, lemmas, tags, fine_tags, heads, relations = zip(*rows, strict=True)
+    _check_tree(heads, line_numbers)
+    text, *located = _locate_words(text, tokens, forms)
+    words = tuple(map(Word._make, zip(*located, lemmas, tags, heads, relations, strict=True)))
+    if not all(forms):
+        words, fine_tags = _without_spaces(words), tuple(itertools.compress(fine_tags, forms))
+    reading.counts["space_tokens_dropped"] += len(rows) - len(words)
+    return Sentence(text, words, starts_document), fine_tags
 
 
 def _check_tree(heads: Sequence[int], line_numbers: Sequence[int]) -> None:
-    for head, number in zip(heads, line_numbers, strict=True):
+    for head, number in zip(heads, line_numbers, strict=True) if max(heads) > len(heads) else ():
         if head > len(heads):
             raise _Malformed(number, f"the head is {head}, in a sentence of {len(heads)} words")
-    rooted = {ROOT, NO_HEAD}
-    for word in range(1, len(heads) + 1):
-        path = set()
-        while word not in rooted:
-            if word in path:
-                raise _Malformed(line_numbers[word - 1], "the heads form a cycle")
-            path.add(word)
+    first_reached_from = [0] * (len(heads) + 1)
+    for start in range(1, len(heads) + 1):
+        word = start
+        while word > ROOT and not first_reached_from[word]:
+            first_reached_from[word] = start
             word = heads[word - 1]
-        rooted |= path
+        if word > ROOT and first_reached_from[word] == start:
+            raise _Malformed(line_numbers[word - 1], "the heads form a cycle")
 
 
 def format_sentence(sentence: Sentence) -> str:
@@ -187,37 +224,45 @@ def format_sentence(sentence: Sentence) -> str:
     return "\n".join(lines) + "\n\n"
 
 
-def _locate_words(text: str, surfaces: Sequence[_Surface], words: Sequence[Word]) -> Sentence:
-    """Gives each word its offsets in `text`, or in the text that the forms spell if that fails."""
-    written = [surface for surface in surfaces if surface.form]
+def _locate_words(
+    text: str, tokens: Sequence[_Token], forms: Sequence[str]
+) -> tuple[str, Sequence[str], list[int], list[int]]:
+    """The text, and the words' forms, starts and ends in it.
+
+    If `text` is not these tokens, the text is the one that they spell.
+    """
+    written = [token for token in tokens if token[0]]
+    as_written = [token[0] for token in written]
     # A treebank's text may be decomposed where its forms are not, or the reverse.
     for normal_form in (None, "NFC", "NFD"):
-        if starts := _token_starts(text, [_normal(s.form, normal_form) for s in written]):
+        spellings = _normal(as_written, normal_form)
+        if token_starts := _token_starts(text, spellings):
+            forms = _normal(forms, normal_form)
             break
     else:
-        text = ""
-        for surface in surfaces:
-            text += surface.form
-            if (surface.space_after or not surface.form) and not text.endswith(" "):
+        text, spellings = "", as_written
+        for form, misc, _, _ in tokens:
+            text += form
+            if ("SpaceAfter=No" not in misc or not form) and not text.endswith(" "):
                 text += " "
-        text, normal_form = text.strip(), None
-        starts = _token_starts(text, [surface.form for surface in written])
-    located = list(words)
-    for surface, start in zip(written, starts, strict=True):
-        token = _normal(surface.form, normal_form)
-        indices = range(surface.first_word - 1, surface.last_word)
-        forms = [_normal(words[index].form, normal_form) for index in indices]
-        token_end, concatenates = start + len(token), "".join(forms) == token
-        for index, form in zip(indices, forms, strict=True):
+        text = text.strip()
+        token_starts = _token_starts(text, spellings)
+    starts, ends = [0] * len(forms), [0] * len(forms)
+    for (_, _, first, last), token, start in zip(written, spellings, token_starts, strict=True):
+        token_end = start + len(token)
+        if first == last:
+            starts[first - 1], ends[first - 1] = start, token_end
+            continue
+        concatenates = "".join(forms[first - 1 : last]) == token
+        for index in range(first - 1, last):
             # "du" = "de" + "le": the first word takes the whole token.
-            end = start + len(form) if concatenates else token_end
-            located[index] = words[index]._replace(form=form, start=start, end=end)
-            start = end
-    return Sentence(text, _without_spaces(located))
+            end = start + len(forms[index]) if concatenates else token_end
+            starts[index], ends[index], start = start, end, end
+    return text, forms, starts, ends
 
 
-def _normal(text: str, normal_form: Any) -> str:
-    return unicodedata.normalize(normal_form, text) if normal_form else text
+def _normal(texts: Sequence[str], normal_form: Any) -> Sequence[str]:
+    return [unicodedata.normalize(normal_form, text) for text in texts] if normal_form else texts
 
 
 def _token_starts(text: str, tokens: Sequence[str]) -> list[int]:
@@ -234,8 +279,6 @@ def _token_starts(text: str, tokens: Sequence[str]) -> list[int]:
 
 def _without_spaces(words: Sequence[Word]) -> tuple[Word, ...]:
     """What depended on a token of white space now depends on that token's head."""
-    if all(word.form for word in words):
-        return tuple(words)
     kept = [position for position, word in enumerate(words, 1) if word.form]
     renumbered = {old: new for new, old in enumerate(kept, 1)}
 
@@ -254,9 +297,9 @@ def split_fused_tokens(sentence: Sentence) -> Sentence:
     that is not written stays empty, as the article between "b" and "gina" does.
     """
     words = list(sentence.words)
-    if all(word.start < word.end for word in words):
-        return sentence
     starts = [index for index, word in enumerate(words) if word.start < word.end]
+    if len(starts) == len(words):
+        return sentence
     for first, after in zip(starts, [*starts[1:], len(words)], strict=False):
         parts, offset = words[first:after], words[first].start
         token = sentence.text[offset : parts[0].end]

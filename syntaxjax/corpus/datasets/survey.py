@@ -1,0 +1,141 @@
+"""The first pass over the input of `prepare`, which checks, counts and hashes every source.
+
+Treebanks are slow to read. So workers read them, once, and later passes get their sentences from a
+temporary file.
+"""
+
+import hashlib
+import pickle
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from tqdm.auto import tqdm
+
+from syntaxjax.corpus.datasets.manifest import PartName, SourceRecord
+from syntaxjax.corpus.datasets.workers import in_workers, worker_count
+from syntaxjax.corpus.readers import treebank
+from syntaxjax.corpus.readers.passages import PassageReader, TextSource, is_treebank
+from syntaxjax.corpus.sentence import Sentence, Word
+from syntaxjax.corpus.synthetic import is_synthetic
+from syntaxjax.errors import UserError
+
+_LINES_PER_JOB = 10_000
+# Below this size, starting a worker takes longer than the work.
+_BYTES_PER_WORKER, _GZIP_RATIO = 6_000_000, 5
+
+
+class Passage(NamedTuple):
+    """A `Sentence` whose words stay packed, since most passes need only the text."""
+
+    text: str
+    starts_document: bool
+    packed_words: bytes = b""
+
+    @classmethod
+    def of(cls, sentence: Sentence) -> "Passage":
+        packed = pickle.dumps(list(zip(*sentence.words, strict=True))) if sentence.words else b""
+        return cls(sentence.text, sentence.starts_document, packed)
+
+    def sentence(self) -> Sentence:
+        words = tuple(map(Word, *pickle.loads(self.packed_words))) if self.packed_words else ()
+        return Sentence(self.text, words, self.starts_document)
+
+
+class Source:
+    """One file, TFDS dataset or text in memory. `reader` has what the survey counted in it."""
+
+    def __init__(self, origin: TextSource, part: PartName, options: PassageReader) -> None:
+        self.origin, self.part, self.reader = origin, part, options.fresh()
+        self.digest, self.raw_passages = hashlib.sha256(), 0
+        self.is_treebank = isinstance(origin, str) and is_treebank(Path(origin))
+        self._kept: list[tuple[IO[bytes], int, int]] = []  # a file, an offset in it, and a size
+
+    def record(self) -> SourceRecord:
+        name, reading = str(self.origin), self.reader.reading
+        return SourceRecord(
+            name=name,
+            part=self.part,
+            passages=reading.counts["passages"],
+            raw_passages=self.raw_passages,
+            characters=reading.counts["characters"],
+            sha256=self.digest.hexdigest(),
+            unspaced=reading.is_unspaced(name),
+            synthetic=is_synthetic(name, self.reader.encoding),
+        )
+
+    def passages(self) -> Iterator[Passage]:
+        if not self.is_treebank:
+            yield from map(Passage.of, self.reader.fresh().passages(self.origin))
+        for file, offset, size in self._kept:
+            file.seek(offset)
+            yield from map(Passage._make, pickle.loads(zlib.decompress(file.read(size))))
+
+    def keep(self, packed: bytes, file: IO[bytes]) -> None:
+        self._kept.append((file, file.tell(), file.write(packed)))
+
+
+def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -> int:
+    """Fills the sources in, and returns the number of workers that it used."""
+    treebanks = [source for source in sources if source.is_treebank]
+    paths = [Path(str(source.origin)) for source in treebanks]
+    size = sum(path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in paths)
+    workers = worker_count(workers, size, _BYTES_PER_WORKER)
+    with tqdm(desc="Checking", unit="char", unit_scale=True, leave=False, delay=1) as progress:
+        for result in in_workers(_read_trees, _jobs(treebanks), workers if treebanks else 1):
+            if isinstance(result, UserError):
+                raise result
+            source = treebanks[result.source]
+            source.reader.merge(result.reader)
+            source.digest.update(result.hashed)
+            source.keep(result.packed, scratch)
+            progress.update(result.reader.reading.counts["characters"])
+        for source in sources:
+            for sentence in () if source.is_treebank else source.reader.read(source.origin):
+                source.raw_passages += not sentence.words
+                source.digest.update(repr(sentence).encode())
+                progress.update(len(sentence.text))
+    return workers
+
+
+class _Job(NamedTuple):
+    source: int
+    name: str
+    reader: PassageReader
+    blocks: list[treebank.ConlluBlock]
+    starts_source: bool
+
+
+class _Result(NamedTuple):
+    source: int
+    reader: PassageReader
+    hashed: bytes
+    packed: bytes
+
+
+def _jobs(treebanks: Sequence[Source]) -> Iterator[_Job]:
+    for index, source in enumerate(treebanks):
+        blocks = treebank.blocks_of(Path(str(source.origin)), source.reader.encoding)
+        starts_source = True
+        for batch in treebank.in_batches(blocks, _LINES_PER_JOB):
+            yield _Job(index, str(source.origin), source.reader.fresh(), batch, starts_source)
+            # Skipped sentences may fill the first batches.
+            starts_source = starts_source and not _has_sentence(batch)
+
+
+def _has_sentence(blocks: list[treebank.ConlluBlock]) -> bool:
+    return any(True for _ in PassageReader(skip_bad=True).read_blocks("", blocks))
+
+
+def _read_trees(job: _Job) -> _Result | UserError:
+    """An error is returned, so that the first in the file is the one that is raised."""
+    try:
+        sentences = list(job.reader.read_blocks(job.name, job.blocks))
+    except UserError as error:
+        return error
+    if job.starts_source and sentences:
+        sentences[0] = sentences[0]._replace(starts_document=True)
+    hashed = "".join(map(repr, sentences)).encode()
+    passages = [tuple(Passage.of(sentence)) for sentence in sentences]
+    return _Result(job.source, job.reader, hashed, zlib.compress(pickle.dumps(passages), 1))

@@ -1,0 +1,23 @@
+"""The processes that share the work of `prepare`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import joblib
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def worker_count(asked: int | None, work: int, least_per_worker: int) -> int:
+    """By default one for each core, if there is enough work."""
+    return asked or min(joblib.cpu_count(), 1 + max(0, work) // least_per_worker)
+
+
+def in_workers(
+    function: Callable[[Job], Result], jobs: Iterable[Job], workers: int
+) -> Iterator[Result]:
+    """The results in the order of the jobs, only a few of which are read ahead."""
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
+    return parallel(map(joblib.delayed(function), jobs))
