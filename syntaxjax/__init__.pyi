@@ -60,6 +60,7 @@ from .probes.representations.dimension import intrinsic_dimension as intrinsic_d
 from .probes.representations.dimension import twonn as twonn
 from .probes.representations.linear import linear_probes as linear_probes
 from .probes.representations.structural import structural_probe as structural_probe
+from .probes.results import jackknife as jackknife
 from .probes.step.lookup_heads import lookup_heads as lookup_heads
 from .probes.step.step_accuracy import step_accuracy as step_accuracy
 from .probes.step.tuned_prefix import prefix_masking as prefix_masking

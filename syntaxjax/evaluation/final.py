@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.measurement import LazyModel, Measurement
 from syntaxjax.evaluation.request import Request, trackable
@@ -108,8 +109,8 @@ def _keep_unmeasurable(
 ) -> None:
     """The last report's results stand in, if nothing is known to have changed since.
 
-    That is for a user's probe whose file is not named, and for a result that does not say which
-    weights it is of, and cannot be measured again.
+    That is for a user's probe whose file is not named, and for an earlier release's result that
+    cannot be measured again.
     """
     run, request = measured.run, measured.request
     has_code = {probe.name for probe in run.catalogue.of_user(Probe)}
@@ -118,7 +119,7 @@ def _keep_unmeasurable(
         name, weights = record.probe, record.inputs.weights
         if "source" in record.inputs.settings and name not in has_code:
             measured.missing[name] = "It must be measured again. Name its file in `components`."
-        elif weights or name not in measured.missing:
+        elif name not in measured.missing or not is_of_earlier_release(record):
             continue
         if (
             (last["step"], last["request"]["limit"]) == (measured.step, request.limit)
@@ -127,6 +128,14 @@ def _keep_unmeasurable(
         ):
             measured.results[name] = record
             del measured.missing[name]
+
+
+def is_of_earlier_release(record: ProbeRecord) -> bool:
+    """Whether it does not say which weights it is of, or its shipped probe has changed since."""
+    if record.inputs.weights is None:
+        return True
+    version = record.inputs.settings.get("version")
+    return version is not None and version < Catalogue().find(Probe, record.probe).version
 
 
 def _limit_of(record: ProbeRecord, run: Run) -> int | None:

@@ -106,6 +106,10 @@ def jackknife(statistic: Callable[[np.ndarray], Any], items: int) -> list[float]
 
     Item i is in group i mod 41, so runs that read the same items have the same groups. A report
     learns from these how much a difference between two arms depends on the choice of items.
+
+    Args:
+        statistic: From an array of indices to the headline on those items.
+        items: How many there are.
     """
     groups = np.arange(items) % _GROUPS
     left_out = range(min(items, _GROUPS) if items > 1 else 0)

@@ -44,7 +44,8 @@ def tidy_table(comparison: Comparison) -> pandas.DataFrame:
     """Its measures are in the report's order: fine-tuning, the held-out loss, and the probes."""
     runs = [(arm.name, measured) for arm, measured in comparison.runs()]
     rows = [*_tuned_rows(runs), *_loss_rows(runs), *_probe_rows(runs)]
-    table = pandas.DataFrame(rows, columns=TidyRow._fields)
+    defined = {row.measure for row in rows if row.value is not None}
+    table = pandas.DataFrame([x for x in rows if x.measure in defined], columns=TidyRow._fields)
     return table.astype({"value": float, "control": float, "standard_error": float})
 
 

@@ -16,6 +16,7 @@ from syntaxjax.config.user_code import code_as_loaded
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
+from syntaxjax.evaluation.final import is_of_earlier_release
 from syntaxjax.evaluation.request import DATA_HELP, ProbeFiles, Request, files_by_probe, probe_names
 from syntaxjax.probes import plots, table_formats
 from syntaxjax.probes.base import with_help
@@ -188,8 +189,11 @@ def _notes_on_results(comparison: Comparison) -> Iterator[str]:
     """What a reader must know of the measuring."""
     request, runs = comparison.request, [measured for _, measured in comparison.runs()]
     records = [record for measured in runs for record in measured.results.values()]
-    if any(record.inputs.weights is None for record in records):
-        yield "Some figures are as an earlier release stored them: they cannot be measured again."
+    if earlier := sorted({record.probe for record in records if is_of_earlier_release(record)}):
+        yield (
+            "Some figures are as an earlier release stored them, since they cannot be measured "
+            f"again: {', '.join(earlier)}. The changelog says how those probes have changed."
+        )
     if request.stored_hash:
         paths = ", ".join(request.pair_paths)
         yield f"The pairs are no longer at {paths}, so their figures are those last measured."
@@ -211,6 +215,9 @@ def _notes_on_results(comparison: Comparison) -> Iterator[str]:
     has_pairs = any("pairs" in record.inputs.data for record in records)
     if not (has_pairs or any(measured.run.writes_text for measured in runs)):
         yield "Minimal pairs and frequency bias were not measured. Name some with --pairs."
+    defined = {record.probe for record in records if record.score is not None}
+    if undefined := sorted({r.probe for r in records if r.headline and r.has_verdict} - defined):
+        yield f"Undefined in every run, and so in no table: {', '.join(undefined)}."
     missing = {name: why for measured in runs for name, why in measured.missing.items()}
     yield from (f"Not measured in every run, {name}: {why}" for name, why in missing.items())
     if past := max((r.values.get("sentences_past_trained_length", 0) for r in records), default=0):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import syntaxjax
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.evaluation.measurement import Measurement
 from syntaxjax.probes.records import run_history
 from syntaxjax.runs.series import open_run
@@ -26,19 +27,45 @@ def stored(tmp_path, monkeypatch):
     return json.loads(Path("control_expected.json").read_text())["control_study"]
 
 
-@pytest.mark.parametrize("gone", ["nothing", "dataset", "*/*/*/checkpoints", "minimal_pairs.csv"])
-def test_version_2_is_reported_whole_and_nothing_is_measured(stored, monkeypatch, gone):
-    for path in list(Path().glob(gone)):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+def figures(summary):
+    keys = ("measure", "arm", "seeds", "mean", "difference", "control", "verdict")
+    return [{key: row[key] for key in keys} for row in summary]
+
+
+@pytest.fixture
+def probes_unchanged(monkeypatch):
+    for probe in Catalogue().all(syntaxjax.Probe):
+        monkeypatch.setattr(probe, "version", 1)
+
+
+def test_results_of_unchanged_probes_are_reused(stored, probes_unchanged, monkeypatch):
     monkeypatch.setattr(Measurement, "run", lambda *_: pytest.fail("measured again"))
+    summary = syntaxjax.report("control_study", "report")["summary"]
+    assert figures(summary) == [pytest.approx(row) for row in figures(stored["summary"])]
+
+
+@pytest.mark.parametrize("gone", [("dataset", "minimal_pairs.csv"), ("*/*/*/checkpoints",)])
+def test_version_2_is_reported_whole_where_it_cannot_be_measured_again(stored, gone):
+    for path in [path for pattern in gone for path in Path().glob(pattern)]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
     for _ in range(2):  # the second reads what the first has written
-        summary = syntaxjax.report("control_study", "report")["summary"]
-        assert summary == [pytest.approx(row) for row in stored["summary"]]
+        result = syntaxjax.report("control_study", "report")
+        assert figures(result["summary"]) == [pytest.approx(x) for x in figures(stored["summary"])]
+        assert "as an earlier release stored them" in " ".join(result["notes"])
         with Path("report/tables/curves.csv").open() as file:
             assert len({row["measure"] for row in csv.DictReader(file)}) == 4
 
 
-def test_the_manuals_script_gives_the_results_of_final_json(stored):
+def test_a_changed_probe_is_measured_again(stored):
+    result = syntaxjax.report("control_study", "report")
+    assert "earlier release" not in " ".join(result["notes"])
+    # Its one held-out sentence gave an in-sample UAS, and leaves none to choose heads on.
+    assert "in no table: beyond_offsets, frequency_bias, uas." in " ".join(result["notes"])
+    others = [row for row in figures(stored["summary"]) if "UAS" not in row["measure"]]
+    assert figures(result["summary"]) == [pytest.approx(row, abs=1e-3) for row in others]
+
+
+def test_the_manuals_script_gives_the_results_of_final_json(stored, probes_unchanged):
     syntaxjax.report("control_study", "report")
     script = re.search(
         r"```python\n(.*?)```", (ROOT / "docs" / "formats.md").read_text(), re.DOTALL
@@ -51,7 +78,7 @@ def test_the_manuals_script_gives_the_results_of_final_json(stored):
         assert {key: names["results"][probe][key] for key in old} == old
 
 
-def test_a_curve_of_version_2_goes_on_as_one(stored):
+def test_a_curve_of_version_2_goes_on_as_one(stored, probes_unchanged):
     run = "control_study/tags/seed_0"
     before = run_history(open_run(run)).curves("uas").keys()
     assert {line["series"] for line in syntaxjax.track(run, "uas")} == before
