@@ -101,7 +101,7 @@ def at_small_size(arguments):
 
 
 @pytest.mark.slow
-def test_the_commands_that_need_no_download_run(users_files, capsys):
+def test_the_commands_that_need_no_download_run(users_files, quick_reports, capsys):
     by_name, done = {page.stem: page for page in PAGES}, []
     for arguments in (each for name in RUN_IN_ORDER.split() for each in commands(by_name[name])):
         if NEEDS_A_DOWNLOAD.search(" ".join(arguments)):
