@@ -1,7 +1,8 @@
 """A sentence with its annotation, and the sets of tags and relations."""
 
+import itertools
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 ROOT = 0
@@ -69,6 +70,11 @@ class Word(NamedTuple):
     tag: str = ""  # UD part of speech
     head: int = NO_HEAD  # counted from 1, as in CoNLL-U
     relation: str = ""
+
+
+def as_words(rows: Iterable[tuple[object, ...]]) -> Iterator[Word]:
+    """From tuples of all their fields, without a call of Python code for each."""
+    return map(tuple.__new__, itertools.repeat(Word), rows)
 
 
 class Sentence(NamedTuple):

@@ -109,18 +109,17 @@ def test_prose_is_not_taken_for_markup(tmp_path, line):
     assert [s.text for s in PassageReader().read(str(write(tmp_path / "a.txt", line)))] == [line]
 
 
-@pytest.mark.parametrize(
-    ("case", "key", "message"),
-    [
-        ("dummy_trees", "placeholder_trees", "look like placeholders"),
-        ("no_words", "sentences_without_text", "underscores in place of their words"),
-    ],
-)
-def test_an_empty_treebank_is_warned_of(masked, prepared, cases, caplog, case, key, message):
-    file = cases / f"treebanks/{case}.conllu"
-    assert syntaxjax.attention_uas(masked, file)["read"][key] == 2
-    assert prepared(file).manifest["read"][key] == 2
-    assert sum(message in warning for warning in warnings(caplog)) == 2
+def test_placeholder_trees_are_warned_of(masked, prepared, cases, caplog):
+    file = cases / "treebanks/dummy_trees.conllu"
+    assert syntaxjax.attention_uas(masked, file)["read"]["placeholder_trees"] == 2
+    assert prepared(file).manifest["read"]["placeholder_trees"] == 2
+    assert sum("look like placeholders" in warning for warning in warnings(caplog)) == 2
+
+
+def test_a_treebank_without_its_words_is_refused(masked, prepared, cases):
+    for use in (prepared, lambda file: syntaxjax.attention_uas(masked, file)):
+        with pytest.raises(UserError, match="underscores in place of their words"):
+            use(cases / "treebanks/no_words.conllu")
 
 
 def test_a_token_of_white_space_is_dropped_and_counted(prepared, cases, tmp_path):

@@ -2,14 +2,14 @@
 
 import collections
 import dataclasses
+import itertools
 import json
-import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from syntaxjax.corpus.scripts import Span, guessed_words, spaced_words
-from syntaxjax.corpus.sentence import ROOT, Sentence, pos_column
+from syntaxjax.corpus.sentence import ROOT, Sentence, Word, pos_column
 from syntaxjax.corpus.tokenizers.alignment import words_of_pieces
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
@@ -70,13 +70,11 @@ def encode_sentences(
         span_counts.append(len(spans))
 
     strings = list(map(_packed_strings, sentences))
-    words = [word for sentence in sentences for word in sentence.words]
-    values = {
+    words = itertools.chain.from_iterable(sentence.words for sentence in sentences)
+    fields = dict(itertools.zip_longest(Word._fields, zip(*words, strict=True), fillvalue=()))
+    values: dict[str, Sequence[object]] = {
         "token_id": token_ids,
-        **{
-            f"word_{field}": list(map(operator.attrgetter(field), words))
-            for field in ("start", "end", "tag", "head", "relation")
-        },
+        **{f"word_{name}": fields[name] for name in ("start", "end", "tag", "head", "relation")},
         "sentence_tokens": list(map(len, encodings)),
         "sentence_words": [len(sentence.words) for sentence in sentences],
         "sentence_bytes": list(map(len, strings)),
@@ -88,7 +86,7 @@ def encode_sentences(
         for name, column in values.items()
     }
     columns["strings"] = np.frombuffer(b"".join(strings), np.uint8)
-    columns |= _token_annotation(columns, np.array(owners, np.int64), [w.tag for w in words])
+    columns |= _token_annotation(columns, np.array(owners, np.int64), fields["tag"])
 
     arcs = np.count_nonzero(columns["token_parent"])
     counts = {

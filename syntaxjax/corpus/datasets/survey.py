@@ -6,7 +6,6 @@ temporary file.
 
 import hashlib
 import pickle
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -17,10 +16,11 @@ from syntaxjax.corpus.datasets.manifest import PartName, SourceRecord
 from syntaxjax.corpus.datasets.workers import in_workers, worker_count
 from syntaxjax.corpus.readers import treebank
 from syntaxjax.corpus.readers.passages import PassageReader, TextSource, is_treebank
-from syntaxjax.corpus.sentence import Sentence, Word
+from syntaxjax.corpus.sentence import Sentence, as_words
 from syntaxjax.corpus.synthetic import is_synthetic
 from syntaxjax.errors import UserError
 
+_HASHED_WORD = "Word(form=%r, start=%d, end=%d, lemma=%r, tag=%r, head=%d, relation=%r)"
 _LINES_PER_JOB = 10_000
 # Below this size, starting a worker takes longer than the work.
 _BYTES_PER_WORKER, _GZIP_RATIO = 6_000_000, 5
@@ -35,11 +35,11 @@ class Passage(NamedTuple):
 
     @classmethod
     def of(cls, sentence: Sentence) -> "Passage":
-        packed = pickle.dumps(list(zip(*sentence.words, strict=True))) if sentence.words else b""
+        packed = pickle.dumps(list(map(tuple, sentence.words))) if sentence.words else b""
         return cls(sentence.text, sentence.starts_document, packed)
 
     def sentence(self) -> Sentence:
-        words = tuple(map(Word, *pickle.loads(self.packed_words))) if self.packed_words else ()
+        words = tuple(as_words(pickle.loads(self.packed_words))) if self.packed_words else ()
         return Sentence(self.text, words, self.starts_document)
 
 
@@ -70,7 +70,7 @@ class Source:
             yield from map(Passage.of, self.reader.fresh().passages(self.origin))
         for file, offset, size in self._kept:
             file.seek(offset)
-            yield from map(Passage._make, pickle.loads(zlib.decompress(file.read(size))))
+            yield from map(Passage._make, pickle.loads(file.read(size)))
 
     def keep(self, packed: bytes, file: IO[bytes]) -> None:
         self._kept.append((file, file.tell(), file.write(packed)))
@@ -94,9 +94,16 @@ def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -
         for source in sources:
             for sentence in () if source.is_treebank else source.reader.read(source.origin):
                 source.raw_passages += not sentence.words
-                source.digest.update(repr(sentence).encode())
+                source.digest.update(_hashed(sentence).encode())
                 progress.update(len(sentence.text))
     return workers
+
+
+def _hashed(sentence: Sentence) -> str:
+    """Its `repr`, made faster. Datasets store a hash of this, so its form must not change."""
+    text, words, starts_document = sentence
+    listed = ", ".join(map(_HASHED_WORD.__mod__, words)) + "," * (len(words) == 1)
+    return f"Sentence(text={text!r}, words=({listed}), starts_document={starts_document})"
 
 
 class _Job(NamedTuple):
@@ -130,12 +137,14 @@ def _has_sentence(blocks: list[treebank.ConlluBlock]) -> bool:
 
 def _read_trees(job: _Job) -> _Result | UserError:
     """An error is returned, so that the first in the file is the one that is raised."""
+    hashed, passages = list[str](), list[tuple[object, ...]]()
     try:
-        sentences = list(job.reader.read_blocks(job.name, job.blocks))
+        for sentence in job.reader.read_blocks(job.name, job.blocks):
+            if job.starts_source and not passages:
+                sentence = sentence._replace(starts_document=True)
+            hashed.append(_hashed(sentence))
+            passages.append(tuple(Passage.of(sentence)))
     except UserError as error:
         return error
-    if job.starts_source and sentences:
-        sentences[0] = sentences[0]._replace(starts_document=True)
-    hashed = "".join(map(repr, sentences)).encode()
-    passages = [tuple(Passage.of(sentence)) for sentence in sentences]
-    return _Result(job.source, job.reader, hashed, zlib.compress(pickle.dumps(passages), 1))
+    packed = pickle.dumps(passages)
+    return _Result(job.source, job.reader, "".join(hashed).encode(), packed)

@@ -1,5 +1,6 @@
 """The processes that share the work of `prepare`."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -20,4 +21,15 @@ def in_workers(
     """The results in the order of the jobs, only a few of which are read ahead."""
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
-    return parallel(map(joblib.delayed(function), jobs))
+    return parallel(joblib.delayed(_without_collections)(function, job) for job in jobs)
+
+
+def _without_collections(function: Callable[[Job], Result], job: Job) -> Result:
+    """A job makes an object for each word, which Python's collector would scan again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return function(job)
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -73,7 +73,7 @@ class DatasetWriter:
         if chunk.counts["sentences_with_trees"]:
             source = str(chunk.columns["sentence_source"][0])
             seen = set(progress["source_relations"].get(source, []))
-            seen.update(np.unique(chunk.columns["word_relation"]).tolist())
+            seen.update(chunk.columns["word_relation"].tolist())
             progress["source_relations"][source] = sorted(seen)
         labels = {"word_tag": progress["tags"], "word_relation": progress["relations"]}
         digest = hashlib.sha256((progress["fingerprint"] + part).encode())
@@ -136,9 +136,10 @@ class DatasetWriter:
 
 def _label_ids(column: np.ndarray, labels: list[str]) -> np.ndarray:
     """Indices into `labels`, which grows by those that are new."""
-    distinct, inverse = np.unique(column, return_inverse=True)
-    labels += [label for label in distinct.tolist() if label not in labels]
-    return np.array([labels.index(label) for label in distinct.tolist()], np.int64)[inverse]
+    written = column.tolist()
+    labels += sorted(set(written) - set(labels))
+    numbers = {label: number for number, label in enumerate(labels)}
+    return np.fromiter(map(numbers.__getitem__, written), np.int64, len(written))
 
 
 def _claim(folder: Path, recipe: str) -> Contents:

@@ -8,10 +8,12 @@ from collections.abc import Iterable
 
 from syntaxjax.corpus import scripts
 from syntaxjax.corpus.sentence import KNOWN_TAGS, NO_HEAD, ROOT, Sentence, Word
-from syntaxjax.errors import abridged
+from syntaxjax.errors import UserError, abridged
 
 #: Real treebanks have a few flat trees too: names, addresses and lists.
 _MOST_PLACEHOLDER_SHARE = 0.1
+#: Web text has a few lines of nothing but underscores.
+_MOST_BLANK_SHARE = 0.02
 #: English corpora quote a few lines of Chinese, which leave their words what they are.
 _LEAST_UNSPACED_SHARE = 0.01
 
@@ -96,6 +98,7 @@ class ReadStatistics:
         }
 
     def report(self, log: logging.Logger) -> None:
+        self._refuse_treebanks_without_text()
         record, names = self.record(), self._names()
         parts = [f"{key.replace('_', ' ')} {n:,}" for key, n in record.items() if type(n) is int]
         fields = [f"{key}: {abridged(names[key])}" for key in ("used", "unused") if names[key]]
@@ -116,13 +119,18 @@ class ReadStatistics:
                 sum(placeholders.values()),
                 abridged(list(placeholders)),
             )
-        if blank := [name for name, n in self.sources.items() if n["sentences_without_text"]]:
-            log.warning(
-                "%d sentences in %s have underscores in place of their words, so results on them "
-                "mean nothing. Merge the text into the treebank, as its README explains.",
-                self.counts["sentences_without_text"],
-                abridged(blank),
-            )
+        if blank := self.counts["sentences_without_text"]:
+            log.info("%d sentences have nothing but underscores for words.", blank)
+
+    def _refuse_treebanks_without_text(self) -> None:
+        """Some are published so, for the sake of their text's licence."""
+        for name, counts in self.sources.items():
+            if counts["sentences_without_text"] > max(1, _MOST_BLANK_SHARE * counts["passages"]):
+                raise UserError(
+                    f"{counts['sentences_without_text']} sentences in {name} have underscores in "
+                    "place of their words. Merge the text into the treebank, as its README "
+                    "explains, or remove them."
+                )
 
     def warn_of_unknown_words(self, log: logging.Logger) -> None:
         """For raw text that no parser will split."""
@@ -154,7 +162,7 @@ def _word_counts(sentence: Sentence) -> dict[str, int]:
     words = sentence.words
     is_blanked = not any(word.form.strip("_") for word in words)
     # A rule drawn with underscores is tagged as punctuation or a symbol.
-    is_rule = all(word.tag in ("PUNCT", "SYM") for word in words)
+    is_rule = is_blanked and all(word.tag in ("PUNCT", "SYM") for word in words)
     return {
         "annotated_words": len(words),
         "trees": int(sentence.has_tree),

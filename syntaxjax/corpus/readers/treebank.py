@@ -12,7 +12,15 @@ from typing import Any, NamedTuple
 from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.corpus.readers.reading import ReadStatistics
 from syntaxjax.corpus.scripts import continues_character, is_latin
-from syntaxjax.corpus.sentence import KNOWN_TAGS, NO_HEAD, ROOT, Sentence, Word, universal_tag
+from syntaxjax.corpus.sentence import (
+    KNOWN_TAGS,
+    NO_HEAD,
+    ROOT,
+    Sentence,
+    Word,
+    as_words,
+    universal_tag,
+)
 from syntaxjax.errors import UserError
 
 MAX_SENTENCE_WORDS = 5_000
@@ -66,7 +74,7 @@ def read_treebank(path: Path, encoding: str = "utf-8") -> Iterator[Sentence]:
 def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
     source, lines = str(path), list[str]()
     for number, line in read_lines(path, encoding):
-        if line.strip():
+        if line and not line.isspace():
             lines.append(line)
         elif lines:
             yield ConlluBlock(source, number - len(lines), lines)
@@ -93,7 +101,7 @@ def parse_blocks(
     blocks: Iterable[ConlluBlock], on_bad: Callable[[str], None] | None, reading: ReadStatistics
 ) -> Iterator[Sentence]:
     """A malformed sentence is an error, unless `on_bad` takes its message."""
-    layout = _Layout(_COLUMNS)
+    layout, recorded = _Layout(_COLUMNS), None
     for block in blocks:
         if header := _COLUMN_NAMES.fullmatch(block.lines[0]):
             columns = header[1].upper().split()
@@ -118,7 +126,9 @@ def parse_blocks(
             sentence, converted = _with_universal_tags(sentence, fine_tags)
         reads_fine_tags = converted and set(fine_tags) - {"_", ""}
         used = [*layout.used, "XPOS"] if reads_fine_tags else layout.used
-        reading.add_fields(used, [name for name in layout.columns if name not in used])
+        if used is not recorded:
+            reading.add_fields(used, [name for name in layout.columns if name not in used])
+            recorded = used
         split = split_fused_tokens(sentence)
         pairs = () if split is sentence else zip(split.words, sentence.words, strict=True)
         reading.counts["tags_converted"] += converted
@@ -190,7 +200,7 @@ def _parse(
     line_numbers, forms, lemmas, tags, fine_tags, heads, relations = zip(*rows, strict=True)
     _check_tree(heads, line_numbers)
     text, *located = _locate_words(text, tokens, forms)
-    words = tuple(map(Word._make, zip(*located, lemmas, tags, heads, relations, strict=True)))
+    words = tuple(as_words(zip(*located, lemmas, tags, heads, relations, strict=True)))
     if not all(forms):
         words, fine_tags = _without_spaces(words), tuple(itertools.compress(fine_tags, forms))
     reading.counts["space_tokens_dropped"] += len(rows) - len(words)
@@ -270,7 +280,7 @@ def _token_starts(text: str, tokens: Sequence[str]) -> list[int]:
     starts, cursor = [], 0
     for token in tokens:
         start = text.find(token, cursor)
-        if start < 0 or text[cursor:start].strip():
+        if start != cursor and (start < 0 or not text[cursor:start].isspace()):
             return []
         starts.append(start)
         cursor = start + len(token)
