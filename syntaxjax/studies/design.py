@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -82,8 +82,11 @@ class Design:
         return override(config, values)
 
 
-def load_design(design: str | Mapping[str, Any]) -> Design:
-    """From a shipped name, `FILE.py[:VARIANT]`, or the dictionary that such a file gives."""
+def load_design(design: str | Mapping[str, Any], random_controls: Collection[str] = ()) -> Design:
+    """From a shipped name, `FILE.py[:VARIANT]`, or the dictionary that such a file gives.
+
+    The arms in `random_controls` have stored runs with `random` false syntax, and keep that kind.
+    """
     if not isinstance(design, Mapping):
         design = execute_config_file(str(design), "study", Mapping, "a dictionary")
     keys = [*(field.name for field in dataclasses.fields(Design)), "controls"]
@@ -91,13 +94,17 @@ def load_design(design: str | Mapping[str, Any]) -> Design:
         require_choice("A study's key", key, keys)
     values: dict[str, Any] = {"arms": {}, **design}
     controls = values.pop("controls", ())
-    plan = _with_controls(Design(**values), controls)
+    plan = _with_controls(Design(**values), controls, random_controls)
     for name in plan.labels:
         require_choice("The arm of a label", name, plan.arms)
     return plan
 
 
-def _with_controls(plan: Design, controls: str | Sequence[str] | Mapping[str, str]) -> Design:
+def _with_controls(
+    plan: Design,
+    controls: str | Sequence[str] | Mapping[str, str],
+    random_controls: Collection[str],
+) -> Design:
     """After each named arm, ARM_control: the same with false syntax, of any kind that is given."""
     names = [controls] if isinstance(controls, str) else list(controls)
     for name in names:
@@ -108,7 +115,8 @@ def _with_controls(plan: Design, controls: str | Sequence[str] | Mapping[str, st
     for name, settings in plan.arms.items():
         arms[name] = settings
         if name in names:
-            kind = controls[name] if isinstance(controls, Mapping) else "random"
+            usual = "random" if f"{name}_control" in random_controls else "wrong"
+            kind = controls[name] if isinstance(controls, Mapping) else usual
             arms[f"{name}_control"] = {**settings, "data.false_syntax": kind}
             if name in labels:
                 labels.setdefault(f"{name}_control", f"{labels[name]} (control)")

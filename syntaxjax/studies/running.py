@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -89,14 +90,15 @@ def study(
     """
     require_stack_size(stack)
     starting_workers = chosen_workers(parallel, scheduler)
-    plan = load_design(design).with_overrides(overrides or {})
+    folder = location(out)
+    plan = load_design(design, _arms_with_random_syntax(folder)).with_overrides(overrides or {})
     usual_baseline = next(iter(plan.arms))
     plan = plan.with_arms(arms) if arms else plan
     plan = dataclasses.replace(
         plan, seeds=seeds or plan.seeds, limit=plan.limit if limit is None else limit
     )
     index, shards = (0, 1) if shard is None else parse_shard(shard)
-    folder, tuning = location(out), _tuning(plan, tasks)
+    tuning = _tuning(plan, tasks)
     if tuning and is_remote(folder):
         raise UserError("A study that fine-tunes needs a local --out.")
     claim(folder, RECORD)
@@ -143,6 +145,12 @@ def study(
             return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
         made = report(folder, folder / REPORT_FOLDER, components=components, references=references)
     return made | {"failed": failed}
+
+
+def _arms_with_random_syntax(folder: Path) -> set[str]:
+    """All seeds of a control must have one kind of false syntax."""
+    runs = ((trial.arm, stored_run(trial)) for trial in read_study(folder).trials)
+    return {arm for arm, run in runs if run and run.values["data.false_syntax"] == "random"}
 
 
 def _configs(plan: Design, trials: Sequence[Trial], request: Request) -> dict[Trial, ConfigDict]:

@@ -78,7 +78,7 @@ def without_folders(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     # Up to the last slash before the next path, since a folder's name may hold a comma.
-    folders = r"(^|[,=])\s*(?:~|/)(?:(?![,=]\s*[/~]).)*/(?=[^/,])"
+    folders = r"(^|[,=])\s*(?=[/~])(?:(?![,=]\s*[/~]).)*/(?=[^/,])"
     return re.sub(folders, r"\1", value)
 
 

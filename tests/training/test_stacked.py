@@ -24,7 +24,6 @@ from syntaxjax.training.memory import GIB, peak_bytes
 from syntaxjax.training.stack import Stack
 
 SHARED = BOTH_LOSSES | {
-    "tag_head.weight": 0.1,
     "model.layers": 1,
     "model.dropout": 0.1,
     "optimizer.learning_rate": 2e-2,
@@ -37,7 +36,7 @@ RUNS = {
     "true": {},
     "diverges": {"optimizer.learning_rate": 1e30, "seed": 2},
     # Other counts for smoothing, other inputs, and pauses that the others do not have.
-    "control": {"data.false_syntax": "random", "seed": 1, "smoothing.alpha": 0.6, "eval.every": 3},
+    "control": {"data.false_syntax": "wrong", "seed": 1, "smoothing.alpha": 0.6, "eval.every": 3},
 }
 
 
