@@ -1,7 +1,10 @@
-"""Keeping compiled programs on disk, for other seeds, other arms and later commands."""
+"""Keeping compiled programs, in memory and on disk, for other seeds, arms and commands."""
 
 import gc
+import hashlib
 import logging
+import re
+from collections.abc import Hashable
 from pathlib import Path
 
 import jax
@@ -14,6 +17,9 @@ log = logging.getLogger(__name__)
 _MOST_BYTES = 2**30  # past this, the programs that were used longest ago are removed
 _LEAST_SECONDS = 0.1  # a program that compiles faster is not worth a file
 _MOST_MAPPINGS = 25_000  # Linux allows a process 65,530, and XLA crashes it past that
+_MOST_IN_MEMORY = 16
+
+_in_memory: dict[Hashable, jax.stages.Compiled] = {}  # the one that was used last is last
 
 
 def keep_compilations() -> None:
@@ -38,9 +44,28 @@ def keep_compilations() -> None:
         jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
 
 
+def program_id(lowered: jax.stages.Lowered) -> Hashable:
+    """Equal for programs that compute the same function of the same inputs."""
+    text = lowered.as_text()
+    if re.search(r"custom_call @\w*callback|stablehlo\.send", text):
+        return object()  # it calls Python, and the text does not say which function
+    return hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree
+
+
+def compile_once(traced: jax.stages.Traced, mesh: jax.sharding.Mesh) -> jax.stages.Compiled:
+    """JAX would load it from the disk for every run, since each traces functions of its own."""
+    lowered = traced.lower()
+    key = program_id(lowered), mesh
+    _in_memory[key] = compiled = _in_memory.pop(key, None) or lowered.compile()
+    if len(_in_memory) > _MOST_IN_MEMORY:
+        del _in_memory[next(iter(_in_memory))]
+    return compiled
+
+
 def make_room_for_programs() -> None:
     """Forgets the programs in memory if there are many. Each CPU kernel takes memory mappings."""
     mappings = Path("/proc/self/maps")
     if mappings.exists() and mappings.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        _in_memory.clear()
         jax.clear_caches()
         gc.collect()

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import logging
 import os
-import re
 import tempfile
 import time
 import uuid
@@ -14,7 +13,7 @@ from typing import Any
 
 from syntaxjax.config.keys import Config
 from syntaxjax.errors import UserError
-from syntaxjax.storage.paths import cache_folder, copy_folder, is_remote
+from syntaxjax.storage.paths import cache_folder, copy_folder, is_remote, without_folders
 from syntaxjax.storage.records import (
     append_record,
     read_json,
@@ -69,17 +68,13 @@ class TensorBoard:
         self._writer.close()
 
 
-def without_folders(value: Any) -> Any:
-    """Each absolute local path is cut to its last part, also in `A,B` and in `NAME=PATH`."""
+def _shareable(value: Any) -> Any:
+    """A config's values without their local folders."""
     if isinstance(value, Mapping):
-        return {key: without_folders(item) for key, item in value.items()}
+        return {key: _shareable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [without_folders(item) for item in value]
-    if not isinstance(value, str):
-        return value
-    # Up to the last slash before the next path, since a folder's name may hold a comma.
-    folders = r"(^|[,=])\s*(?=[/~])(?:(?![,=]\s*[/~]).)*/(?=[^/,])"
-    return re.sub(folders, r"\1", value)
+        return [_shareable(item) for item in value]
+    return without_folders(value) if isinstance(value, str) else value
 
 
 class Wandb:
@@ -103,7 +98,7 @@ class Wandb:
                 mode="offline" if config.wandb.offline else None,
                 name=f"{arm}/{run.name}" if arm else run.name,
                 group=arm,
-                config=without_folders(config.as_record()),
+                config=_shareable(config.as_record()),
                 # The command line, the program's place and its output all hold local paths.
                 settings=wandb.Settings(
                     console="off", disable_git=True, save_code=False, x_disable_meta=True

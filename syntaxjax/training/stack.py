@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from syntaxjax.training.batch_workers import batch_maker, usual_workers
+from syntaxjax.training.compiled import compile_once
 from syntaxjax.training.mesh import place
 from syntaxjax.training.train_step import Metrics, State
 from syntaxjax.training.trainer import Trainer
@@ -46,7 +47,7 @@ class OneRun:
 
     def compile(self, step: int) -> Update:
         trainer, mesh = self._trainer, self._trainer.mesh
-        compiled = trainer.trace(step).lower().compile()
+        compiled = compile_once(trainer.trace(step), mesh.grid)
         constants = [place(array, mesh.replicated) for array in trainer.program(step).constants]
 
         def update(state: State, batch: Any, *inputs: Any) -> tuple[State, Metrics]:
@@ -144,7 +145,7 @@ class Stack:
         return jitted.trace(*jax.tree.map(stacked_shape, example))
 
     def compile(self, step: int) -> Update:
-        compiled = self.trace(step).lower().compile()
+        compiled = compile_once(self.trace(step), self._mesh)
         of_each = [trainer.program(step).constants for trainer in self._trainers]
         constants = jax.device_put(self._stacked(of_each), self._by_run)
 

@@ -4,9 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import itertools
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -18,6 +16,7 @@ from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.sharding import WeightAxes
+from syntaxjax.training.compiled import compile_once, program_id
 from syntaxjax.training.constants import with_constants_as_inputs
 from syntaxjax.training.data import batches_of_call
 from syntaxjax.training.mesh import Mesh
@@ -32,6 +31,8 @@ from syntaxjax.training.train_step import (
     several_steps,
     train_step,
 )
+
+_HELD_OUT_BYTES = 2**23
 
 
 class Program(NamedTuple):
@@ -61,13 +62,19 @@ class Trainer:
 
     def initial_state(self, pretrained: Params) -> State:
         """Made already split over the mesh. `pretrained` replaces top-level entries."""
-        create = jax.jit(self._create_state, out_shardings=self.state_shardings)
-        return create(self.mesh.place_weights(pretrained, self._axes), np.uint32(self.seed))
+        create = jax.jit(self._traced_once, out_shardings=self.state_shardings)
+        arguments = self.mesh.place_weights(pretrained, self._axes), np.uint32(self.seed)
+        return compile_once(create.trace(*arguments), self.mesh.grid)(*arguments)
 
     def _create_state(self, pretrained: Params, seed: np.uint32) -> State:
         # Dropout folds the step into this seed's key; initialisation takes a number of its own.
         key = jax.random.fold_in(jax.random.key(seed), 2**31)
         return new_state(self.optimizer, self.task.initial_params(key) | pretrained)
+
+    @functools.cached_property
+    def _traced_once(self) -> Callable[[Params, np.uint32], State]:
+        """`_create_state`, for the shapes and then for the arrays."""
+        return jax.jit(self._create_state)
 
     @functools.cached_property
     def _axes(self) -> WeightAxes:
@@ -76,7 +83,7 @@ class Trainer:
     @functools.cached_property
     def state_shapes(self) -> State:
         """With their shardings."""
-        shapes = jax.eval_shape(self._create_state, {}, np.uint32(0))
+        shapes = jax.eval_shape(self._traced_once, {}, np.uint32(0))
         return self.mesh.placed_shapes(shapes, self._axes)
 
     @property
@@ -192,11 +199,7 @@ class Trainer:
 
     def program_id(self, step: int) -> Hashable:
         """Equal for trainers whose programs at `step` differ in nothing but their inputs."""
-        lowered = self.trace(step).lower()
-        text = lowered.as_text()
-        if re.search(r"custom_call @\w*callback|stablehlo\.send", text):
-            return object()  # it calls Python, and the text does not say which function
-        return hashlib.sha256(text.encode()).digest(), lowered.in_tree, lowered.out_tree
+        return program_id(self.trace(step).lower())
 
     def first_steps_of_programs(self, steps: range) -> list[int]:
         """For each set of losses that is on during `steps`, the first step at which it is."""
@@ -252,12 +255,18 @@ def held_out_loss(
     # Compiled now, so that a resumed run does not pause to compile later.
     with mesh.tracing():
         first = mesh.place_rows(next(iter(batches())))
-        compiled = totals.lower(trainer.state_shapes.params, first).compile()
+        compiled = compile_once(totals.trace(trainer.state_shapes.params, first), mesh.grid)
+
+    # Labelling the rows takes longer than an accelerator takes to score them, so a few are kept.
+    most = _HELD_OUT_BYTES // sum(rows.nbytes for rows in jax.tree.leaves(first))
+    kept = list(itertools.islice(batches(), most + 1))
+    if len(kept) > most:
+        kept = []
 
     def evaluate(step: int, params: Params) -> Iterator[dict[str, float]]:
         sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
         targets = 0
-        started = (compiled(params, mesh.place_rows(batch)) for batch in batches())
+        started = (compiled(params, mesh.place_rows(batch)) for batch in kept or batches())
         # Each batch is read after the next has started, so that host and device work at once.
         for result, _ in itertools.pairwise(itertools.chain(started, [None])):
             of_batch, count = jax.device_get(result)

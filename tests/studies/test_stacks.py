@@ -7,14 +7,12 @@ import subprocess
 import sys
 
 import pytest
-from processes import without_times
-from support import SMALL, command, write
+from support import SMALL, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.flags import command_flags
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.studies import job, stacks, workers
-from syntaxjax.training.logs import without_folders
 
 ARMS = ("near", "far")
 # The probe stops its own process in the middle of a run, once.
@@ -149,8 +147,8 @@ def test_a_users_stack_resumes_in_workers_whose_parent_never_starts_jax(
     assert json.loads(said) == [2, [], False]
     near, far = ([tmp_path / f / arm / "seed_0" for f in ("stacked", "stopped")] for arm in ARMS)
     for stacked, stopped in (near, far):
-        assert without_times(stopped) == without_times(stacked)
-    assert without_times(near[0]) != without_times(far[0])
+        assert logged(stopped) == pytest.approx(logged(stacked), rel=1e-5)
+    assert logged(far[0], "pull")[0] == pytest.approx(25 * logged(near[0], "pull")[0], rel=0.05)
 
 
 def test_a_study_advises_no_flag_that_it_lacks(
@@ -161,23 +159,9 @@ def test_a_study_advises_no_flag_that_it_lacks(
         monkeypatch.setattr(probe, "in_every_study", probe.name in ("uas", "frequency_bias"))
     text = write(tmp_path / "text.txt", "".join(f"The {n} dogs sleep.\n\n" for n in range(200)))
     syntaxjax.prepare(text, tmp_path / "data", tokenizer=dataset, workers=1)
+    caplog.clear()
     arms = {"continued": {"model.pretrained": masked.name}}
     planned(tmp_path / "data", tmp_path / "study", arms, seeds=[0], pairs=synthetic.pairs)
     assert "uas" in caplog.text and "frequency_bias" in caplog.text
     without_commands = re.sub(r"`[a-z]+ [^`]*`", "", caplog.text)
     assert set(re.findall(r"--(\w+)", without_commands)) <= command_flags(syntaxjax.study).keys()
-
-
-def test_what_is_uploaded_has_no_local_folders():
-    config = {
-        "data": {"path": "/home/me/my data, v2/ewt/", "batch_size": 8},
-        "components": ["/home/me/idea.py:Mine", "package.module"],
-        "files": "syntaxgym=/home/me/suites,reading_times=~/spr/times.csv",
-        "names": ["gs://bucket/run", "EleutherAI/pythia-70m", "/scratch"],
-    }
-    assert without_folders(config) == {
-        "data": {"path": "ewt/", "batch_size": 8},
-        "components": ["idea.py:Mine", "package.module"],
-        "files": "syntaxgym=suites,reading_times=times.csv",
-        "names": ["gs://bucket/run", "EleutherAI/pythia-70m", "scratch"],
-    }

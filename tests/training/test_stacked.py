@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -153,11 +154,20 @@ def test_a_stack_lowers_for_accelerators_whose_chips_never_talk(dataset, name, s
         assert not re.search("all_reduce|all_gather|all_to_all|collective_permute", text)
 
 
+def test_a_stack_keeps_a_tpus_attention_kernel(dataset):
+    keys = {"model.layers": 1, "data.sequence_length": 128, "model.max_positions": 128}
+    trainer = trainer_for(dataset, keys, "hybrid:tiny")
+    fused = trainer.task.architecture.replace(attention="splash", attention_dropout=0.0)
+    trainer = replace(trainer, task=replace(trainer.task, architecture=fused))
+    lowered = Stack([trainer] * 8, jax.devices()).trace(0).lower(lowering_platforms=("tpu",))
+    assert "tpu_custom_call" in lowered.as_text()
+
+
 @pytest.mark.slow
 def test_worker_processes_make_the_batches_of_this_one(dataset, caplog):
     caplog.set_level("INFO", "syntaxjax")
     trainers = [trainer_for(dataset, SHARED | keys) for keys in RUNS.values()]
-    trainers.append(trainer_for(dataset, {}, "hybrid:tiny"))
+    trainers += [trainer_for(dataset, STEP, "step:tiny"), trainer_for(dataset, {}, "hybrid:tiny")]
     pipelines = [trainer.task.pipeline for trainer in trainers]
     with contextlib.ExitStack() as held:
         makers = [held.enter_context(batch_maker(pipelines, 3, workers)) for workers in (0, 2)]
