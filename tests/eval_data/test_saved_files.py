@@ -236,6 +236,11 @@ def test_deeply_nested_json_is_refused(tmp_path, rows, read, depth):
         read([(nested, "a")])
 
 
+@each_kind
+def test_a_spreadsheets_unicode_text_is_read(tmp_path, rows, read):
+    assert read(write(tmp_path / "a.txt", saved(rows, delimiter="\t"), "utf-16")) == read(rows[1:])
+
+
 def test_a_workbook_is_named(tmp_path):
     with pytest.raises(UserError, match="Save its sheet as CSV"):
         PairFiles(write(tmp_path / "a.xlsx", "PK\3\4\0"))

@@ -198,8 +198,6 @@ def _file_sources(
         top = local_path(name)
         nested = top.is_dir() and not any(map(_may_hold_pairs, top.iterdir()))
         for path in files.find_files(name, _EXTENSIONS, recursive=nested):
-            if path.name.startswith("~$"):  # Office's lock on a file that is open
-                continue
             source = PairSource(path, encoding, order, named_columns)
             if nested and not source.phenomenon:
                 source.phenomenon = path.relative_to(top).parts[0]

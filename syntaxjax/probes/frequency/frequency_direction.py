@@ -4,6 +4,7 @@ Throughout, the target is y = log10(count + 1), and special tokens are left out.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -70,7 +71,7 @@ def probe_table(
     shuffled, often = generator.permutation(y), counts >= well_trained
     as_many = generator.permutation(often)
     direction, components = pca_direction(table, y)
-    by_pca = held_out_predictions(table, y, seed, lambda *fold: _pca_weights(*fold)[0])
+    by_pca = held_out_predictions(table, y, seed, lambda moments: _pca_weights(moments)[0])
     sizes = {"norm": np.linalg.norm(table, axis=1)}
     if started_there:
         sizes["displacement"] = np.linalg.norm(table - untrained, axis=1)
@@ -108,46 +109,67 @@ def probe_table(
     return values
 
 
+class _Moments(NamedTuple):
+    """All that a linear fit needs of centred rows E and centred targets y."""
+
+    gram: np.ndarray  # E'E
+    products: np.ndarray  # E'y
+    squares: float  # y'y
+    count: int
+
+
+def _moments(table: np.ndarray, y: np.ndarray) -> _Moments:
+    centred, target = table - table.mean(axis=0), y - y.mean()
+    return _Moments(centred.T @ centred, centred.T @ target, target @ target, len(y))
+
+
 def ridge_weights(table: np.ndarray, y: np.ndarray) -> np.ndarray:
     """[D], on centred rows E, with a penalty of 0.001 times the mean eigenvalue of E'E."""
-    centred = table - table.mean(axis=0)
-    gram = centred.T @ centred
+    return _ridge_weights(_moments(table, y))
+
+
+def _ridge_weights(moments: _Moments) -> np.ndarray:
+    gram = moments.gram
     penalty = _RIDGE * np.trace(gram) / len(gram) or 1.0
-    return np.linalg.solve(gram + penalty * np.eye(len(gram)), centred.T @ (y - y.mean()))
+    return np.linalg.solve(gram + penalty * np.eye(len(gram)), moments.products)
 
 
 def held_out_predictions(
     table: np.ndarray,
     y: np.ndarray,
     seed: int,
-    fit: Callable[[np.ndarray, np.ndarray], np.ndarray] = ridge_weights,
+    fit: Callable[[_Moments], np.ndarray] = _ridge_weights,
 ) -> np.ndarray:
     """[V], each from a probe that was fitted and centred without that token's fold."""
     folds = seeded(seed).permutation(len(y)) % _FOLDS
-    predicted = np.empty(len(y))
-    for fold in range(_FOLDS):
-        held = folds == fold
-        rows, targets = table[~held], y[~held]
-        weights = fit(rows, targets)
-        predicted[held] = (table[held] - rows.mean(axis=0)) @ weights + targets.mean()
+    both = np.column_stack([table - table.mean(axis=0, dtype=np.float64), y - y.mean()])
+    parts = [both[folds == fold] for fold in range(_FOLDS)]
+    # Each fold's sums of products are taken once, and serve the four fits that it is part of.
+    grams, sums = [part.T @ part for part in parts], [part.sum(axis=0) for part in parts]
+    all_grams, all_sums, predicted = sum(grams), sum(sums), np.empty(len(y))
+    for fold, part in enumerate(parts):
+        count = len(y) - len(part)
+        mean = (all_sums - sums[fold]) / count
+        gram = all_grams - grams[fold] - count * np.outer(mean, mean)
+        weights = fit(_Moments(gram[:-1, :-1], gram[:-1, -1], gram[-1, -1], count))
+        predicted[folds == fold] = (part - mean)[:, :-1] @ weights + mean[-1] + y.mean()
     return predicted
 
 
 def pca_direction(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
     """Least squares on the principal components that predict y at p <= 0.05 / D; and how many."""
-    weights, components = _pca_weights(table, y)
+    weights, components = _pca_weights(_moments(table, y))
     return unit_rows(weights), components
 
 
-def _pca_weights(table: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, int]:
-    centred, target = table - table.mean(axis=0), y - y.mean()
-    variances, axes = np.linalg.eigh(centred.T @ centred)
+def _pca_weights(moments: _Moments) -> tuple[np.ndarray, int]:
+    variances, axes = np.linalg.eigh(moments.gram)
     real = variances > variances[-1] * 1e-12
     variances, axes = variances[real], axes[:, real]
-    products = (centred.T @ target) @ axes
-    critical_t = stats.t.isf(0.05 / table.shape[1] / 2, len(y) - 2)
-    critical_r2 = critical_t**2 / (critical_t**2 + len(y) - 2)
-    kept = products**2 > critical_r2 * variances * (target @ target)
+    products = moments.products @ axes
+    critical_t = stats.t.isf(0.05 / len(moments.gram) / 2, moments.count - 2)
+    critical_r2 = critical_t**2 / (critical_t**2 + moments.count - 2)
+    kept = products**2 > critical_r2 * variances * moments.squares
     return axes[:, kept] @ (products[kept] / variances[kept]), int(kept.sum())
 
 
