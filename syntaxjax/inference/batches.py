@@ -60,14 +60,14 @@ def stack(rows: Sequence[ModelInput], count: int, length: int) -> dict[str, np.n
     return batch
 
 
-def _on_cpu() -> bool:
+def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
 def _devices(model: Model) -> Sequence[jax.Device]:
     """Simulated CPU devices share their cores, so a second one would only cost memory."""
     devices = model.devices or jax.local_devices()
-    return devices[:1] if _on_cpu() else devices
+    return devices[:1] if on_cpu() else devices
 
 
 def _rows_for_few(left: int, capacity: int, devices: int) -> int:
@@ -76,7 +76,7 @@ def _rows_for_few(left: int, capacity: int, devices: int) -> int:
     A CPU's batch is small already, and its padding costs less than another program would.
     """
     rows = capacity
-    while not _on_cpu() and rows > devices and left < _FULL * rows * -(-left // rows):
+    while not on_cpu() and rows > devices and left < _FULL * rows * -(-left // rows):
         rows = devices * max(1, rows // (8 * devices))
     return rows
 
@@ -95,7 +95,7 @@ def map_rows(
     which is not the order of `rows`. Each length is compiled for one number of rows.
     """
     architecture, devices = model.architecture, _devices(model)
-    size = _CPU_BATCH if _on_cpu() else _ACCELERATOR_BATCH
+    size = _CPU_BATCH if on_cpu() else _ACCELERATOR_BATCH
     if batch_rows and batch_rows % len(devices):
         devices = devices[:1]
     params, by_row = model.params, None

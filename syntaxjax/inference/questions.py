@@ -13,10 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.batches import map_rows, on_cpu
 from syntaxjax.inference.packing import TOKENS_PER_INPUT, PackedRow, prefix_trees, side_by_side
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.cpu_kernels import COMPILER_OPTIONS
 from syntaxjax.models.networks import LanguageModel, bind, network_class
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import ModelInput
@@ -25,6 +26,7 @@ from syntaxjax.runs.loading import Model
 Key = TypeVar("Key")
 
 _TOKENS_AT_ONCE = 2**17
+_VOCABULARY_PART = 128
 
 
 def answers(
@@ -47,14 +49,20 @@ def answers(
         kinds = collections.defaultdict(list)
         for key, row in chunk:
             causal = bool(row.get("causal", model.objective.causal))
-            kinds[frozenset(row).difference(["causal"]), causal].append((key, row))
-        for (names, causal), alike in kinds.items():
+            kinds[frozenset(row), causal].append((key, row))
+        for (arrays, causal), alike in kinds.items():
+            names = arrays - {"causal"}
             if names == {"tokens", "labels"} and causal and takes_trees:
                 yield from _packed(prefix_trees, _score_trees, model, alike, causal)
             elif names == {"tokens", "at", "label"} and can_pack:
                 yield from _packed(side_by_side, _score_segments, model, alike, causal)
             else:
                 yield from _one_in_a_row(model, alike)
+
+
+def asked_positions(question: ModelInput) -> np.ndarray | list[int]:
+    """The places of its answers in the output of `log_probabilities`."""
+    return (np.asarray(question["labels"]) >= 0).nonzero()[0] if "labels" in question else [0]
 
 
 def _chunks(questions: Iterable[tuple[Key, ModelInput]]) -> Iterator[list[tuple[Key, ModelInput]]]:
@@ -78,7 +86,7 @@ def _packed(
     packed = pack([row for _, row in questions])
     rows = ((inputs, {**arrays, "causal": causal}) for inputs, arrays in packed)
     again = []
-    for inputs, values in map_rows(score, model, rows):
+    for inputs, values in map_rows(_compiled(score), model, rows):
         if math.isfinite(values.sum()):
             yield from ((questions[number][0], values[slots]) for number, slots in inputs)
         else:  # a NaN spreads through attention to its whole row, whatever the mask
@@ -90,15 +98,17 @@ def _packed(
 def _one_in_a_row(
     model: Model, questions: Iterable[tuple[Key, ModelInput]]
 ) -> Iterator[tuple[Key, np.ndarray]]:
-    rows = (
-        ((key, np.flatnonzero(np.asarray(row.get("labels", 0)) >= 0)), row)  # or its one `label`
-        for key, row in questions
-    )
+    rows = (((key, asked_positions(row)), row) for key, row in questions)
     for (key, asked), values in map_rows(log_probabilities, model, rows):
         yield key, values[asked]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.cache
+def _compiled(score: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    options = COMPILER_OPTIONS if on_cpu() else None
+    return jax.jit(score, static_argnums=0, compiler_options=options)
+
+
 def _score_trees(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
     """[B, M] for the rows of `prefix_trees`."""
     positions, at, labels = rows["positions"], rows["at"], rows["labels"]
@@ -107,13 +117,34 @@ def _score_trees(architecture: Architecture, params: Params, rows: Rows) -> jax.
     is_past = (index > index[:, None]) & (positions[:, None, :] <= positions[:, :, None])
     ends = jnp.where(is_past, index, len(index)).min(axis=-1)
     network = bind(architecture, params)
-    logits = network.logits(network.body({**rows, "subtree_ends": ends}).final)
+    hidden = network.body({**rows, "subtree_ends": ends}).final
     row = jnp.arange(len(at))[:, None]
-    scores = logits[row, at, labels] - jax.nn.logsumexp(logits, axis=-1)[row, at]
-    return jnp.where(labels >= 0, scores, 0)
+    if on_cpu() and type(network).project is LanguageModel.project:
+        features = network.features(hidden)
+        table = network.body.tokens if architecture.tie_embeddings else network.output
+        of_labels = jnp.sum(features[row, at] * table.embedding[...][labels], axis=-1)
+        totals = _logsumexp_in_cache(features, table.embedding[...])
+    else:
+        logits = network.logits(hidden)
+        of_labels, totals = logits[row, at, labels], jax.nn.logsumexp(logits, axis=-1)
+    return jnp.where(labels >= 0, of_labels - totals[row, at], 0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+def _logsumexp_in_cache(features_BTD: jax.Array, table_VD: jax.Array) -> jax.Array:
+    """[B, T] logsumexp(features . table), by parts of the vocabulary that fit a CPU's cache."""
+    features_DN = features_BTD.reshape(-1, features_BTD.shape[-1]).T
+
+    def of_part(start: int | jax.Array, size: int = _VOCABULARY_PART) -> jax.Array:
+        logits = jax.lax.dynamic_slice_in_dim(table_VD, start, size) @ features_DN
+        return jax.nn.logsumexp(logits, axis=0)
+
+    parts, rest = divmod(len(table_VD), _VOCABULARY_PART)
+    totals = of_part(len(table_VD) - rest, rest)[None]
+    if parts:
+        totals = jnp.vstack([totals, jax.lax.map(of_part, _VOCABULARY_PART * jnp.arange(parts))])
+    return jax.nn.logsumexp(totals, axis=0).reshape(features_BTD.shape[:2])
+
+
 def _score_segments(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
     """[B, M] for the rows of `side_by_side`."""
     most = rows["tokens"].shape[1] // TOKENS_PER_INPUT

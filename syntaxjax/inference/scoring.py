@@ -1,6 +1,8 @@
 """Log-probabilities of tokens and sentences, in nats."""
 
+import array
 import hashlib
+import itertools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -13,9 +15,7 @@ from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers.alignment import words_for_scoring
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import with_progress
-from syntaxjax.inference.questions import answers
-from syntaxjax.inference.questions import log_probabilities as log_probabilities
-from syntaxjax.inference.questions import score_at as score_at
+from syntaxjax.inference.questions import answers, asked_positions
 from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -82,18 +82,22 @@ def frame_whole(
     model: Model, sentences: Iterable[tuple[str, str, int, tokenizers.Encoding]]
 ) -> list[Framed]:
     """Each sentence is its place, its text, the length of its prefix, and its encoding."""
-    sequences, room = [], room_for_text(model, model.architecture.max_positions)
+    before, after = model.objective.frame(model.tokenizer)
+    room = room_for_text(model, model.architecture.max_positions)
+    tokens, words, ends = array.array("i"), array.array("i"), [0]
     for place, text, start, encoding in sentences:
-        prefix = tokens_before(text, start, encoding)
-        if prefix == len(encoding):
+        ids, prefix = encoding.ids, tokens_before(text, start, encoding) if start else 0
+        if prefix == len(ids):
             raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
-        if len(encoding) > room:
-            raise UserError(
-                f"{place}: {len(encoding)} tokens, and the model takes {room}. Shorten it."
-            )
-        words = [-1] * prefix + words_for_scoring(Sentence(text), encoding)[prefix:]
-        sequences.append(frame(model, encoding.ids, words))
-    return sequences
+        if len(ids) > room:
+            raise UserError(f"{place}: {len(ids)} tokens, and the model takes {room}. Shorten it.")
+        scored = words_for_scoring(Sentence(text), encoding)[prefix:]
+        tokens.fromlist([*before, *ids, *after])
+        words.fromlist([-1] * (len(before) + prefix) + scored + [-1] * len(after))
+        ends.append(len(tokens))
+    # Slices of one array take less time and memory than an array for each sentence.
+    all_tokens, all_words = np.asarray(tokens), np.asarray(words)
+    return [Framed(all_tokens[a:b], all_words[a:b]) for a, b in itertools.pairwise(ends)]
 
 
 def tokens_before(text: str, start: int, encoding: tokenizers.Encoding) -> int:
@@ -119,7 +123,8 @@ def sentence_score(token_scores: np.ndarray, per_token: bool = False) -> float:
     """NaN if nothing was scored, as in a sentence of one token under `causal_no_bos`."""
     if not len(token_scores):
         return np.nan
-    return float(token_scores.mean() if per_token else token_scores.sum())
+    total = sum(token_scores.tolist())
+    return total / len(token_scores) if per_token else total
 
 
 def scored_tokens(model: Model, sequence: Framed, scoring: str) -> np.ndarray:
@@ -167,8 +172,8 @@ def _scores_of_whole(model: Model, sequences: Sequence[Framed], scoring: str) ->
     objective, keys = model.objective, []
     scores: dict[bytes, np.ndarray] = {}
 
-    def questions() -> Iterator[tuple[tuple[np.ndarray, int], ModelInput]]:
-        """Each with the array that its answers go to, and where in it they start."""
+    def questions() -> Iterator[tuple[tuple[bytes, int], ModelInput]]:
+        """Each with its sequence's key, and the number of answers that come before its own."""
         for sequence in with_progress(sequences, "sentences"):
             rows = list(objective.questions(model.tokenizer, sequence, scoring))
             keys.append(key := _digest(rows))
@@ -176,19 +181,19 @@ def _scores_of_whole(model: Model, sequences: Sequence[Framed], scoring: str) ->
                 continue
             scores[key], done = np.zeros(len(objective.scored_positions(sequence, scoring))), 0
             for row in rows:
-                yield (scores[key], done), row
-                done += int(np.count_nonzero(np.asarray(row.get("labels", 0)) >= 0))  # or 1
+                yield (key, done), row
+                done += len(asked_positions(row))
             if done != len(scores[key]):
                 raise UserError(
                     f"The objective {objective.name} asks {done} questions of a sentence "
                     f"with {len(scores[key])} scored positions."
                 )
 
-    for (of_sequence, start), values in answers(model, questions()):
-        of_sequence[start : start + len(values)] = values
+    for (key, start), values in answers(model, questions()):
+        scores[key][start : start + len(values)] = values
     return [scores[key] for key in keys]
 
 
 def _digest(rows: Iterable[ModelInput]) -> bytes:
-    values = (np.asarray(value).tobytes() for row in rows for value in row.values())
+    values = [np.asarray(value).tobytes() for row in rows for value in row.values()]
     return hashlib.blake2b(b"|".join(values), digest_size=16).digest()

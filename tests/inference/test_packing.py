@@ -1,6 +1,7 @@
 """Packed rows ask what their inputs ask, and batches are full on one device and on eight."""
 
 import dataclasses
+from functools import partial
 
 import jax
 import numpy as np
@@ -54,6 +55,13 @@ def test_a_nan_does_not_reach_the_other_sentences_of_its_row(model):
     assert np.isnan(scores[1])
 
 
+def test_an_accelerators_program_gives_the_scores_of_a_cpus(causal, monkeypatch):
+    expected = syntaxjax.score_sentences(causal, SENTENCES)
+    monkeypatch.setattr(questions, "on_cpu", lambda: False)
+    monkeypatch.setattr(questions, "_compiled", lambda f: jax.jit(partial(f), static_argnums=0))
+    assert syntaxjax.score_sentences(causal, SENTENCES) == pytest.approx(expected, rel=1e-6)
+
+
 class Accelerator:
     """Notes the batches that it is given, and runs nothing."""
 
@@ -76,11 +84,10 @@ class Accelerator:
 @pytest.fixture(params=[1, 8])
 def accelerator(request, monkeypatch):
     accelerator = Accelerator()
-    monkeypatch.setattr(batches, "_on_cpu", lambda: False)
+    monkeypatch.setattr(batches, "on_cpu", lambda: False)
     monkeypatch.setattr(batches, "_devices", lambda model: jax.devices()[:1] * request.param)
     monkeypatch.setattr(jax, "device_put", lambda arrays, sharding: arrays)
-    monkeypatch.setattr(questions, "_score_trees", accelerator)
-    monkeypatch.setattr(questions, "_score_segments", accelerator)
+    monkeypatch.setattr(questions, "_compiled", lambda score: accelerator)
     return accelerator
 
 
