@@ -1,7 +1,6 @@
 """Measures syntaxjax beside PyTorch, on whatever device JAX finds. Run nothing else meanwhile."""
 
 import argparse
-import functools
 import logging
 import os
 import pprint
@@ -26,28 +25,10 @@ log = logging.getLogger("benchmarks")
 
 
 def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Any]]:
-    """By name. Those that the device or the flags do not allow are left out."""
-    data, rounds = flags.dataset, flags.rounds
-    by_name: dict[str, Callable[[], Any]] = {}
-    if machine.peer_device() == "cuda":  # a second process cannot share a TPU
-        by_name["ten_epochs"] = lambda: host.ten_epochs(data, folder)
-    by_name |= {
-        name: functools.partial(training.measure, work, data, rounds, flags.torch_compile)
-        for name, work in training.works().items()
-        if work.on_cpu or not machine.on_cpu()
-    }
-    if flags.blimp:
-        by_name["eight_runs"] = lambda: commands.eight_runs(data, flags.blimp, folder, rounds)
-    by_name["laptop"] = lambda: training.laptop_recipe(data, rounds)
-    by_name["first_step"] = lambda: commands.first_step(data, folder, rounds)
-    by_name["two_at_once"] = lambda: commands.two_at_once(data, folder, rounds)
-    by_name["pipeline"] = lambda: host.pipeline(data, rounds)
-    by_name["start_up"] = lambda: host.start_up(rounds)
-    by_name["prepare"] = lambda: host.preparing(data, folder, min(rounds, 2))
-    for module in (host, commands, training, inference):
-        if hasattr(module, "rows"):
-            by_name |= module.rows(flags, folder)
-    return by_name
+    """By name, from each module's `rows`: those that the device and the flags allow."""
+    # Rows with child processes come first, before this process has filled the device's memory.
+    modules = host, commands, training, inference
+    return {name: row for module in modules for name, row in module.rows(flags, folder).items()}
 
 
 def show(name: str, result: Measurement) -> None:

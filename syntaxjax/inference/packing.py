@@ -32,38 +32,68 @@ def _usual_length(lengths: Sequence[int]) -> int:
     return next((length for length in _ROW_LENGTHS if length >= wanted), _ROW_LENGTHS[-1])
 
 
-def _padded(values: np.ndarray, length: int) -> np.ndarray:
-    array = np.zeros(length, np.int32)
-    array[: len(values)] = values
-    return array
-
-
 def side_by_side(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
-    """Inputs with one `label` each, as segments. A row takes the longest that fits, in turn."""
+    """Inputs with one `label` each, as segments."""
     lengths = [len(row["tokens"]) for row in inputs]
+    for size, rows in _fill_rows(lengths).items():
+        numbers, counts = list(itertools.chain(*rows)), np.array(list(map(len, rows)))
+        chosen, sizes = [inputs[n] for n in numbers], np.take(lengths, numbers)
+        # Of each input: its row, its place among that row's inputs, and its first token's place.
+        row_of, slot = np.arange(len(rows)).repeat(counts), _count_within(counts)
+        before = np.cumsum(sizes) - sizes
+        start = before - before[slot == 0][row_of]
+        positions = _count_within(sizes)
+        cells, slots = (row_of * size + start).repeat(sizes) + positions, row_of * size + slot
+        shape = len(rows), size
+        arrays = {
+            "tokens": _placed(np.concatenate([row["tokens"] for row in chosen]), cells, shape),
+            "positions": _placed(positions, cells, shape),
+            "segments": _placed(slot.repeat(sizes) + 1, cells, shape),
+            "at": _placed(start + [row["at"] for row in chosen], slots, shape),
+            "labels": _placed(np.array([row["label"] for row in chosen]), slots, shape, -1),
+        }
+        for row, held in enumerate(rows):
+            yield PackedRow(
+                [(number, slice(i, i + 1)) for i, number in enumerate(held)],
+                {name: array[row] for name, array in arrays.items()},
+            )
+
+
+def _fill_rows(lengths: Sequence[int]) -> dict[int, list[list[int]]]:
+    """By their length, rows as lists of inputs. A row takes the longest that fits, in turn."""
     usual, waiting = _usual_length(lengths), collections.defaultdict(list)
     for number, length in enumerate(lengths):
         waiting[length].append(number)
-    available = sorted(waiting)
+    available, rows = sorted(waiting), collections.defaultdict(list)
     while available:
-        size = free = max(usual, bucket_length(available[-1], 2 * available[-1]))
-        numbers: list[int] = []
-        while len(numbers) < size // TOKENS_PER_INPUT and (fit := bisect.bisect(available, free)):
+        size = free = _row_length(available[-1], usual)
+        row: list[int] = []
+        while len(row) < size // TOKENS_PER_INPUT and (fit := bisect.bisect(available, free)):
             length = available[fit - 1]
-            numbers.append(waiting[length].pop())
+            row.append(waiting[length].pop())
             free -= length
             if not waiting[length]:
                 available.remove(length)
-        rows, sizes = [inputs[n] for n in numbers], [lengths[n] for n in numbers]
-        starts = np.cumsum([0, *sizes[:-1]])
-        arrays = {
-            "tokens": _padded(np.concatenate([row["tokens"] for row in rows]), size),
-            "positions": _padded(np.arange(size - free) - starts.repeat(sizes), size),
-            "segments": _padded(np.arange(1, len(rows) + 1).repeat(sizes), size),
-            "at": starts + [row["at"] for row in rows],
-            "labels": [row["label"] for row in rows],
-        }
-        yield PackedRow([(number, np.s_[i : i + 1]) for i, number in enumerate(numbers)], arrays)
+        rows[size].append(row)
+    return rows
+
+
+def _row_length(longest: int, usual: int) -> int:
+    return usual if longest <= usual else bucket_length(longest, 2 * longest)
+
+
+def _count_within(sizes: np.ndarray) -> np.ndarray:
+    """[0, 1, 0, 1, 2] for [2, 3]."""
+    return np.arange(sizes.sum()) - (np.cumsum(sizes) - sizes).repeat(sizes)
+
+
+def _placed(
+    values: np.ndarray | int, places: np.ndarray, shape: tuple[int, int], padding: int = 0
+) -> np.ndarray:
+    """`places` count through the whole array, row after row."""
+    array = np.full(shape, padding, np.int32)
+    array.put(places, values)
+    return array
 
 
 def prefix_trees(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
@@ -80,7 +110,7 @@ def prefix_trees(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
     lengths = [len(row["tokens"]) for row in inputs]
     usual, by_size = _usual_length(lengths), collections.defaultdict(list)
     for number, length in enumerate(lengths):
-        by_size[usual if length <= usual else bucket_length(length, 2 * length)].append(number)
+        by_size[_row_length(length, usual)].append(number)
     for size, numbers in by_size.items():
         yield from _trees(inputs, np.array(numbers), size)
 
@@ -115,20 +145,16 @@ def _trees(inputs: Sequence[ModelInput], numbers: np.ndarray, size: int) -> Iter
         own_NL = np.where(is_new_NL, (start - old)[:, None] + depth, 0)
         return np.maximum.accumulate(own_NL, axis=0)[is_used_NL]
 
-    def rows(values: np.ndarray | int, places: np.ndarray, width: int, pad: int = 0) -> np.ndarray:
-        array = np.full((len(firsts), width), pad, np.int32)
-        array.put(places, values)
-        return array
-
     nodes, slots = places(old_tokens, size), places(old_labels, 2 * size)
     tokens, labels = paths_NL2[is_used_NL].T
     path_of, positions = is_used_NL.nonzero()
+    by_token, by_label = (len(firsts), size), (len(firsts), 2 * size)
     arrays = {
-        "tokens": rows(tokens, nodes, size),
-        "positions": rows(positions, nodes, size),
-        "segments": rows(1, nodes, size),
-        "at": rows(nodes % size, slots, 2 * size),
-        "labels": rows(labels, slots, 2 * size, pad=-1),
+        "tokens": _placed(tokens, nodes, by_token),
+        "positions": _placed(positions, nodes, by_token),
+        "segments": _placed(1, nodes, by_token),
+        "at": _placed(nodes % size, slots, by_label),
+        "labels": _placed(labels, slots, by_label, -1),
     }
     asked = slots[labels >= 0] % (2 * size)
     ends = np.searchsorted(path_of[labels >= 0], np.arange(len(order) + 1)).tolist()

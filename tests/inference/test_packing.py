@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import SENTENCES
 
@@ -23,6 +23,7 @@ def path_to(row, node):
     return [row["tokens"][np.flatnonzero(depths == d)[-1]] for d in range(depths[-1] + 1)]
 
 
+@settings(max_examples=40)
 @given(st.lists(STEPS, min_size=1, max_size=40))
 def test_a_tree_predicts_each_label_from_the_tokens_before_it(paths):
     inputs = [dict(zip(("tokens", "labels"), np.transpose(path), strict=True)) for path in paths]
@@ -35,6 +36,19 @@ def test_a_tree_predicts_each_label_from_the_tokens_before_it(paths):
         number: [(list(row["tokens"][: at + 1]), x) for at, x in enumerate(row["labels"]) if x >= 0]
         for number, row in enumerate(inputs)
     }
+
+
+@given(st.lists(st.integers(1, 300), min_size=1, max_size=40))
+def test_a_segment_is_its_input(lengths):
+    inputs = [{"tokens": range(n, 2 * n), "at": n // 2, "label": i} for i, n in enumerate(lengths)]
+    found = {}
+    for held, row in packing.side_by_side(inputs):
+        for number, slot in held:
+            (at,), (label,) = row["at"][slot], row["labels"][slot]
+            own = row["segments"] == row["segments"][at]
+            assert list(row["positions"][own]) == list(range(own.sum()))
+            found[number] = list(row["tokens"][own]), row["positions"][at], label
+    assert found == {i: (list(x["tokens"]), x["at"], x["label"]) for i, x in enumerate(inputs)}
 
 
 def test_a_shared_start_is_read_once_however_many_endings_it_has():

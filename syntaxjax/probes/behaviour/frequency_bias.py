@@ -56,8 +56,8 @@ def frequency_bias(
     frequencies = token_counts(model, counts, encoding)
     log_counts = np.log(np.maximum(frequencies, 1))
 
-    def measure(model: Model) -> Result:
-        scorer = PairScorer(model, pairs, scoring, keep=pairs is data)
+    def measure(measured: Model) -> Result:
+        scorer = PairScorer(measured, pairs, scoring, keep=pairs is data)
         effects = FrequencyEffects(frequencies)
         kept: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
         in_file_order = array.array("d")
@@ -75,9 +75,10 @@ def frequency_bias(
         overall = accuracy_gap(deltas, correct)
         biases = [accuracy_gap(*paradigm).bias for paradigm in paradigms]
         within = [bias for bias in biases if not np.isnan(bias)]
+        has_interval = measured is model and not np.isnan(overall.bias)  # the control needs none
         return {
             "bias": overall.bias,
-            "interval": None if np.isnan(overall.bias) else _bootstrap(deltas, correct, seed),
+            "interval": _bootstrap(deltas, correct, seed) if has_interval else None,
             "jackknife": _jackknife(*np.reshape(in_file_order, (-1, 2)).T),
             "within_paradigm_bias": np.mean(within) if within else None,
             "paradigms_with_both_groups": len(within),
