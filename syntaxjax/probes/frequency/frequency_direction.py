@@ -115,7 +115,7 @@ class _Moments(NamedTuple):
     gram: np.ndarray  # E'E
     products: np.ndarray  # E'y
     squares: float  # y'y
-    count: int
+    rows: int
 
 
 def _moments(table: np.ndarray, y: np.ndarray) -> _Moments:
@@ -167,8 +167,8 @@ def _pca_weights(moments: _Moments) -> tuple[np.ndarray, int]:
     real = variances > variances[-1] * 1e-12
     variances, axes = variances[real], axes[:, real]
     products = moments.products @ axes
-    critical_t = stats.t.isf(0.05 / len(moments.gram) / 2, moments.count - 2)
-    critical_r2 = critical_t**2 / (critical_t**2 + moments.count - 2)
+    critical_t = stats.t.isf(0.05 / len(moments.gram) / 2, moments.rows - 2)
+    critical_r2 = critical_t**2 / (critical_t**2 + moments.rows - 2)
     kept = products**2 > critical_r2 * variances * moments.squares
     return axes[:, kept] @ (products[kept] / variances[kept]), int(kept.sum())
 
