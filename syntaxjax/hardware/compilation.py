@@ -76,7 +76,8 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
     config = completed(config)
     memory_bytes = round(config.train.device_memory * GIB) or target.memory_bytes
     override(config, {"train.device_memory": memory_bytes / GIB})
-    keep_compilations()  # the step that is chosen has been compiled once already
+    if target.devices[0].platform == "cpu":  # no program can be loaded for a TPU that is not here
+        keep_compilations()  # the step that is chosen will have been compiled once already
     with planned(config, target.devices, vocab_size) as as_configured:
         setup = fit_in_memory(choose_attention(as_configured, check=False), must_fit=False)
         trainer, step = setup.trainer, costliest_step(setup)

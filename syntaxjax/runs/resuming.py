@@ -9,6 +9,7 @@ import numpy as np
 
 from syntaxjax.config.component import Role
 from syntaxjax.config.keys import Config
+from syntaxjax.config.source_hash import is_same_code
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
@@ -69,10 +70,12 @@ def changes_from(
     before, now = run.identity, Identity.of(record)
     descriptions = {c["name"]: c["description"] for c in record["components"]}
     for component in run.record["components"]:
-        name = component["name"]
-        is_named_alike = component["description"] == descriptions.get(name)
-        if component["source"] == UNKNOWN_SOURCE and is_named_alike:
+        name, source = component["name"], component["source"]
+        is_same = bool(source and name in now.code and is_same_code(source, now.code[name].hash))
+        if source == UNKNOWN_SOURCE and component["description"] == descriptions.get(name):
             log.warning("%s recorded only the name of its %s, which is the same.", run.path, name)
+            is_same = True
+        if is_same:
             before = dataclasses.replace(before, code={**before.code, name: now.code[name]})
     return before.changes(now, roles, ignoring)
 

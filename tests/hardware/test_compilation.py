@@ -40,7 +40,8 @@ def test_the_command_reports_a_cost_that_agrees_with_a_count_by_formula(capsys):
 def test_what_needs_more_than_a_device_has_does_not_fit(monkeypatch):
     small = compilation.find_topology("cpu:1")._replace(memory_bytes=100_000)
     monkeypatch.setattr(compilation, "find_topology", lambda name: small)
-    report = syntaxjax.compile_update(syntaxjax.load_config("mlm:tiny", SHAPE), "cpu:1")
+    keys = SHAPE | {"model.remat": False, "train.accumulate": 1, "model.layers": 1}
+    report = syntaxjax.compile_update(syntaxjax.load_config("mlm:tiny", keys), "cpu:1")
     assert report["fits"] is False and report["peak_bytes"] > 100_000
 
 

@@ -1,6 +1,7 @@
 """Our models beside PyTorch's."""
 
 import dataclasses
+import json
 
 import jax
 import numpy as np
@@ -103,6 +104,20 @@ def test_each_variant_exports_with_the_same_ids_logits_and_gradients(
             assert key in ("cls.predictions.bias", "lm_head.bias")
             continue
         np.testing.assert_allclose(ours.detach(), theirs.grad, atol=2e-5, rtol=1e-4, err_msg=key)
+
+
+@pytest.mark.parametrize("by_width", [True, False])
+def test_a_gpt2_that_scales_attention_by_depth_loads_and_exports(causal, tmp_path, by_width):
+    (folder,) = syntaxjax.export(causal, tmp_path / "usual")
+    options = {"scale_attn_by_inverse_layer_idx": True, "scale_attn_weights": by_width}
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | options))
+    model = syntaxjax.load_model(folder)
+    (again,) = syntaxjax.export(model, tmp_path / "again")
+    for saved in (folder, again):
+        assert_same_ids_and_logits(model, *in_pytorch(saved, causal=True), SENTENCES[2:3], 1e-4)
+    with pytest.raises(AssertionError):
+        assert_same_ids_and_logits(causal, *in_pytorch(again, causal=True), SENTENCES[2:3], 1e-3)
 
 
 @pytest.mark.parametrize("name", ["bert-base-uncased", "roberta-base", "gpt2"])
