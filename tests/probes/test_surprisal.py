@@ -46,6 +46,23 @@ def test_context_is_of_the_same_document(causal, tmp_path):
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_line_is_one_sentence_however_long(causal, tmp_path):
+    story = " ".join(["The children sleep."] * 420)
+    assert len(story) > 8000
+    _, rows = words_of(causal, write(tmp_path / "story.txt", f"{story}\nBirds fly."), tmp_path)
+    places = [(row["sentence"], row["position"]) for row in rows]
+    assert places == [*((1, n) for n in range(1, 1261)), (2, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("separator", "\t,;")
+@pytest.mark.parametrize("name", ["words.tok", "words.txt"])
+def test_a_table_of_words_is_not_scored_as_prose(causal, tmp_path, name, separator):
+    rows = [("word", "zone", "item"), *((w, str(n), "1") for n, w in enumerate(TEXTS[2].split()))]
+    table = write(tmp_path / name, "\n".join(map(separator.join, rows)))
+    with pytest.raises(syntaxjax.UserError, match="table"):
+        syntaxjax.surprisal(causal, table)
+
+
 def test_the_trailing_space_moves_the_end_of_a_word_into_it(causal, masked, tmp_path):
     tokenizer, text = causal.tokenizer, "The dogs sleep."
     ids = [tokenizer.special("start"), *tokenizer.encode([text])[0].ids]
