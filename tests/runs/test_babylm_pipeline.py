@@ -50,6 +50,8 @@ def exports(synthetic, dataset, tmp_path_factory):
         params = jax.tree.map(
             lambda x: x + generator.normal(0, 0.2, x.shape).astype("f"), model.params
         )
+        # The pipeline reads a text whole, where we would slide a window of the trained length.
+        model = dataclasses.replace(model, trained_length=512)
         for backend, (objective, head, scoring) in BACKENDS.items():
             changed = dataclasses.replace(model, params=params, objective=objective)
             (out,) = syntaxjax.export(changed, folder / f"{family}_{backend}", head=head)
