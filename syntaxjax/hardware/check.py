@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 #: logarithm is off by about 5e-4. bfloat16 has 8 bits, so one rounding is 0.4%.
 TOLERANCES = {
     "float32": {"loss": 2e-3, "gradient": 1e-2},
-    "bfloat16": {"loss": 1e-2, "gradient": 5e-2},
+    "bfloat16": {"loss": 5e-3, "gradient": 5e-2},
 }
 _RESUMING_TOLERANCE = {"cpu": 1e-6, "tpu": 1e-6, "gpu": 2e-3}  # a GPU adds in no fixed order
 _LENGTH = 128  # the shortest that every attention kernel takes

@@ -97,6 +97,8 @@ class Attention(nnx.Module):
             weights = attention_weights(architecture, queries, keys, mask)
             if blocked is not None:
                 weights = jnp.where(blocked[:, :, None], 0, weights)
+            if observe:  # so that the observer's gradient and dropout's are summed in one pass
+                weights = cpu_kernels.barrier(weights, architecture)
             observed = observe(Heads(queries, keys, weights)) if observe else None
             weights = dropout(weights, architecture.attention_dropout, seed).astype(values.dtype)
             y_BMHd = jnp.einsum(
@@ -115,7 +117,9 @@ class Attention(nnx.Module):
         if positions_BT is None:
             return x
         base = architecture.local_rotary_base if self.is_local else architecture.rotary_base
-        return rotate(x, positions_BT, base, architecture.rotary_share)
+        rotated = rotate(x, positions_BT, base, architecture.rotary_share)
+        # Or the compiler would rotate while it transposes for attention, one number at a time.
+        return cpu_kernels.barrier(rotated, architecture)
 
 
 def attention_weights(

@@ -21,12 +21,8 @@ COMPILER_OPTIONS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 _Pair = tuple[jax.Array, jax.Array]
 
 
-def residual_barrier(x: jax.Array, architecture: Architecture) -> jax.Array:
-    """Makes the compiler write the residual stream, and its gradient, to memory.
-
-    That gradient is a sum over all later layers, which the compiler would work out again wherever
-    it is used.
-    """
+def barrier(x: jax.Array, architecture: Architecture) -> jax.Array:
+    """Makes the CPU compiler write `x` and its gradient to memory, and not fuse them into a use."""
     is_needed = architecture.on_cpu and architecture.array_dtype == "float32"
     return optimization_barrier(x) if is_needed else x
 

@@ -121,10 +121,12 @@ def initial_params(architecture: Architecture, key: jax.Array) -> Params:
     return network_class(architecture).initial_params(architecture, key)
 
 
+@functools.lru_cache(maxsize=8)  # a study asks again for each run and checkpoint
 def param_shapes(architecture: Architecture) -> Params:
     return jax.eval_shape(lambda: initial_params(architecture, jax.random.key(0)))
 
 
+@functools.lru_cache(maxsize=8)
 def weight_axes(architecture: Architecture) -> WeightAxes:
     network = nnx.eval_shape(lambda: network_class(architecture)(architecture, nnx.Rngs(0)))
     return {

@@ -15,7 +15,7 @@ from flax import nnx
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.attention import Attention, KeysValues, Observer, PositionBias
 from syntaxjax.models.attention_mask import AttentionMask, segment_mask
-from syntaxjax.models.cpu_kernels import residual_barrier
+from syntaxjax.models.cpu_kernels import barrier
 from syntaxjax.models.layers import (
     INITIAL_STD,
     Linear,
@@ -128,7 +128,8 @@ class Block(Attention):
     ) -> jax.Array:
         """x + dropout(y). A post-norm model applies `norm` to the sum."""
         architecture = self.architecture
-        x = residual_barrier(x + dropout(y, architecture.dropout, seed), architecture)
+        # The gradient is a sum over all later layers, which each use would work out again.
+        x = barrier(x + dropout(y, architecture.dropout, seed), architecture)
         return sharding_constraint(x if architecture.pre_norm else norm(x), ROWS)
 
 
