@@ -7,6 +7,7 @@ A[parent, dependent].
 Shape letters: L layers, B rows, H heads, T tokens, W words.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -20,12 +21,15 @@ from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss, Wor
 from syntaxjax.losses.checks import as_indices, one_if_valid, require_shape
 from syntaxjax.models.architecture import Params
 
+_CPU_SLICES = 8
 _KINDS = ("max", "uniform")
 _DIRECTIONS = {
     "both": slice(0, 2),
     "dependent_to_parent": slice(0, 1),
     "parent_to_dependent": slice(1, 2),
 }
+
+_Pair = tuple[jax.Array, jax.Array]
 
 
 class AttentionPenalty(WeightedLoss):
@@ -57,7 +61,7 @@ class AttentionPenalty(WeightedLoss):
         return Reads(attention=range(self.context.architecture.layers), words=["heads"])
 
     def reduce_attention(self, weights: jax.Array, words: Words) -> jax.Array:
-        return arc_attention(weights, words.ids, words.heads + 1)
+        return arc_attention(weights, words.ids, words.heads + 1, self.context.architecture.on_cpu)
 
     def terms(self, params: Params, seen: LossInputs) -> LossTerm:
         by_row = penalty_of_arcs(jnp.stack([*seen.attention.values()]), self.kind, self.direction)
@@ -119,7 +123,8 @@ def attention_penalty(
     @jax.checkpoint
     def of_layer(layer: tuple[jax.Array, jax.Array]) -> jax.Array:
         scores = jnp.einsum("bmhd,bthd->bhmt", *layer, preferred_element_type=jnp.float32)
-        scores = scores / math.sqrt(layer[0].shape[-1])
+        # With the factor here too, a wrong row's gradient is NaN even if it has no arcs.
+        scores = scores * (factor[:, None, None, None] / math.sqrt(layer[0].shape[-1]))
         weights = jax.nn.softmax(jnp.where(visible[:, None], scores, jnp.finfo(jnp.float32).min))
         return arc_attention(weights, word_ids, parents)
 
@@ -172,7 +177,7 @@ def word_attention(weights_BHTT: jax.Array, word_ids_BT: jax.Array, words: int) 
 
 
 def arc_attention(
-    weights_BHTT: jax.Array, word_ids_BT: jax.Array, parents_BW: jax.Array
+    weights_BHTT: jax.Array, word_ids_BT: jax.Array, parents_BW: jax.Array, on_cpu: bool = False
 ) -> jax.Array:
     """[B, H, 2, W]: A[u, parent of u] and A[parent of u, u] for each word u; 0 without an arc.
 
@@ -180,16 +185,50 @@ def arc_attention(
     """
     member = word_membership(word_ids_BT, parents_BW.shape[1])
     parent_BT = jnp.sum(jnp.where(member > 0, parents_BW[:, None], 0), axis=2) - 1
-    # [b, i, j]: token j is a piece of the parent of token i's word.
-    to_parent = (parent_BT[:, :, None] >= 0) & (parent_BT[:, :, None] == word_ids_BT[:, None, :])
-    # Products, and not `where`: on a CPU, that would write each masked map to memory.
-    upward = jnp.sum(weights_BHTT * to_parent.astype(jnp.float32)[:, None], axis=3)
-    downward = jnp.sum(weights_BHTT * to_parent.mT.astype(jnp.float32)[:, None], axis=2)
+    parent_BT = jnp.where(parent_BT < 0, -2, parent_BT)  # -1 would match the tokens of no word
+    upward, downward = (_sums_in_slices if on_cpu else _sums)(weights_BHTT, word_ids_BT, parent_BT)
     # The mean is over the pieces of the word that attends.
     own_pieces = jnp.sum(word_ids_BT[:, :, None] == word_ids_BT[:, None, :], axis=2)
-    pieces = jnp.stack([own_pieces, jnp.maximum(to_parent.sum(axis=2), 1)], axis=1)
+    parents_pieces = jnp.sum(parent_BT[:, :, None] == word_ids_BT[:, None, :], axis=2)
+    pieces = jnp.stack([own_pieces, jnp.maximum(parents_pieces, 1)], axis=1)
     by_token = jnp.stack([upward, downward], axis=2) / pieces[:, None]
     return jnp.einsum("bhrt,btw->bhrw", by_token, member, precision="highest")
+
+
+def _masked(
+    weights_BHTT: jax.Array, word_ids_BT: jax.Array, parent_BT: jax.Array, part: slice
+) -> _Pair:
+    """The weights to each token's parent, and those from it, for a parent's pieces in `part`."""
+    words = word_ids_BT[:, None, part]
+    upward = jnp.where(parent_BT[:, None, :, None] == words[:, :, None], weights_BHTT[..., part], 0)
+    downward = jnp.where(words[..., None] == parent_BT[:, None, None], weights_BHTT[:, :, part], 0)
+    return upward, downward
+
+
+def _sums(weights_BHTT: jax.Array, word_ids_BT: jax.Array, parent_BT: jax.Array) -> _Pair:
+    """[B, H, T] each token's attention to its parent's pieces, and their attention to it."""
+    upward, downward = _masked(weights_BHTT, word_ids_BT, parent_BT, slice(None))
+    return upward.sum(axis=3), downward.sum(axis=2)
+
+
+@jax.custom_jvp
+def _sums_in_slices(weights_BHTT: jax.Array, word_ids_BT: jax.Array, parent_BT: jax.Array) -> _Pair:
+    """The same, for a CPU. There a sum's operand is written to memory, so this makes it smaller."""
+    length = word_ids_BT.shape[1]
+    size = length // math.gcd(length, _CPU_SLICES)
+    parts = (slice(start, start + size) for start in range(0, length, size))
+    masked = (_masked(weights_BHTT, word_ids_BT, parent_BT, part) for part in parts)
+    upward, downward = (functools.reduce(jnp.add, slices) for slices in zip(*masked, strict=True))
+    barrier = jax.lax.optimization_barrier  # or the additions would join the sum
+    return barrier(upward).sum(axis=3), barrier(downward).sum(axis=2)
+
+
+@_sums_in_slices.defjvp
+def _sums_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[_Pair, _Pair]:
+    """The sums are linear in the weights, and their gradient is faster without slices."""
+    return _sums_in_slices(*primals), _sums(tangents[0], *primals[1:])
 
 
 def penalty_of_arcs(arcs_LBH2W: jax.Array, kind: str, direction: str) -> jax.Array:
