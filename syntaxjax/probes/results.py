@@ -4,7 +4,7 @@ import contextlib
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -101,7 +101,9 @@ def ratio_interval(totals: ArrayLike, counts: ArrayLike) -> list[float] | None:
     return [ratio - half, ratio + half]
 
 
-def jackknife(statistic: Callable[[np.ndarray], Any], items: int) -> list[float]:
+def jackknife(
+    statistic: Callable[[np.ndarray], Any], items: int, keys: Sequence[Hashable] | None = None
+) -> list[float]:
     """The statistic with each group of items left out in turn. It gets the indices of the rest.
 
     Item i is in group i mod 41, so runs that read the same items have the same groups. A report
@@ -110,17 +112,22 @@ def jackknife(statistic: Callable[[np.ndarray], Any], items: int) -> list[float]
     Args:
         statistic: From an array of indices to the headline on those items.
         items: How many there are.
+        keys: One for each item, such as its text. Items with equal keys are copies, and count once.
     """
-    groups = np.arange(items) % _GROUPS
-    left_out = range(min(items, _GROUPS) if items > 1 else 0)
+    number_of: dict[Hashable, int] = {}
+    keys = range(items) if keys is None else keys
+    groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys]) % _GROUPS
+    left_out = range(min(len(number_of), _GROUPS) if len(number_of) > 1 else 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         return [float(statistic(np.flatnonzero(groups != group))) for group in left_out]
 
 
-def ratio_jackknife(totals: ArrayLike, counts: ArrayLike) -> list[float]:
+def ratio_jackknife(
+    totals: ArrayLike, counts: ArrayLike, keys: Sequence[Hashable] | None = None
+) -> list[float]:
     """For sum(totals) / sum(counts), with an entry for each item."""
     tops, bottoms = np.asarray(totals, float), np.asarray(counts, float)
-    return jackknife(lambda kept: tops[kept].sum() / bottoms[kept].sum(), len(tops))
+    return jackknife(lambda kept: tops[kept].sum() / bottoms[kept].sum(), len(tops), keys)
 
 
 @contextlib.contextmanager

@@ -96,3 +96,9 @@ def test_the_detectable_difference_is_found_four_times_in_five(seeds, level):
 
 def test_holms_correction():
     assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+def test_copies_of_an_item_add_no_certainty():
+    scores = np.random.default_rng(0).normal(size=20)
+    five_times = ratio_jackknife(np.repeat(scores, 5), np.ones(100), keys=np.repeat(scores, 5))
+    assert five_times == pytest.approx(ratio_jackknife(scores, np.ones(20)))
