@@ -7,6 +7,7 @@ import pytest
 from support import write
 
 from syntaxjax import UserError
+from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, text_sources
 
 TEXT = 'The café shut.\nHe said "no", and left.\n\nGeese honk.\n'
@@ -79,6 +80,14 @@ def test_prose_is_not_taken_for_a_table(tmp_path, content):
 def test_rich_text_and_json_are_refused(tmp_path, content):
     with pytest.raises(UserError, match="not plain text"):
         read(write(tmp_path / "a.txt", content))
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_lines_do_not_depend_on_how_much_is_read_at_once(tmp_path, monkeypatch, end):
+    file = write(tmp_path / "a.txt", TEXT.replace("\n", end))
+    for size in range(1, 20):
+        monkeypatch.setattr(files, "_CHARACTERS_AT_ONCE", size)
+        assert list(files.read_lines(file)) == list(enumerate(TEXT.splitlines(), 1))
 
 
 def test_only_prepare_cuts_a_long_line(tmp_path):

@@ -1,3 +1,5 @@
+import hashlib
+
 import pytest
 from support import write
 
@@ -73,3 +75,18 @@ def test_the_public_treebanks_load_whole(public_data):
     for name, expected in sizes.items():
         lengths = [len(sentence.words) for sentence in read_treebank(public_data / "ud" / name)]
         assert (len(lengths), sum(lengths)) == expected
+
+
+def test_a_treebank_that_is_read_in_parts_gives_the_same(prepared, tmp_path, monkeypatch):
+    header, bad = "# global.columns = ID HEAD FORM\n", "1\t9\tNo\n\n"
+    trees = "".join(f"1\t2\tGeese\n2\t0\thonk{number}\n\n" for number in range(20))
+    file = write(tmp_path / "a.conllup", header + bad * 5 + trees + bad)
+    whole = prepared(file, "whole", skip_bad=True)
+    monkeypatch.setattr("syntaxjax.corpus.datasets.survey._LINES_PER_JOB", 3)
+    assert prepared(file, "parts", skip_bad=True).manifest == whole.manifest
+    sentences = list(PassageReader(skip_bad=True).read(str(file)))
+    assert list(whole.train) == sentences
+    stored = hashlib.sha256("".join(map(repr, sentences)).encode()).hexdigest()
+    assert whole.manifest["sources"][0]["sha256"] == stored
+    with pytest.raises(UserError, match="line 2: the head is 9"):
+        prepared(file, "refused")

@@ -5,7 +5,7 @@ temporary file.
 """
 
 import hashlib
-import pickle
+import marshal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -35,11 +35,11 @@ class Passage(NamedTuple):
 
     @classmethod
     def of(cls, sentence: Sentence) -> "Passage":
-        packed = pickle.dumps(list(map(tuple, sentence.words))) if sentence.words else b""
+        packed = marshal.dumps(list(map(tuple, sentence.words))) if sentence.words else b""
         return cls(sentence.text, sentence.starts_document, packed)
 
     def sentence(self) -> Sentence:
-        words = tuple(as_words(pickle.loads(self.packed_words))) if self.packed_words else ()
+        words = tuple(as_words(marshal.loads(self.packed_words))) if self.packed_words else ()
         return Sentence(self.text, words, self.starts_document)
 
 
@@ -70,7 +70,7 @@ class Source:
             yield from map(Passage.of, self.reader.fresh().passages(self.origin))
         for file, offset, size in self._kept:
             file.seek(offset)
-            yield from map(Passage._make, pickle.loads(file.read(size)))
+            yield from map(Passage._make, marshal.loads(file.read(size)))
 
     def keep(self, packed: bytes, file: IO[bytes]) -> None:
         self._kept.append((file, file.tell(), file.write(packed)))
@@ -137,7 +137,7 @@ def _has_sentence(blocks: list[treebank.ConlluBlock]) -> bool:
 
 def _read_trees(job: _Job) -> _Result | UserError:
     """An error is returned, so that the first in the file is the one that is raised."""
-    hashed, passages = list[str](), list[tuple[object, ...]]()
+    hashed, passages = list[str](), list[tuple[str | bool | bytes, ...]]()
     try:
         for sentence in job.reader.read_blocks(job.name, job.blocks):
             if job.starts_source and not passages:
@@ -146,5 +146,5 @@ def _read_trees(job: _Job) -> _Result | UserError:
             passages.append(tuple(Passage.of(sentence)))
     except UserError as error:
         return error
-    packed = pickle.dumps(passages)
+    packed = marshal.dumps(passages)
     return _Result(job.source, job.reader, "".join(hashed).encode(), packed)

@@ -1,7 +1,6 @@
 """Finding input files, reading their lines, and refusing markup."""
 
 import codecs
-import functools
 import glob
 import gzip
 import hashlib
@@ -20,6 +19,7 @@ from syntaxjax.storage.paths import PathLike, local_path
 log = logging.getLogger(__name__)
 
 MAX_LINE_CHARACTERS = 50_000_000
+_CHARACTERS_AT_ONCE = 1 << 15
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|changelog)(\..*)?", re.IGNORECASE)
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -135,14 +135,9 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
     try:
         with opener(path, "rb") as content:
             encoding = _encoding_of(content, encoding)
-            file, number, previous = io.TextIOWrapper(content, encoding, newline=""), 0, ""
-            for line in iter(functools.partial(file.readline, MAX_LINE_CHARACTERS), ""):
-                # Windows ends a line in CR CR LF if a program wrote CR LF itself.
-                is_second_half, previous = line == "\r\n" and previous.endswith("\r"), line
-                if is_second_half or line == _END_OF_FILE_MARK:
-                    continue
-                number += 1
-                if len(line) == MAX_LINE_CHARACTERS:
+            lines = _split_lines(io.TextIOWrapper(content, encoding, newline=""))
+            for number, line in enumerate(lines, 1):
+                if len(line) >= MAX_LINE_CHARACTERS:
                     raise UserError(
                         f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. "
                         "Break it into lines."
@@ -154,13 +149,30 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
                         f"{_NAME_THE_ENCODING}, such as utf-16-le or utf-16-be."
                     )
                 # Files joined with `cat` keep their byte-order marks.
-                yield number, line.rstrip("\r\n").lstrip("\ufeff")
+                yield number, line.lstrip("\ufeff")
     except UnicodeError:
         raise UserError(
             f"{path} is not {encoding} text. {_NAME_THE_ENCODING}, such as cp1252 or utf-16-le."
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{path} is not a whole gzip file: {error}.") from None
+
+
+def _split_lines(file: io.TextIOWrapper) -> Iterator[str]:
+    """Reads many lines at once, which is faster. It stops within a line that is past the limit."""
+    begun, size = list[str](), 0  # the parts of a line that has not ended yet
+    while size < MAX_LINE_CHARACTERS and (text := file.read(_CHARACTERS_AT_ONCE)):
+        for _ in range(2):
+            text += file.read(1) if text.endswith("\r") else ""
+        # Windows ends a line in CR CR LF if a program wrote CR LF itself.
+        *ended, rest = re.split(r"\r\r?\n|[\r\n]", text) if "\r" in text else text.split("\n")
+        if ended:
+            ended[0], begun, size = "".join([*begun, ended[0]]), [], 0
+            yield from ended
+        begun.append(rest)
+        size += len(rest)
+    if last := "".join(begun).removesuffix(_END_OF_FILE_MARK):
+        yield last
 
 
 def _encoding_of(content: io.BufferedReader, named: str) -> str:
