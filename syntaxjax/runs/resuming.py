@@ -69,9 +69,12 @@ def changes_from(
     """In words, how the run that `record` describes would differ from `run`."""
     before, now = run.identity, Identity.of(record)
     descriptions = {c["name"]: c["description"] for c in record["components"]}
+    # In a later run, a hash that gains a second part is that of edited code.
+    is_of_first_release = run.record["versions"].get("syntaxjax", "").startswith("0.1.")
     for component in run.record["components"]:
         name, source = component["name"], component["source"]
-        is_same = bool(source and name in now.code and is_same_code(source, now.code[name].hash))
+        may_be_part = source and is_of_first_release and name in now.code
+        is_same = bool(may_be_part and is_same_code(str(source), now.code[name].hash))
         if source == UNKNOWN_SOURCE and component["description"] == descriptions.get(name):
             log.warning("%s recorded only the name of its %s, which is the same.", run.path, name)
             is_same = True

@@ -114,7 +114,8 @@ def test_the_cpu_compiler_keeps_the_barriers_and_they_change_no_result(dataset, 
         with compilation.planned(config, jax.devices()[:1]) as setup:
             update = setup.trainer.trace(0).lower().compile()
             batch = setup.trainer.mesh.place_batch(setup.trainer.batch(0))
-            state, metrics = update(setup.trainer.initial_state({}), batch, setup.trainer.inputs(0))
+            state, constants = setup.trainer.initial_state({}), setup.trainer.program(0).constants
+            state, metrics = update(state, constants, batch, setup.trainer.inputs(0))
         return update.as_text().count(" opt-barrier("), (state.opt_state, metrics)
 
     barriers, ours = after_an_update()

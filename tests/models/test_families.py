@@ -48,7 +48,7 @@ def test_transformers_gives_its_classifiers_outputs(trained, tmp_path):
     import transformers
 
     rows = [("See", text, label) for text, label in zip(SENTENCES, "abbcb", strict=True)]
-    syntaxjax.finetune(trained, rows, tmp_path, dev=rows, epochs=1, learning_rate=0.05)
+    syntaxjax.finetune(trained, rows[:4], tmp_path, dev=rows, epochs=1, learning_rate=0.05)
     run = tmp_path / "task" / "seed_0"
     network = transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")
