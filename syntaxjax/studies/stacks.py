@@ -1,6 +1,7 @@
 """Dividing a study's jobs into stacks, and doing a stack's jobs."""
 
 import collections
+import gc
 import logging
 import math
 from collections.abc import Hashable, Sequence
@@ -94,6 +95,7 @@ def _attempt_stack(jobs: Sequence[Job]) -> list[Failure | None]:
     if len(jobs) == 1:
         return [jobs[0].attempt()]
     make_room_for_programs()
+    gc.collect()  # an earlier stack's error may still hold its arrays on the devices
     try:
         for job in jobs:
             job.trial.record({"status": "unfinished"})

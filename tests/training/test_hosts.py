@@ -8,7 +8,7 @@ from processes import finish, last_step, start, start_hosts, wait_for, without_t
 from support import BOTH_LOSSES, STEP, config_for, logged
 
 import syntaxjax
-from syntaxjax.training.checkpoints import resumable_step
+from syntaxjax.training.checkpoints import RESUME, WEIGHTS, resumable_step, saved_steps
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def settings(dataset):
             {"probes.names": "uas,cka", "probes.every": 1, "probes.limit": 4},
             {"mesh.fsdp": 2, "mesh.tensor": 2},
         ),
-        ("causal:tiny", {"train.accumulate": 2}, {}),
+        ("causal:tiny", {"train.accumulate": 2}, {"checkpoint.minutes": 1e-9}),
         ("step:tiny", STEP | {"step.alternate": "denoise"}, {"mesh.fsdp": 4}),
     ],
     ids=["mlm", "causal", "t5"],
@@ -47,6 +47,9 @@ def test_two_processes_log_what_one_does(dataset, settings, tmp_path, config, al
     syntaxjax.train(config_for(dataset, alone, config), tmp_path / "one")
     finish(*hosts)
     assert_agree(tmp_path / "two", tmp_path / "one")
+    if "checkpoint.minutes" in mesh:  # both hosts saved each step, and kept no weights of it
+        assert saved_steps(tmp_path / "two" / RESUME) == [5, 6]
+        assert saved_steps(tmp_path / "two" / WEIGHTS) == [0, 6]
 
 
 def test_a_job_survives_a_signal_a_killed_worker_and_a_change_of_hosts(dataset, settings, tmp_path):
