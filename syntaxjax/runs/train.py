@@ -25,11 +25,11 @@ from syntaxjax.runs.setup import TrainingSetup
 from syntaxjax.storage.folders import exclusive
 from syntaxjax.storage.migrations.runs import RUN_VERSION
 from syntaxjax.storage.paths import PathLike, location
-from syntaxjax.storage.records import digest_of, plain, read_records
+from syntaxjax.storage.records import digest_of, plain, read_records, write_json
 from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.data import Progress, last_step_within
-from syntaxjax.training.logs import METRICS, LogLine, log_if_new
+from syntaxjax.training.logs import HELD_OUT_GROUPS, METRICS, LogLine, log_if_new
 from syntaxjax.training.loop import Callback, LoopSettings, Training, fit
 from syntaxjax.training.trainer import held_out_loss
 
@@ -126,7 +126,11 @@ def _loop_settings(setup: TrainingSetup, run: Run, probe: ProbeCallback | None) 
         held_out = held_out_loss(setup.trainer, setup.tasks.held_out)
 
         def evaluate(step: int, params: Params) -> Iterable[LogLine]:
-            return ({**line, **setup.tasks.unigram_losses()} for line in held_out(step, params))
+            line, groups = held_out(params)
+            if step == steps and len(groups) and hosts.is_primary():
+                record = {"step": step, "totals": groups[:, 0], "counts": groups[:, 1]}
+                write_json(run.path / HELD_OUT_GROUPS, record)
+            return [{**line, **setup.tasks.unigram_losses()}] if line else []
 
         callbacks.append(Callback(scheduled_steps(steps, config.eval.every), evaluate))
     else:

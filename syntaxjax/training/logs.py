@@ -26,6 +26,8 @@ from syntaxjax.training import hosts
 log = logging.getLogger(__name__)
 
 METRICS = "metrics.jsonl"
+#: The last held-out loss, by groups of rows.
+HELD_OUT_GROUPS = "held_out.json"
 _WANDB_RECORD = "wandb.json"
 _UPLOAD_SECONDS = 60
 

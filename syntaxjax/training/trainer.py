@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -33,6 +33,7 @@ from syntaxjax.training.train_step import (
 )
 
 _HELD_OUT_BYTES = 2**23
+_GROUPS = 41  # of held-out rows
 
 
 class Program(NamedTuple):
@@ -185,6 +186,9 @@ class Trainer:
         It is compiled ahead of the call, so a batch of another shape is an error, not a wait.
         """
         function, constants = self.program(step)
+        whole = [
+            jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.mesh.replicated) for x in constants
+        ]
         batch, *inputs = self.call_arguments(range(step, step + 1))
         with self.mesh.tracing():
             jitted = jax.jit(
@@ -193,9 +197,7 @@ class Trainer:
                 donate_argnums=0,
                 compiler_options=self.compiler_options,
             )
-            return jitted.trace(
-                self.state_shapes, constants, self.mesh.batch_shapes(batch), *inputs
-            )
+            return jitted.trace(self.state_shapes, whole, self.mesh.batch_shapes(batch), *inputs)
 
     def program_id(self, step: int) -> Hashable:
         """Equal for trainers whose programs at `step` differ in nothing but their inputs."""
@@ -239,18 +241,33 @@ class AlternatingTrainer(Trainer):
         return last._replace(opt_state=(main.opt_state, last.opt_state)), metrics
 
 
+class HeldOutLoss(NamedTuple):
+    line: dict[str, float]  # for the log; empty if there are no targets
+    #: [groups, 2]: the cross-entropy's total and divisor in each group of rows. They say how much
+    #: the loss depends on the choice of text.
+    groups: np.ndarray
+
+
 def held_out_loss(
     trainer: Trainer, batches: Callable[[], Iterable[HostBatch]]
-) -> Callable[[int, Params], Iterator[dict[str, float]]]:
-    """For a `Callback`: the task's own terms, without dropout, each divided once by all targets."""
+) -> Callable[[Params], HeldOutLoss]:
+    """The task's own terms, without dropout, each divided once by all targets."""
     task, mesh = trainer.task, trainer.mesh
 
     @functools.partial(jax.jit, out_shardings=mesh.replicated)
-    def totals(params: Params, batch: Batch) -> tuple[dict[str, jax.Array], jax.Array]:
-        """Each term's total and divisor, and the number of labels."""
-        terms = task.loss_terms(params, batch, step=jnp.int32(0), key=None, scheduled={})
-        sums = {name: jnp.float32([term.total, term.divisor]) for name, term in terms.items()}
-        return sums, jnp.sum(batch["labels"] >= 0)
+    def totals(params: Params, batch: Batch) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
+        """Each term's total and divisor; the cross-entropy's by row; and the number of labels."""
+
+        def with_rows_scaled(scale: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+            scaled: Batch = {**batch, "row_weights": scale * batch.get("row_weights", 1.0)}
+            terms = task.loss_terms(params, scaled, step=jnp.int32(0), key=None, scheduled={})
+            sums = {name: jnp.float32([term.total, term.divisor]) for name, term in terms.items()}
+            return sums.get("cross_entropy", jnp.zeros(2)), sums
+
+        # A sum's derivative by a row's scale is that row's part. The network does not depend on
+        # the scale, so this needs no backward pass through it.
+        by_row, sums = jax.jacrev(with_rows_scaled, has_aux=True)(jnp.ones(len(batch["labels"])))
+        return sums, by_row.T, jnp.sum(batch["labels"] >= 0)
 
     # Compiled now, so that a resumed run does not pause to compile later.
     with mesh.tracing():
@@ -263,18 +280,21 @@ def held_out_loss(
     if len(kept) > most:
         kept = []
 
-    def evaluate(step: int, params: Params) -> Iterator[dict[str, float]]:
+    def evaluate(params: Params) -> HeldOutLoss:
         sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
-        targets = 0
+        rows, targets = [], 0
         started = (compiled(params, mesh.place_rows(batch)) for batch in kept or batches())
         # Each batch is read after the next has started, so that host and device work at once.
         for result, _ in itertools.pairwise(itertools.chain(started, [None])):
-            of_batch, count = jax.device_get(result)
+            of_batch, by_row, count = jax.device_get(result)
             targets += int(count)
+            rows.append(by_row[by_row[:, 1] > 0])
             for name, values in of_batch.items():
                 sums[name] += values
-        if targets:
-            means = {f"dev_{name}": float(total / n) for name, (total, n) in sums.items() if n}
-            yield means | {"dev_targets": targets}
+        means = {f"dev_{name}": float(total / n) for name, (total, n) in sums.items() if n}
+        scored = np.concatenate(rows, dtype=np.float64)
+        groups = [scored[n::_GROUPS].sum(axis=0) for n in range(min(_GROUPS, len(scored)))]
+        line = means | {"dev_targets": targets} if targets else {}
+        return HeldOutLoss(line, np.reshape(groups, (-1, 2)))
 
     return evaluate
