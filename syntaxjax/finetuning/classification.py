@@ -29,6 +29,7 @@ from syntaxjax.finetuning.seeds import (
     PREDICTIONS,
     local_mesh,
     loop_settings,
+    refuse_scoring_on_training_rows,
     require_seeds,
     run_seeds,
     tuning_inputs,
@@ -125,7 +126,11 @@ def finetune(
         noise = {"jackknife": counted[0]["jackknife"] if len(counted) == 1 else []}
         return result(model, means | noise | dataclasses.asdict(recipe) | hashes | results)
 
-    tunings = [_Classification(model, name, rows, recipe) for name, rows in tasks.items()]
+    tunings = [
+        _Classification(model, name, rows, recipe, bool(task)) for name, rows in tasks.items()
+    ]
+    if not task and not tunings[0].has_unseen_rows:
+        refuse_scoring_on_training_rows(out, tunings[0].name, "--dev")
     return run_seeds(out, tunings, seeds, overall)
 
 
@@ -158,7 +163,10 @@ def _read_tasks(
 
 
 class _Classification:
-    def __init__(self, model: Model, name: str, data: LabelledData, recipe: _Recipe) -> None:
+    def __init__(
+        self, model: Model, name: str, data: LabelledData, recipe: _Recipe, is_published: bool
+    ) -> None:
+        """A published task is scored on all its dev rows; any other on those not trained on."""
         self.name, self._model, self._data, self._recipe = name, model, data, recipe
         sample = np.random.default_rng(0).permutation(len(data.train))[: recipe.limit]
         parts = {"train": [data.train[index] for index in np.sort(sample)], **data.dev}
@@ -174,8 +182,17 @@ class _Classification:
         if cut := sum(self._truncated.values()):
             log.info("%s: %d rows are cut to %d tokens.", name, cut, length)
         trained_on = {row.texts for row in parts["train"]}
-        self._seen = sum(row.texts in trained_on for rows in data.dev.values() for row in rows)
-        if self._seen:
+        unseen = {
+            split: np.flatnonzero([row.texts not in trained_on for row in rows])
+            for split, rows in data.dev.items()
+        }
+        self._seen = sum(len(data.dev[split]) - len(rows) for split, rows in unseen.items())
+        self.has_unseen_rows = all(map(len, unseen.values()))
+        self._scored = {split: np.arange(len(rows)) for split, rows in data.dev.items()}
+        if self._seen and self.has_unseen_rows and not is_published:
+            self._scored = unseen
+            log.info("%d dev rows are also training rows, and are not scored.", self._seen)
+        elif self._seen:
             log.warning("%s: %d dev rows are also training rows.", name, self._seen)
 
     def inputs(self) -> dict[str, object]:
@@ -265,7 +282,7 @@ class _Classification:
         def score_of(kept: np.ndarray) -> float:
             return float(np.mean([self._scores(p, kept)["score"] for p in of_seeds.values()]))
 
-        sizes = list(map(len, data.dev.values()))
+        sizes = list(map(len, self._scored.values()))
         return {
             "score": mean["score"],
             "jackknife": jackknife(score_of, max(sizes)) if min(sizes) > 2 else [],
@@ -282,10 +299,11 @@ class _Classification:
     def _scores(
         self, predictions: Mapping[str, np.ndarray], kept: np.ndarray | None = None
     ) -> dict[str, float]:
-        """Of the rows of each split whose numbers are in `kept`; by default of all."""
+        """`kept` numbers some of each split's scored rows; by default all of them count."""
         metrics: dict[str, float] = {}
         for split, predicted in predictions.items():
-            rows = slice(None) if kept is None else kept[kept < len(predicted)]
+            rows = self._scored[split]
+            rows = rows if kept is None else rows[kept[kept < len(rows)]]
             scores = task_metrics(self._data.metrics, self._labels[split][rows], predicted[rows])
             metrics |= {name + split.removeprefix("dev"): value for name, value in scores.items()}
         return {"score": float(np.mean(list(metrics.values()))), **metrics}

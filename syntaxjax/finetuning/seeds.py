@@ -54,6 +54,15 @@ def require_seeds(seeds: Sequence[int]) -> None:
         raise UserError("seeds must be different whole numbers from 0.")
 
 
+def refuse_scoring_on_training_rows(out: PathLike, task: str, flag: str) -> None:
+    """Unless the folder has finished seeds, whose stored scores are then shown with a warning."""
+    if not any((local_path(out) / task).glob(f"seed_*/{PREDICTIONS}")):
+        raise UserError(
+            f"Every row of {flag} is also a training row, so the score would be that on the "
+            f"training data. Give {flag} rows that are held out."
+        )
+
+
 def local_mesh() -> Mesh:
     return Mesh(jax.local_devices())
 

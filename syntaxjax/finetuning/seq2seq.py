@@ -17,6 +17,7 @@ from syntaxjax.finetuning.seeds import (
     PREDICTIONS,
     local_mesh,
     loop_settings,
+    refuse_scoring_on_training_rows,
     require_seeds,
     run_seeds,
     tuning_inputs,
@@ -160,7 +161,7 @@ def finetune_seq2seq(
         raise UserError(f"{model.name} has no prefix to tune. Give it one with --prefix_length.")
     tuning = _Sequences(model, name, task_data, recipe)
     for seed in seeds:
-        tuning.check(seed)  # so that no mistake waits for the end of a training
+        tuning.check(seed, out)  # so that no mistake waits for the end of a training
     return run_seeds(out, [tuning], seeds, lambda results: result(model, results[name]))
 
 
@@ -184,16 +185,27 @@ class _Sequences:
         sizes, recipe = list(map(len, rows)), dataclasses.asdict(self.recipe)
         return tuning_inputs(self.model, self.model.params, [rows], sizes, recipe)
 
-    def _splits(self, seed: int) -> TaskSplits:
+    def _drawn(self, seed: int) -> TaskSplits:
         return draw(self.data.splits(seed), self.recipe.limit, self.recipe.test_limit, seed)
+
+    def _splits(self, seed: int) -> TaskSplits:
+        """A published task is scored on all its rows; any other on those not trained on."""
+        splits = self._drawn(seed)
+        if self.name != OWN:
+            return splits
+        test, dev = (_unseen(pairs, splits) or list(pairs) for pairs in (splits.test, splits.dev))
+        return splits._replace(test=test, dev=dev)
 
     def _examples(self, pairs: Sequence[SourceTarget]) -> list[Example]:
         tokenizer = self.model.tokenizer
         return [pair_example(tokenizer, pair, self.recipe.prefix_length) for pair in pairs]
 
-    def check(self, seed: int) -> None:
+    def check(self, seed: int, out: PathLike) -> None:
         """Refuses rows that this seed could not train on or score."""
         splits = self._splits(seed)
+        for flag, held_out in (("--test", splits.test), ("--dev", splits.dev)):
+            if self.name == OWN and held_out and not _unseen(held_out, splits):
+                refuse_scoring_on_training_rows(out, self.name, flag)
         pairs = [*splits.train, *splits.test, *splits.dev]
         for pair, example in zip(pairs, self._examples(pairs), strict=True):
             require_fits(self.model, example, pair.place)
@@ -298,9 +310,14 @@ class _Sequences:
         scores, counts, copies, jackknives = {}, {}, [], []
         by_category = collections.defaultdict(list)
         for seed, folder in folders.items():
-            splits, final = self._splits(seed), read_records(folder / PREDICTIONS)
-            earlier = self._earlier_scored_epochs(splits)
-            epochs = [*(read_records(_file(folder, n, "test")) for n in earlier), final]
+            splits = self._splits(seed)
+            earlier = [_file(folder, n, "test") for n in self._earlier_scored_epochs(splits)]
+            scored = {pair.source for pair in splits.test}
+            epochs = [
+                [record for record in read_records(file) if record["source"] in scored]
+                for file in (*earlier, folder / PREDICTIONS)
+            ]
+            final = epochs[-1]
             scores[f"seed {seed}"] = _mean([self._score(records) for records in epochs])
             jackknives.append(self._jackknife(epochs))
             counts[f"seed {seed}"] = self._counts(seed, splits, final)
@@ -335,10 +352,15 @@ class _Sequences:
         return summary | about | dataclasses.asdict(self.recipe)
 
     def _counts(self, seed: int, splits: TaskSplits, final: Sequence[Any]) -> dict[str, int]:
-        trained_on = {pair.source for pair in splits.train}
+        drawn, unseen = self._drawn(seed).test, _unseen(splits.test, splits)
         targets = [example.target for example in self._examples(splits.test)]
-        if seen := sum(pair.source in trained_on for pair in splits.test):
+        seen = len(drawn) - len(unseen)
+        if len(unseen) < len(splits.test):
             log.warning("Seed %d: %d test sources are also in training.", seed, seen)
+        elif seen:
+            log.info(
+                "Seed %d: %d test sources are also in training, and are not scored.", seed, seen
+            )
         if long := sum(len(target) > self.recipe.max_tokens for target in targets):
             log.warning("Seed %d: %d test targets are longer than --max_tokens.", seed, long)
         return {
@@ -350,6 +372,11 @@ class _Sequences:
             "last_epoch": final[0]["epoch"],
             "outputs_cut": sum(record["cut"] for record in final),
         }
+
+
+def _unseen(pairs: Sequence[SourceTarget], splits: TaskSplits) -> list[SourceTarget]:
+    trained_on = {pair.source for pair in splits.train}
+    return [pair for pair in pairs if pair.source not in trained_on]
 
 
 def _file(folder: Path, epoch: int, part: str) -> Path:

@@ -4,10 +4,9 @@ import dataclasses
 from collections.abc import Collection
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from syntaxjax.losses.base import LossTerm
+from syntaxjax.losses.base import LossTerm, mean_over_labels
 from syntaxjax.losses.combined import ActiveLosses
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Params
@@ -83,7 +82,7 @@ class Seq2SeqTask(Task):
         encoded = network.encode(batch, dropout_key=keys[0], observe=active.observers())
         logits = network.logits(network.decode(encoded.final, batch, keys[1]))
         losses = cross_entropy(logits, batch["labels"])
-        terms = {"cross_entropy": LossTerm(losses.sum(), jnp.sum(batch["labels"] >= 0))}
+        terms = {"cross_entropy": mean_over_labels(losses, batch)}
         if "dropped" in batch:
             terms["examples_dropped"] = LossTerm(batch["dropped"].sum(), None, weight=None)
         of_logits = active.of_logits(logits, batch["labels"])

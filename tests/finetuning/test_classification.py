@@ -21,8 +21,8 @@ from syntaxjax.storage.records import read_records
 FAST = {"epochs": 40, "batch_size": 8, "learning_rate": 3e-3}
 
 
-def table(path, labels):
-    rows = (f"See\t{text}\t{label}\n" for text, label in zip(SENTENCES, labels, strict=True))
+def table(path, labels, first="See"):
+    rows = (f"{first}\t{text}\t{label}\n" for text, label in zip(SENTENCES, labels, strict=True))
     return write(path, "sentence1\tsentence2\tlabel\n" + "".join(rows) * 8)
 
 
@@ -50,7 +50,13 @@ def test_truncation_takes_from_the_longer_text(masked):
 
 def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypatch):
     rows = table(tmp_path / "rows.tsv", "abbab")
-    options = {"dev": rows, **FAST}
+    with pytest.raises(syntaxjax.UserError, match="also a training row"):
+        syntaxjax.finetune(model, rows, tmp_path / "out", dev=rows)
+    # The first text of a pair is cut to `max_length`, so these are read as the training rows are.
+    rows = table(rows, "abbab", first="See " * 70)
+    unseen = table(tmp_path / "dev.tsv", "abbab", first="See " * 71).read_text()
+    wrong = table(tmp_path / "dev.tsv", "baaba", first="See " * 70).read_text().partition("\n")[2]
+    options = {"dev": write(tmp_path / "dev.tsv", unseen + wrong), "max_length": 32, **FAST}
     result = syntaxjax.finetune(model, rows, tmp_path / "out", **options)
     metrics = result["task"]["metrics"]
     assert (metrics["seed 0"]["accuracy"], metrics["majority"]["accuracy"]) == (1, 0.6)
@@ -61,7 +67,7 @@ def test_a_classifier_learns_and_is_not_trained_twice(model, tmp_path, monkeypat
     with pytest.raises(syntaxjax.UserError, match="another epochs"):
         syntaxjax.finetune(model, rows, tmp_path / "out", **options | {"epochs": 1})
     with pytest.raises(syntaxjax.UserError, match="another data"):
-        syntaxjax.finetune(model, table(rows, "xyyxy"), tmp_path / "out", **options)
+        syntaxjax.finetune(model, table(rows, "abbaa"), tmp_path / "out", **options)
 
 
 def test_a_causal_model_gets_an_end_token_between_two_texts(causal):
@@ -86,8 +92,9 @@ def test_regression_over_seeds(masked, tmp_path, capsys):
 
 def test_a_collapse_is_reported(masked, tmp_path, caplog):
     rows = write(tmp_path / "rows.csv", "text,label\n" + "Same.,a\n" * 3 + "Same.,b\n")
+    dev = write(tmp_path / "dev.csv", rows.read_text().replace("Same", "Other"))
     with caplog.at_level(logging.WARNING):
-        result = syntaxjax.finetune(masked, rows, tmp_path / "out", dev=rows)
+        result = syntaxjax.finetune(masked, rows, tmp_path / "out", dev=dev)
     assert result["task"]["metrics"]["seed 0"]["collapsed"]
     assert "collapsed" in caplog.text
 
@@ -113,7 +120,8 @@ def test_transformers_gives_the_exported_classifiers_outputs(name, tmp_path, req
 
     model = request.getfixturevalue(name)
     rows = table(tmp_path / "rows.tsv", "abbcb")
-    syntaxjax.finetune(model, rows, tmp_path / "out", dev=rows, epochs=0.1, batch_size=4)
+    dev = table(tmp_path / "dev.tsv", "abbcb", first="Look")
+    syntaxjax.finetune(model, rows, tmp_path / "out", dev=dev, epochs=0.1, batch_size=4)
     run = tmp_path / "out" / "task" / "seed_0"
     network = transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
     tokenizer = transformers.AutoTokenizer.from_pretrained(run / "model")

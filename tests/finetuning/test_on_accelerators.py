@@ -48,7 +48,7 @@ def assert_takes_the_accelerators_path(trainer, platform):
 
 def test_a_classifier_on_a_gpu_and_then_on_other_hardware(masked, trainer_on, tmp_path):
     def into(name):
-        return lambda: syntaxjax.finetune(masked, LABELLED, tmp_path / name, dev=LABELLED)
+        return lambda: syntaxjax.finetune(masked, LABELLED[:3], tmp_path / name, dev=LABELLED)
 
     assert_takes_the_accelerators_path(trainer_on("gpu", into("a")), "cuda")
     assert trainer_on("gpu", into("a"), capability="7.5").task.architecture.dtype == "bfloat16"
@@ -57,7 +57,7 @@ def test_a_classifier_on_a_gpu_and_then_on_other_hardware(masked, trainer_on, tm
 
 def test_a_t5_on_a_tpu(step, trainer_on, tmp_path):
     trainer = trainer_on(
-        "tpu", lambda: syntaxjax.finetune_seq2seq(step, PAIRS, tmp_path, test=PAIRS)
+        "tpu", lambda: syntaxjax.finetune_seq2seq(step, PAIRS[:4], tmp_path, test=PAIRS)
     )
     assert_takes_the_accelerators_path(trainer, "tpu")
     segments = trainer.batch(0)["segments"]

@@ -51,9 +51,25 @@ def test_outputs_may_be_as_long_as_the_longest_target(step, tmp_path, monkeypatc
     monkeypatch.setattr(seq2seq, "MAX_TOKENS", 4)
     monkeypatch.setattr(seq2seq, "run_seeds", lambda out, tunings, *_: tunings[0].recipe.max_tokens)
     target = "the dog and the cat and the dog"
-    train, test = ([{"source": "a dog", "target": text}] for text in ("dog", target))
+    train, test = ([{"source": text, "target": text}] for text in ("dog", target))
     longest = syntaxjax.finetune_seq2seq(step, train, tmp_path, test=test)
     assert longest == len(step.tokenizer.encode([target])[0]) + 1
+
+
+def test_own_rows_that_were_trained_on_are_not_scored(step, tmp_path, monkeypatch):
+    def train(tuning, seed, folder, dtype):
+        """It is right on its training rows alone."""
+        return [
+            {"source": source, "scored_target": target, "prediction": target * (n < 2)}
+            | {"category": "", "cut": False, "epoch": 1}
+            for n, (source, target, _) in enumerate(ROWS)
+        ]
+
+    monkeypatch.setattr(seq2seq._Sequences, "train", train)
+    rows = [{"source": source, "target": target} for source, target, _ in ROWS]
+    result = syntaxjax.finetune_seq2seq(step, rows[:2], tmp_path, test=rows)
+    counts = result["counts"]["seed 0"]
+    assert (result["score"], counts["test_rows"], counts["test_sources_in_training"]) == (0, 2, 2)
 
 
 def test_the_best_epoch_on_dev_is_the_one_tested(step, tmp_path, monkeypatch):
@@ -97,6 +113,7 @@ def test_the_prefix_alone_is_tuned_and_then_analysed(
     ("flags", "message"),
     [
         ("", "--test"),
+        ("--test ROWS", "also a training row"),
         ("--task chunkin", "Did you mean chunking"),
         ("--test ROWS --regression", "--regression is not for a t5"),
         ("--test ROWS --limit 9", "too few to draw 9"),

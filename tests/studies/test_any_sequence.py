@@ -39,7 +39,8 @@ PAIRS = (
     f"good,bad\n{LONG},{SHORT}\n" + f"{LONG},Dogs.\n",
 )
 ROWS = [("Birds fly.", 0.0), ("Dogs sing.", 1.0), ("The old woman reads.", 3.0)]
-TUNING = {"dev": ROWS, "regression": True, "learning_rate": 0.01}
+DEV = [("Birds sing.", 0.0), ("Dogs fly.", 1.0), ("The woman reads.", 3.0)]
+TUNING = {"dev": DEV, "regression": True, "learning_rate": 0.01}
 
 some_seeds = st.sampled_from([(0,), (1,), (0, 1)])
 interruptions = st.sampled_from([None, None, "checkpoint", "result"])

@@ -103,7 +103,8 @@ def test_a_mistake_is_named_before_any_training(dataset, tmp_path, capsys, chang
 @pytest.mark.slow
 def test_a_t5_study_reports_its_fine_tuned_score(dataset, tmp_path, capsys):
     rows = write(tmp_path / "tasks" / "rows.tsv", "source\ttarget\nthe dog\tdog\na cat\tcat\n")
-    task = {"data": rows.name, "test": rows.name, "epochs": 1, "max_tokens": 8}
+    test = write(rows.with_name("test.tsv"), "source\ttarget\na dog\tdog\nthe cat\tcat\n")
+    task = {"data": rows.name, "test": test.name, "epochs": 1, "max_tokens": 8}
     design = design_for(dataset, config="step:tiny", seeds=[0], limit=2, finetune={"nouns": task})
     design |= {"arms": {"step": STEP}}
     file = write(tmp_path / "s.py", f"def get_study(): return {design!r}")
