@@ -102,12 +102,13 @@ class _Describer:
         rest: list[object] = [code_of_files(files, follow_strings=reflects)]
         # A notebook has no file but the cells of this code, and any other may have made its values.
         if notebook := next(filter(_is_notebook, scopes), None):
-            rest += [attributes, [_printed(value) for value in self._unfollowed]]
+            owners = [getattr(value, "__self__", None) for value in self._unfollowed]
+            rest += [attributes, [_printed(value) for value in (*self._unfollowed, *owners)]]
             rest += [_definitions(notebook)] if reflects else []
         return _Describer().describe(rest)
 
     def describe(self, value: Any) -> str:
-        if _has_code_beside_its_content(value):
+        if _has_more_than_it_shows(value):
             self._unfollowed.append(value)
         if isinstance(value, _PLAIN):
             return repr(value)
@@ -193,13 +194,19 @@ def _is_library_class(cls: type) -> bool:
     return cls.__module__ in sys.stdlib_module_names or is_library(file or "")
 
 
-def _has_code_beside_its_content(value: object) -> bool:
-    """Whether it has code of the user's that describing its content or its name would miss."""
+def _has_more_than_it_shows(value: object) -> bool:
+    """Whether describing its content or its name would miss some of what it computes with."""
     if isinstance(value, types.ModuleType):
         return _is_users_module(value)
     if isinstance(value, property):
         return value.fset is not None
     if isinstance(value, collections.defaultdict):
+        return True
+    if isinstance(value, types.BuiltinMethodType | types.MethodWrapperType):  # such as WORD.match
+        return not isinstance(value.__self__, types.ModuleType | type | None)
+    if isinstance(value, np.ufunc):
+        return value.__name__.endswith("(vectorized)")
+    if type(value).__module__.startswith("pandas"):  # its JSON is rounded
         return True
     is_container = isinstance(value, _PLAIN | Mapping | list | tuple | set | frozenset)
     marks = ("to_json", "dtype", "__wrapped__", "__qualname__")

@@ -10,7 +10,7 @@ from syntaxjax.evaluation.curves import headlines_in
 from syntaxjax.probes import table_formats
 from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.reports.arms import Arm, Comparison
-from syntaxjax.reports.summary import INCOMPARABLE, REFERENCE, Difference, Findings, missing_seeds
+from syntaxjax.reports.summary import INCOMPARABLE, MIXED, REFERENCE, Difference, Findings, missing_seeds
 
 _STAR, _DAGGER = "*", "†"
 _HEADER_WIDTH = 14
@@ -72,7 +72,8 @@ def _row_of(findings: Findings, label: str, arm: Arm | None) -> Difference:
     for row in findings.rows:
         if row.arm == name and (row.verdict == REFERENCE) == (arm is None):
             return row
-    missing = missing_seeds(arm.absent) if arm else ""
+    unmeasured = {measured.seed: "not measured" for measured in arm.runs} if arm else {}
+    missing = missing_seeds(unmeasured | arm.absent) if arm else ""
     return Difference(findings.measure.name, name, seeds=0, mean=None, verdict="", missing=missing)
 
 
@@ -108,6 +109,8 @@ def _caption(comparison: Comparison, findings: Sequence[Findings]) -> str:
         remarks += [f"{label}: {row.caveat}." for row in of_arm if row.caveat]
         if apart := "; ".join(row.measure for row in of_arm if row.verdict == INCOMPARABLE):
             remarks.append(f"{label} is not comparable with the baseline in: {apart}.")
+        if mixed := "; ".join(row.measure for row in of_arm if row.verdict == MIXED):
+            remarks.append(f"{label} has {MIXED}, and so no mean, in: {mixed}.")
         for missing in dict.fromkeys(row.missing for row in of_arm if row.missing):
             measures = [row.measure for row in of_arm if row.missing == missing]
             where = "" if len(measures) == len(of_arm) else f" in {'; '.join(measures)}"

@@ -16,7 +16,9 @@ from syntaxjax.errors import UserError
 
 PathLike = str | os.PathLike[str]
 _PREFIX = "gs://"
-_ABSOLUTE_PATH = re.compile(r"""(?<![^\s"'=(\[])(/[^/\s"']+)+/[^\s"']*""")
+_NAME = r"""[^/\s"'`,]"""
+#: Of two names or more. A folder may have capitalised words, as `My Drive` has.
+_ABSOLUTE_PATH = re.compile(rf"(?<![\w/.~)\]-])(/{_NAME}*{_NAME}(?<![.:;])( [A-Z]\w*)*)+/{_NAME}*")
 
 
 def local_path(path: PathLike) -> Path:

@@ -35,6 +35,8 @@ IN_ONE_FILE = [
     ("SCALE = VALUE", "return eval('SCALE')"),
     ("SCALE = VALUE\nlook_up = eval", "return look_up('SCALE')"),
     ("import re\nWORD = re.compile('(?P<a>x)VALUE(?P<b>y)')", "return WORD.match(seen)"),
+    ("import re\nmatch = re.compile('VALUE').match", "return match(seen)"),
+    ("weight_of = {'a': VALUE}.get", "return weight_of(seen)"),
     ("def scale(): pass\nscale.by = VALUE", "return scale.by"),
     ("import jax\nscale = jax.jit(lambda: 0)\nscale.by = VALUE", "return getattr(scale, 'by')"),
 ]
@@ -50,6 +52,8 @@ EDITS = [
     ("import sys\nSCALE = VALUE", "return sys.modules[self.__module__].SCALE"),
     ("import re\nWORD = re.compile('x' * 300 + 'VALUE')", "return WORD.match(seen)"),
     ("import collections\nSEEN = collections.defaultdict(lambda: VALUE)", "return SEEN[0]"),
+    ("import numpy\nf = numpy.frompyfunc(lambda x: x * VALUE, 1, 1)", "return f(seen)"),
+    ("import pandas\nSMALL = pandas.Series([VALUEe-13])", "return SMALL[0]"),
     ("import itertools\nTURNS = itertools.cycle([VALUE])", "return next(TURNS)"),
     ("class Table(dict):\n    def scale(self): return VALUE\nT = Table()", "return T.scale()"),
     ("SCALE = VALUE\ndef made():\n    class A:\n        by = SCALE\n    return A", "return made()"),

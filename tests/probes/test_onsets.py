@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import signal
 
 import syntaxjax
 
@@ -23,6 +24,18 @@ def drifting(random, count):
     return np.cumsum(random.normal(0, 0.01, count))
 
 
+def lingering(random, count):
+    return signal.lfilter([1], [1, -0.8], random.normal(0, 0.005, count))
+
+
+def shrinking(random, count):
+    return random.normal(0, np.linspace(0.02, 0.001, count))
+
+
+def spiky(random, count):
+    return 0.01 * random.standard_t(3, count)
+
+
 @pytest.mark.parametrize(
     ("steps", "window", "noise"),
     [
@@ -31,6 +44,9 @@ def drifting(random, count):
         (np.linspace(0, 6000, 61), 100, independent),
         (np.linspace(0, 6000, 61), 200, drifting),
         (np.linspace(0, 6000, 601), 100, drifting),
+        (np.linspace(0, 6000, 301), 400, lingering),
+        (np.linspace(0, 6000, 301), 100, shrinking),
+        (np.linspace(0, 6000, 301), 100, spiky),
         (np.geomspace(1, 6000, 40), 100, independent),
     ],
 )

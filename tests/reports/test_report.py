@@ -190,6 +190,8 @@ def test_a_verdict_on_pairs_counts_the_noise_of_the_pairs(compared):
         ("From /home/me/models/tiny.", "From tiny."),
         ("a=/x/plain/seed_0/checkpoints/30, b", "a=plain/seed_0/checkpoints/30, b"),
         ('{"data": "/x/blimp/"}', '{"data": "blimp/"}'),
+        ("`/home/a/b.py`, a.txt,/home/a/b.txt, ref:/home/a/c", "`b.py`, a.txt,b.txt, ref:c"),
+        ("/content/drive/My Drive/me/x.txt is gone. See a/b.", "x.txt is gone. See a/b."),
         ("google/flan-t5, and/or 1 / 2, https://a.org/b/c", None),
     ],
 )

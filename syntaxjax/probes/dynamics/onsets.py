@@ -15,7 +15,7 @@ from syntaxjax.storage.records import plain
 # The paper's window is 5,000 steps of 300,000.
 _WINDOWS_IN_A_RUN = 60
 _CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
-_MANY_WINDOWS = 20
+_NEAREST = 15  # points that show the noise around an onset
 _WEIGHT = "attention_penalty_weight"
 
 
@@ -66,12 +66,7 @@ def find_onset(
     best = int(np.argmax(bends >= bends.max() - noise))
     starts = np.clip(np.concatenate([at, at - window]), at[0], at[-1] - window)
     steepest = np.abs(np.interp(starts + window, at, curve) - np.interp(starts, at, curve)).max()
-    level = _SIGNIFICANCE / len(tried)  # Bonferroni's correction for the steps tried
-    of_value = max(stats.norm.isf(level) * standard_error, _rare_size(_scatter(at, curve), level))
-    by_chance = of_value * 6**0.5  # a second difference has 1 + 4 + 1 times a value's variance
-    if (windows := (at[-1] - at[0]) / window) >= _MANY_WINDOWS:
-        # Noise that drifts shows little between neighbours. Here most windows hold only noise.
-        by_chance = max(by_chance, _rare_size(bends, level, min(windows, len(bends))))
+    by_chance = _largest_by_chance(at, curve, window, tried[best], len(tried), standard_error)
     bends_up, index = bends[best] > noise, np.searchsorted(at, tried[best])
     is_large = bends[best] >= max(_CLEAR_SHARE * steepest, by_chance)
     is_new_ground = after[best] - curve[: index + 1].max() > (after[best] - now[best]) / 2
@@ -87,6 +82,38 @@ def find_onset(
     )
 
 
+def _largest_by_chance(
+    at: np.ndarray, curve: np.ndarray, window: float, onset: float, tries: int, error: float
+) -> float:
+    """The second difference that noise would reach. `error` is one value's, if it is known."""
+    level = _SIGNIFICANCE / tries  # Bonferroni's correction for the steps tried
+    known = stats.norm.isf(level) * error
+    # Noise may drift, as a random walk does, and then grows with the root of the distance. Points a
+    # quarter of a window apart show that, and yet show little of a real bend.
+    in_a_window = max(1, np.sum(np.abs(at - onset) < window) / 2)
+    stride = max(1, int(in_a_window / 4))
+    drifting = _rare_error(at[::stride], curve[::stride], onset, level) * (in_a_window / stride) ** 0.5
+    # A second difference has 1 + 4 + 1 times a value's variance.
+    return 6**0.5 * max(known, drifting)
+
+
+def _rare_error(at: np.ndarray, curve: np.ndarray, onset: float, level: float) -> float:
+    """What one value's noise exceeds with probability `level`, by the curve's own scatter.
+
+    Its scale is from a median, which a few real bends do not move. That is as uncertain as a
+    standard deviation of about a third as many points.
+    """
+    at, scatter = at[1:-1], _scatter(at, curve)
+    if len(at) > _NEAREST:
+        # A smooth bend leaves a smooth scatter, which a second pass removes. Noise grows by 1.39.
+        again = _scatter(at, scatter) / 1.39
+        if np.median(np.abs(again)) < np.median(np.abs(scatter)) / 2:
+            at, scatter = at[1:-1], again
+    nearest = scatter[np.argsort(np.abs(at - onset))[:_NEAREST]]  # it may be noisier there
+    scale = max(np.median(np.abs(scatter)), np.median(np.abs(nearest))) / stats.norm.isf(0.25)
+    return float(scale * stats.t.isf(level, df=max(1, len(scatter) / 3)))
+
+
 def _scatter(at: np.ndarray, curve: np.ndarray) -> np.ndarray:
     """Each inner point's distance from the line through its neighbours (Gasser et al., 1986).
 
@@ -95,16 +122,6 @@ def _scatter(at: np.ndarray, curve: np.ndarray) -> np.ndarray:
     left = (at[2:] - at[1:-1]) / (at[2:] - at[:-2])
     distances = left * curve[:-2] + (1 - left) * curve[2:] - curve[1:-1]
     return distances / np.sqrt(1 + left**2 + (1 - left) ** 2)
-
-
-def _rare_size(samples: np.ndarray, level: float, independent: float | None = None) -> float:
-    """What noise like most of these samples exceeds with probability `level`.
-
-    Its scale comes from their median size, which a few real bends do not move. A median of
-    neighbouring samples is as uncertain as a standard deviation of about a third as many.
-    """
-    scale = np.median(np.abs(samples)) / stats.norm.isf(0.25)
-    return float(scale * stats.t.isf(level, df=max(1, (independent or len(samples)) / 3)))
 
 
 def onsets(model: ModelLike, *, window: int | None = None) -> Result:
