@@ -67,6 +67,11 @@ def frame(model: Model, ids: Iterable[int], word_ids: Iterable[int]) -> Framed:
     return Framed(np.array([*start, *ids, *end], np.int32), np.array(words, np.int32))
 
 
+def _letters(sentence: Sentence) -> str:
+    """Equal for copies of a sentence that differ in their spaces or letter case."""
+    return "".join(sentence.text.casefold().split())
+
+
 def room_for_text(model: Model, length: int | None = None) -> int:
     """The text tokens in an input of `length`, by default the longest that the model trained on."""
     return (length or model.trained_length) - len(frame(model, [], []).tokens)
@@ -108,19 +113,32 @@ class Text:
         self.counts = collections.Counter[str]()
         self.skipped = collections.Counter[str]()  # by `trees`
         self._has_reported = False
+        self._scored_elsewhere: set[str] = set()  # sentences that it leaves out, by `separate`
 
     def sentences(self) -> Iterator[tuple[Place, Sentence]]:
         self.counts, self.skipped = collections.Counter(), collections.Counter()
         self._reader = PassageReader(self._reader.encoding)
         stream = self._of_dataset(self.dataset) if self.dataset else self._of_sources()
-        first = with_progress(itertools.islice(stream, self._limit), "sentences", self._limit)
+        unseen = itertools.islice(self._without_scored(stream), self._limit)
+        first = with_progress(unseen, "sentences", self._limit)
         for number, (source, sentence) in enumerate(first):
             self.counts["sentences"] += 1
             yield Place(source, number), sentence
+        if self.counts["sentences_also_scored"] and not self.counts["sentences"]:
+            raise UserError(f"All of {self.name} is also in --data. Name other trees, or drop it.")
         if not self.counts["sentences"]:
             wanted = "held-out text" if self.dataset and self._part == "dev" else "text"
             raise UserError(f"{self.name} has no {wanted}.")
         self._report()
+
+    def _without_scored(
+        self, stream: Iterable[tuple[str, Sentence]]
+    ) -> Iterator[tuple[str, Sentence]]:
+        for source, sentence in stream:
+            if self._scored_elsewhere and _letters(sentence) in self._scored_elsewhere:
+                self.counts["sentences_also_scored"] += 1
+            else:
+                yield source, sentence
 
     def sequences(self, model: Model) -> Iterator[tuple[Place, Framed]]:
         """Each sentence, framed. One that is too long for the model comes in parts."""
@@ -167,7 +185,10 @@ class Text:
             yield NumberedTree(next(numbers), visible), row
 
     def separate(self, data: TextData | None, limit: int | None, flag: str) -> "Text":
-        """Text to fit on, which `flag` names: a dataset's training part, or other sources."""
+        """Text to fit on, which `flag` names: a dataset's training part, or other sources.
+
+        It leaves out the sentences that this text has too.
+        """
         other = Text(self._model, data, limit, self._reader.encoding, part="train")
         ours, theirs = (
             [os.path.realpath(name) if isinstance(name, str) else name for name in text._sources]
@@ -175,6 +196,8 @@ class Text:
         )
         if any(source in theirs for source in ours):
             raise UserError(f"{flag} names a file of --data. Name other trees, or drop it.")
+        if not self.dataset or other.name != self.name:  # `prepare` has kept its two parts apart
+            other._scored_elsewhere = {_letters(sentence) for _, sentence in self.sentences()}
         return other
 
     def summary(self) -> DataSummary:

@@ -5,12 +5,16 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pandas
 
 from syntaxjax.evaluation.final import MeasuredRun
 from syntaxjax.probes.records import HELD_OUT_LOSS, LOSS_HEADLINE, dataset_hashes, scaled_jackknife
 from syntaxjax.reports.arms import Comparison
-from syntaxjax.storage.records import digest_of
+from syntaxjax.probes.results import ratio_jackknife
+from syntaxjax.runs.run import Run
+from syntaxjax.storage.records import digest_of, read_json
+from syntaxjax.training.logs import HELD_OUT_GROUPS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +77,20 @@ def _loss_rows(runs: list[tuple[str, MeasuredRun]]) -> Iterator[TidyRow]:
         keys += ["data.short_length"] if run.values["data.short_epochs"] else []
         targets = [objective["name"], objective["source"], *map(run.values.get, keys)]
         basis = digest_of([held_out_id(measured), targets, losses[-1].series])
-        yield TidyRow(LOSS, arm, measured.seed, losses[-1].score, basis, control=run.unigram_loss)
+        loss = losses[-1].score
+        jackknife = _loss_jackknife(run, loss)
+        yield TidyRow(LOSS, arm, measured.seed, loss, basis, run.unigram_loss, jackknife=jackknife)
+
+
+def _loss_jackknife(run: Run, loss: float | None) -> list[float]:
+    """Over groups of held-out rows, if the run has stored those of this very loss."""
+    file = run.path / HELD_OUT_GROUPS
+    if loss is None or not file.is_file():
+        return []
+    groups = read_json(file)
+    totals, counts = np.array(groups["totals"], float), np.array(groups["counts"], float)
+    is_of_this_loss = np.isclose(totals.sum() / counts.sum(), loss, rtol=1e-4)
+    return ratio_jackknife(totals, counts) if is_of_this_loss else []
 
 
 def held_out_id(measured: MeasuredRun) -> str:

@@ -15,7 +15,7 @@ from syntaxjax.inference.scoring import scored_tokens, scoring_of
 from syntaxjax.inference.text import counts_source, token_counts
 from syntaxjax.probes import plots
 from syntaxjax.probes.base import Headline, Probe, with_help
-from syntaxjax.probes.behaviour.pairs import PAIR_HELP
+from syntaxjax.probes.behaviour.pairs import PAIR_HELP, copy_key
 from syntaxjax.probes.behaviour.perplexity import FrequencyEffects
 from syntaxjax.probes.plots import ArmResults, Plot, draw_over_seeds
 from syntaxjax.probes.results import Result, bootstrap_interval, controlled, jackknife, seeded
@@ -64,7 +64,7 @@ def frequency_bias(
         for scored in scorer:
             good, bad = (side.tokens[side.text_positions].tolist() for side in scored.sequences)
             delta = pair_delta(good, bad, log_counts, pair_filter)
-            in_file_order.extend((delta, scored.correct))
+            in_file_order.extend((delta, scored.correct, copy_key(scored)))
             if not np.isnan(delta):
                 kept[scored.pair.paradigm].extend((delta, scored.correct))
             if scored.finite:
@@ -79,7 +79,7 @@ def frequency_bias(
         return {
             "bias": overall.bias,
             "interval": _bootstrap(deltas, correct, seed) if has_interval else None,
-            "jackknife": _jackknife(*np.reshape(in_file_order, (-1, 2)).T),
+            "jackknife": _jackknife(*np.reshape(in_file_order, (-1, 3)).T),
             "within_paradigm_bias": np.mean(within) if within else None,
             "paradigms_with_both_groups": len(within),
             "accuracy_of_kept": correct.mean() if len(correct) else None,
@@ -161,14 +161,14 @@ def _bootstrap(deltas: np.ndarray, correct: np.ndarray, seed: int) -> list[float
     )
 
 
-def _jackknife(deltas: np.ndarray, correct: np.ndarray) -> list[float]:
+def _jackknife(deltas: np.ndarray, correct: np.ndarray, keys: np.ndarray) -> list[float]:
     """Over all the pairs, since the tokenizer decides which of them have a delta."""
 
     def bias(pairs: np.ndarray) -> float:
         kept = pairs[~np.isnan(deltas[pairs])]
         return accuracy_gap(deltas[kept], correct[kept]).bias
 
-    return jackknife(bias, len(deltas))
+    return jackknife(bias, len(deltas), keys.tolist())
 
 
 class FrequencyBias(Probe):

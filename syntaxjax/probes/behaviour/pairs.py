@@ -2,6 +2,7 @@
 
 import array
 import collections
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -70,14 +71,14 @@ def minimal_pairs(
     model = load_model(model)
     scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
     groups: dict[tuple[str, str], int] = {}  # a number for each phenomenon and paradigm
-    outcomes = array.array("i")
+    outcomes = array.array("q")
     with item_writer(items, pairs.files, ("good_score", "bad_score", "correct")) as write:
         for scored in scorer:
             group = groups.setdefault((scored.pair.phenomenon, scored.pair.paradigm), len(groups))
-            outcomes.extend((group, scored.correct, scored.tied))
+            outcomes.extend((group, scored.correct, scored.tied, copy_key(scored)))
             if items:
                 write(_item(scored, scorer, tokens))
-    group_of, correct, tied = np.asarray(outcomes).reshape(-1, 3).T
+    group_of, correct, tied, keys = np.asarray(outcomes).reshape(-1, 4).T
     # Pairs, correct pairs and ties.
     tallies = np.transpose([np.bincount(group_of, x) for x in (None, correct, tied)]).astype(int)
     paradigms: dict[str, np.ndarray] = {}
@@ -92,7 +93,7 @@ def minimal_pairs(
         values = {"accuracy": values["accuracy"], "partial": pairs.partial} | values
     values |= {"pooled_accuracy": correct.mean(), **scorer.summary()}
     weights = np.array([1 / paradigms[paradigm][0] for _, paradigm in groups])[group_of]
-    values["jackknife"] = ratio_jackknife(correct * weights, weights)
+    values["jackknife"] = ratio_jackknife(correct * weights, weights, keys.tolist())
     values["paradigms"] = {name: _accuracy([tally]) for name, tally in paradigms.items()}
     values["phenomena"] = {name: _accuracy(rows) for name, rows in phenomena.items()}
     return result(model, values)
@@ -118,6 +119,11 @@ def score_pairs(
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     scorer = PairScorer(load_model(model), pairs, scoring, per_token, per_byte, keep=pairs is data)
     return pandas.DataFrame(_item(scored, scorer, tokens) for scored in scorer)
+
+
+def copy_key(scored: ScoredPair) -> int:
+    """Equal for the copies of a pair, which are no further evidence."""
+    return zlib.crc32(f"{scored.pair.good}\n{scored.pair.bad}".encode(errors="replace"))
 
 
 def _accuracy(paradigms: Sequence[np.ndarray]) -> dict[str, float | list[float]]:
