@@ -10,8 +10,8 @@ import pandas
 
 from syntaxjax.evaluation.final import MeasuredRun
 from syntaxjax.probes.records import HELD_OUT_LOSS, LOSS_HEADLINE, dataset_hashes, scaled_jackknife
-from syntaxjax.reports.arms import Comparison
 from syntaxjax.probes.results import ratio_jackknife
+from syntaxjax.reports.arms import Comparison
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.records import digest_of, read_json
 from syntaxjax.training.logs import HELD_OUT_GROUPS

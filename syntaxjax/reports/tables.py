@@ -10,7 +10,14 @@ from syntaxjax.evaluation.curves import headlines_in
 from syntaxjax.probes import table_formats
 from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.reports.arms import Arm, Comparison
-from syntaxjax.reports.summary import INCOMPARABLE, MIXED, REFERENCE, Difference, Findings, missing_seeds
+from syntaxjax.reports.summary import (
+    INCOMPARABLE,
+    MIXED,
+    REFERENCE,
+    Difference,
+    Findings,
+    missing_seeds,
+)
 
 _STAR, _DAGGER = "*", "†"
 _HEADER_WIDTH = 14

@@ -69,8 +69,8 @@ def perplexity(
     values: Result = summary(np.sum(list(sources.values()), axis=0))
     sentence, losses, tokens = np.reshape(parts, (-1, 3)).T
     count = text.counts["sentences"]
-    sums = [np.bincount(sentence.astype(int), x, count) for x in (losses, tokens)]
-    values["jackknife"] = np.exp(ratio_jackknife(*sums))
+    nats, lengths = (np.bincount(sentence.astype(int), x, count) for x in (losses, tokens))
+    values["jackknife"] = np.exp(ratio_jackknife(nats, lengths))
     values["uniform_perplexity"] = model.architecture.vocab_size
     if frequency:
         values |= frequency.summary() | counts_source(counts)

@@ -92,7 +92,9 @@ def _largest_by_chance(
     # quarter of a window apart show that, and yet show little of a real bend.
     in_a_window = max(1, np.sum(np.abs(at - onset) < window) / 2)
     stride = max(1, int(in_a_window / 4))
-    drifting = _rare_error(at[::stride], curve[::stride], onset, level) * (in_a_window / stride) ** 0.5
+    drifting = (
+        _rare_error(at[::stride], curve[::stride], onset, level) * (in_a_window / stride) ** 0.5
+    )
     # A second difference has 1 + 4 + 1 times a value's variance.
     return 6**0.5 * max(known, drifting)
 
