@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from support import SMALL, command, logged, write
 
@@ -148,7 +149,10 @@ def test_a_users_stack_resumes_in_workers_whose_parent_never_starts_jax(
     near, far = ([tmp_path / f / arm / "seed_0" for f in ("stacked", "stopped")] for arm in ARMS)
     for stacked, stopped in (near, far):
         assert logged(stopped) == pytest.approx(logged(stacked), rel=1e-5)
-    assert logged(far[0], "pull")[0] == pytest.approx(25 * logged(near[0], "pull")[0], rel=0.05)
+    # Each arm has its own array t. Untrained states h are nearly unrelated to it, so the mean of
+    # (h - t)^2 is about that of h^2 + t^2.
+    gap = logged(far[0], "pull")[0] - logged(near[0], "pull")[0]
+    assert gap == pytest.approx((5**2 - 1) * np.mean(np.linspace(0, 1, 16) ** 2), rel=0.05)
 
 
 def test_a_study_advises_no_flag_that_it_lacks(
