@@ -109,6 +109,12 @@ def read_own(
     known = {name for option in texts for names in option for name in names}
     known |= {*_USUAL_LABELS, *_OTHER_INPUTS}
     rivals = [name for name in data.read["columns_unused"] if name in known]
+    has_whole_labels = all(float(example.label).is_integer() for example in data.train)
+    if regression and "score" in rivals and has_whole_labels and not named:
+        raise UserError(
+            f"{train_source.name} has labels that look like classes, and a column score. Name the "
+            "texts and the column to regress on with --columns."
+        )
     if rivals and not named:
         log.warning(
             "%s: unused columns that may hold a text or the label: %s. The columns used are %s; "

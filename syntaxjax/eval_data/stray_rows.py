@@ -7,7 +7,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.eval_data.tables import HeaderTest, column_name, is_spreadsheet_error
 
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)? ?%?", re.IGNORECASE)
-_SUMMARY_WORD = r"(grand |sub-? ?)?totals?|sum|mean|average|avg|median|count|overall|n"
+_SUMMARY_WORD = r"(grand |sub-? ?)?totals?|sum|mean|average|avg|median|count|overall|accuracy|n"
 _COUNTED = r"rows|items|pairs|examples|sentences|labels|scores?|ratings?|values?|count"
 _SUMMARY = re.compile(
     rf"({_SUMMARY_WORD})( (number )?(of )?({_COUNTED}))?[ :=(]*[\d.,%]*\)?|\d+ ({_COUNTED})",

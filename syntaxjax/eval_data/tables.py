@@ -123,14 +123,17 @@ def is_spreadsheet_error(text: str) -> bool:
 
 
 def tidied(text: str) -> str:
-    """With single, ordinary spaces and no invisible characters, each of which changes the tokens.
+    """With single, ordinary spaces, composed accents and no invisible characters.
+
+    Text that looks the same then has the same tokens.
 
     >>> tidied("a\\N{NO-BREAK SPACE}b  c\\N{ZERO WIDTH SPACE}")
     'a b c'
     """
     if text.isascii() and "  " not in text:
         return text
-    return _SPACES.sub(" ", _INVISIBLE.sub("", text)).strip()
+    text = _SPACES.sub(" ", _INVISIBLE.sub("", text)).strip()
+    return min(text, unicodedata.normalize("NFC", text), key=len)  # only if it composes something
 
 
 @functools.lru_cache(maxsize=1024)

@@ -14,6 +14,7 @@ from syntaxjax.models.families.base import SECTION, Family, Stock, StockConfig, 
 from syntaxjax.models.networks import dotted, param_shapes
 from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.storage import hub
+from syntaxjax.storage.hub_settings import read_settings
 from syntaxjax.storage.records import read_json
 
 _FILE = "model.safetensors"
@@ -26,11 +27,9 @@ _OTHER_NAMES = {
 
 
 def read_config(name: str) -> StockConfig:
-    file = hub.find_file(name, "config.json")
-    if file is None:
+    if hub.find_file(name, "config.json") is None:
         raise UserError(f"{name} is not a run or a Hugging Face model: it has no config.json.")
-    if not isinstance(values := read_json(file), dict):
-        raise UserError(f"{file} is not a model's config, which is a JSON object.")
+    values = read_settings(name, "config.json")
     return StockConfig(name, {key: value for key, value in values.items() if value is not None})
 
 

@@ -20,6 +20,7 @@ from syntaxjax.objectives.base import BaseObjective
 from syntaxjax.runs.huggingface import read_architecture, read_config, read_objective, read_weights
 from syntaxjax.runs.run import Run, find_run
 from syntaxjax.storage import hub
+from syntaxjax.storage.hub_settings import read_settings
 from syntaxjax.storage.paths import PathLike, is_remote
 from syntaxjax.training import checkpoints
 from syntaxjax.training.compiled import keep_compilations
@@ -111,7 +112,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
             f"The tokenizer of {name} has {tokenizer.size} tokens, and its model only "
             f"{architecture.vocab_size}. They do not belong together."
         )
-    stated = hub.read_optional_json(name, "tokenizer_config.json").get("model_max_length")
+    stated = read_settings(name, "tokenizer_config.json").get("model_max_length")
     return Model(
         name=name,
         architecture=architecture,

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -37,8 +36,6 @@ from syntaxjax.storage.paths import is_remote, location
 from syntaxjax.storage.records import read_json, read_records, read_versioned, write_json
 from syntaxjax.training import checkpoints
 from syntaxjax.training.logs import METRICS, LogLine
-
-log = logging.getLogger(__name__)
 
 RECORD = "run.json"
 _NEAR = 0.95  # a loss above this share of the unigram loss is near it
@@ -91,19 +88,30 @@ class Run:
         if not source:
             return Catalogue().find(base, name).from_config(self.values)
         if named := self.catalogue.find_of_user(base, name):
-            if not is_same_code(source, source_hash(named)):
-                log.warning("The code of %s has changed since %s was trained.", name, self.path)
+            if not self.has_code(source, current := source_hash(named)):
+                raise UserError(
+                    f"The code of the {base.component_type} {name} has changed since {self.path} "
+                    "was trained. Put the earlier code back, and give the new code another name. "
+                    f'If it computes just what it did, replace "{source}" with "{current}" in the '
+                    f"run's {RECORD}."
+                )
             return named.from_config(self.values)
         for cls in reversed(DEFINED):
             if not issubclass(cls, base) or cls.name != name:
                 continue
-            if is_same_code(source, source_hash(cls)):
+            if self.has_code(source, source_hash(cls)):
                 return cls.from_config(self.values)
         raise UserError(
             f"{self.path} needs the {base.component_type} {name}, from {record['reference']}. A "
             "run's code is never executed unasked: name its file among the `components`, as "
-            "with `eval --components`."
+            "with `eval --components`. The code must be as it was in training."
         )
+
+    def has_code(self, recorded: str, current: str) -> bool:
+        """Whether a hash in its record stands for the code whose hash is `current`."""
+        if self.record["versions"].get("syntaxjax", "").startswith("0.1."):
+            return is_same_code(recorded, current)
+        return recorded == current
 
     def code_in_use(self) -> list[str]:
         """Hashes of the user's own family and objective, as this process would run them."""

@@ -85,6 +85,8 @@ def test_a_second_target_is_named(caplog):
         "classes": ["0", "1"],
     }
     assert "score" in warnings_in(caplog)[0] and "--columns" in warnings_in(caplog)[0]
+    with pytest.raises(UserError, match=r"a column score.*--columns"):
+        own(file, regression=True)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +109,7 @@ def test_what_is_no_label_or_text_is_refused(data, message):
         own(data)
 
 
-@pytest.mark.parametrize("labels", ["a b -", "a b ?", "-1" + " 0 1 2" * 10])
+@pytest.mark.parametrize("labels", ["a b " * 5 + "-", "a b " * 20 + "? ?", "-1" + " 0 1 2" * 10])
 def test_a_mark_for_no_label_is_refused(labels):
     with pytest.raises(UserError, match="usually means that a row has no label"):
         own([("a", label) for label in labels.split()])

@@ -156,8 +156,6 @@ def test_zorro_is_known_by_its_sentences(public_data, tmp_path):
     [
         ("good,bad\na,b", "bad_first", "--order has no effect"),
         ("good,bad\na\tb c,a c", None, "line 2: only one sentence"),
-        ("good,bad\nJose\u0301 is,b c", None, "line 2: an accent"),
-        ("prefix,good,bad\nHe,He is,He are", None, "prefix is not scored"),
     ],
 )
 def test_doubts_are_warnings(tmp_path, caplog, text, order, message):
@@ -200,8 +198,10 @@ def test_pairs_left_in_a_sub_folder_are_named(tmp_path, caplog):
     write(tmp_path / "plural" / "men.txt", "c@@@d")
     assert paradigms([tmp_path, tmp_path / "plural"]) == ["self", "men"]
     assert warnings_in(caplog) == []
+    with pytest.raises(UserError, match=r"more in .*plural"):
+        PairFiles(tmp_path)
+    (tmp_path / "plural").rename(tmp_path / "old_plural")
     assert paradigms(tmp_path) == ["self"]
-    assert "plural is not read" in warnings_in(caplog)[0]
 
 
 def test_a_set_in_two_formats_is_read_once(caplog):
@@ -216,6 +216,10 @@ def test_a_file_that_mostly_repeats_another_is_named(tmp_path, caplog):
     write(tmp_path / "validated.csv", "good,bad\na,b\nc,d")
     assert PairFiles(tmp_path).count == 5
     assert "validated.csv repeats 2 pairs" in warnings_in(caplog)[0]
+    write(tmp_path / "raw.csv", "good,bad,paradigm\na,b,x\nc,d,x\ne,f,y")
+    write(tmp_path / "validated.csv", "good,bad,paradigm\na,b,x\nc,d,x")
+    with pytest.raises(UserError, match=r"repeats 2 pairs.*same paradigm"):
+        PairFiles(tmp_path)
 
 
 def test_it_says_what_it_read(caplog):

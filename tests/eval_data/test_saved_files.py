@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import sys
+import unicodedata
 
 import pandas as pd
 import pytest
@@ -64,6 +65,7 @@ HABITS = {
     "spaces around": lambda rows: with_cells(rows, lambda cell: f" {cell}\u00a0"),
     "spaces within": lambda rows: with_cells(rows, lambda cell: cell.replace(" ", "  ")),
     "no-break spaces": lambda rows: with_cells(rows, lambda cell: cell.replace(" ", "\u00a0")),
+    "decomposed accents": lambda rows: unicodedata.normalize("NFD", saved(rows)),
     "invisible characters": lambda rows: with_cells(rows, lambda cell: f"\ufeff{cell}\u200b"),
 }
 
@@ -81,6 +83,7 @@ def test_a_habit_changes_nothing(tmp_path, rows, read, habit):
         ("Total", "5"),
         ("TOTAL:", "1"),
         ("Mean", "0.5"),
+        ("Accuracy", "85%"),
         ("Total", "10 rows"),
         ("10", "5"),
         ("Note: checked by Ann", "1"),
@@ -115,10 +118,47 @@ def test_words_that_only_look_like_a_total_or_a_missing_value_stay():
         assert [row[:2] for row in read_source_target(sums)] == sums
 
 
-@pytest.mark.parametrize("label", ["total", "2", "57", "l", "TRUE", "0.5", "unsure"])
+@pytest.mark.parametrize("label", ["total", "57", "l", "TRUE", "0.5", "unsure"])
 def test_a_stray_label_is_no_class(label):
     with pytest.raises(UserError, match=f"row 4: the label '{label.lower()}'"):
         read_labelled([*LABELLED[1:4], ("A stray row.", label), *LABELLED[4:]])
+
+
+def rows_with(counts):
+    return [("A row.", label) for label, count in counts.items() for _ in range(count)]
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"pos": 50, "neg": 50, "mixed": 2},
+        {"a": 5, "b": 6, "c": 1},
+        {"1": 200, "2": 200, "3+": 8},
+        {"1": 9, "2": 9, "5": 1},
+        {"ok": 20, "?": 20, "bad": 20},
+        {"poor": 30, "average": 3, "good": 30},
+        {"none": 30, "partial": 30, "total": 3},
+        {"nnp": 90, "nnps": 1, "nn": 90},
+    ],
+)
+def test_a_rare_or_odd_class_is_a_class(counts):
+    assert set(read_labelled(rows_with(counts))[0]) == set(counts)
+
+
+@pytest.mark.parametrize(
+    ("rows", "label"),
+    [
+        (rows_with({"0": 30, "total": 3, "1": 30}), "total"),
+        (rows_with({"0": 30, "1": 30, "mean": 30}), "mean"),
+        (rows_with({"pos": 30, "total": 3, "neg": 30}), "total"),
+        (rows_with({"positive": 50, "postive": 2, "negative": 50}), "postive"),
+        (rows_with({"pos": 30, "neg": 30, "summe": 1}), "summe"),
+        ([*LABELLED[1:], ("All of them", "5")], "5"),
+    ],
+)
+def test_a_summary_a_slip_or_a_footer_is_no_class(rows, label):
+    with pytest.raises(UserError, match=f"the label '{label}'"):
+        read_labelled(rows)
 
 
 def test_a_mean_is_no_score_to_regress_on():
@@ -146,8 +186,38 @@ def test_a_linguists_asterisk_is_not_scored():
         PairFiles(starred, order="bad_first")
 
 
-def test_a_space_that_is_the_contrast_stays():
-    pair = "Oui\u00a0!", "Oui !"
+@pytest.mark.parametrize(
+    "marks",
+    [("?", "*"), ("", "(*)"), ("(?) ", "?*"), ("(1a) ", "(1b) *"), ("(1) a. ", "b. * "), ("", "%")],
+)
+def test_numbers_and_judgements_are_not_scored(marks):
+    marked = [(marks[0] + good, marks[1] + bad, paradigm) for good, bad, paradigm in PAIRS[1:]]
+    assert read_pairs(marked) == read_pairs(PAIRS[1:])
+
+
+def test_a_continuation_is_read_as_a_sentence_is():
+    clean = {"prefix": "The caf\xe9", "continuation_good": "is.", "continuation_bad": "are."}
+    marked = clean | {"prefix": "(1) The cafe\u0301", "continuation_bad": "*are."}
+    assert read_pairs([marked]) == read_pairs([clean])
+
+
+@pytest.mark.parametrize("context", ["He", "formal", "", "12"])
+def test_a_context_column_that_adds_no_text_is_unused(context):
+    row = {"context": context, "good": "He is.", "bad": "He are."}
+    assert read_pairs([row]) == read_pairs([("He is.", "He are.")])
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("Oui\u00a0!", "Oui !"),
+        ("Un caf\xe9.", "Un cafe\u0301."),
+        ("3. Mai ist gut.", "3. Mai sind gut."),
+        ("#MeToo is big.", "#MeToo are big."),
+        ("*sigh* He is.", "*sigh* He are."),
+    ],
+)
+def test_what_is_the_contrast_or_part_of_the_text_stays(pair):
     assert [read[:2] for read in PairFiles([pair])] == [pair]
 
 
@@ -156,6 +226,9 @@ def test_a_space_that_is_the_contrast_stays():
     [
         ("good,bad\nHe is.,He are.\nI am.,NA\nWe go.,We goes.", "line 3: 'NA' is no sentence"),
         ("prefix,good,bad\nHe,is,are", "continuation_good"),
+        ("context,good,bad\nThe keys,are here.,is here.", "line 2: .* column context"),
+        ("context,good,bad\nAnn left.,She ran.,Her ran.", "line 2: .* column context"),
+        ("good,bad\nHe is.,He are.\nI am.,I is.\nRichtig,17/20", "line 4: '17/20' is no sentence"),
         ("prefix,continuation_good,continuation_bad\nNA,is,are", "line 2: NA"),
         ("start,right,wrong\nIt was,fine,fines\nIt was,good,bad\nHe,is,are", "line 1 lacks"),
         ("word,opposite\nhot,cold\ngood,bad\nup,down", "line 1 lacks"),

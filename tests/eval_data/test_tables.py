@@ -73,8 +73,8 @@ def test_empty_cells_after_the_last_column_are_ignored(tmp_path):
         ("p.jsonl", '\n{"good": "Jose\\u0301 is.", "bad": "b"}'),
     ],
 )
-def test_an_accent_apart_from_its_letter_is_kept(tmp_path, name, content):
-    assert sentences(write(tmp_path / name, content)) == [("Jose\u0301 is.", "b")]
+def test_an_accent_apart_from_its_letter_is_composed(tmp_path, name, content):
+    assert sentences(write(tmp_path / name, content)) == [("Jos\xe9 is.", "b")]
 
 
 def test_a_stray_quote_in_a_tsv_joins_no_rows(tmp_path):

@@ -1,5 +1,6 @@
 """A family and an objective that are written outside the package: those of the manual."""
 
+import json
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from support import BOTH_LOSSES, SENTENCES, command, config_for, logged, write
 import syntaxjax
 from syntaxjax.inference.batches import stack
 from syntaxjax.models.networks import bind, network_class
+from syntaxjax.runs.run import Run
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own_idea.md").read_text()
 FAMILY, OBJECTIVE = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)[2:]
@@ -45,6 +47,19 @@ def test_opening_a_run_does_not_execute_the_file_that_it_names(rotary):
     arguments = ["-m", "syntaxjax", "eval", "weight_norm", "--model", rotary.run.path]
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 1 and "--components" in done.stderr.splitlines()[-1]
+
+
+def test_a_run_is_not_scored_with_other_code(rotary, tmp_path):
+    edited = write(tmp_path / "mine.py", FAMILY.replace("Family):\n", "Family):\n    x = 1\n"))
+    with pytest.raises(syntaxjax.UserError, match="rotary has changed"):
+        syntaxjax.load_model(rotary.run.path, components=edited)
+
+    # Only release 0.1 recorded no more than the first part of a hash.
+    assert not rotary.run.has_code("a", "a+b")
+    record = json.loads((rotary.run.path / "run.json").read_text())
+    record["versions"]["syntaxjax"] = "0.1.0"
+    write(tmp_path / "run.json", json.dumps(record))
+    assert Run.open(tmp_path).has_code("a", "a+b")
 
 
 def test_an_objective_trains_is_scored_and_exports(dataset, file, tmp_path):

@@ -33,6 +33,7 @@ def test_a_purely_positional_model_scores_at_its_floor(masked, tmp_path):
         root = 5 + offset
         words = [(form, "PUNCT", root, "punct") for form in ("the", "a") * 5]
         words[4], words[root - 1] = ("the", "NOUN", root, "obj"), ("a", "VERB", 0, "root")
+        words[9] = (str(len(trees)), *words[9][1:])  # no two are copies
         trees.append(words)
     architecture = masked.architecture.replace(positions="relative", layers=1, heads=4)
     params = jax.device_get(
@@ -57,9 +58,27 @@ def test_a_purely_positional_model_scores_at_its_floor(masked, tmp_path):
 
     # The even sentences have -2 for their second offset and the odd ones 3, so each misleads.
     order = [1, 1, 1, 1, -2, 3] * 5
-    misleading = [trees[list(offsets).index(offset)] for offset in order]
+    unused = {offset: iter(np.flatnonzero(offsets == offset)) for offset in OFFSETS}
+    misleading = [trees[next(unused[offset])] for offset in order]
     result = syntaxjax.uas_beyond_offsets(model, treebank(tmp_path / "b.conllu", misleading))
     assert (result["arcs"], result["beyond"]) == (10, 0)
+    doubled = [tree for tree in misleading for _ in range(2)]  # a copy must not choose for its twin
+    result = syntaxjax.uas_beyond_offsets(model, treebank(tmp_path / "c.conllu", doubled))
+    assert (result["arcs"], result["beyond"]) == (20, 0)
+
+
+def test_the_copies_of_a_sentence_stay_in_one_split(masked, tmp_path):
+    trees = [[("the", "DET", 2, "det"), (str(n), "NOUN", 0, "root")] for n in range(24)]
+
+    def texts(trees):
+        file = treebank(tmp_path / f"{len(trees)}.conllu", trees)
+        with fitting.Splits(masked, file, None, None, None, "utf-8").states(masked) as states:
+            parts = states.train, states.validation, states.test
+            return [sorted(int(sentence.forms[1]) for sentence in part) for part in parts]
+
+    once = texts(trees)
+    assert once[1:] == [[0, 20], list(range(1, 24, 2))]
+    assert texts([tree for tree in trees for _ in range(2)]) == [sorted(2 * part) for part in once]
 
 
 def test_a_causal_model_says_which_arcs_it_can_show(causal):

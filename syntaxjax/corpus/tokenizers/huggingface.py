@@ -16,6 +16,7 @@ from tokenizers import models, normalizers
 
 from syntaxjax.errors import UserError
 from syntaxjax.storage import hub
+from syntaxjax.storage.hub_settings import read_settings
 from syntaxjax.storage.records import read_json
 
 log = logging.getLogger(__name__)
@@ -42,8 +43,9 @@ def read_backend(path: Path) -> tokenizers.Tokenizer:
 
 def read_folder(location: str) -> TokenizerParts:
     """The tokenizer of a folder or of a model on the hub."""
-    config = hub.read_optional_json(location, "tokenizer_config.json")
-    model_config = hub.read_optional_json(location, "config.json")
+    config = read_settings(location, "tokenizer_config.json")
+    keys = "tokenizer_class", "model_type", "vocab_size"
+    model_config = read_settings(location, "config.json", only=keys)
     file = hub.find_file(location, "tokenizer.json")
     written = read_backend(file) if file else None
     has_class = "tokenizer_class" in config or {"tokenizer_class", "model_type"} & set(model_config)
@@ -75,6 +77,18 @@ def read_folder(location: str) -> TokenizerParts:
     if "do_lower_case" not in config:
         _keep_capitals(location, backend, written)
     return _within_model(location, parts, model_config.get("vocab_size"))
+
+
+def tokens_of_model(location: str, backend: tokenizers.Tokenizer) -> dict[str, str]:
+    """The bos_token and the eos_token whose ids config.json gives. Of several, the first."""
+    ids = read_settings(location, "config.json", only=("bos_token_id", "eos_token_id"))
+    pieces = {number: piece for piece, number in backend.get_vocab().items()}
+    tokens = {}
+    for key, value in ids.items():
+        number = value[0] if value and isinstance(value, list) else value
+        if isinstance(number, int) and number in pieces:
+            tokens[key.removesuffix("_id")] = pieces[number]
+    return tokens
 
 
 def _keeps_the_rules(built: tokenizers.Tokenizer, written: tokenizers.Tokenizer) -> bool:

@@ -21,6 +21,7 @@ from syntaxjax.corpus.scripts import composed
 from syntaxjax.corpus.tokenizers import huggingface
 from syntaxjax.errors import UserError
 from syntaxjax.storage import hub
+from syntaxjax.storage.hub_settings import read_settings
 from syntaxjax.storage.paths import bucket_path, downloaded, is_remote
 from syntaxjax.storage.records import read_json, write_json, write_text
 
@@ -307,7 +308,12 @@ def load_tokenizer(name: str | Path) -> Tokenizer:
     if path.is_file():
         return Tokenizer(huggingface.read_backend(path), {})
     location = str(path / "tokenizer" if (path / "tokenizer").is_dir() else name)
-    return _saved_tokenizer(location) or Tokenizer(*huggingface.read_folder(location))
+    if saved := _saved_tokenizer(location):
+        return saved
+    backend, special_tokens = huggingface.read_folder(location)
+    if not _with_usual_spellings(backend, special_tokens).keys() & set(_CAUSAL_KEYS["end"]):
+        special_tokens = huggingface.tokens_of_model(location, backend) | special_tokens
+    return Tokenizer(backend, special_tokens)
 
 
 def stored_tokenizer(folder: Path, fingerprint: str) -> Tokenizer:
@@ -334,7 +340,7 @@ def _fingerprint(state: Mapping[str, Any], vocabulary: Mapping[str, int]) -> str
 
 def _saved_tokenizer(location: str) -> Tokenizer | None:
     """What `Tokenizer.save` wrote is read as it is, so that it keeps its fingerprint."""
-    config = hub.read_optional_json(location, "tokenizer_config.json")
+    config = read_settings(location, "tokenizer_config.json")
     named = {key: config[key] for key in _TOKEN_KEYS if isinstance(config.get(key), str)}
     other_keys = set(config) - {*named, *_OUR_CONFIG, *_OPTIONAL_KEYS}
     is_ours = _OUR_CONFIG.items() <= config.items() and other_keys == {"model_input_names"}

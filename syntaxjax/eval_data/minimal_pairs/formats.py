@@ -14,7 +14,9 @@ from typing import NamedTuple
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError
+from syntaxjax.eval_data.minimal_pairs.marks import without_marks
 from syntaxjax.eval_data.minimal_pairs.suites import is_zorro, starts_as_zorro
+from syntaxjax.eval_data.stray_rows import is_number
 from syntaxjax.eval_data.tables import (
     RowData,
     RowSource,
@@ -53,8 +55,10 @@ CLIMP_BA = "ba_construction_1000"
 _CLIMP_COLUMNS = ("0", "1", "2", "3")
 # What may stand between two sentences on one line.
 _BETWEEN_SENTENCES = re.compile(r"\||@@|##|[=-]>| / |[.?!\u3002]\"?[,;]")
-# How linguists mark a sentence as ungrammatical, doubtful or odd.
-_MARK = re.compile(r"[*\u2217?#]+ *(?=[^\W\d]|[\"'\u201c\u00bf\u00a1])")
+_CONTEXT_COLUMN = re.compile(
+    r"sentence|((good|bad)_)?(context|prefix|prompt|preamble)(_good|_bad|_?\d)?"
+)
+JUDGEMENT = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?%?|true|false|yes|no|[ynx*?-]", re.IGNORECASE)
 _ENCLOSED = re.compile(r'"([^"]|"")*"')
 
 
@@ -132,19 +136,11 @@ class PairSource:
 
 
 def _as_scored(pair: MinimalPair) -> MinimalPair:
-    """Without stray spaces or the bad sentence's asterisk, unless the two differ in no more."""
+    """Tidied and without a linguist's marks, unless the two differ in no more."""
     if any(pair.prefixes):
         return pair
-    good, bad = tidied(pair.good), tidied(pair.bad)
-    good_mark, bad_mark = _MARK.match(good), _MARK.match(bad)
-    if bad_mark and not good_mark:
-        bad = bad[bad_mark.end() :]
-    elif good_mark and not bad_mark and good[0] in "*\u2217":
-        raise UserError(
-            f"{pair.place}: the good sentence starts with *, which marks a bad one. Swap the two "
-            "sentences or their columns, or give the other --order."
-        )
-    is_unchanged = good is pair.good and bad is pair.bad
+    good, bad = without_marks(tidied(pair.good), tidied(pair.bad), pair.place)
+    is_unchanged = good == pair.good and bad == pair.bad
     return pair if is_unchanged or good == bad else pair._replace(good=good, bad=bad)
 
 
@@ -155,6 +151,7 @@ class _Columns(NamedTuple):
     phenomenon: str = ""
     good_prefix: str = ""
     bad_prefix: str = ""
+    contexts: tuple[str, ...] = ()  # unused, but their text may belong before the sentences
 
 
 class _JudgedSentence(NamedTuple):
@@ -184,7 +181,11 @@ def _choose_columns(present: tuple[str, ...], named: tuple[str, ...]) -> _Column
         return _Columns(names[0], names[1], paradigm, phenomenon, names[2], names[3])
     paradigm = names[2] if len(names) > 2 else paradigm
     phenomenon = names[3] if len(names) > 3 else phenomenon
-    return _Columns(names[0], names[1], paradigm, phenomenon)
+    columns = _Columns(names[0], names[1], paradigm, phenomenon)
+    if names in (_MULTIBLIMP, _RUBLIMP):
+        return columns
+    contexts = (name for name in present if _CONTEXT_COLUMN.fullmatch(name) and name not in names)
+    return columns._replace(contexts=tuple(contexts))
 
 
 def is_header(present: Collection[str], named: Sequence[str] = ()) -> bool:
@@ -199,7 +200,7 @@ def read_table(source: RowSource, named: Sequence[str], order: str | None) -> It
     for row in source.rows(lambda present: is_header(present, named), needs, tuple_columns):
         columns = _choose_columns(tuple(row.cells), tuple(named))
         assert columns is not None
-        source.use(*columns)
+        source.use(*columns[:-1])
         good, bad = row.text(columns.good), row.text(columns.bad)
         paradigm = row.name(columns.paradigm) if columns.paradigm else ""
         phenomenon = row.name(columns.phenomenon) if columns.phenomenon else ""
@@ -211,10 +212,46 @@ def read_table(source: RowSource, named: Sequence[str], order: str | None) -> It
             parts = good, bad, row.text(columns.good_prefix), row.text(columns.bad_prefix)
             if "NA" in parts or any(part[0] == "#" and is_missing(part) for part in parts):
                 raise UserError(f"{row.place}: NA or the like stands for a text. Fill it in.")
-            good, bad, good_prefix, bad_prefix = (tidied(part) or part for part in parts)
+            good, bad, good_prefix, bad_prefix = _parts_as_scored(parts, row.place)
             good, bad = _joined(good_prefix, good), _joined(bad_prefix, bad)
             prefixes = len(good_prefix), len(bad_prefix)
+        for column in columns.contexts:
+            if _is_left_out(column, row.cells[column], good, bad):
+                raise UserError(
+                    f"{row.place}: the text in the column {column} is not part of the good and bad "
+                    "sentences. To score them after it, name the columns prefix, continuation_good "
+                    f"and continuation_bad. To score them alone, remove or rename {column}."
+                )
         yield MinimalPair(good, bad, paradigm, phenomenon, row.place, prefixes)
+
+
+def _parts_as_scored(parts: Sequence[str], place: str) -> Sequence[str]:
+    """`_as_scored` for the good and the bad continuation, and then their prefixes."""
+    good, bad, good_prefix, bad_prefix = (tidied(part) or part for part in parts)
+    good_prefix, bad_prefix = without_marks(good_prefix, bad_prefix, place)
+    if bad.startswith("*") or good.startswith("*"):  # a continuation may well start with ? or %
+        good, bad = without_marks(good, bad, place)
+    is_same = (good, good_prefix) == (bad, bad_prefix)
+    return parts if is_same else (good, bad, good_prefix, bad_prefix)
+
+
+def _is_left_out(column: str, cell: object, good: str, bad: str) -> bool:
+    """Whether the cell holds a context that the sentences lack.
+
+    Beside whole sentences it may instead name a condition, or be the sentence they were made from.
+    """
+    if not isinstance(cell, str) or is_missing(context := tidied(cell)) or is_number(context):
+        return False
+    if JUDGEMENT.fullmatch(good) and JUDGEMENT.fullmatch(bad):  # refused for that, later
+        return False
+    start, *sentences = (
+        re.sub(r"\W", "", tidied(text).casefold()) for text in (context, good, bad)
+    )
+    if any(sentence.startswith(start) for sentence in sentences):
+        return False
+    is_whole = " " in good and not good[0].islower()
+    is_name = " " not in context and not is_unspaced(context)
+    return not (is_whole and (is_name or column == "sentence"))
 
 
 def _joined(prefix: str, continuation: str) -> str:

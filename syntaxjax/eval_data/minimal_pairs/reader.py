@@ -8,7 +8,6 @@ import logging
 import os
 import re
 import sys
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -19,7 +18,13 @@ from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.readers import files, frames, tfds
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError, abridged, require_choice, require_positive
-from syntaxjax.eval_data.minimal_pairs.formats import GOOD_FIRST, ORDERS, MinimalPair, PairSource
+from syntaxjax.eval_data.minimal_pairs.formats import (
+    GOOD_FIRST,
+    JUDGEMENT,
+    ORDERS,
+    MinimalPair,
+    PairSource,
+)
 from syntaxjax.eval_data.minimal_pairs.suites import part_of_suite
 from syntaxjax.eval_data.stray_rows import StrayRows, is_number
 from syntaxjax.eval_data.tables import (
@@ -45,13 +50,17 @@ PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, 
 #: Files, folders, globs and TFDS names; or a DataFrame, dictionaries or tuples.
 PairData: TypeAlias = files.Paths | NamedRows | Iterable[PairTuple]
 
-_JUDGEMENT = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?%?|true|false|yes|no|[ynx*?-]", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x1f\u200e\u200f]")
 # What file managers add to a copy's name, in a `group_key`.
 _COPY = re.compile(r"^copy_of_|(_copy(_\d+)?|_?\(\d+\))+$")
 # What the Hugging Face Hub adds to the name of each part of one table.
 _SHARD = re.compile(r"-\d+-of-\d+.*")
 _CONTEXT_COLUMNS = ("sentence", "context", "prefix", "prompt")
+_FIGURE = re.compile(r"\W*\d[\W\d]*")  # such as 85 % or 17/20
+# A sub-folder whose name says that its pairs are set aside.
+_SET_ASIDE = re.compile(
+    r"^[._]|(?<![a-z])(old|raw|bak|backup|archived?|draft|unused|te?mp)s?(?![a-z])", re.IGNORECASE
+)
 # BLiMP's paper counts its two s-selection paradigms under argument structure.
 _BLIMP_PHENOMENA = {"s-selection": "argument_structure"}
 
@@ -107,7 +116,7 @@ class PairFiles:
         if not self.count:
             raise UserError(f"There are no pairs in {self.name}.")
         self.read = self._summary(sum(file.groups.total() for file in statistics))
-        warn_of_doubts(self._statistics, order, self.read["columns_unused"])
+        warn_of_doubts(self._statistics, order)
 
     @classmethod
     def of(
@@ -204,12 +213,12 @@ def _file_sources(
             sources.setdefault(path.resolve(), source)
     for folder in filter(Path.is_dir, map(local_path, names)):
         below = filter(_may_hold_pairs, sorted(folder.glob("*/*")))
-        unread = (path for path in below if path.resolve() not in sources)
+        in_use = (path for path in below if not _SET_ASIDE.search(path.parent.name))
+        unread = (path for path in in_use if path.resolve() not in sources)
         if missed := next((p for p in unread if _holds_pairs(p, encoding, named_columns)), None):
-            log.warning(
-                "%s is not read, since %s has pairs of its own. To read it, name it too.",
-                missed.parent,
-                folder,
+            raise UserError(
+                f"{folder} has pairs of its own, and more in {missed.parent}. Name both folders to "
+                "read both, or name the files that you mean."
             )
     _tell_namesakes_apart({source.rows.path or path: source for path, source in sources.items()})
     return list(sources.values())
@@ -249,8 +258,8 @@ class FileStatistics:
         self.contents = array.array("q")
         #: With a limit, the first pairs of each group, so that the source is read only once.
         self.first_pairs: list[MinimalPair] = []
-        #: The place of the first pair that has each of the `_doubts`.
-        self.doubts: dict[str, str] = {}
+        #: The place of the first pair of which only one sentence has a control character.
+        self.uneven_control = ""
         judgements, strays = collections.Counter[str](), StrayRows(source.is_header)
         blank: dict[str, list[str]] = {"paradigm": [], "phenomenon": []}
         self._digest = 0
@@ -264,11 +273,14 @@ class FileStatistics:
             if not limit:
                 self._digest += _digest(pair, self._usual_paradigm(group))
             strays.see(pair.place, texts)
-            for doubt in _doubts(*texts):
-                self.doubts.setdefault(doubt, pair.place)
+            if not self.uneven_control and _has_uneven_control(*texts):
+                self.uneven_control = pair.place
+            figure = next(filter(_FIGURE.fullmatch, texts), "")
+            if figure and any(text[:1].isalpha() for text in texts):
+                no_sentence = no_sentence or f"{pair.place}: {figure!r}"
             if words := [text for text in texts if " " not in text]:
-                judgements["good"] += bool(_JUDGEMENT.fullmatch(pair.good))
-                judgements["bad"] += bool(_JUDGEMENT.fullmatch(pair.bad))
+                judgements["good"] += bool(JUDGEMENT.fullmatch(pair.good))
+                judgements["bad"] += bool(JUDGEMENT.fullmatch(pair.bad))
                 has_sentence = len(words) == 1 or any(map(is_unspaced, texts))
                 single_words += not has_sentence
                 if has_sentence and (gaps := [w for w in words if is_missing(w) or is_number(w)]):
@@ -305,6 +317,10 @@ class FileStatistics:
                     "count as blank."
                 )
 
+    @property
+    def named_paradigms(self) -> set[str]:
+        return {group_key(paradigm) for paradigm, _ in self.groups if paradigm}
+
     def digest(self, names: Mapping[Group, Group]) -> int:
         """Of all its pairs, with these names. It is read again only if they are unexpected."""
         if all(names[group][0] == self._usual_paradigm(group) for group in self.groups):
@@ -316,20 +332,20 @@ class FileStatistics:
         return group[0] or group[1] or self.source.paradigm
 
 
-def _doubts(good: str, bad: str) -> Iterator[str]:
-    """What may be meant, and may be a slip that changes a score."""
+def _has_uneven_control(good: str, bad: str) -> bool:
+    """It may be the contrast, and may be a slip that changes a score."""
     is_printable = good.isprintable() and bad.isprintable()  # which is quicker to test
-    if not is_printable and bool(_CONTROL.search(good)) != bool(_CONTROL.search(bad)):
-        yield "only one sentence of the pair has a tab, a line break or a control character"
-    if not (text := good + bad).isascii() and len(unicodedata.normalize("NFC", text)) < len(text):
-        yield "an accent is stored apart from its letter, as in Unicode's NFD"
+    return not is_printable and bool(_CONTROL.search(good)) != bool(_CONTROL.search(bad))
 
 
 def without_copies(statistics: Sequence[FileStatistics]) -> list[FileStatistics]:
-    """Leaves out a file that is a copy of an earlier one, and warns of any that mostly is."""
+    """Leaves out a file that is a copy of an earlier one.
+
+    One that mostly is would count the same pairs twice, so it must be another paradigm.
+    """
     originals: dict[tuple[frozenset[Group], int], FileStatistics] = {}
     copies, overlapping = [], []
-    first_seen_in: dict[int, str] = {}
+    first_seen_in: dict[int, FileStatistics] = {}
     # "pairs (1).csv" is listed before "pairs.csv", but is the copy.
     by_age = sorted(
         statistics, key=lambda file: bool(_COPY.search(group_key(file.source.paradigm)))
@@ -347,34 +363,31 @@ def without_copies(statistics: Sequence[FileStatistics]) -> list[FileStatistics]
         if original is not file and earlier:
             copies.append(f"{name} repeats {original.source.rows.name}")
         elif 2 * len(earlier) > len(file.contents):
-            overlapping.append(f"{name} repeats {len(earlier)} pairs, first of {earlier[0]}")
+            overlap = f"{name} repeats {len(earlier)} pairs, first of {earlier[0].source.rows.name}"
+            if file.named_paradigms & earlier[0].named_paradigms:
+                raise UserError(f"{overlap}, in the same paradigm. Name only one of the files.")
+            overlapping.append(overlap)
         if file is not by_age[-1]:  # so one long file needs no table of its pairs
-            first_seen_in |= dict.fromkeys(file.contents, name)
+            first_seen_in |= dict.fromkeys(file.contents, file)
     if copies:
         log.warning("%s. Each copy is left out.", abridged(copies, 2))
     if overlapping:
         log.warning(
-            "%s. Those pairs count twice, unless you name only one of the files.",
+            "%s. Each file is another paradigm, and those pairs count in both.",
             abridged(overlapping, 2),
         )
     kept = set(originals.values())
     return [file for file in statistics if file in kept]
 
 
-def warn_of_doubts(
-    statistics: Sequence[FileStatistics], order: str | None, unused_columns: Sequence[str]
-) -> None:
-    sources = [file.source for file in statistics]
-    if order and not any(source.order == order for source in sources):
+def warn_of_doubts(statistics: Sequence[FileStatistics], order: str | None) -> None:
+    if order and not any(file.source.order == order for file in statistics):
         log.warning("--order has no effect: the data says which sentence is the good one.")
-    doubts = {doubt: place for file in statistics[::-1] for doubt, place in file.doubts.items()}
-    for doubt, place in doubts.items():
-        log.warning("%s: %s. It is scored as it is written.", place, doubt)
-    if context := first_present(_CONTEXT_COLUMNS, unused_columns):
+    if place := next((file.uneven_control for file in statistics if file.uneven_control), ""):
         log.warning(
-            "The column %s is not scored: the good and bad cells must be whole sentences. To score "
-            "them after a prefix, name the columns prefix, continuation_good and continuation_bad.",
-            context,
+            "%s: only one sentence of the pair has a tab, a line break or a control character. It "
+            "is scored as it is written.",
+            place,
         )
 
 

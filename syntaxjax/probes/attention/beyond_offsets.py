@@ -89,7 +89,7 @@ def uas_beyond_offsets(
     cells = cells_of(None)
     read = text.trees_summary()
     if not cells:
-        log.warning("%s has too few arcs to choose heads on and to score.", text.name)
+        log.warning("%s has too few different sentences to choose heads on others.", text.name)
         return result(model, {"beyond": None, "arcs": 0} | read)
     values: Result = _shares(cells)
     values |= noise_of_share(*_hard_arcs_by_group(cells))
@@ -113,14 +113,16 @@ def uas_beyond_offsets(
 def _tallies(
     model: Model, text: Text, parts: int, shuffler: np.random.Generator | None
 ) -> list[_Tally]:
-    """The sentences are dealt out to `parts` tallies in turn."""
+    """The sentences are dealt out to `parts` tallies in turn. A copy joins its original."""
 
     def rows() -> Iterator[tuple[NumberedTree, ModelInput]]:
+        numbers: dict[str, int] = {}
         for tree, row in text.trees(model):
             if shuffler:
                 is_text = row["word_ids"] >= 0
                 row["tokens"][is_text] = shuffler.permutation(row["tokens"][is_text])
-            yield tree, row
+            words = " ".join(word.form for word in tree.sentence.words)
+            yield tree._replace(number=numbers.setdefault(words, len(numbers))), row
 
     tallies: list[_Tally] = [{} for _ in range(parts)]
     for arc in scored_arcs(model, rows(), "standard"):

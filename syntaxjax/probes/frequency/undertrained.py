@@ -127,6 +127,7 @@ class Undertrained(Probe):
     has_verdict = False
     suits_t5 = False
     rank = 52
+    version = 2
     section = "Frequency and anisotropy"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterator[Table]:

@@ -5,6 +5,7 @@ Shape letters: L layers with the embeddings, W words in a batch, D width.
 
 import contextlib
 import functools
+import itertools
 import math
 import pickle
 import tempfile
@@ -14,6 +15,7 @@ from typing import IO
 import jax
 import numpy as np
 import optax
+from numpy.typing import ArrayLike
 
 from syntaxjax.corpus.readers.passages import TextData, is_named
 from syntaxjax.errors import UserError, require_positive
@@ -46,16 +48,30 @@ class FittedProbe(Probe):
 
 
 class Spool:
-    """Sentences in a temporary file, so that memory does not grow with their number."""
+    """Sentences whose states are in a temporary file, since memory could not hold them."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._offsets = file, list[int]()
         self.sizes: list[int] = []
+        self.texts: list[str] = []
 
     def append(self, sentence: WordStates) -> None:
         self._offsets.append(self._file.seek(0, 2))
         self.sizes.append(len(sentence.forms))
+        self.texts.append(" ".join(sentence.forms))
         pickle.dump(sentence, self._file, pickle.HIGHEST_PROTOCOL)
+
+    def where(self, is_kept: np.ndarray) -> "Spool":
+        part = Spool(self._file)
+        part._offsets = list(itertools.compress(self._offsets, is_kept))
+        part.sizes = list(itertools.compress(self.sizes, is_kept))
+        part.texts = list(itertools.compress(self.texts, is_kept))
+        return part
+
+    def with_copies_summed(self, values: ArrayLike) -> np.ndarray:
+        """From a value for each sentence. An interval must not take copies for new evidence."""
+        numbers = _numbered(self.texts)
+        return np.bincount([numbers[text] for text in self.texts], np.asarray(values))
 
     def read(self, index: int) -> WordStates:
         self._file.seek(self._offsets[index])
@@ -70,6 +86,7 @@ class Splits:
 
     The first two come from `train`, or else from the training part of the dataset in `data`.
     Files that come without `train` are halved: every second sentence is scored.
+    The copies of a sentence stay together.
     """
 
     def __init__(
@@ -93,30 +110,40 @@ class Splits:
     @contextlib.contextmanager
     def states(self, model: Model) -> Iterator["States"]:
         with tempfile.TemporaryFile() as file:
-            train, validation, test = Spool(file), Spool(file), Spool(file)
-
-            def to_fit(number: int) -> Spool:
-                return train if number % _VALIDATION_EVERY else validation
-
+            test, numbers, read = _spool(model, self._scored, file)
             fitted_on: DataSummary | str = "every second sentence"
             if self._fitted:
-                read = _spool(model, self._scored, lambda number: test)
-                fitted_on = _spool(model, self._fitted, to_fit)
+                fitted, numbers, fitted_on = _spool(model, self._fitted, file)
             else:
-                read = _spool(model, self._scored, lambda n: test if n % 2 else to_fit(n // 2))
+                is_even = numbers % 2 == 0
+                fitted, test = test.where(is_even), test.where(~is_even)
+                numbers = numbers[is_even] // 2
+            validates = numbers % _VALIDATION_EVERY == 0
+            train, validation = fitted.where(~validates), fitted.where(validates)
             if not (train.sizes and validation.sizes and test.sizes):
-                raise UserError(f"{self._scored.name} has too few trees to fit and score a probe.")
+                raise UserError(
+                    f"{self._scored.name} has too few trees to fit and score a probe. The copies "
+                    "of a sentence count as one."
+                )
             sizes = {"sentences_fitted": len(train.sizes), "sentences_scored": len(test.sizes)}
             yield States(train, validation, test, {**sizes, **read, "fitted_on": fitted_on})
 
 
-def _spool(model: Model, text: Text, place: Callable[[int], Spool]) -> DataSummary:
-    for number, sentence in numbered_states(model, text):
+def _spool(model: Model, text: Text, file: IO[bytes]) -> tuple[Spool, np.ndarray, DataSummary]:
+    """The sentences, each one's place among the text's different sentences, and what was read."""
+    spool, by_position = Spool(file), dict[int, str]()
+    for position, sentence in numbered_states(model, text):  # not in the text's order
+        by_position[position] = " ".join(sentence.forms)
         if len(sentence.forms) > WORDS_IN_A_BATCH:
             text.skipped["too_long"] += 1
         else:
-            place(number).append(sentence)
-    return text.trees_summary()
+            spool.append(sentence)
+    numbers = _numbered([by_position[position] for position in sorted(by_position)])
+    return spool, np.array([numbers[words] for words in spool.texts], int), text.trees_summary()
+
+
+def _numbered(texts: Sequence[str]) -> dict[str, int]:
+    return {text: number for number, text in enumerate(dict.fromkeys(texts))}
 
 
 class States:

@@ -168,10 +168,11 @@ def _scored(
     accuracy, control = right.sum(axis=0).T / total
     selectivity = accuracy - control
     of_layers = {"accuracy": accuracy, "control_accuracy": control, "selectivity": selectivity}
+    hits, control_hits, counts = map(states.test.with_copies_summed, (*right[:, best].T, words))
     overall = {name: values[best] for name, values in of_layers.items()} | {
-        "interval": ratio_interval(right[:, best, 0], words),
-        "jackknife": ratio_jackknife(right[:, best, 0], words),
-        "selectivity_interval": ratio_interval(right[:, best, 0] - right[:, best, 1], words),
+        "interval": ratio_interval(hits, counts),
+        "jackknife": ratio_jackknife(hits, counts),
+        "selectivity_interval": ratio_interval(hits - control_hits, counts),
         "word_floor": by_word.sum() / total,
         "layer": best,
         "words": words.sum(),

@@ -80,8 +80,8 @@ def structural_probe(
         arcs = [score.arcs for score in scores]
         values = {"uuas": means["uuas"][best], "layer": best}
         found = [score.arcs_found[best] for score in scores]
-        values["interval"] = ratio_interval(found, arcs)
-        values["jackknife"] = ratio_jackknife(found, arcs)
+        values["interval"] = ratio_interval(*map(states.test.with_copies_summed, (found, arcs)))
+        values["jackknife"] = ratio_jackknife(found, arcs, keys=states.test.texts)
         for name in means:
             values |= {name: means[name][best], f"chain_{name}": chain[name][0]}
         layers = [{"layer": n} | {k: v[n] for k, v in means.items()} for n in range(states.layers)]

@@ -57,8 +57,8 @@ def lookup_heads(
     """Finds each relation's look-up heads, and masks them on examples with that one rule.
 
     They are found on the run's dev examples, and their `share` and the masking are measured on its
-    test sentences. Of `data`, every second sentence serves for each. `draws=0` skips the masking.
-    Prefixes are unpadded, as in the paper, unless `pad_prefix`.
+    test sentences. Of `data`, every second sentence serves for each, and none for both. `draws=0`
+    skips the masking. Prefixes are unpadded, as in the paper, unless `pad_prefix`.
     """
     if draws < 0:
         raise UserError(f"draws is {draws}, but must not be negative.")
@@ -70,7 +70,11 @@ def lookup_heads(
         numbered = list(zip(sentence_numbers(examples), examples, strict=True))
         examples, others = ([tree for n, tree in numbered if n % 2 == half] for half in (0, 1))
     else:
-        others = held_out_examples(model, None, "test", limit, encoding)[1]
+        test = held_out_examples(model, None, "test", limit, encoding)[1]
+        numbers = sentence_numbers([*examples, *test])
+        in_dev = set(numbers[: len(examples)])
+        numbered = list(zip(numbers[len(examples) :], test, strict=True))
+        others = [tree for n, tree in numbered if n not in in_dev]
     found = discover(model, maker, examples, min_count, min_share)
     landings, discovered = _landings(model, maker, others) if found and others else {}, []
     for row in found:
