@@ -171,7 +171,7 @@ def test_edited_pairs_are_measured_without_being_named_again(dataset, tmp_path):
 def test_pairs_in_memory_are_remembered_with_their_prefixes(causal, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     run = shutil.copytree(causal.name, tmp_path / "run")
-    pairs = [{"prefix": "The dogs", "good": "sleep.", "bad": "sleeps."}]
+    pairs = [{"prefix": "The dogs", "continuation_good": "sleep.", "continuation_bad": "sleeps."}]
     syntaxjax.report(run, tmp_path / "report", pairs=pairs, limit=1)
     stored = read_records(run / "probes" / "results.jsonl")
     (line,) = (line for line in stored if line["probe"] == "pairs")
