@@ -118,12 +118,13 @@ def test_a_longer_run_compiles_nothing_more(dataset, tmp_path, caplog):
     def compilations(steps):
         caplog.clear()
         settings = BOTH_LOSSES | {"train.steps": steps, "eval.every": 2, "checkpoint.every": 2}
+        settings |= {"model.layers": 1, "model.feedforward": 24}  # which no other test compiles
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             syntaxjax.train(config_for(dataset, settings), tmp_path / str(steps))
         return sum("Finished XLA compilation" in message for message in caplog.messages)
 
-    compilations(1)
-    assert 0 < compilations(9) == compilations(2)
+    assert compilations(1) > 0
+    assert compilations(9) == 0
 
 
 def test_a_loss_term_of_ones_own_is_trained_on_and_logged(dataset, tmp_path):
