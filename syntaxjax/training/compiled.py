@@ -45,7 +45,10 @@ def keep_compilations() -> None:
 
 
 def program_id(lowered: jax.stages.Lowered) -> Hashable:
-    """Equal for programs that compute the same function of the same inputs."""
+    """Equal for programs that compute the same function of the same inputs.
+
+    They must be jitted with `keep_unused`. Otherwise the text does not say which inputs it reads.
+    """
     text = lowered.as_text()
     if re.search(r"custom_call @\w*callback|stablehlo\.send", text):
         return object()  # it calls Python, and the text does not say which function

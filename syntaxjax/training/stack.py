@@ -139,6 +139,7 @@ class Stack:
             split,
             out_shardings=self._by_run,
             donate_argnums=0,
+            keep_unused=True,
             compiler_options=first.compiler_options,
         )
         example = first.state_shapes, constants, *first.call_arguments(range(step, step + 1))

@@ -63,7 +63,7 @@ class Trainer:
 
     def initial_state(self, pretrained: Params) -> State:
         """Made already split over the mesh. `pretrained` replaces top-level entries."""
-        create = jax.jit(self._traced_once, out_shardings=self.state_shardings)
+        create = jax.jit(self._traced_once, out_shardings=self.state_shardings, keep_unused=True)
         arguments = self.mesh.place_weights(pretrained, self._axes), np.uint32(self.seed)
         return compile_once(create.trace(*arguments), self.mesh.grid)(*arguments)
 
@@ -195,6 +195,7 @@ class Trainer:
                 function,
                 out_shardings=(self.state_shardings, self.mesh.replicated),
                 donate_argnums=0,
+                keep_unused=True,
                 compiler_options=self.compiler_options,
             )
             return jitted.trace(self.state_shapes, whole, self.mesh.batch_shapes(batch), *inputs)
@@ -254,7 +255,7 @@ def held_out_loss(
     """The task's own terms, without dropout, each divided once by all targets."""
     task, mesh = trainer.task, trainer.mesh
 
-    @functools.partial(jax.jit, out_shardings=mesh.replicated)
+    @functools.partial(jax.jit, out_shardings=mesh.replicated, keep_unused=True)
     def totals(params: Params, batch: Batch) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
         """Each term's total and divisor; the cross-entropy's by row; and the number of labels."""
 

@@ -127,6 +127,27 @@ def test_only_what_is_an_input_may_differ_within_a_program(dataset):
         assert program_with(hides_its_array, [1, 2]) != program_with(hides_its_array, [3, 4])
 
 
+def test_programs_that_read_other_inputs_of_one_shape_are_not_shared(dataset, tmp_path):
+    def pulled_to(which):
+        def loss(params, batch, outputs, step):
+            zeros = 0.0 * batch["tokens"][0, :2]
+            gaps = [zeros + np.float32([1, 2]), zeros + np.float32([30, 40])]
+            return {"own": syntaxjax.LossTerm(gaps[which].sum(), None)}
+
+        config = config_for(dataset, {"model.layers": 1, "train.steps": 1})
+        syntaxjax.train(config, tmp_path / str(which), extra_loss=loss)
+        return logged(tmp_path / str(which), "own")
+
+    assert (pulled_to(0), pulled_to(1)) == ([3], [70])
+
+
+def test_runs_whose_losses_have_parameters_of_other_shapes_follow_each_other(dataset, tmp_path):
+    for target in ("tags", "relations"):
+        keys = {"model.layers": 1, "train.steps": 1, "tag_head.weight": 1}
+        syntaxjax.train(config_for(dataset, keys | {"tag_head.target": target}), tmp_path / target)
+    assert logged(tmp_path / "tags", "tag_head") != logged(tmp_path / "relations", "tag_head")
+
+
 def test_as_many_runs_are_stacked_as_the_memory_holds(dataset, alone):
     one_run = peak_bytes(trainer_for(dataset, SHARED).trace(0).lower().compile())
 
