@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError
 
 _LINES_READ, _ROWS_COMPARED, _CHARACTERS_READ = 1000, 20, 10_000
-_TEXT_COLUMN = re.compile(r"text|sentences?|utterances?|words?", re.IGNORECASE)
+_MANY_QUOTED_LINES = 10
+_TEXT_COLUMN = re.compile(r"text|sentences?|utterances?|words?|tokens?")
 _COLUMN_NAME = re.compile(r"[\w.#-]*")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
@@ -27,10 +29,13 @@ def refuse_table(path: Path, encoding: str) -> None:
     numbers, lines = list(first), list(first.values())
     if len(lines) < 2:
         return
-    for start in (0, 1) if len(lines) > 3 else (0,):  # a title may stand above it
+    comments = len(list(itertools.takewhile(lambda line: line.startswith("#"), lines[:-2])))
+    # Comments or a title may stand above it.
+    for start in (comments, comments + 1) if len(lines) > comments + 3 else (comments,):
         rows = lines[start : start + _ROWS_COMPARED]
-        has_header = start == 0 and _is_header(rows[0])
-        if has_header or _has_tabs(rows) or _has_separators(rows) or _is_aligned(rows):
+        is_one_column = start == comments and _is_named_column(rows)
+        tests = _has_header, _has_tabs, _has_separators, _is_aligned
+        if is_one_column or any(test(rows) for test in tests):
             raise UserError(
                 f"{path}, line {numbers[start]}: this is a table, not plain text. {KEEP_THE_TEXT}, "
                 "with no header."
@@ -42,16 +47,46 @@ def refuse_table(path: Path, encoding: str) -> None:
         )
 
 
-def _is_header(line: str) -> bool:
-    names = [name.strip(' "') for name in re.split(r"[\t,;|]", line)]
-    return all(map(_COLUMN_NAME.fullmatch, names)) and any(map(_TEXT_COLUMN.fullmatch, names))
+def _is_named_column(lines: Sequence[str]) -> bool:
+    """With a capital, "Text" or "Words" is a title, unless single words follow."""
+    name = lines[0].strip(' "')
+    if not _TEXT_COLUMN.fullmatch(name.lower()):
+        return False
+    return name.islower() or name.lower() in ("sentence", "utterance") or _are_tokens(lines)
+
+
+def _has_header(lines: Sequence[str]) -> bool:
+    """Distinct names, over rows that mostly have as many cells."""
+    for separator in "\t,;|":
+        cells = (next(csv.reader([line], delimiter=separator)) for line in lines)
+        header, *rows = ([cell.strip(' "') for cell in row] for row in cells)
+        names = [name.lower() for name in header]
+        are_names = len(set(names)) == len(names) > 1 and all(map(_COLUMN_NAME.fullmatch, names))
+        full = [row for row in rows if len(row) == len(names)]
+        if are_names and 2 * len(full) >= len(rows):
+            # A line of prose, such as "Yes, sir", can look like names too.
+            names_text = any(map(_TEXT_COLUMN.fullmatch, names))
+            is_over_numbers = len(full) > 1 and _has_numbers(full)
+            if names_text or is_over_numbers or (separator == "\t" and lines[0].islower()):
+                return True
+    return False
 
 
 def _has_tabs(lines: Sequence[str]) -> bool:
-    """Transcripts put a tab after the speaker's label, and books before a paragraph."""
-    rows = [line.split("\t") for line in lines]
-    has_two_cells = any("\t" in line.strip() for line in lines)
-    return _is_rectangle(rows) and has_two_cells and not any(row[0].endswith(":") for row in rows)
+    """A column of numbers or single tokens, other than the speakers' labels of a transcript."""
+    rows = [line.split("\t") for line in lines if "\t" in line.strip()]
+    width = statistics.mode(map(len, rows)) if rows else 0
+    rows = [row for row in rows if len(row) == width]
+    if len(rows) <= max(1, len(lines) / 2) or any(row[0].endswith(":") for row in rows):
+        return False
+    columns = list(zip(*rows, strict=True))
+    if all(label.lstrip("*[(<")[:1].isupper() for label in columns[0]):
+        del columns[0]
+    return any(_are_tokens(column) or all(map(_NUMBER.fullmatch, column[1:])) for column in columns)
+
+
+def _are_tokens(cells: Sequence[str]) -> bool:
+    return all(len(cell.split()) == 1 and not is_unspaced(cell) for cell in cells)
 
 
 def _has_separators(lines: Sequence[str]) -> bool:
@@ -89,4 +124,5 @@ def _first_quoted_cell(lines: Sequence[str]) -> str | None:
     if doubled := [line for line in quoted if '""' in line[1:-1]]:
         return doubled[0]
     is_for_commas = quoted == [line for line in lines if "," in line] and len(quoted) < len(lines)
-    return quoted[0] if len(quoted) > 1 and is_for_commas else None
+    # A few lines of dialogue can look so by chance.
+    return quoted[0] if is_for_commas and len(set(quoted)) >= _MANY_QUOTED_LINES else None
