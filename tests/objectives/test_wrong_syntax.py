@@ -152,6 +152,19 @@ def test_smoothing_spreads_little_over_tokens_that_are_truly_alike(corpus):
     assert np.average(alike, weights=totals[totals > 0]) <= 1 / 3
 
 
+def test_flat_trees_lose_their_distances_and_all_the_relations_that_they_can(tmp_path):
+    flat = "NOUN2 VERB0 NOUN2 NOUN2 NOUN2 NOUN2 NOUN2 PUNCT2"
+    file = write(tmp_path / "a.conllu", treebank([flat]))
+    syntaxjax.prepare(file, tmp_path / "data", dev=["Held out."], vocab_size=600, workers=1)
+    pipeline, batch = epoch(tmp_path / "data", "wrong_trees")
+    true = parts_of([int(word[-1]) for word in flat.split()])
+    for heads in set(map(tuple, trees_in(batch))):
+        for name, parts in parts_of(heads).items():
+            assert len(parts & true[name]) <= len(parts) / 3, name
+    # Six of the eight words have one relation, so four of them keep it in any order.
+    assert pipeline.unchanged_shares()["relations"] == 4 / 8
+
+
 def test_wrong_syntax_follows_from_the_seed(dataset):
     first, again, other = (sorted(trees_in(epoch(dataset, "wrong", n)[1])) for n in (0, 0, 1))
     assert first == again != other

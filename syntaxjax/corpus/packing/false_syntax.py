@@ -44,6 +44,8 @@ _WORDS_AT_ONCE = 32_768
 _REAL_CANDIDATES, _REORDERED_CANDIDATES, _INVENTED_CANDIDATES = 32, 96, 48
 #: Which of a true tree's parts to avoid first, where no tree avoids them all.
 _PRIORITY = {"arcs": 4, "undirected_arcs": 2, "brackets": 1, "relations": 1}
+#: In words. Comparing distances takes time that grows with the square of the length.
+_LONGEST_WITH_LIMITED_DISTANCES = 40
 _CORRECTIONS, _STATISTICS_NOISE = 2, 0.05
 
 _SENTENCES_COMPARED, _LONGEST_COMPARED = 2000, 512
@@ -151,7 +153,10 @@ def wrong_trees(true: Trees, random: np.random.Generator) -> Trees:
         _excess(trees.shared_by_row(parts, parts[donors])[:, None], parts)
         for parts in true.parts.values()
     )
-    again = np.flatnonzero(excess)
+    true_NP = _limited_distances(true)
+    most_distances = true_NP.shape[1] // 3
+    keeps_distances = np.sum(true_NP == true_NP[donors], axis=1) > most_distances
+    again = np.flatnonzero(np.ravel(excess) | keeps_distances)
     if not len(again):
         return wrong
 
@@ -159,10 +164,13 @@ def wrong_trees(true: Trees, random: np.random.Generator) -> Trees:
     varied = true[random.integers(len(true), size=_REORDERED_CANDIDATES)]
     invented = varied[np.arange(_INVENTED_CANDIDATES)].reattached(random)
     candidates = trees.joined(real, trees.joined(varied, invented).reordered(random))
-    excess_NM = np.zeros((len(again), len(candidates)), np.int16)
+    excess_NM = np.zeros((len(again), len(candidates)), np.int64)
     for name, parts in true.parts.items():
         shared = trees.shared_by_pair(parts[again], candidates.parts[name])
         excess_NM += _PRIORITY[name] * _excess(shared, parts[again])
+    # Distances come last: no tree is preferred for them that shares more of the rest.
+    shared = _equal_by_pair(true_NP[again], _limited_distances(candidates))
+    excess_NM = excess_NM * (true_NP.shape[1] + 1) + np.maximum(shared - most_distances, 0)
 
     dealt, offered = true.statistics[donors[again]], candidates.statistics
     # The noise gives sentences of one shape different trees.
@@ -176,6 +184,22 @@ def wrong_trees(true: Trees, random: np.random.Generator) -> Trees:
     wrong.heads[again] = candidates.heads[chosen]
     wrong.relations[again] = candidates.relations[chosen]
     return wrong
+
+
+def _limited_distances(some: Trees) -> np.ndarray:
+    """[N, P] for the P pairs of words; none in a very long sentence."""
+    if some.length > _LONGEST_WITH_LIMITED_DISTANCES:
+        return np.zeros((len(some), 0), np.int16)
+    first, second = np.triu_indices(some.length, 1)
+    return some.distances()[:, first, second].astype(np.int16)
+
+
+def _equal_by_pair(distances_NP: np.ndarray, others_MP: np.ndarray) -> np.ndarray:
+    """[N, M] how many distances each tree has in common with each of the others."""
+    equal = np.zeros((len(distances_NP), len(others_MP)), np.float32)
+    for distance in range(1, distances_NP.max(initial=0) + 1):
+        equal += (distances_NP == distance).astype(np.float32) @ (others_MP == distance).T
+    return equal.astype(np.int64)
 
 
 def _excess(shared_NM: np.ndarray, parts_NL: np.ndarray) -> np.ndarray:
