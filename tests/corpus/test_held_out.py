@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import json
 import os
 import random
 import tracemalloc
@@ -12,8 +11,8 @@ import pytest
 from support import command, write
 
 import syntaxjax
-from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.corpus.overlap import find_overlap
+from syntaxjax.corpus.datasets import split, writer
+from syntaxjax.corpus.overlap import find_leaks
 from syntaxjax.corpus.parsing import parser_training
 from syntaxjax.corpus.readers.treebank import format_sentence, read_treebank
 
@@ -72,91 +71,129 @@ def test_a_file_that_is_named_twice_is_read_once(prepared, tmp_path):
     ],
     ids=["same", "capitals", "other characters", "tokenised", "in a paragraph"],
 )
-def test_a_held_out_sentence_leaves_training_and_a_short_one_stays(prepared, copy):
-    training, common = lines(10), "I don't know what you mean."
-    dataset = prepared([*training[:5], copy, *training[5:], common, copy], dev=[LEAK, common])
-    assert (texts(dataset.train), texts(dataset.dev)) == ([*training, common], [LEAK, common])
-    assert [at for at, s in enumerate(dataset.train) if s.starts_document] == [0, 5]
-    expected = {"held_out_passages_also_in_training": 1, "training_passages_left_out": 2}
-    assert dataset.manifest["repairs"] == expected
+def test_a_trained_sentence_leaves_the_held_out_text_and_a_short_one_stays(prepared, copy):
+    common, (other,) = "I don't know what you mean.", lines(1, seed=1)
+    training = [*lines(5), copy, common, copy]
+    dataset = prepared(training, dev=[common, LEAK, other])
+    assert (texts(dataset.train), texts(dataset.dev)) == (training, [common, other])
+    assert [sentence.starts_document for sentence in dataset.dev] == [True, True]
+    assert dataset.manifest["repairs"] == {"held_out_passages_left_out": 1}
 
 
 def test_chinese_and_a_run_of_short_lines_are_leaks_too(prepared):
     talk, chinese = lines(8, words=4, seed=1), "小猫今天早上在花园里面抓到了一条很大的鱼。"
-    training = [*lines(10), talk[3], "你好。"]
-    dataset = prepared([*training, chinese, *talk], dev=[*talk, "你好。", chinese])
-    assert texts(dataset.train) == training
+    dataset = prepared(
+        [*lines(10), "你好。", chinese, *talk], dev=[*talk, "你好。", chinese, talk[3]]
+    )
+    assert texts(dataset.dev) == ["你好。", talk[3]]
 
 
-def test_the_vocabulary_is_not_trained_on_held_out_text(tmp_path, capsys):
-    text = write(tmp_path / "a.txt", "\n".join([*lines(50), *[LEAK] * 50]))
-    flags = "--input", text, "--dev", write(tmp_path / "b.txt", LEAK), "--vocab_size", 400
-    result = command(capsys, "prepare", *flags, "--out", tmp_path / "out")
-    assert result["training_passages_left_out"] == 50
-    assert "zy" not in (tmp_path / "out/tokenizer/tokenizer.json").read_text()
+def test_a_sentence_that_ends_most_lines_takes_no_training_text(prepared, tmp_path, capsys):
+    training = [f"{line} {LEAK}" for line in lines(50)]
+    held_out = write(tmp_path / "b.txt", f"Town X is big. {LEAK}\nTown Y is small.")
+    flags = "--input", write(tmp_path / "a.txt", "\n".join(training)), "--dev", held_out
+    result = command(capsys, "prepare", *flags, "--vocab_size", 400, "--out", tmp_path / "out")
+    assert result["held_out_passages_left_out"] == 1
+    assert [part["sentences"] for part in result["parts"].values()] == [50, 1]
 
 
-@pytest.mark.parametrize(("copies", "loses"), [(2, "training"), (100, "held_out")])
-def test_the_automatic_split_shares_no_passage(prepared, copies, loses):
+@pytest.mark.parametrize("copies", [2, 100])
+def test_the_automatic_split_shares_no_passage(prepared, copies):
     text = lines(1000 // copies) * copies + lines(1000, seed=1)
     random.Random(0).shuffle(text)
     dataset = prepared(text, dev=())
     training, held_out = texts(dataset.train), texts(dataset.dev)
+    assert len(training) == 0.98 * len(text)
     assert held_out and not set(held_out) & set(training)
-    lost = len(text) - len(training) - len(held_out)
-    assert 0 < lost == dataset.manifest["repairs"][f"{loses}_passages_left_out"] < 100
+    assert len(held_out) + dataset.manifest["repairs"]["held_out_passages_left_out"] == 40
 
 
 @pytest.fixture
 def treebanks(synthetic, tmp_path):
-    """A folder that has the held-out file, and whose training file has its long sentences too."""
+    """A folder that has the held-out file, and whose training file has three of its sentences."""
     trees = list(itertools.islice(read_treebank(synthetic.train), 140))
     training, held_out = trees[:100], trees[100:]
-    leaks = [tree for tree in held_out if len(tree.text.split()) >= 8]
-    write(tmp_path / "ud/train.conllu", "".join(map(format_sentence, leaks + training)))
+    long = [tree for tree in held_out if len(tree.text.split()) >= 8]
+    training = long[:3] + training[3:]
+    write(tmp_path / "ud/train.conllu", "".join(map(format_sentence, training)))
     dev = write(tmp_path / "ud/dev.conllu", "".join(map(format_sentence, held_out)))
-    assert leaks
-    return dev, texts(training)
+    return dev, texts(training), texts(tree for tree in held_out if tree not in long[:3])
 
 
-def test_a_treebank_leaks_into_no_training_trees(prepared, treebanks):
-    dev, training = treebanks
-    assert texts(prepared(dev.parent, dev=dev).train) == training
+def test_no_held_out_tree_is_a_training_tree(prepared, treebanks):
+    dev, training, held_out = treebanks
+    dataset = prepared(dev.parent, dev=dev)
+    assert (texts(dataset.train), texts(dataset.dev)) == (training, held_out)
 
 
-@pytest.mark.parametrize("held_out", ["dev", "test"])
-def test_a_parser_is_not_trained_on_held_out_trees(treebanks, tmp_path, monkeypatch, held_out):
+@pytest.mark.parametrize("part", ["dev", "test"])
+def test_a_parser_is_not_scored_on_training_trees(treebanks, tmp_path, monkeypatch, part):
     def stop(vocabulary, parts, *arguments, **options):
         raise StopIteration(parts)
 
     monkeypatch.setattr(parser_training, "_fit", stop)
-    dev, training = treebanks
+    dev, training, held_out = treebanks
     with pytest.raises(StopIteration) as stopped:
-        syntaxjax.train_parser(dev.parent, tmp_path / "parser", **{held_out: dev})
-    seen = ["".join(word.form for word in tree) for tree in stopped.value.value["train"]]
-    assert seen == [text.replace(" ", "") for text in training[: 100 if held_out == "dev" else 95]]
+        syntaxjax.train_parser(dev.parent, tmp_path / "parser", **{part: dev})
+    for name, expected in (("train", training[: 100 if part == "dev" else 95]), (part, held_out)):
+        seen = ["".join(word.form for word in tree) for tree in stopped.value.value[name]]
+        assert seen == [text.replace(" ", "") for text in expected]
+
+    joined = write(tmp_path / "all.conllu", dev.read_text() * 3)
+    with pytest.raises(syntaxjax.UserError, match=f"all of --{part} also occurs in --data"):
+        syntaxjax.train_parser(joined, tmp_path / "parser", **{part: dev})
 
 
-def test_text_that_is_all_held_out_is_refused(prepared):
-    with pytest.raises(syntaxjax.UserError, match="no training text"):
-        prepared(lines(5), dev=lines(6)[::-1])
+@pytest.mark.parametrize("words", [1, 3, 9])
+def test_a_training_file_that_contains_the_held_out_file_is_refused(prepared, tmp_path, words):
+    held_out = lines(30, words, seed=1)
+    dev = write(tmp_path / "dev.txt", "\n".join(held_out))
+    with pytest.raises(syntaxjax.UserError, match=r"all of \S*dev.txt also occurs.*joined"):
+        prepared([*lines(5), *held_out, *lines(5, seed=2)], dev=dev)
+
+
+def test_text_that_only_repeats_itself_gives_no_held_out_text(prepared, caplog):
+    dataset = prepared(lines(5) * 20, dev=())
+    assert (len(dataset.train), len(dataset.dev)) == (98, 0)
+    assert "--input repeats itself" in caplog.text
 
 
 def test_memory_does_not_grow_with_the_training_text():
-    training = ((at, f"{LEAK} Line {at} is long enough to count as well.") for at in range(5000))
+    training = (f"{LEAK} Line {at} is long enough to count as well." for at in range(5000))
     tracemalloc.start()
     try:
-        overlap = find_overlap([(5000, LEAK)], training, 5001)
+        leaks = find_leaks(["Geese honk.", LEAK], training)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert len(overlap.training) == 5000 and peak < 20_000
+    assert leaks == {1} and peak < 20_000
 
 
-def test_a_stored_dataset_that_leaks_is_not_passed_as_prepared(prepared, tmp_path, monkeypatch):
+@pytest.mark.parametrize("dev", [(), [LEAK, "Geese honk."]], ids=["automatic", "named"])
+@pytest.mark.parametrize("is_finished", [True, False])
+def test_a_stored_dataset_keeps_its_held_out_text(prepared, monkeypatch, caplog, dev, is_finished):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    text = [*lines(5), LEAK] * 2
     with monkeypatch.context() as patch:
-        patch.setattr("syntaxjax.corpus.overlap.LEAST_SENTENCE_WORDS", 99)
-        stored = prepared([*lines(5), LEAK], dev=[LEAK])
-    with pytest.raises(syntaxjax.UserError, match="held-out text in its training part"):
-        prepared([*lines(5), LEAK], dev=[LEAK])
-    assert json.dumps(Dataset(stored.path).manifest) == json.dumps(stored.manifest)
+        patch.setattr(split, "find_leaks", lambda held_out, training: set())
+        stored = prepared(text, "out" if is_finished else "whole", dev=dev).manifest
+        if not is_finished:
+            patch.setattr(writer.DatasetWriter, "finish", interrupt)
+            with pytest.raises(KeyboardInterrupt):
+                prepared(text, dev=dev)
+    assert prepared(text, dev=dev).manifest == stored
+    assert "1 also occur in the training text" in caplog.text
+
+
+def test_a_stored_dataset_that_was_trained_on_its_held_out_file_is_refused(
+    prepared, tmp_path, monkeypatch
+):
+    write(tmp_path / "text/a.txt", "\n".join(lines(5)))
+    dev, _ = (write(tmp_path / name, "Geese honk.") for name in ("dev.txt", "text/copy.txt"))
+    with monkeypatch.context() as patch:
+        patch.setattr(split, "_without_copies", lambda training, held_out: training)
+        prepared(tmp_path / "text", dev=dev)
+    with pytest.raises(syntaxjax.UserError, match=r"includes its held-out file, \S*copy.txt"):
+        prepared(tmp_path / "text", dev=dev)

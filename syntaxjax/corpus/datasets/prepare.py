@@ -15,6 +15,7 @@ from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PROGRESS,
     SHARD,
+    Contents,
     Description,
     Manifest,
     PartName,
@@ -77,7 +78,7 @@ def prepare(
             them reads as a sentence.
         out: A new folder, or a `gs://` path.
         dev: Held-out text, in any of those forms. Without it, 2% of `inputs` is held out. Either
-            way, text that is in both parts is left out of one, and counted.
+            way, held-out passages that also occur in training are left out, and counted.
         vocab_size: Pieces of the BPE vocabulary to train; 8,192 by default.
         tokenizer: An existing one instead: a Hugging Face name or folder, a SentencePiece
             model file, a dataset or a run.
@@ -121,9 +122,15 @@ def prepare(
         annotation.warn_unless_it_finds_words(parser, lines)
     to_train = [vocab_size, lowercase, "bytes"] if byte_level else [vocab_size, lowercase]
     recipe = _recipe(text, given.fingerprint if given else to_train, pipeline)
-    if text.left_out:
-        _refuse_if_stored(folder, recipe)
-        recipe = hashlib.sha256(f"{recipe} without overlap".encode()).hexdigest()
+    if text.leaks and _stored_recipe(folder) == recipe:
+        log.warning(
+            f"{folder} keeps the held-out text that an earlier release gave it, since runs may "
+            f"depend on it. Of its {text.held_out_passages:,} passages, {len(text.leaks):,} also "
+            "occur in the training text. A new folder would leave those out."
+        )
+    elif text.leaks:
+        text.leave_out_leaks()
+        recipe = hashlib.sha256(f"{recipe} without leaks".encode()).hexdigest()
 
     def fill(writer: DatasetWriter | ShardWriter, where: Path) -> Description:
         if not writer.chunks:
@@ -195,13 +202,12 @@ def _recipe(text: SplitInput, pieces: object, pipeline: annotation.ParserRecord 
     return hashlib.sha256(json.dumps([pieces, pipeline, *sources, *rules]).encode()).hexdigest()
 
 
-def _refuse_if_stored(folder: Path, recipe_with_overlap: str) -> None:
-    file = folder / MANIFEST
-    if file.is_file() and checked_record(file, Manifest)["recipe"] == recipe_with_overlap:
-        raise UserError(
-            f"{folder} holds this dataset as an earlier release made it, with held-out text in its "
-            "training part. Name a new folder. Its runs can go on using it as it is."
-        )
+def _stored_recipe(folder: Path) -> str | None:
+    """Of the dataset or the shard that the folder holds, finished or not."""
+    for name, record_type in ((MANIFEST, Manifest), (PROGRESS, Contents), (SHARD, ShardRecord)):
+        if (folder / name).is_file():
+            return str(checked_record(folder / name, record_type)["recipe"])
+    return None
 
 
 def _with_word_boundaries(passage: Sentence, parser: str | None) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from syntaxjax.corpus.datasets.manifest import PartName
 from syntaxjax.corpus.datasets.survey import Passage, Source, survey
-from syntaxjax.corpus.overlap import find_overlap
+from syntaxjax.corpus.overlap import find_leaks
 from syntaxjax.corpus.readers.passages import PassageReader, TextData, text_sources
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.errors import UserError, abridged
@@ -20,7 +20,6 @@ _HELD_OUT_SHARE = 0.02
 _MOST_HELD_OUT = 20_000  # passages
 _LONGEST_HELD_OUT_RUN = 20
 _CHUNK_CHARACTERS = 100_000
-_NO_TRAINING_TEXT = "There is no training text: --input is empty, or all of it is in --dev."
 
 
 class PassageBatch(NamedTuple):
@@ -64,54 +63,57 @@ class SplitInput:
         self.reading, self.repairs = reader.reading, dict(+reader.counts)
         total = sum(source["passages"] for source in self.sources if source["part"] == "train")
         if not total:
-            raise UserError(_NO_TRAINING_TEXT)
+            raise UserError("There is no training text: --input is empty, or all of it is --dev.")
         # Evenly spaced runs of passages: every source is sampled, and neighbours stay together.
         wanted = min(max(1, round(total * _HELD_OUT_SHARE)), _MOST_HELD_OUT, total - 1)
         runs = max(1, min(wanted, 20), wanted // _LONGEST_HELD_OUT_RUN)
         self._run_length = 0 if held_out else wanted // runs
         self._period = total // runs
-        self._leave_out_overlap(total, is_chosen=bool(held_out))
+        self.held_out_passages = self._firsts[-1] - total + total // self._period * self._run_length
+        #: Indices among the held-out passages, of those that also occur in training.
+        self.leaks = find_leaks(self._texts("dev"), self._texts("train"))
+        self._left_out: set[int] = set()
+        if held_out and 0 < len(self.leaks) == self.held_out_passages:
+            raise UserError(
+                f"No held-out text would remain: all of {_names(held_out)} also occurs in the "
+                "training text. If a file of --input was joined from it and others, name those "
+                "others instead. Otherwise name other text with --dev."
+            )
 
-    def _leave_out_overlap(self, training: int, is_chosen: bool) -> None:
-        """Sets `left_out`, the positions of the passages that go in neither part."""
-        total = sum(source["passages"] for source in self.sources)
-        held_out = total - training + training // self._period * self._run_length
-        overlap = find_overlap(self._texts("dev"), self._texts("train"), total)
-        self.left_out = overlap.to_leave_out(is_chosen, training)
-        if not self.left_out:
-            return
-        is_of_training = self.left_out is overlap.training
-        if is_of_training and len(self.left_out) == training:
-            raise UserError(_NO_TRAINING_TEXT)
-        part = "training" if is_of_training else "held-out"
-        self.repairs["held_out_passages_also_in_training"] = len(overlap.held_out)
-        self.repairs[f"{part.replace('-', '_')}_passages_left_out"] = len(self.left_out)
+    def leave_out_leaks(self) -> None:
+        self._left_out = self.leaks
+        self.repairs["held_out_passages_left_out"] = len(self.leaks)
         log.info(
-            f"{len(overlap.held_out):,} of {held_out:,} held-out passages also occur in the "
-            f"training text, so {len(self.left_out):,} {part} passages are left out."
+            f"Left out {len(self.leaks):,} of {self.held_out_passages:,} held-out passages, which "
+            "also occur in the training text."
         )
+        if len(self.leaks) == self.held_out_passages:
+            log.warning(
+                "The dataset has no held-out text, because --input repeats itself. For a held-out "
+                "loss, remove the repeats, or name other text with --dev."
+            )
 
-    def _parts(self, index: int) -> Iterator[tuple[int, PartName, Passage]]:
-        """A source's passages, each after its position among all passages and its part."""
+    def _parts(self, index: int) -> Iterator[tuple[PartName, Passage]]:
+        """A source's passages, each after its part."""
         source, first = self._sources[index], self._firsts[index]
         for position, passage in enumerate(source.passages(), first):
             is_held_out = position % self._period >= self._period - self._run_length
-            yield position, "dev" if is_held_out else source.part, passage
+            yield "dev" if is_held_out else source.part, passage
 
-    def _texts(self, wanted: PartName) -> Iterator[tuple[int, str]]:
+    def _texts(self, wanted: PartName) -> Iterator[str]:
         for index, source in enumerate(self._sources):
             if source.part == wanted or self._run_length:
-                passages = self._parts(index)
-                yield from ((at, passage.text) for at, part, passage in passages if part == wanted)
+                yield from (passage.text for part, passage in self._parts(index) if part == wanted)
 
     def chunks(self) -> Iterator[PassageBatch]:
         """All passages that are not left out, in the same chunks at every call."""
+        held_out_indices = itertools.count()
         for index, source in enumerate(self.sources):
             pending: dict[PartName, list[Passage]] = {}
             sizes = {"train": 0, "dev": 0}
             previous: PartName | None = source["part"]
-            for position, part, passage in self._parts(index):
-                if position in self.left_out:
+            for part, passage in self._parts(index):
+                if part == "dev" and next(held_out_indices) in self._left_out:
                     previous = None
                     continue
                 if part != previous:  # its neighbour is elsewhere

@@ -193,6 +193,14 @@ def _finished(folder: Path, recipe: str) -> Manifest:
             Dataset(folder).check()
         log.info("%s is already prepared.", folder)
         return manifest
+    sources = [source for source in manifest["sources"] if source["passages"]]
+    held_out = {source["sha256"] for source in sources if source["part"] == "dev"}
+    for source in sources:
+        if source["part"] == "train" and source["sha256"] in held_out:
+            raise UserError(
+                f"{folder} holds a dataset whose training text includes its held-out file, "
+                f"{source['name']}. Name a new folder."
+            )
     if stored.has_first_rules(manifest):
         raise UserError(
             f"{folder} already holds another dataset, or this one as an earlier release read it, "

@@ -5,12 +5,12 @@ import itertools
 import logging
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from syntaxjax.corpus import scripts
-from syntaxjax.corpus.overlap import find_overlap
+from syntaxjax.corpus.overlap import find_leaks
 from syntaxjax.corpus.parsing.annotation import TRAINING_WORDS, split_with
 from syntaxjax.corpus.parsing.segmenter import Segmenter, train_segmenter
 from syntaxjax.corpus.readers import files
@@ -53,8 +53,8 @@ def train_parser(
     sentence boundaries, over all words, punctuation included, and with whole relation labels.
 
     Args:
-        data: Files, folders or globs of CoNLL-U to train on. What they share with `dev` or `test`
-            is left out, and counted.
+        data: Files, folders or globs of CoNLL-U to train on. Sentences of `dev` and `test` that
+            also occur in them are left out of the scores, and counted.
         out: A new folder.
         dev: Trees to choose the best step on. Without them, the last 5% of `data` is held out.
         test: Trees to score at the end.
@@ -119,31 +119,33 @@ def train_parser(
 def _parts(
     by_file: dict[str, list[list[Tree]]], counts: collections.Counter[str]
 ) -> dict[str, list[Tree]]:
-    """The trees of `train`, `dev` and any `test`, with no held-out text in `train`."""
-    held_out_files = by_file.get("dev", []) + by_file.get("test", [])
-    parts = {part: list(itertools.chain(*trees)) for part, trees in by_file.items()}
-    given = len(parts["train"])
+    """The trees of `train`, and those of `dev` and any `test` that do not occur in `train`."""
+    named = {part: trees for part, trees in by_file.items() if part != "train"}
+    held_out_files = list(itertools.chain(*named.values()))
     training = [tree for trees in by_file["train"] if trees not in held_out_files for tree in trees]
-    training, _ = _apart(training, list(itertools.chain(*held_out_files)), is_chosen=True)
+    if copies := sum(trees in held_out_files for trees in by_file["train"]):
+        log.info("Left out %d files of --data, as the same trees as in --dev or --test.", copies)
+    parts = {part: list(itertools.chain(*trees)) for part, trees in named.items()}
     if "dev" not in parts:
         cut = int(len(training) * (1 - _DEV_SHARE))
-        training, parts["dev"] = _apart(training[:cut], training[cut:], is_chosen=False)
-        given -= len(parts["dev"])
-    if left_out := given - len(training):
-        log.info("Left out %d sentences of --data, whose text is also held out.", left_out)
-        counts["sentences_left_out"] = left_out
-    return parts | {"train": training}
+        training, parts["dev"] = training[:cut], training[cut:]
+    for part, trees in parts.items():
+        leaks = find_leaks(_texts(trees), _texts(training))
+        if part in named and len(leaks) == len(trees):
+            raise UserError(
+                f"No held-out trees would remain: all of --{part} also occurs in --data. If a file "
+                "of --data was joined from it and others, name those others instead. Otherwise "
+                f"name other trees with --{part}."
+            )
+        if leaks:
+            log.info("Left out %d %s sentences, which also occur in training.", len(leaks), part)
+            counts[f"{part}_sentences_left_out"] = len(leaks)
+        parts[part] = [tree for index, tree in enumerate(trees) if index not in leaks]
+    return {"train": training, **parts}
 
 
-def _apart(
-    training: list[Tree], held_out: list[Tree], is_chosen: bool
-) -> tuple[list[Tree], list[Tree]]:
-    """The two, with what they share left out of one."""
-    trees, cut = training + held_out, len(training)
-    texts = list(enumerate(_as_raw_text(tree)[0] for tree in trees))
-    left_out = find_overlap(texts[cut:], texts[:cut], len(trees)).to_leave_out(is_chosen, cut)
-    kept = [position for position in range(len(trees)) if position not in left_out]
-    return [trees[at] for at in kept if at < cut], [trees[at] for at in kept if at >= cut]
+def _texts(trees: list[Tree]) -> Iterator[str]:
+    return (_as_raw_text(tree)[0] for tree in trees)
 
 
 def _read(paths: files.Paths, reader: PassageReader) -> list[list[Tree]]:
