@@ -1,11 +1,12 @@
 #!/bin/bash
-# Runs a command of syntaxjax under Slurm, and resumes it after the time limit:
+# Runs a command of syntaxjax under Slurm, and resumes it after the time limit if it can resume:
 #
 #     sbatch --gpus=4 launch/slurm.sh train --config=mlm:small --config.data.path=DATASET --workdir=RUN
 #
 # Flags alone mean `train`, which on several nodes needs one task for each GPU: --nodes=2
 # --ntasks-per-node=4 --gpus-per-node=4. Several nodes share a study's runs, and each do `check`.
 # Any other command runs on the first.
+# A job is requeued until it has been restarted SYNTAXJAX_RESTARTS times (20), pre-emptions included.
 # With --dry-run first, it prints the command and does nothing.
 
 #SBATCH --job-name=syntaxjax
@@ -23,6 +24,12 @@ if [[ ${1:-} == --dry-run ]]; then
     shift
 fi
 [[ ${1:--} != -* ]] || set -- train "$@"
+
+case $1 in
+train | study | finetune | prepare | track | demo) resumes=yes ;;
+*) resumes='' ;; # it would start from the beginning, and meet the same limit
+esac
+restarts=${SLURM_RESTART_COUNT:-0} most_restarts=${SYNTAXJAX_RESTARTS:-20}
 
 tasks=${SLURM_NTASKS:-1} nodes=${SLURM_JOB_NUM_NODES:-1} cpus=${SLURM_CPUS_PER_TASK:-1}
 # From Slurm 22.05 to 23.02, srun does not inherit the job's --cpus-per-task.
@@ -49,13 +56,17 @@ run() {
     "$@" &
     process=$!
     # USR1 comes before the time limit. TERM is a pre-emption, which Slurm requeues, or `scancel`.
-    trap 'signal=USR1; ask_to_save "$program"' USR1
+    trap '[[ $resumes ]] && signal=USR1 && ask_to_save "$program"' USR1
     trap 'signal=TERM; ask_to_save "$program"' TERM
     # A signal interrupts `wait`, and the job must not end while the command is saving.
     while kill -0 "$process" 2>/dev/null; do wait "$process"; done
     wait "$process"
     status=$?
     if [[ $signal == USR1 ]] && [[ $status != 0 || $is_last == no ]]; then
+        if ((restarts >= most_restarts)); then
+            echo "Giving up after $restarts restarts. Submit the job again to resume." >&2
+            exit 1
+        fi
         scontrol requeue "$SLURM_JOB_ID"
         exit
     fi

@@ -21,6 +21,26 @@ fi
 # The job holds this lock, so it ends with the job and with a reboot.
 is_running() { ! flock --nonblock "$state/lock" true; }
 
+# Otherwise the TPU's runtime waits for all the hosts of its pod.
+use_own_chips() {
+    local devices=${SYNTAXJAX_DEVICE_FOLDER:-/dev} chips bounds
+    # A chip is /dev/accelN up to v4, and /dev/vfio/N from v5 on.
+    chips=$({ compgen -G "$devices/accel[0-9]*" || compgen -G "$devices/vfio/[0-9]*" || true; } | wc -l)
+    case $((chips)) in
+    1) bounds=1,1,1 ;;
+    2) bounds=1,2,1 ;;
+    4) bounds=2,2,1 ;;
+    8) bounds=2,4,1 ;;
+    *)
+        echo "$(hostname) has $chips TPU chips in $devices, and a TPU's host has 1, 2, 4 or 8." >&2
+        exit 2
+        ;;
+    esac
+    TPU_VISIBLE_CHIPS=$(seq -s , 0 $((chips - 1)))
+    export TPU_VISIBLE_CHIPS TPU_PROCESS_BOUNDS=1,1,1 TPU_CHIPS_PER_PROCESS_BOUNDS=$bounds
+    export TPU_PROCESS_PORT=8476 TPU_PROCESS_ADDRESSES=localhost:8476 CLOUD_TPU_TASK_ID=0
+}
+
 mkdir -p "$state"
 command=${1:-}
 shift || true
@@ -40,11 +60,7 @@ start | start-alone)
         [[ $job == "$(cat "$state/job")" ]] # another job is not this one's success
         exit
     fi
-    if [[ $command == start-alone ]]; then
-        # Otherwise the TPU's runtime waits for all hosts. Each host of a pod has four chips.
-        export TPU_PROCESS_BOUNDS=1,1,1 TPU_CHIPS_PER_PROCESS_BOUNDS=2,2,1 TPU_VISIBLE_CHIPS=0,1,2,3
-        export TPU_PROCESS_PORT=8476 TPU_PROCESS_ADDRESSES=localhost:8476 CLOUD_TPU_TASK_ID=0
-    fi
+    [[ $command == start ]] || use_own_chips
     rm -f "$state/exit" "$state/pid" "$state/stopped"
     exec 9>"$state/lock"
     flock --wait 10 9

@@ -34,7 +34,7 @@ from syntaxjax.runs.run import find_run
 from syntaxjax.runs.setup import TrainingSetup, quiet, set_up, with_pretrained_shape
 from syntaxjax.runs.validation import validate
 from syntaxjax.training.compiled import keep_compilations
-from syntaxjax.training.memory import GIB, bytes_in_refusal, peak_bytes
+from syntaxjax.training.memory import GIB, bytes_in_refusal, is_out_of_memory, peak_bytes
 from syntaxjax.training.train_step import new_state, train_step
 from syntaxjax.training.trainer import Trainer
 
@@ -98,8 +98,8 @@ def compile_update(config: ConfigDict, topology: str, *, vocab_size: int | None 
     log.info("Compiling for %s.", trainer.mesh)
     try:
         compiled = lowered.compile()
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
         return report | refusal(str(error))
     peak = peak_bytes(compiled)

@@ -18,7 +18,7 @@ from syntaxjax.runs.train import ProbeCallback, fit_alone, opened_run, warn_of_p
 from syntaxjax.storage.paths import PathLike
 from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.loop import Training, fit_stack, stack_id
-from syntaxjax.training.memory import needed_bytes, step_budget
+from syntaxjax.training.memory import is_out_of_memory, needed_bytes, step_budget
 from syntaxjax.training.mesh import first_devices
 
 _FILES_OF_A_RUN = 64  # its dataset's columns, its lock, its logs and its saves
@@ -37,8 +37,8 @@ def runs_that_fit(config: Config, waiting: int) -> int:
     1 is for a run that does better alone, split over all the devices.
     """
     devices = len(first_devices(config.train.devices))
-    tokens = config.data.batch_size * config.data.sequence_length
-    if waiting == 1 or (waiting < devices and tokens >= _TOKENS_THAT_FILL_A_DEVICE * devices):
+    most = _best_together(config, waiting, devices)
+    if most == 1:
         return 1
     keep_compilations()
     with quiet():
@@ -48,7 +48,21 @@ def runs_that_fit(config: Config, waiting: int) -> int:
     # A run is saved and measured from a copy of its state.
     copy = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(trainer.state_shapes))
     available = step_budget(trainer.mesh, config.train.device_memory) - copy
-    return max(1, int(available // needed) * devices)
+    return max(1, min(most, int(available // needed) * devices))
+
+
+def _best_together(config: Config, waiting: int, devices: int) -> int:
+    """How many of the waiting runs to stack so that the devices stay busy, if memory allows."""
+    tokens = config.data.batch_size * config.data.sequence_length
+    if tokens < _TOKENS_THAT_FILL_A_DEVICE or not _can_split(config, devices):
+        return waiting
+    if waiting >= devices:  # a device takes twice as long over two such runs as over one
+        return waiting - waiting % devices
+    return 1 if tokens >= _TOKENS_THAT_FILL_A_DEVICE * devices else waiting
+
+
+def _can_split(config: Config, devices: int) -> bool:
+    return config.data.batch_size % (devices * (config.train.accumulate or 1)) == 0
 
 
 def pretrain_stacked(
@@ -56,12 +70,15 @@ def pretrain_stacked(
 ) -> list[Exception | None]:
     """Those whose programs are equal train together. Returns what stopped each, if anything.
 
+    A run that is left alone is split over its devices, as `train` would split it.
     An error that belongs to no one run, such as a lack of memory, is raised.
     """
     _allow_open_files(_FILES_OF_A_RUN * len(planned))
     errors: list[Exception | None] = [None] * len(planned)
     runs: dict[int, Run] = {}
-    stacks: dict[Hashable, dict[int, Training]] = collections.defaultdict(dict)
+    trainings: dict[int, Training] = {}
+    alike: dict[Hashable, list[int]] = collections.defaultdict(list)
+    to_split: list[int] = []
 
     @contextlib.contextmanager
     def noting_error(index: int) -> Iterator[None]:
@@ -69,27 +86,43 @@ def pretrain_stacked(
             with explained():
                 yield
         except Exception as error:  # the other runs go on
+            if is_out_of_memory(error):
+                raise
             errors[index] = error
 
     with contextlib.ExitStack() as held:
         for index, (config, workdir, probe) in enumerate(planned):
             with noting_error(index):
-                setup = _on_one_device(config, workdir)
-                runs[index], training = held.enter_context(opened_run(setup, workdir, probe))
-                stacks[stack_id(training)][index] = training
+                opened = opened_run(_on_one_device(config, workdir), workdir, probe)
+                runs[index], trainings[index] = held.enter_context(opened)
+                alike[stack_id(trainings[index])].append(index)
 
-        while stacks:
-            stack = stacks.pop(next(iter(stacks)))
-            if len(stack) == 1:
-                ((index, training),) = stack.items()
-                with noting_error(index):
-                    fit_alone(training)
-            else:
-                for index, error in zip(stack, fit_stack([*stack.values()], devices), strict=True):
-                    errors[index] = error
-            for index in stack:
-                if not errors[index]:
-                    warn_of_poor_loss(runs[index], f"{runs[index].path}: ")
+        for waiting in alike.values():
+            while waiting:
+                first, config = waiting[0], planned[waiting[0]].config
+                size = _best_together(config, len(waiting), len(devices))
+                stack, waiting = waiting[:size], waiting[size:]
+                own_devices = config.train.devices or len(devices)
+                if size > 1:
+                    stopped = fit_stack([trainings.pop(index) for index in stack], devices)
+                    for index, error in zip(stack, stopped, strict=True):
+                        errors[index] = error
+                elif own_devices > 1 and _can_split(config, own_devices):
+                    to_split.append(first)
+                else:
+                    with noting_error(first):
+                        fit_alone(trainings.pop(first))
+
+    for index in to_split:  # each was opened for one device, so is opened again
+        config, workdir, probe = planned[index]
+        with noting_error(index):
+            setup = set_up_run(config, workdir=workdir)
+            with opened_run(setup, workdir, probe) as (runs[index], training):
+                fit_alone(training)
+
+    for index, run in runs.items():
+        if not errors[index]:
+            warn_of_poor_loss(run, f"{run.path}: ")
     return errors
 
 

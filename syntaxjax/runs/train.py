@@ -31,6 +31,7 @@ from syntaxjax.training.compiled import keep_compilations
 from syntaxjax.training.data import Progress, last_step_within
 from syntaxjax.training.logs import HELD_OUT_GROUPS, METRICS, LogLine, log_if_new
 from syntaxjax.training.loop import Callback, LoopSettings, Training, fit
+from syntaxjax.training.memory import is_out_of_memory
 from syntaxjax.training.trainer import held_out_loss
 
 log = logging.getLogger(__name__)
@@ -93,8 +94,8 @@ def warn_of_poor_loss(run: Run, prefix: str = "") -> None:
 def _advice_if_out_of_memory() -> Iterator[None]:
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:  # a ValueError, if while running
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
         cause = str(error).splitlines()[0][:300]
         raise UserError(

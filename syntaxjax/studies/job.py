@@ -56,19 +56,12 @@ class Job:
             return self.failure(error)
         return None
 
-    def is_finished(self) -> bool:
-        """A finished run may have had its weights removed. Any other note is of a removed run."""
-        run = stored_run(self.trial)
-        if run is None or self.trial.outcome()["status"] != "finished":
-            return False
-        return run.steps[-1:] in ([], [run.values["train.steps"]])
-
     def _complete(self, is_trained: bool) -> None:
         """Each part reuses what is stored, so a finished trial costs little."""
         make_room_for_programs()
         trial, config = self.trial, self.config
         note, run = trial.outcome(), stored_run(trial, self.components)
-        if run and self.is_finished():
+        if run and has_finished(trial):
             needs_training = bool(run.steps) and run.values["eval.tokens"] != config.eval.tokens
         else:
             note, needs_training = {"status": "unfinished"}, not is_trained
@@ -126,6 +119,14 @@ class Job:
 
 def stored_run(trial: Trial, components: References = ()) -> Run | None:
     return Run.open(trial.run, components) if (trial.run / RECORD).is_file() else None
+
+
+def has_finished(trial: Trial) -> bool:
+    """A finished run may have had its weights removed. Any other note is of a removed run."""
+    run = stored_run(trial)
+    if run is None or trial.outcome()["status"] != "finished":
+        return False
+    return run.steps[-1:] in ([], [run.values["train.steps"]])
 
 
 def settings_digest(config: ConfigDict) -> str:

@@ -4,9 +4,10 @@ import collections
 import gc
 import logging
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import jax
+from ml_collections import ConfigDict
 
 from syntaxjax.config.keys import Config
 from syntaxjax.config.loading import flat_config
@@ -14,8 +15,9 @@ from syntaxjax.errors import UserError
 from syntaxjax.pretraining import train_stacked
 from syntaxjax.runs.record import ORIGIN_KEYS, Components
 from syntaxjax.runs.stacking import runs_that_fit
-from syntaxjax.studies.job import Failure, Job
+from syntaxjax.studies.job import Failure, Job, has_finished
 from syntaxjax.training.compiled import make_room_for_programs
+from syntaxjax.training.memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +60,10 @@ def alike_jobs(jobs: Sequence[Job]) -> list[list[Job]]:
 def _likely_program(job: Job) -> Hashable:
     config = Config.of(flat_config(job.config))
     needs_its_mesh = config.mesh.fsdp * config.mesh.tensor > 1 or jax.distributed.is_initialized()
-    if needs_its_mesh or job.is_finished():
+    if needs_its_mesh or has_finished(job.trial):
         return job.trial
     values = {key: value for key, value in config.values.items() if key.startswith(_OF_THE_PROGRAM)}
-    # An arm that starts from another's run must wait for it, so is never of its group.
+    # An origin decides the model's shape or the first step. Each seed may have its own.
     values |= {key: config.values[key].replace(job.trial.run.name, "") for key in ORIGIN_KEYS}
     used = Components.of(config.values).used
     for component in used:  # such as the step at which a loss is released
@@ -69,24 +71,37 @@ def _likely_program(job: Job) -> Hashable:
     return repr([[component.name for component in used], sorted(values.items())])
 
 
-def divide(groups: Sequence[Sequence[Job]], stack: int | None, workers: int) -> list[Sequence[Job]]:
-    """Into parts that each go to one worker. Without `stack`, no worker is left without a part."""
-    most = stack or min(_MOST_RUNS, math.ceil(sum(map(len, groups)) / workers))
-    return [group[start : start + most] for group in groups for start in range(0, len(group), most)]
+def divide(
+    groups: Sequence[Sequence[Job]],
+    stack: int | None,
+    workers: int,
+    part_size: Callable[[Sequence[Job]], int],
+) -> list[Sequence[Job]]:
+    """Into parts that each go to one worker. Without `stack`, no worker is left without a part.
+
+    `part_size` says how many of some alike jobs one worker should take at a time.
+    """
+    share = min(_MOST_RUNS, math.ceil(sum(map(len, groups)) / workers))
+    parts: list[Sequence[Job]] = []
+    for group in groups:
+        size = stack or part_size(group[:share])
+        parts += [group[start : start + size] for start in range(0, len(group), size)]
+    return parts
 
 
 def attempt_together(jobs: Sequence[Job], stack: int | None) -> list[Failure | None]:
     """Trains `stack` at a time, or as many as fit, and measures each stack before the next."""
     outcomes: list[Failure | None] = []
     while waiting := jobs[len(outcomes) :]:
-        size = stack or _usual_size(waiting)
+        size = stack or usual_size(waiting[0].config, len(waiting))
         outcomes += _attempt_stack(waiting[:size])
     return outcomes
 
 
-def _usual_size(jobs: Sequence[Job]) -> int:
+def usual_size(config: ConfigDict, waiting: int) -> int:
+    """Of the next stack on this process's devices. This starts JAX."""
     try:
-        return runs_that_fit(Config.of(flat_config(jobs[0].config)), len(jobs))
+        return runs_that_fit(Config.of(flat_config(config)), waiting)
     except Exception:  # alone, the run will fail of it and say why
         return 1
 
@@ -101,7 +116,7 @@ def _attempt_stack(jobs: Sequence[Job]) -> list[Failure | None]:
             job.trial.record({"status": "unfinished"})
         errors = train_stacked([job.config for job in jobs], [job.trial.run for job in jobs])
     except Exception as error:  # alone, a run either works or is named as the cause
-        size = math.ceil(len(jobs) / 2) if "RESOURCE_EXHAUSTED" in str(error) else 1
+        size = math.ceil(len(jobs) / 2) if is_out_of_memory(error) else 1
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         log.warning(
             "%d runs go on %d at a time, as their stack failed (%s).", len(jobs), size, cause

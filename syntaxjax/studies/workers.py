@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import logging
 import queue
@@ -22,9 +23,11 @@ from syntaxjax.config.pickling import pickle_components, unpickled_components
 from syntaxjax.config.user_code import explained
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.records import read_records
+from syntaxjax.storage.study_folder import Trial, read_study
 from syntaxjax.studies.device_slots import DeviceSlot, require_free_chips, slots_of_this_machine
-from syntaxjax.studies.job import Failure, Job
-from syntaxjax.studies.stacks import alike_jobs, attempt_together, divide
+from syntaxjax.studies.job import Failure, Job, has_finished
+from syntaxjax.studies.parents import unfinished_parent, waves
+from syntaxjax.studies.stacks import alike_jobs, attempt_together, divide, usual_size
 from syntaxjax.training.logs import METRICS
 
 log = logging.getLogger(__name__)
@@ -50,16 +53,29 @@ class Workers:
 
     def do(self, jobs: Sequence[Job], stack: int | None) -> list[Failure]:
         """Returns the failures, in the order of the jobs."""
+        outcomes: dict[Trial, Failure | None] = {}
+        for wave in waves(jobs):
+            trials = read_study(wave[0].trial.study).trials
+            for job in wave:
+                if error := unfinished_parent(job, trials):
+                    outcomes[job.trial] = job.failure(error)
+            if ready := [job for job in wave if job.trial not in outcomes]:
+                outcomes |= self._do_wave(ready, stack)
+        return [failure for job in jobs if (failure := outcomes[job.trial])]
+
+    def _do_wave(self, jobs: Sequence[Job], stack: int | None) -> dict[Trial, Failure | None]:
         groups = alike_jobs(jobs)
         is_stackable = any(len(group) > 1 for group in groups)
         # A CPU's cores are as busy with one run as with a stack.
         if not is_stackable or stack == 1 or (stack is None and self.platform() == "cpu"):
             parts: Sequence[Sequence[Job]] = [[job] for job in jobs]
         else:
-            parts = divide(groups, stack, self.count())
+            parts = divide(groups, stack, self.count(), self._part_size)
         trials = [job.trial for part in parts for job in part]
-        outcomes = dict(zip(trials, self._attempt(parts, stack), strict=True))
-        return [failure for job in jobs if (failure := outcomes[job.trial])]
+        return dict(zip(trials, self._attempt(parts, stack), strict=True))
+
+    def _part_size(self, jobs: Sequence[Job]) -> int:
+        return len(jobs)
 
     def _attempt(self, parts: Sequence[Sequence[Job]], stack: int | None) -> list[Failure | None]:
         outcomes: list[Failure | None] = []
@@ -79,6 +95,14 @@ class _OtherProcesses(Workers):
 
     def ask(self, components: References, question: Callable[[], Answer]) -> Answer:
         return self.submit(_answer_on_worker, question, pickle_components(components)).result()
+
+    def _part_size(self, jobs: Sequence[Job]) -> int:
+        """One stack, so that no run waits at a busy worker while another worker is free."""
+        question = functools.partial(usual_size, jobs[0].config, len(jobs))
+        try:
+            return self.ask(jobs[0].components, question) if len(jobs) > 1 else 1
+        except Exception:  # the worker died; alone, the run will fail of it and say why
+            return 1
 
     def _attempt(self, parts: Sequence[Sequence[Job]], stack: int | None) -> list[Failure | None]:
         components = pickle_components(parts[0][0].components) if parts else b""
@@ -140,7 +164,9 @@ class _Cluster(_OtherProcesses):
         self._client, self.executor = client, client.get_executor(pure=False)
 
     def count(self) -> int:
-        return max(1, len(self._client.nthreads()))
+        """A cluster such as dask-jobqueue's also knows the workers that are still in a queue."""
+        planned = getattr(self._client.cluster, "plan", ())
+        return max(1, len(planned), len(self._client.nthreads()))
 
     def submit(self, function: Callable[..., Answer], *arguments: Any) -> futures.Future[Answer]:
         return self.executor.submit(function, *arguments)
@@ -244,7 +270,9 @@ def _log_result(future: futures.Future[_PartResult], jobs: Sequence[Job]) -> lis
     except Exception as error:  # the worker died, or could not start on the jobs
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
         ended = UserError(f"Its worker ended, as it does without memory ({cause})")
-        return [job.failure(ended) for job in jobs]
+        # A job that had finished before would have been in a part of its own.
+        done = [len(jobs) > 1 and has_finished(job.trial) for job in jobs]
+        return [None if ok else job.failure(ended) for job, ok in zip(jobs, done, strict=True)]
     for level, message in result.warnings:
         log.log(level, "%s", message)
     for job, failure in zip(jobs, result.outcomes, strict=True):

@@ -26,6 +26,7 @@ from syntaxjax.models.networks import dotted
 from syntaxjax.storage.migrations import checkpoints as migrations
 from syntaxjax.storage.paths import copy_folder, is_remote, remove_folder
 from syntaxjax.training import hosts
+from syntaxjax.training.memory import is_out_of_memory
 from syntaxjax.training.mesh import place
 from syntaxjax.training.train_step import State
 from syntaxjax.training.trainer import Trainer
@@ -95,9 +96,9 @@ def _sums(items: Items) -> dict[str, int]:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except jax.errors.JaxRuntimeError:  # the devices' fault, such as a lack of memory
-        raise
     except Exception as error:  # damage surfaces as many types, from several libraries
+        if isinstance(error, jax.errors.JaxRuntimeError) or is_out_of_memory(error):
+            raise  # the devices' fault, and not the checkpoint's
         raise UserError(
             f"{path} cannot be read ({_cause(error)}). If it is damaged, move it away to use "
             "the one before it."
@@ -218,6 +219,8 @@ def _reporting_failure(run: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError) as error:  # TensorStore raises ValueError for any failed write
+        if is_out_of_memory(error):
+            raise
         raise UserError(
             f"A checkpoint could not be saved in {run} ({_cause(error)}). The earlier ones are "
             "kept: make room, and repeat the command."

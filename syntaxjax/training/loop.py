@@ -36,6 +36,7 @@ from syntaxjax.storage.paths import staged
 from syntaxjax.training import checkpoints, hosts
 from syntaxjax.training.interruptions import stop_requests, timer
 from syntaxjax.training.logs import LogLine, open_log
+from syntaxjax.training.memory import is_out_of_memory
 from syntaxjax.training.stack import ArgumentMaker, OneRun, Stack, Update
 from syntaxjax.training.train_step import TOKENS, Metrics, State
 from syntaxjax.training.trainer import Trainer
@@ -141,9 +142,9 @@ class _Run:
                 on_error.push(self.files)
                 yield
                 on_error.pop_all()
-        except jax.errors.JaxRuntimeError:  # the devices' fault, such as a lack of memory
-            raise
         except Exception as error:  # a user's probe can raise anything
+            if isinstance(error, jax.errors.JaxRuntimeError) or is_out_of_memory(error):
+                raise  # the devices' fault, and not this run's
             self.error = error
 
     def start(self) -> State | None:

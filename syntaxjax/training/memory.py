@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from syntaxjax.errors import UserError
 from syntaxjax.training import hosts
 from syntaxjax.training.mesh import Mesh
 
@@ -34,12 +35,22 @@ def step_budget(mesh: Mesh, device_memory: float = 0) -> int:
     return int(_SHARE_FOR_THE_STEP * min(map(int, hosts.exchange(str(available)))))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a device's memory ran out. JAX says so in several types of error.
+
+    TensorStore uses the same word for a full disk or a busy bucket, and adds the system's code.
+    """
+    # An error under a user's own code arrives as the cause of a `UserError`.
+    text = str(error.__cause__ if isinstance(error, UserError) else error)
+    return "RESOURCE_EXHAUSTED" in text and not re.search("os_error_code|http_response_code", text)
+
+
 def needed_bytes(lowered: jax.stages.Lowered) -> float:
     """Compiles it, and gives its peak on one device. Infinite if the compiler refuses it."""
     try:
         return peak_bytes(lowered.compile())
-    except jax.errors.JaxRuntimeError as error:
-        if "RESOURCE_EXHAUSTED" not in str(error):
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
         return math.inf
 

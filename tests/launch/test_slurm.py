@@ -27,6 +27,27 @@ def test_the_time_limit_saves_and_then_requeues(tmp_path):
     assert job.stdout.splitlines() == ["train", *ARGUMENTS, "saved", "requeue 7"]
 
 
+@pytest.mark.parametrize(
+    ("command", "restarts", "printed", "status"),
+    [
+        ("finetune", 19, ["saved", "requeue 7"], 0),
+        ("finetune", 20, ["saved"], 1),
+        ("eval", 0, ["went on"], 3),
+    ],
+)
+def test_only_a_command_that_resumes_is_requeued_and_not_for_ever(
+    tmp_path, command, restarts, printed, status
+):
+    program = """trap 'echo saved; exit 130' TERM; sleep 0.5; kill -USR1 $PPID
+    [[ $1 == eval ]] || for _ in {1..100}; do sleep 0.1; done; sleep 0.5; echo went on; exit 3"""
+    for name, script in (("syntaxjax", program), ("scontrol", 'echo "$@"')):
+        write(tmp_path / name, f"#!/bin/bash\n{script}\n").chmod(0o755)
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    environment["SLURM_RESTART_COUNT"] = str(restarts)
+    job = subprocess.run(["bash", SLURM, command], env=environment, capture_output=True, text=True)
+    assert (job.stdout.splitlines(), job.returncode) == (printed, status)
+
+
 def test_several_tasks_join_through_slurm_and_are_signalled_by_it(tmp_path):
     tasks = f"""echo $$ > {tmp_path}/pid; printf '%s\\n' "$@"; trap 'echo saved; exit 130' USR2
     sleep 0.5; kill -USR1 $PPID; for _ in {{1..100}}; do sleep 0.1; done"""

@@ -20,7 +20,8 @@ TRAINING = ["--workdir", "gs://b/my run", '--config.x=it\'s "$HOME" `id`; a\nb',
 TPU = ["--name", "mine", "--zone=z", "--project", "p"]
 
 # Records its arguments, and ends with the status that appears in FAKE_CLOUD/end.
-TRAINER = """echo "${HOME##*/} $TPU_PROCESS_BOUNDS $*" >> "$FAKE_CLOUD/jobs"
+TRAINER = """echo "$TPU_CHIPS_PER_PROCESS_BOUNDS $TPU_VISIBLE_CHIPS" > "$FAKE_CLOUD/chips"
+echo "${HOME##*/} $TPU_PROCESS_BOUNDS $*" >> "$FAKE_CLOUD/jobs"
 printf '%s\\0' "$@" > "$FAKE_CLOUD/starting $$"
 mv "$FAKE_CLOUD/starting $$" "$FAKE_CLOUD/started $$"
 trap 'echo saved; exit 130' TERM
@@ -36,7 +37,9 @@ PIP = 'mkdir -p "${@: -2:1}/bin" && cp "$FAKE_CLOUD/bin/uv" "${@: -2:1}/bin"'
 class Cloud:
     def __init__(self, folder):
         self.folder, self.checkout = folder, folder / "my checkout"
-        self.environment = {}
+        self.environment = {"SYNTAXJAX_DEVICE_FOLDER": str(folder / "dev")}
+        for chip in range(4):
+            write(folder / "dev" / f"accel{chip}", "")
         shutil.copytree(HERE.parents[1] / "launch", self.checkout / "launch")
         write(self.checkout / "pyproject.toml", "")
         subprocess.run(["git", "init", "--quiet", self.checkout], check=True)
@@ -162,6 +165,30 @@ def test_the_hosts_of_a_pod_do_other_commands_on_their_own_chips(cloud, job, sta
     wanted = [[worker, "1,1,1", *job, *more] for worker, *more in expected]
     assert sorted(cloud.jobs[:2]) + cloud.jobs[2:] == wanted
     assert not (cloud.folder / "node").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["vfio/vfio", *(f"vfio/{n}" for n in range(8))], "2,4,1 0,1,2,3,4,5,6,7"),
+        (["vfio/vfio", "vfio/0"], "1,1,1 0"),
+        ([f"accel{n}" for n in range(4)], "2,2,1 0,1,2,3"),
+        (["vfio/vfio"], None),
+    ],
+)
+def test_a_host_that_works_alone_gets_the_chips_that_it_has(cloud, files, expected):
+    shutil.rmtree(cloud.folder / "dev")
+    for file in files:
+        write(cloud.folder / "dev" / file, "")
+    write(cloud.folder / "end", "0")
+    cloud.output("install", script="worker.sh")
+    start = cloud.launch("start-alone", "check", script="worker.sh")
+    printed = finish(start, status=0 if expected else 2)[0]
+    if expected:
+        wait_for(lambda: cloud.started)
+        assert (cloud.folder / "chips").read_text().strip() == expected
+    else:
+        assert "has 0 TPU chips" in printed
 
 
 def test_a_study_is_shared_only_by_hosts_that_see_its_folder(cloud):

@@ -1,19 +1,27 @@
 """`study --stack`: which runs go together, what a failure costs, and who starts JAX."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
+from concurrent import futures
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import SMALL, command, logged, write
+from support import SMALL, command, config_for, logged, write
 
 import syntaxjax
 from syntaxjax.cli.flags import command_flags
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.studies import job, stacks, workers
+from syntaxjax.pretraining import train_stacked
+from syntaxjax.runs import stacking
+from syntaxjax.studies import job, parents, stacks, workers
+from syntaxjax.training import checkpoints
+from syntaxjax.training.memory import is_out_of_memory
+from syntaxjax.training.trainer import Trainer
 
 ARMS = ("near", "far")
 # The probe stops its own process in the middle of a run, once.
@@ -74,8 +82,44 @@ def attempts(monkeypatch):
         made.extend([] if is_trained else [[f"{self.trial.arm} {self.trial.seed}"]])
 
     monkeypatch.setattr(stacks, "train_stacked", train_stacked)
+
+    def has_finished(trial):
+        return any(f"{trial.arm} {trial.seed}" in attempted for attempted in made)
+
     monkeypatch.setattr(job.Job, "attempt", attempt)
+    monkeypatch.setattr(parents, "has_finished", has_finished)
     return made
+
+
+class LastFirst:
+    """A Dask client with one worker up, which does the newest of its waiting parts first."""
+
+    def __init__(self, monkeypatch, planned_workers):
+        self.cluster, self.parts = SimpleNamespace(plan=range(planned_workers)), []
+        self._waiting, wait_for = [], workers._wait_for
+
+        def work_and_wait(parts):
+            while self._waiting:
+                future, function, arguments = self._waiting.pop()
+                future.set_result(function(*arguments))
+            return wait_for(parts)
+
+        monkeypatch.setattr(workers, "_wait_for", work_and_wait)
+
+    def nthreads(self):
+        return {"first": 1}
+
+    def get_executor(self, pure):
+        return SimpleNamespace(submit=self._submit, shutdown=lambda wait: None)
+
+    def _submit(self, function, *arguments):
+        future = futures.Future()
+        if callable(arguments[0]):  # a question
+            future.set_result(function(*arguments))
+        else:
+            self.parts.append(len(arguments[0]))
+            self._waiting.append((future, function, arguments))
+        return future
 
 
 def planned(dataset, folder, arms, **options):
@@ -97,9 +141,110 @@ def test_alike_arms_go_together_and_a_branch_waits_for_its_parent(dataset, tmp_p
         ["plain 0", "plain 1"],
         ["on 0", "on 1", "control 0"],
         ["control 1"],
-        ["branch 0", "branch 1"],
         ["released 0", "released 1"],
+        ["branch 0", "branch 1"],
     ]
+
+
+def test_workers_get_a_run_only_after_its_parent(dataset, tmp_path, attempts, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "link").symlink_to("study")
+    arms = {
+        "child": {"model.pretrained": "link/plain/seed_{seed}"},
+        "plain": {},
+        "grandchild": {"train.branch_from": "study/child/seed_{seed}/checkpoints/2"},
+        "circle": {"train.branch_from": "study/circle/seed_{seed}"},
+    }
+    result = planned(dataset, "study", arms, seeds=[0], scheduler=LastFirst(monkeypatch, 2))
+    assert attempts == [["plain 0"], ["child 0"], ["grandchild 0"]]
+    assert [failure["run"] for failure in result["failed"]] == ["circle, seed 0"]
+
+
+def test_a_shard_refuses_a_half_trained_parent_but_for_its_saved_steps(dataset, tmp_path, attempts):
+    study = tmp_path / "study"
+    parent = study / "plain" / "seed_0"
+    arms = {
+        "plain": {},
+        "last": {"model.pretrained": parent},
+        "saved": {"model.pretrained": parent / "checkpoints" / "2"},
+        "later": {"model.pretrained": parent / "checkpoints" / "3"},
+        "stateless": {"train.branch_from": parent / "checkpoints" / "2"},
+    }
+    planned(dataset, study, arms, seeds=[0], shard="5/6")  # this has no runs
+    (parent / "checkpoints" / "2").mkdir(parents=True)
+    results = [planned(dataset, study, arms, seeds=[0], shard=f"{n}/5") for n in range(1, 5)]
+    assert attempts == [["saved 0"]]
+    errors = [failure["error"] for result in results for failure in result["failed"]]
+    assert len(errors) == 3 and all("plain, seed 0, which has not finished" in e for e in errors)
+    assert planned(dataset, study, arms, seeds=[0])["failed"] == []
+
+
+@pytest.mark.parametrize(
+    ("fit", "queued", "parts"), [(1, 1, [1] * 6), (4, 1, [4, 2]), (4, 3, [2] * 3)]
+)
+def test_a_cluster_gets_one_stack_in_a_task_and_a_task_for_each_planned_worker(
+    dataset, tmp_path, attempts, monkeypatch, fit, queued, parts
+):
+    monkeypatch.setattr(workers.Workers, "platform", lambda self: "gpu")
+    monkeypatch.setattr(stacks, "runs_that_fit", lambda config, waiting: min(fit, waiting))
+    client = LastFirst(monkeypatch, queued)
+    planned(dataset, tmp_path, {"plain": {}}, seeds=range(6), scheduler=client)
+    assert client.parts == parts
+
+
+@pytest.mark.parametrize(
+    ("rows", "decays", "expected"),
+    [
+        (8, [0, 0, 0.5], ["2 stacked", "alone on 4"]),
+        (6, [0, 0.5], ["alone on 1"] * 2),  # the batch does not divide
+        (512, [0, 0, 0.5, 0.5], ["alone on 4"] * 4),
+        (512, [0] * 5, ["4 stacked", "alone on 4"]),
+    ],
+)
+def test_runs_that_turn_out_to_differ_still_use_all_chips(
+    dataset, tmp_path, monkeypatch, rows, decays, expected
+):
+    def fit_stack(trainings, devices):
+        seen.append(f"{len(trainings)} stacked")
+        return [None] * len(trainings)
+
+    def opened_run(setup, workdir, probe):
+        return contextlib.nullcontext((SimpleNamespace(path=workdir), setup))
+
+    seen = []
+    for name, stand_in in {
+        "opened_run": opened_run,
+        "stack_id": lambda setup: setup.config.optimizer.weight_decay,
+        "fit_stack": fit_stack,
+        "fit_alone": lambda setup: seen.append(f"alone on {setup.trainer.mesh.size}"),
+        "warn_of_poor_loss": lambda *arguments: None,
+    }.items():
+        monkeypatch.setattr(stacking, name, stand_in)
+    keys = {"train.devices": 4, "data.batch_size": rows}
+    configs = [config_for(dataset, keys | {"optimizer.weight_decay": decay}) for decay in decays]
+    errors = train_stacked(configs, [tmp_path / str(n) for n in range(len(decays))])
+    assert not any(errors) and seen == expected
+
+
+def test_a_lack_of_memory_is_the_stacks_and_no_runs_or_checkpoints(
+    masked, dataset, tmp_path, monkeypatch
+):
+    def run_out(*arguments):
+        raise ValueError("RESOURCE_EXHAUSTED: Error allocating device buffer")
+
+    monkeypatch.setattr(Trainer, "initial_state", run_out)
+    monkeypatch.setattr(stacking, "stack_id", lambda training: "alike")
+    monkeypatch.setattr("syntaxjax.runs.train.held_out_loss", lambda *arguments: None)
+    monkeypatch.setattr(checkpoints.ocp, "load_checkpointables", run_out)
+    for attempt in (
+        lambda: train_stacked([config_for(dataset)] * 2, [tmp_path / "a", tmp_path / "b"]),
+        lambda: syntaxjax.load_model(masked.name),
+    ):
+        with pytest.raises(ValueError, match="RESOURCE_EXHAUSTED") as raised:
+            attempt()
+        assert is_out_of_memory(raised.value) and "damaged" not in str(raised.value)
+    full_disk = "RESOURCE_EXHAUSTED: Failed writing: No space left on device [os_error_code='28']"
+    assert not is_out_of_memory(ValueError(full_disk))
 
 
 @pytest.mark.parametrize(("platform", "sizes"), [("cpu", [1] * 7), ("gpu", [6, 3, 3, 1])])
