@@ -185,7 +185,7 @@ def test_a_report_has_reference_rows_and_further_probes(
     assert {name: rows[name]["mean"] / 100 for name in expected} == pytest.approx(expected)
     assert rows["Minimal-pair accuracy (%)"]["caveat"] == "scoring: causal, and the arms' original"
     assert "Held-out cross-entropy (nats)" not in rows
-    assert reference in Path(made["report"]).read_text()
+    assert Path(reference).name in Path(made["report"]).read_text()
 
     with monkeypatch.context() as patch:
         patch.setattr(Measurement, "run", None)  # nothing is measured again

@@ -16,6 +16,7 @@ from syntaxjax.storage.records import plain
 _WINDOWS_IN_A_RUN = 60
 _CLEAR_SHARE, _SIGNIFICANCE = 0.1, 0.05
 _NEAREST = 15  # points that show the noise around an onset
+_BEYOND_SAMPLING = 3  # scatter of this many times the sampling error has another cause
 _WEIGHT = "attention_penalty_weight"
 
 
@@ -92,11 +93,11 @@ def _largest_by_chance(
     # quarter of a window apart show that, and yet show little of a real bend.
     in_a_window = max(1, np.sum(np.abs(at - onset) < window) / 2)
     stride = max(1, int(in_a_window / 4))
-    drifting = (
-        _rare_error(at[::stride], curve[::stride], onset, level) * (in_a_window / stride) ** 0.5
-    )
+    seen = _rare_error(at[::stride], curve[::stride], onset, level)
+    if seen > _BEYOND_SAMPLING * known:  # sampling error does not drift
+        seen *= (in_a_window / stride) ** 0.5
     # A second difference has 1 + 4 + 1 times a value's variance.
-    return 6**0.5 * max(known, drifting)
+    return 6**0.5 * max(known, seen)
 
 
 def _rare_error(at: np.ndarray, curve: np.ndarray, onset: float, level: float) -> float:
