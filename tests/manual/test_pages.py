@@ -72,7 +72,7 @@ def users_files(synthetic, tmp_path, monkeypatch):
     for part, trees in (("train", synthetic[0]), ("dev", synthetic[1])):
         text = "\n".join(sentence.text for sentence in list(read_treebank(trees))[:600])
         write(tmp_path / "text" / part / "text.txt", text)
-        rows = [f"{text},{len(text) % 2}" for text in SENTENCES]
+        rows = [f"{part} {text},{len(text) % 2}" for text in SENTENCES]
         write(tmp_path / f"{part}.csv", "\n".join(["text,label", *rows]))
     for name in ("train", "trees", *(f"en_ewt-ud-{part}" for part in ("train", "dev", "test"))):
         shutil.copy(synthetic[0 if "train" in name else 1], f"{name}.conllu")
