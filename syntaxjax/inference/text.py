@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
+from syntaxjax.corpus.overlap import LEAST_SENTENCE_WORDS
 from syntaxjax.corpus.readers.passages import (
     PassageReader,
     TextData,
@@ -37,6 +38,7 @@ from syntaxjax.runs.run import find_run
 log = logging.getLogger(__name__)
 
 _ENCODED_AT_ONCE = 1024
+_USUAL_SHARE_OF_COPIES = 0.1  # any two texts share some sentences, such as "Thank you."
 
 #: What a result says of its data: names, counts and, under `read`, the record of the files' reader.
 DataSummary = dict[str, str | int | Mapping[str, object]]
@@ -119,7 +121,7 @@ class Text:
         self.counts, self.skipped = collections.Counter(), collections.Counter()
         self._reader = PassageReader(self._reader.encoding)
         stream = self._of_dataset(self.dataset) if self.dataset else self._of_sources()
-        unseen = itertools.islice(self._without_scored(stream), self._limit)
+        unseen = self._without_scored(itertools.islice(stream, self._limit))
         first = with_progress(unseen, "sentences", self._limit)
         for number, (source, sentence) in enumerate(first):
             self.counts["sentences"] += 1
@@ -187,7 +189,7 @@ class Text:
     def separate(self, data: TextData | None, limit: int | None, flag: str) -> "Text":
         """Text to fit on, which `flag` names: a dataset's training part, or other sources.
 
-        It leaves out the sentences that this text has too.
+        It leaves out the sentences that this text has too, but for a few short, common ones.
         """
         other = Text(self._model, data, limit, self._reader.encoding, part="train")
         ours, theirs = (
@@ -197,7 +199,11 @@ class Text:
         if any(source in theirs for source in ours):
             raise UserError(f"{flag} names a file of --data. Name other trees, or drop it.")
         if not self.dataset or other.name != self.name:  # `prepare` has kept its two parts apart
-            other._scored_elsewhere = {_letters(sentence) for _, sentence in self.sentences()}
+            scored = {_letters(sentence) for _, sentence in self.sentences()}
+            copies = [sentence for _, sentence in other.sentences() if _letters(sentence) in scored]
+            if len(copies) <= _USUAL_SHARE_OF_COPIES * other.counts["sentences"]:
+                copies = [copy for copy in copies if len(copy.words) >= LEAST_SENTENCE_WORDS]
+            other._scored_elsewhere = set(map(_letters, copies))
         return other
 
     def summary(self) -> DataSummary:

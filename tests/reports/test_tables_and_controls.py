@@ -60,7 +60,9 @@ def test_an_arm_is_compared_with_its_control_and_with_other_objectives(study):
     (row,) = (each for each in result["controls"] if each["measure"] == LOSS)
     expected = stats.ttest_rel(losses(study, "tags")[:, -1], losses(study, "tags_control")[:, -1])
     assert (row["arm"], row["against"]) == ("tags", "tags_control")
-    assert (row["low"], row["high"]) == pytest.approx(expected.confidence_interval())
+    low, high = expected.confidence_interval()  # of the seeds alone
+    assert row["noise"] == "seeds and items" and row["high"] - row["low"] > high - low - 1e-9
+    assert row["low"] + row["high"] == pytest.approx(low + high)
     tested = [x for x in (*result["summary"], row) if x["measure"] == LOSS and x["p"] is not None]
     assert [x["corrected_p"] for x in tested] == statistics.holm([x["p"] for x in tested])
 
@@ -111,8 +113,8 @@ def test_a_figure_has_each_difference_and_a_control_keeps_its_arms_colour(study)
     for arm, point, bar in drawn:
         paired = losses(study, arm)[:, -1] - losses(study, "plain")[:, -1]
         assert point.get_xdata() == pytest.approx([paired.mean()])
-        interval = stats.ttest_1samp(paired, 0).confidence_interval()
-        assert bar.get_segments()[0][:, 0] == pytest.approx(interval)
+        (row,) = (x for x in table(study, "summary") if (x["Measure"], x["Arm"]) == (LOSS, arm))
+        assert bar.get_segments()[0][:, 0] == pytest.approx([float(row["Low"]), float(row["High"])])
 
     ranked = syntaxjax.draw(study, "pairs_against_baseline").lines[1:]
     filled = [each.get_xdata()[0] for each in ranked if each.get_markerfacecolor() != "white"]

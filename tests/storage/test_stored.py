@@ -119,7 +119,9 @@ def test_repeating_the_study_trains_nothing(repeats, monkeypatch, study):
     stored = repeats[study]
     result = syntaxjax.study(stored["design"], study, pairs="minimal_pairs.csv")
     assert result["failed"] == []
-    assert_has_rows(result["summary"], stored["summary"])
+    # The stored UAS is in-sample, and the one held-out tree leaves none to choose heads on.
+    unchanged = [row for row in stored["summary"] if row["measure"] != "Attention UAS (%)"]
+    assert_has_rows(result["summary"], unchanged)
 
 
 def test_a_study_of_a_users_probe_reports_without_its_file(repeats):

@@ -1,6 +1,5 @@
 """Perplexity and pseudo-perplexity, and how they depend on token frequency."""
 
-import array
 import collections
 
 import numpy as np
@@ -18,6 +17,7 @@ from syntaxjax.inference.text import (
 )
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, ratio_jackknife, result
+from syntaxjax.probes.sentence_groups import GROUPS
 from syntaxjax.runs.loading import ModelLike, load_model
 
 _SCORED_AT_ONCE = 4096
@@ -50,13 +50,13 @@ def perplexity(
     if is_named(counts) or knows_its_counts(model):
         frequency = FrequencyEffects(token_counts(model, counts, encoding))
     sources: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(2))
-    parts = array.array("d")  # of each: its sentence, its loss and its tokens
+    groups = np.zeros((GROUPS, 2))  # the loss and the tokens of each group of sentences
     for chunk in chunks(text.sequences(model), _SCORED_AT_ONCE):
         scores = token_scores(model, [sequence for _, sequence in chunk], scoring)
         for (place, sequence), logs in zip(chunk, scores, strict=True):
             if len(logs):
                 sources[place.source] += [-logs.sum(), len(logs)]
-                parts.extend((place.number, -logs.sum(), len(logs)))
+                groups[place.number % GROUPS] += [-logs.sum(), len(logs)]
                 if frequency:
                     frequency.add(scored_tokens(model, sequence, scoring), -logs)
     if not sources:
@@ -67,9 +67,7 @@ def perplexity(
         return {"perplexity": np.exp(nats), "nats_per_token": nats, "scored_tokens": int(totals[1])}
 
     values: Result = summary(np.sum(list(sources.values()), axis=0))
-    sentence, losses, tokens = np.reshape(parts, (-1, 3)).T
-    count = text.counts["sentences"]
-    nats, lengths = (np.bincount(sentence.astype(int), x, count) for x in (losses, tokens))
+    nats, lengths = groups[: text.counts["sentences"]].T
     values["jackknife"] = np.exp(ratio_jackknife(nats, lengths))
     values["uniform_perplexity"] = model.architecture.vocab_size
     if frequency:
