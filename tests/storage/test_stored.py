@@ -119,15 +119,13 @@ def test_repeating_the_study_trains_nothing(repeats, monkeypatch, study):
     stored = repeats[study]
     result = syntaxjax.study(stored["design"], study, pairs="minimal_pairs.csv")
     assert result["failed"] == []
-    # The stored UAS is in-sample, and the one held-out tree leaves none to choose heads on.
-    unchanged = [row for row in stored["summary"] if row["measure"] != "Attention UAS (%)"]
-    assert_has_rows(result["summary"], unchanged)
+    assert_has_rows(result["summary"], without_uas(stored["summary"]))
 
 
 def test_a_study_of_a_users_probe_reports_without_its_file(repeats):
     Path("idea.py").unlink()
     summary = syntaxjax.report("idea_study", "report")["summary"]
-    assert_has_rows(summary, repeats["idea_study"]["summary"], tolerance=None)
+    assert_has_rows(summary, without_uas(repeats["idea_study"]["summary"]), tolerance=None)
 
 
 def test_a_measured_run_reports_without_its_data(repeats):
@@ -138,6 +136,11 @@ def test_a_measured_run_reports_without_its_data(repeats):
 
 def test_the_word_splitter_opens(expected):
     assert load_segmenter(Path("segmenter")).split("小猫睡觉") == [(0, 2), (2, 4)]
+
+
+def without_uas(stored):
+    """The stored UAS is in-sample, and this dataset has too few trees to cross-validate it."""
+    return [row for row in stored if row["measure"] != "Attention UAS (%)"]
 
 
 def assert_has_rows(summary, stored, tolerance=1e-4):
