@@ -1,5 +1,7 @@
 """Onsets (Chen et al., 2024): the step at which a curve bends upwards most sharply."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
@@ -95,7 +97,10 @@ def _largest_by_chance(
     stride = max(1, int(in_a_window / 4))
     seen = _rare_error(at[::stride], curve[::stride], onset, level)
     if seen > _BEYOND_SAMPLING * known:  # sampling error does not drift
-        seen *= (in_a_window / stride) ** 0.5
+        drifting, wide = seen * (in_a_window / stride) ** 0.5, math.ceil(in_a_window)
+        if len(at) / wide > _NEAREST:  # points a whole window apart show how far it does drift
+            drifting = min(drifting, _rare_error(at[::wide], curve[::wide], onset, level))
+        seen = max(seen, drifting)
     # A second difference has 1 + 4 + 1 times a value's variance.
     return 6**0.5 * max(known, seen)
 
