@@ -8,6 +8,10 @@ class UserError(ValueError):
     """A mistake in the input or the settings. The message names the cause and the fix."""
 
 
+class Diverged(UserError):
+    """Training has stopped, because a loss or a gradient is no longer finite."""
+
+
 def suggestion(name: str, known: Collection[str]) -> str:
     """' Did you mean X?' for the closest known name, or nothing if none is close."""
     close = difflib.get_close_matches(name, list(known), n=1)

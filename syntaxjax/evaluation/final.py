@@ -1,8 +1,9 @@
 """All that a report needs of a run: its last weights' results, and curves of the same data."""
 
 import dataclasses
+import inspect
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from syntaxjax.config.catalogue import Catalogue
@@ -21,7 +22,13 @@ from syntaxjax.probes.records import (
 )
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.records import plain, write_json
-from syntaxjax.storage.results import REQUEST, REQUEST_VERSION, LastMeasured, StoredPairs
+from syntaxjax.storage.results import (
+    REQUEST,
+    REQUEST_VERSION,
+    LastMeasured,
+    ProbeArguments,
+    StoredPairs,
+)
 from syntaxjax.storage.study_folder import TunedScore
 
 log = logging.getLogger(__name__)
@@ -33,6 +40,7 @@ class MeasuredRun:
     step: int  # that of its last weights
     request: Request  # what it is measured on
     history: History
+    arguments: ProbeArguments = dataclasses.field(default_factory=dict)  # those that its arm sets
     results: dict[str, ProbeRecord] = dataclasses.field(default_factory=dict)  # by probe
     missing: dict[str, str] = dataclasses.field(default_factory=dict)  # by probe, the reason
     incomplete_curves: set[str] = dataclasses.field(default_factory=set)  # probes that lost points
@@ -48,13 +56,28 @@ class MeasuredRun:
         words = [line["words_seen"] for line in self.history.log if "words_seen" in line]
         return words[-1] if words else None
 
+    def series_of(self, probe: str) -> str:
+        """Its result's, but for its arm's own arguments, which are part of what is compared."""
+        record, own = self.results[probe], self.arguments.get(probe, {})
+        shared = {key: value for key, value in record.inputs.settings.items() if key not in own}
+        return record.inputs._replace(settings=shared).series if own else record.series
+
+
+def free_arguments(probe: Probe) -> list[str]:
+    """Those of its `measure` that an arm can set. The others say which items are measured."""
+    of_items = ("data", "limit", "counts", "encoding", "order", "columns", "items", "control")
+    _, *names = inspect.signature(probe.measure).parameters
+    return [name for name in names if name not in (*of_items, *probe.study_options(1))]
+
 
 def study_probes(run: Run, request: Request) -> list[Probe]:
     """Those that are measured on the run's last weights."""
     chosen = []
     for probe_class in run.catalogue.all(Probe):
         probe = probe_class()
-        is_wanted = probe.in_every_study or probe.name in request.probes
+        is_wanted = probe.name in request.probes or (
+            probe.in_every_study and not request.only_named
+        )
         without_default = [kind for kind in probe.needs if kind in ("pairs", "files")]
         has_data = all(request.names(kind, probe.name) for kind in without_default)
         if is_wanted and has_data and probe.suits(run.values, run.writes_text):
@@ -63,7 +86,11 @@ def study_probes(run: Run, request: Request) -> list[Probe]:
 
 
 def measure_run(
-    run: Run, request: Request, others: Sequence[Path] = (), curve_pairs: StoredPairs | None = None
+    run: Run,
+    request: Request,
+    others: Sequence[Path] = (),
+    curve_pairs: StoredPairs | None = None,
+    arguments: ProbeArguments | None = None,
 ) -> MeasuredRun:
     """Measures what the run's store lacks, and remembers the request.
 
@@ -72,6 +99,7 @@ def measure_run(
         request: The limit, the pairs, and any further probes.
         others: The runs of the other arms, whose stores may hold its untrained controls.
         curve_pairs: The pairs that its curves are meant to be of, if they are not the request's.
+        arguments: Those that its arm gives the probes, for its results and its curves.
     """
     last, store = last_measured(run), ResultStore(run.path / PROBES, run)
     if run.steps:
@@ -82,11 +110,12 @@ def measure_run(
     else:
         raise UserError(f"{run.path} has no checkpoint yet.")
 
-    measured, model = MeasuredRun(run, step, request, run_history(run, step)), LazyModel(run, step)
-    other_stores = [ResultStore(path / PROBES) for path in others]
+    measured = MeasuredRun(run, step, request, run_history(run, step), arguments or {})
+    model, other_stores = LazyModel(run, step), [ResultStore(path / PROBES) for path in others]
     for probe in study_probes(run, request):
         try:
-            options = probe.study_options(request.limit or None)
+            own = measured.arguments.get(probe.name, {})
+            options = {**probe.study_options(request.limit or None), **own}
             measurement = Measurement(probe, request, options, control=True)
             measured.results[probe.name] = store.measure_or_load(measurement, model, other_stores)
         except UserError as error:  # such as a dataset without trees
@@ -97,7 +126,9 @@ def measure_run(
         names = ", ".join(name for name, why in measured.missing.items() if why == reason)
         log.warning("Not measured in %s: %s. %s", run.path, names, reason)
 
-    of_curves = Request(**curve_pairs, files=request.files) if curve_pairs else request
+    of_curves = request
+    if curve_pairs:
+        of_curves = dataclasses.replace(request, **curve_pairs, stored_hash=None)
     measured.own_pairs = curve_pairs["pairs"][0] if curve_pairs and request.pairs else ""
     outdated = _update_curves(measured, of_curves, store, last["outdated"] if last else [])
     _remember(measured, outdated, last, store)
@@ -161,9 +192,10 @@ def _is_of_other_data(record: ProbeRecord, request: Request, run: Run) -> bool |
 def _update_curves(
     measured: MeasuredRun, request: Request, store: ResultStore, outdated_before: list[str]
 ) -> list[str]:
-    """Drops the curves that are of other data, and measures each step that has a checkpoint again.
+    """Drops the curves of other data or arguments, and measures each checkpoint of theirs again.
 
-    Returns their series. Where the data cannot be read, a curve is as outdated as it was before.
+    Returns the series of those of other data. Where the data cannot be read, a curve is as
+    outdated as it was before.
     """
     run, old_points, outdated = measured.run, measured.history.points, []
     for series, point in {point.series: point for point in old_points}.items():
@@ -172,14 +204,21 @@ def _update_curves(
             outdated.append(series)
 
     probes = trackable(run.catalogue)
-    points = [point for point in old_points if point.series not in outdated]
-    dropped = [point for point in old_points if point.series in outdated]
+    of_other_arms = _with_other_arguments(old_points, probes, measured.arguments)
+    points = [point for point in old_points if point.series not in {*outdated, *of_other_arms}]
+    current = {(point.probe, point.step) for point in points}
+    dropped = [
+        point
+        for point in old_points
+        if point.series in outdated or (point.probe, point.step) not in current
+    ]
     for step in run.steps:
         model = LazyModel(run, step)
         for old in (point for point in dropped if point.step == step and point.probe in probes):
             try:
                 probe, limit = probes[old.probe], _limit_of(old, run)
-                measurement = Measurement(probe, request.with_limit(limit), {"limit": limit})
+                options = {"limit": limit, **measured.arguments.get(old.probe, {})}
+                measurement = Measurement(probe, request.with_limit(limit), options)
                 points.append(store.measure_or_load(measurement, model))
             except UserError as error:
                 log.warning("Not measured in %s: %s. %s", run.path, old.probe, error)
@@ -188,6 +227,20 @@ def _update_curves(
     measured.incomplete_curves = {old.probe for old in dropped if (old.probe, old.step) not in kept}
     measured.history = measured.history._replace(points=points)
     return outdated
+
+
+def _with_other_arguments(
+    points: Sequence[ProbeRecord], probes: Mapping[str, Probe], arguments: ProbeArguments
+) -> set[str]:
+    """Their series. Training gives a probe no arguments, and arms may share one run's store."""
+    other = set()
+    for series, point in {point.series: point for point in points}.items():
+        if point.probe in probes:
+            free = free_arguments(probes[point.probe])
+            given = {key: value for key, value in point.inputs.settings.items() if key in free}
+            if given != plain(arguments.get(point.probe, {})):
+                other.add(series)
+    return other
 
 
 def _remember(

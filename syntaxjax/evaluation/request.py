@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import glob
+import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -13,12 +14,13 @@ from syntaxjax.corpus.readers import tfds
 from syntaxjax.corpus.readers.files import FileName, hash_of_files
 from syntaxjax.corpus.readers.passages import TextData, is_named, named_paths
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
 from syntaxjax.eval_data.tables import column_names, is_path
 from syntaxjax.inference.text import content_hash
 from syntaxjax.probes.base import COMMON_HELP, Probe
-from syntaxjax.storage.paths import PathLike, cache_folder, local_path
-from syntaxjax.storage.records import digest_of, write_records
+from syntaxjax.storage.paths import PathLike, cache_folder, is_remote, local_path, location
+from syntaxjax.storage.records import digest_of, read_records, write_records
 from syntaxjax.storage.results import StoredPairs, StoredRequest
 
 DEFAULT_LIMIT = 200
@@ -59,6 +61,12 @@ def files_by_probe(files: ProbeFiles, catalogue: Catalogue) -> dict[str, str]:
     return paths
 
 
+def pair_key(pair: MinimalPair) -> str:
+    """Equal for a pair's copies, in any file, paradigm or format, and in either order."""
+    sentences = "\n".join(sorted([pair.good, pair.bad]))
+    return hashlib.sha256(sentences.encode(errors="replace")).hexdigest()[:12]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Request:
     """What a user has named. Text, trees and counts that are not named are the run's own.
@@ -78,6 +86,8 @@ class Request:
     files: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by probe
     encoding: str = "utf-8"
     stored_hash: str | None = None  # stands for pairs that are not, or cannot be, read again
+    only_named: bool = False  # whether a study or report measures no probes but `probes`
+    tuning_pairs: frozenset[str] = frozenset()  # the `pair_key`s of those that are left out
     _text_hashes: dict[str, str] = dataclasses.field(default_factory=dict, init=False)  # by kind
     _by_limit: dict[int | None, "Request"] = dataclasses.field(default_factory=dict, init=False)
 
@@ -105,8 +115,21 @@ class Request:
 
     @functools.cached_property
     def opened_pairs(self) -> PairFiles:
-        pairs = () if self.pairs is None else self.pairs
-        return PairFiles(pairs, self.limit or None, self.encoding, self.order, self.columns)
+        """The limit counts only the pairs that no search has tuned on."""
+        data, limit = _readable(self.pairs), self.limit or None
+        if not self.tuning_pairs:
+            return PairFiles(data, limit, self.encoding, self.order, self.columns)
+        whole = PairFiles(data, None, self.encoding, self.order, self.columns)
+        rows = [pair.as_row() for pair in whole if pair_key(pair) not in self.tuning_pairs]
+        if not rows:
+            raise UserError(f"A search has tuned on all of {whole.name}, so none can be reported.")
+        kept = PairFiles(rows, limit)
+        kept.name = whole.name
+        return kept
+
+    def without_tuning_pairs_of(self, others: Iterable["Request"]) -> "Request":
+        keys = self.tuning_pairs.union(*(other.tuning_pairs for other in others))
+        return self if keys == self.tuning_pairs else dataclasses.replace(self, tuning_pairs=keys)
 
     def with_limit(self, limit: int | None) -> "Request":
         if (limit or None) == (self.limit or None):
@@ -127,6 +150,8 @@ class Request:
             columns=record["columns"],
             files=dict(record["files"]),
             stored_hash=record["pairs_hash"],
+            only_named=record.get("only_named", False),
+            tuning_pairs=frozenset(record.get("tuning_pairs", "").split()),
         )
 
     def as_record(self) -> StoredRequest:
@@ -138,6 +163,8 @@ class Request:
             pairs_hash=self.hash_for("pairs", "") if self.pair_paths else None,
             probes=list(self.probes),
             files=sorted(self.files.items()),
+            only_named=self.only_named,
+            tuning_pairs=" ".join(sorted(self.tuning_pairs)),
         )
 
     @property
@@ -149,7 +176,8 @@ class Request:
     def digest(self) -> str:
         """Equal for stored requests that ask the same, wherever their pairs lie."""
         record = self.as_record()
-        return digest_of([record["limit"], record["pairs_hash"], record["probes"], record["files"]])
+        probes = [record["probes"], self.only_named]
+        return digest_of([record["limit"], record["pairs_hash"], probes, record["files"]])
 
     def updated(self, named: "Request", catalogue: Catalogue) -> "Request":
         """This stored request, with what a user has named now. Probes are added to its own.
@@ -164,15 +192,21 @@ class Request:
         for name in named.files:
             named.hash_for("files", name)  # so that a wrong path is found before any training
         limit = self.limit if named.limit is None else named.limit
-        probes = sorted({*self.probes, *named.probes, *files})
+        without_pairs = Request(
+            probes=sorted({*self.probes, *named.probes, *files}),
+            limit=limit,
+            files=files,
+            only_named=self.only_named or named.only_named,
+            tuning_pairs=self.tuning_pairs,
+        )
         if is_named(named.pairs):
-            request = Request(probes=probes, limit=limit, files=files, **storable_pairs(named))
+            request = dataclasses.replace(without_pairs, **storable_pairs(named))
             request.as_record()  # reads the pairs
             return request
 
         paths = self.pair_paths
         order, columns = named.order or self.order, named.columns or self.columns
-        request = Request(probes, limit, pairs=paths, order=order, columns=columns, files=files)
+        request = dataclasses.replace(without_pairs, pairs=paths, order=order, columns=columns)
         try:
             request.as_record()
         except UserError as error:
@@ -181,6 +215,14 @@ class Request:
                 return dataclasses.replace(request, stored_hash=self.stored_hash)
             raise UserError(f"{error} Name the minimal pairs again, with --pairs.") from None
         return request
+
+
+def _readable(pairs: PairData | None) -> PairData:
+    """The reader takes local files, and a study in a bucket keeps there the pairs that it split."""
+    path = pairs[0] if isinstance(pairs, list) and len(pairs) == 1 else pairs
+    if isinstance(path, str) and is_remote(path) and path.endswith(".jsonl"):
+        return read_records(location(path))
+    return () if pairs is None else pairs
 
 
 def storable_pairs(request: Request) -> StoredPairs:

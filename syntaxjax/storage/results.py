@@ -5,12 +5,12 @@ which says which of those results its last report showed.
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from syntaxjax.storage.records import digest_of
 
 RESULTS = "results.jsonl"
-REQUEST, REQUEST_VERSION = "request.json", 3
+REQUEST, REQUEST_VERSION = "request.json", 4
 #: The name in `Inputs.data` of token counts that a probe reads, but not for its headline.
 OPTIONAL_COUNTS = "optional_counts"
 #: Before a dataset's fingerprint, these stand in `Inputs.data` for all of a run's dataset, and for
@@ -33,6 +33,10 @@ class Inputs(NamedTuple):
         return digest_of([data, self.probe, self.settings])
 
 
+#: By probe, further arguments of its `measure`.
+ProbeArguments = Mapping[str, Mapping[str, Any]]
+
+
 class StoredPairs(TypedDict):
     """Where minimal pairs are, and how they are read."""
 
@@ -48,6 +52,8 @@ class StoredRequest(StoredPairs):
     pairs_hash: str | None
     probes: list[str]
     files: list[tuple[str, str]]  # a probe's name and a path
+    only_named: NotRequired[bool]  # whether the probes of every study are left out
+    tuning_pairs: NotRequired[str]  # the keys of the pairs that a search has read, between spaces
 
 
 class LastMeasured(TypedDict):

@@ -27,10 +27,11 @@ from syntaxjax.runs.run import RECORD, Run
 from syntaxjax.runs.setup import quiet, set_up_run
 from syntaxjax.runs.train import new_record
 from syntaxjax.storage.folders import Busy
-from syntaxjax.storage.records import digest_of
+from syntaxjax.storage.records import digest_of, read_records
 from syntaxjax.storage.results import StoredPairs
 from syntaxjax.storage.study_folder import Trial, TunedScore, read_study, tuning_folder
 from syntaxjax.training.compiled import make_room_for_programs
+from syntaxjax.training.logs import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,17 @@ class Job:
         except Exception as error:  # one arm must not cost the others their night
             return self.failure(error)
         return None
+
+    def fraction_trained(self) -> float:
+        """Read from the run's log, which shows how far its worker has got on any machine."""
+        try:
+            last = [line for line in read_records(self.trial.run / METRICS) if "loss" in line][-1]
+        except (OSError, UserError, IndexError):  # it has not started
+            return 0
+        train = self.config.train
+        budgets = {"words_seen": train.words, "epochs": train.epochs}
+        budgets = {key: size for key, size in budgets.items() if size} or {"step": train.steps}
+        return min(1, max(last.get(key, 0) / size for key, size in budgets.items()))
 
     def _complete(self, is_trained: bool) -> None:
         """Each part reuses what is stored, so a finished trial costs little."""

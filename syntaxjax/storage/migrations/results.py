@@ -103,9 +103,12 @@ def earlier_request(
 
 
 def upgrade_study(record: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had no labels, and no request: each run kept its own."""
+    """Version 2 had no measures. Version 1 had no labels either, and each run kept its request."""
+    if record["format_version"] > 2:
+        return record
     request = _upgrade_request(record["request"]) if "request" in record else None
-    return {"labels": {}, **record, "request": request}
+    measures = {"primary": None, "planned_primary": None, "measures": []}
+    return {"labels": {}, **record, "request": request, **measures}
 
 
 def upgrade_note(note: dict[str, Any]) -> dict[str, Any]:
