@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import io
 import json
@@ -36,6 +37,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "transform": prepare.transform,
 }
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8  # glibc's numbers for `mallopt`
+#: At Python's usual 700, it looks through JAX's million objects every few seconds.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -66,6 +69,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _run(arguments: list[str]) -> int:
     if arguments[0] not in ("prepare", "merge", "parser"):  # which run no model, in flat memory
         keep_freed_memory()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     arguments, overrides = train.split_overrides(arguments)
     # Standard output is for the result alone, whatever a library or a user's file prints.
     with contextlib.redirect_stdout(sys.stderr):

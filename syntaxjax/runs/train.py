@@ -10,6 +10,7 @@ import platform
 from collections.abc import Callable, Iterable, Iterator
 
 import jax
+import numpy as np
 
 import syntaxjax
 from syntaxjax.config.keys import Config
@@ -18,7 +19,7 @@ from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
 from syntaxjax.runs.fitting import MEMORY_ADVICE, fit_to_devices
 from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
-from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord
+from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord, code_hash
 from syntaxjax.runs.resuming import branch_point, start_run
 from syntaxjax.runs.run import Run, plateau_warning, worsening_warning
 from syntaxjax.runs.setup import TrainingSetup
@@ -58,6 +59,7 @@ def opened_run(
 ) -> Iterator[tuple[Run, Training]]:
     """Locks the folder, writes or checks its record, and gives what the loop needs."""
     keep_compilations()
+    setup = _sharing_traces(setup)
     if checkpoints.resumable_step(location(workdir)) != setup.config.train.steps:
         setup = fit_to_devices(setup)
     with contextlib.ExitStack() as held:
@@ -71,6 +73,24 @@ def opened_run(
         trainer, weights = setup.trainer, setup.pretrained.params if setup.pretrained else {}
         pretrained = {name: weights[name] for name in weights.keys() & trainer.state_shapes.params}
         yield run, Training(trainer, _loop_settings(setup, run, probe), path, pretrained)
+
+
+def _sharing_traces(setup: TrainingSetup) -> TrainingSetup:
+    """With a trainer that traces nothing again if another seed of the run has trained before it.
+
+    A user's code may read anything, so only its trace shows what it computes.
+    """
+    if any(map(code_hash, setup.components.used)):
+        return setup
+    trainer, manifest = setup.trainer, setup.dataset.manifest
+    data = [manifest[name] for name in ("fingerprint", "tags", "relations")]
+    # A T5's rows and a control's counts of false tags depend on the seed.
+    shapes = jax.tree.map(np.shape, trainer.batch(0))
+    losses = setup.components.losses
+    counts = tuple(loss.context.pos_counts.tobytes() for loss in losses if "tags" in loss.needs())
+    settings = repr([{**setup.config.values, "seed": None}, data, shapes, jax.config.values])
+    shared = dataclasses.replace(trainer, sharing_key=(settings, counts, trainer.mesh.grid))
+    return dataclasses.replace(setup, trainer=shared)
 
 
 def fit_alone(training: Training) -> Params:

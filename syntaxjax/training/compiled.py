@@ -1,11 +1,13 @@
 """Keeping compiled programs, in memory and on disk, for other seeds, arms and commands."""
 
+import functools
 import gc
 import hashlib
 import logging
 import re
 from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -63,6 +65,12 @@ def compile_once(traced: jax.stages.Traced, mesh: jax.sharding.Mesh) -> jax.stag
     if len(_in_memory) > _MOST_IN_MEMORY:
         del _in_memory[next(iter(_in_memory))]
     return compiled
+
+
+@functools.lru_cache(maxsize=_MOST_IN_MEMORY)
+def shared_traces(key: Hashable) -> dict[Hashable, Any]:
+    """One dictionary for all who ask with this key. Tracing a step takes seconds of Python."""
+    return {}
 
 
 def make_room_for_programs() -> None:

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 METRICS = "metrics.jsonl"
 #: The last held-out loss, by groups of rows.
 HELD_OUT_GROUPS = "held_out.json"
+JACKKNIFE_GROUPS = 41  # a prime, so that the groups do not follow a template that repeats
 _WANDB_RECORD = "wandb.json"
 _UPLOAD_SECONDS = 60
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +16,10 @@ from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Params
 from syntaxjax.models.batch import Batch, HostBatch
 from syntaxjax.models.sharding import WeightAxes
-from syntaxjax.training.compiled import compile_once, program_id
+from syntaxjax.training.compiled import compile_once, program_id, shared_traces
 from syntaxjax.training.constants import with_constants_as_inputs
 from syntaxjax.training.data import batches_of_call
+from syntaxjax.training.logs import JACKKNIFE_GROUPS
 from syntaxjax.training.mesh import Mesh
 from syntaxjax.training.optimizer import Optimizer
 from syntaxjax.training.train_step import (
@@ -32,8 +33,9 @@ from syntaxjax.training.train_step import (
     train_step,
 )
 
+Result = TypeVar("Result")
+
 _HELD_OUT_BYTES = 2**23
-_GROUPS = 41  # of held-out rows
 
 
 class Program(NamedTuple):
@@ -51,6 +53,8 @@ class Trainer:
     mesh: Mesh
     loss_schedule: Callable[[int], Mapping[str, Mapping[str, float]]] = lambda step: {}
     updates_per_call: int = 1  # at most
+    #: Trainers that are known to differ in their seed alone have one key, and share their traces.
+    sharing_key: Hashable = None
 
     #: Training stops if one of these metrics is not finite.
     must_be_finite: ClassVar[tuple[str, ...]] = ("loss", "gradient_norm")
@@ -59,13 +63,28 @@ class Trainer:
     def tasks(self) -> list[Task]:
         return [self.task]
 
+    def traced_once(self, name: Hashable, trace: Callable[[], Result]) -> Result:
+        """What `trace` gave when this trainer, or one with its key, first asked under `name`."""
+        if name not in self._traces:
+            self._traces[name] = trace()
+        return self._traces[name]
+
+    @functools.cached_property
+    def _traces(self) -> dict[Hashable, Any]:
+        if self.sharing_key is None:
+            return {}
+        # A run is fitted to its devices after it has got its key.
+        return shared_traces((self.sharing_key, *(task.architecture for task in self.tasks)))
+
     # The state
 
     def initial_state(self, pretrained: Params) -> State:
         """Made already split over the mesh. `pretrained` replaces top-level entries."""
-        create = jax.jit(self._traced_once, out_shardings=self.state_shardings, keep_unused=True)
+        create = jax.jit(self._jitted_create, out_shardings=self.state_shardings, keep_unused=True)
         arguments = self.mesh.place_weights(pretrained, self._axes), np.uint32(self.seed)
-        return compile_once(create.trace(*arguments), self.mesh.grid)(*arguments)
+        name = "initial state", jax.tree.structure(pretrained)
+        traced = self.traced_once(name, lambda: create.trace(*arguments))
+        return compile_once(traced, self.mesh.grid)(*arguments)
 
     def _create_state(self, pretrained: Params, seed: np.uint32) -> State:
         # Dropout folds the step into this seed's key; initialisation takes a number of its own.
@@ -73,8 +92,8 @@ class Trainer:
         return new_state(self.optimizer, self.task.initial_params(key) | pretrained)
 
     @functools.cached_property
-    def _traced_once(self) -> Callable[[Params, np.uint32], State]:
-        """`_create_state`, for the shapes and then for the arrays."""
+    def _jitted_create(self) -> Callable[[Params, np.uint32], State]:
+        """`_create_state`, traced once for the shapes and for the arrays."""
         return jax.jit(self._create_state)
 
     @functools.cached_property
@@ -84,8 +103,8 @@ class Trainer:
     @functools.cached_property
     def state_shapes(self) -> State:
         """With their shardings."""
-        shapes = jax.eval_shape(self._traced_once, {}, np.uint32(0))
-        return self.mesh.placed_shapes(shapes, self._axes)
+        trace = functools.partial(jax.eval_shape, self._jitted_create, {}, np.uint32(0))
+        return self.mesh.placed_shapes(self.traced_once("state", trace), self._axes)
 
     @property
     def state_shardings(self) -> State:
@@ -153,24 +172,19 @@ class Trainer:
 
     def program(self, step: int) -> Program:
         """For the losses that are on at `step`."""
-        losses = self.active_losses(step)
-        if losses not in self._programs:
-            self._programs[losses] = self._new_program(step)
-        return self._programs[losses]
-
-    @functools.cached_property
-    def _programs(self) -> dict[Hashable, Program]:
-        return {}
+        name = "program", self.active_losses(step)
+        return self.traced_once(name, lambda: self._new_program(step))
 
     def _new_program(self, step: int) -> Program:
         # On one device the layers need no mesh, and a stack will give the step a mesh of its own.
         with self.mesh.tracing() if self.mesh.size > 1 else contextlib.nullcontext():
             example = self.state_shapes, self.mesh.batch_shapes(self.batch(step)), self.inputs(step)
             one_step, constants = with_constants_as_inputs(self.step_fn, *example)
+        is_one_step = self.updates_per_call == 1  # the program may outlive this trainer's data
 
         def function(state: State, constants: Any, *arguments: Any) -> tuple[State, Metrics]:
             step_fn = functools.partial(one_step, constants)
-            if self.updates_per_call == 1:
+            if is_one_step:
                 return step_fn(state, *arguments)
             return several_steps(step_fn, state, *arguments)
 
@@ -185,6 +199,9 @@ class Trainer:
 
         It is compiled ahead of the call, so a batch of another shape is an error, not a wait.
         """
+        return self.traced_once(("step", self.active_losses(step)), lambda: self._new_trace(step))
+
+    def _new_trace(self, step: int) -> jax.stages.Traced:
         function, constants = self.program(step)
         whole = [
             jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.mesh.replicated) for x in constants
@@ -273,7 +290,9 @@ def held_out_loss(
     # Compiled now, so that a resumed run does not pause to compile later.
     with mesh.tracing():
         first = mesh.place_rows(next(iter(batches())))
-        compiled = compile_once(totals.trace(trainer.state_shapes.params, first), mesh.grid)
+        trace = functools.partial(totals.trace, trainer.state_shapes.params, first)
+        name = "held out", *(rows.shape for rows in jax.tree.leaves(first))
+        compiled = compile_once(trainer.traced_once(name, trace), mesh.grid)
 
     # Labelling the rows takes longer than an accelerator takes to score them, so a few are kept.
     most = _HELD_OUT_BYTES // sum(rows.nbytes for rows in jax.tree.leaves(first))
@@ -294,7 +313,8 @@ def held_out_loss(
                 sums[name] += values
         means = {f"dev_{name}": float(total / n) for name, (total, n) in sums.items() if n}
         scored = np.concatenate(rows, dtype=np.float64)
-        groups = [scored[n::_GROUPS].sum(axis=0) for n in range(min(_GROUPS, len(scored)))]
+        count = min(JACKKNIFE_GROUPS, len(scored))
+        groups = [scored[n::count].sum(axis=0) for n in range(count)]
         line = means | {"dev_targets": targets} if targets else {}
         return HeldOutLoss(line, np.reshape(groups, (-1, 2)))
 
