@@ -283,6 +283,7 @@ class ProbeKeys(Keys):
     pairs: str = field("", "The minimal pairs that probes score during training.")
     pairs_order: str = field("", "`good_first` or `bad_first`, for pairs that do not say.")
     pairs_columns: str = field("", "The pairs' good and bad column, with a comma, if unusual.")
+    pairs_without: str = field("", "A study. The pairs that its search tuned on are left out.")
     treebank: str = field("", "The trees that probes read; by default the held-out ones.")
     text: str = field("", "The text that probes read; by default the held-out text.")
     counts: str = field("", "A corpus to count tokens in, in place of the training text.")

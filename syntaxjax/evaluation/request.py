@@ -22,6 +22,7 @@ from syntaxjax.probes.base import COMMON_HELP, Probe
 from syntaxjax.storage.paths import PathLike, cache_folder, is_remote, local_path, location
 from syntaxjax.storage.records import digest_of, read_records, write_records
 from syntaxjax.storage.results import StoredPairs, StoredRequest
+from syntaxjax.storage.study_folder import read_study
 
 DEFAULT_LIMIT = 200
 #: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
@@ -215,6 +216,15 @@ class Request:
                 return dataclasses.replace(request, stored_hash=self.stored_hash)
             raise UserError(f"{error} Name the minimal pairs again, with --pairs.") from None
         return request
+
+
+def tuning_pairs_of(study: str) -> frozenset[str]:
+    """The keys of the pairs that the search in this folder has tuned on; none without a folder."""
+    if not study:
+        return frozenset()
+    if not (record := read_study(location(study)).request):
+        raise UserError(f"probes.pairs_without is {study}, which is not a study's folder.")
+    return Request.from_record(record).tuning_pairs
 
 
 def _readable(pairs: PairData | None) -> PairData:
