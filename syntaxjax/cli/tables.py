@@ -17,7 +17,7 @@ def render(result: Printable) -> str:
     """Single values first, and then a titled section for each table."""
     lines, sections = [], []
     for key, value in result.items():
-        if key == "jackknife":  # it is for reports
+        if key.endswith("jackknife") or key == "tallies":  # they are for reports
             continue
         if not _is_section(value):
             lines.append([_label(key), _cell(value)])

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from syntaxjax.config.component import Component
@@ -14,6 +14,7 @@ from syntaxjax.probes.plots import ArmResults, PlotOrTable
 #: `files` are those of a format that the probe reads itself.
 DATA_KINDS = ("pairs", "treebank", "text", "counts", "files")
 UNTRAINED = "untrained"
+DIRECTIONS = ("higher", "lower")
 
 #: The help of the arguments that many probes have, for `with_help`.
 COMMON_HELP = {
@@ -52,7 +53,7 @@ def with_help(shared: Mapping[str, str]) -> Callable[[Function], Function]:
 
 
 class Headline(NamedTuple):
-    """The one number of a probe's result that gets a curve, a row and a verdict in a report.
+    """A number of a probe's result that gets a curve, a row and a verdict in a report.
 
     Args:
         key: Its key in the result.
@@ -66,6 +67,7 @@ class Headline(NamedTuple):
         trials: If it is a share, the result's key of the number of items that it is a share of.
     """
 
+    # These values are part of the hash of a user's probe, so a further field would change it.
     key: str
     label: str = ""
     scale: int = 1
@@ -96,6 +98,9 @@ class Probe(Component):
         reads_training_part: True if it reads more of a run's dataset than the held-out part, as
             to fit a classifier. Arms with other training text are then not compared on it.
         headline: The number that reports compare.
+        further_headlines: Other numbers of the result, each with its own row and curve. The noise
+            of one is under `KEY_jackknife` or `KEY_interval`. A result may lack some of them.
+        better: By a headline's key, whether `higher` or `lower` is better. A search needs it.
         comparable: Keys of the result that must agree, besides the probe's data and settings,
             for two results to be averaged or compared.
         may_differ: Keys of the result in which two arms may differ, such as the scoring. A report
@@ -117,6 +122,8 @@ class Probe(Component):
     needs: ClassVar[Sequence[str]] = ()
     reads_training_part: ClassVar[bool] = False
     headline: ClassVar[Headline | None] = None
+    further_headlines: ClassVar[Sequence[Headline]] = ()
+    better: ClassVar[Mapping[str, str]] = {}
     comparable: ClassVar[Sequence[str]] = ()
     may_differ: ClassVar[Sequence[str]] = ()
     commands: ClassVar[Sequence[str]] = ("eval", "track")
@@ -139,6 +146,20 @@ class Probe(Component):
             require_choice(f"What the probe {cls.name} needs", kind, DATA_KINDS)
         if cls.fields():
             raise UserError(f"The probe {cls.name} has a field. Make it an argument of measure().")
+        further = cls.further_headlines
+        if not all(isinstance(x, Headline) for x in further) or (further and not cls.headline):
+            raise UserError(
+                f"further_headlines of {cls.name} must be a tuple of Headlines, beside a headline."
+            )
+        if not isinstance(cls.better, Mapping):
+            raise UserError(f'better of {cls.name} must be like {{"accuracy": "higher"}}.')
+        for key, direction in cls.better.items():
+            require_choice(f"A key in better of {cls.name}", key, [x.key for x in cls().headlines])
+            require_choice(f"What is better for {cls.name}", direction, DIRECTIONS)
+
+    @property
+    def headlines(self) -> list[Headline]:
+        return [self.headline, *self.further_headlines] if self.headline else []
 
     def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         """Whether a study should measure it on a run with these dotted config keys."""
@@ -149,6 +170,14 @@ class Probe(Component):
         if {"pairs", "files"} & set(self.needs) or limit is None:
             return {"limit": limit}
         return {"limit": 10 * limit}  # a study's limit counts the pairs of one paradigm
+
+    def parts(self, data: Any) -> Collection[str]:
+        """The names of the parts of its data, such as paradigms, that a measure can be kept to."""
+        return ()
+
+    def restricted(self, result: Mapping[str, Any], parts: Collection[str]) -> dict[str, Any]:
+        """A result's headlines and their noise, on those parts alone. Empty if it cannot tell."""
+        return {}
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterable[PlotOrTable]:
         """Its own plots and tables for a report, from each arm's results by seed."""

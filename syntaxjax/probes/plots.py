@@ -56,6 +56,7 @@ class ArmResults:
     number: int  # decides its colour; the baseline is 0
     results: Mapping[int, Mapping[str, Any]]  # the probe's, by seed; all were measured alike
     architecture: Mapping[str, Any]
+    file_name: str = ""  # its name as a part of a figure's: no other arm has the same
 
     @property
     def first(self) -> Mapping[str, Any]:

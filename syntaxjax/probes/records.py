@@ -34,7 +34,11 @@ METADATA_KEYS = ("probe", "series", "inputs", "headline")
 #: The held-out loss has a curve as a probe does, under a name that no probe can have.
 HELD_OUT_LOSS = "held-out loss"
 LOSS_HEADLINE = Headline(
-    "dev_cross_entropy", "Held-out cross-entropy (nats)", control="", onset="alternative_strategy"
+    key="dev_cross_entropy",
+    label="Held-out cross-entropy (nats)",
+    control="",
+    control_label="Token frequencies alone",
+    onset="alternative_strategy",
 )
 
 
@@ -51,6 +55,7 @@ class ProbeRecord:
     inputs: Inputs
     values: Result  # what the probe returned
     headline: Headline | None = None
+    further_headlines: Sequence[Headline] = ()
     comparable: Sequence[str] = ()
     may_differ: Sequence[str] = ()
     has_verdict: bool = True
@@ -60,6 +65,18 @@ class ProbeRecord:
     @property
     def probe(self) -> str:
         return self.inputs.probe
+
+    def with_headline(self, key: str) -> Self | None:
+        """As if the headline of this key were its first. None if it does not have that one."""
+        if self.headline and key in ("", self.headline.key):
+            return self
+        headline = next((x for x in self.further_headlines if x.key == key), None)
+        if not headline or key not in self.values:
+            return None
+        label = headline.label or f"{self.probe}: {key}".replace("_", " ")
+        noise = {name: self.values.get(f"{key}_{name}") for name in ("interval", "jackknife")}
+        headline = headline._replace(label=label)
+        return dataclasses.replace(self, headline=headline, values=self.values | noise)
 
     @property
     def score(self) -> float | None:
@@ -75,6 +92,14 @@ class ProbeRecord:
         """The score with each group of items left out."""
         scale = self.headline.scale if self.headline else 1
         return scaled_jackknife(self.values.get("jackknife"), scale)
+
+    @property
+    def items(self) -> str:
+        """What the score is over, such as `6,700 pairs`; empty if the result does not say."""
+        for key in (self.headline.trials if self.headline else "", "pairs", "sentences", "items"):
+            if isinstance(count := self.values.get(key), int):
+                return f"{count:,} {key.replace('_', ' ')}"
+        return ""
 
     @property
     def resolution(self) -> float:
@@ -105,9 +130,11 @@ class ProbeRecord:
     def as_line(self) -> Result:
         """The form that files hold and `track` returns, with the values beside the metadata."""
         inputs = self.inputs._asdict() | ({"untrained": self.untrained} if self.untrained else {})
-        line = {"step": self.step, "probe": self.probe, "series": self.series, "inputs": inputs}
+        line: Result = {"step": self.step, "probe": self.probe, "series": self.series}
+        line["inputs"] = inputs
         if self.headline:
             line["headline"] = self.headline._asdict() | declarations(self)
+            line["headline"]["further_headlines"] = [x._asdict() for x in self.further_headlines]
         return plain(line | self.values)
 
 
@@ -122,7 +149,7 @@ def _all_numbers(values: object) -> TypeGuard[list[float]]:
 
 def declarations(source: Probe | ProbeRecord) -> Result:
     """What a result keeps of its probe's attributes, besides the headline."""
-    names = ("comparable", "may_differ", "has_verdict", "rank")
+    names = ("further_headlines", "comparable", "may_differ", "has_verdict", "rank")
     return {name: getattr(source, name) for name in names}
 
 
@@ -140,7 +167,9 @@ def differences(
 def _shipped_headline(name: str) -> Result | None:
     shipped = Catalogue()
     probe = shipped.find(Probe, name)() if name in shipped.names(Probe) else None
-    return probe.headline._asdict() | declarations(probe) if probe and probe.headline else None
+    if not (probe and probe.headline):
+        return None
+    return probe.headline._asdict() | declarations(probe) | {"further_headlines": []}
 
 
 def parse_lines(lines: Iterable[Result], run: Run | None = None) -> list[ProbeRecord]:
@@ -153,6 +182,8 @@ def parse_lines(lines: Iterable[Result], run: Run | None = None) -> list[ProbeRe
         if declared:
             fields = {name: declared.pop(name) for name in Headline._fields}
             declared["headline"] = Headline(**fields)
+            further = declared.get("further_headlines", ())
+            declared["further_headlines"] = [Headline(**fields) for fields in further]
         declared["untrained"] = inputs.pop("untrained", None)
         values = {key: line[key] for key in line if key not in ("step", *METADATA_KEYS)}
         record = ProbeRecord(line["step"], line["series"], Inputs(**inputs), values, **declared)

@@ -114,12 +114,24 @@ def jackknife(
         items: How many there are.
         keys: One for each item, such as its text. Items with equal keys are copies, and count once.
     """
-    number_of: dict[Hashable, int] = {}
-    keys = range(items) if keys is None else keys
-    groups = np.array([number_of.setdefault(key, len(number_of)) for key in keys]) % _GROUPS
-    left_out = range(min(len(number_of), _GROUPS) if len(number_of) > 1 else 0)
+    groups = jackknife_groups(range(items) if keys is None else keys)
+    left_out = range(groups.max() + 1 if groups.any() else 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         return [float(statistic(np.flatnonzero(groups != group))) for group in left_out]
+
+
+def jackknife_groups(keys: Sequence[Hashable]) -> np.ndarray:
+    """[items] each one's group."""
+    number_of: dict[Hashable, int] = {}
+    return np.array([number_of.setdefault(key, len(number_of)) for key in keys], int) % _GROUPS
+
+
+def jackknife_interval(value: float, left_out: Sequence[float]) -> list[float] | None:
+    """At 95%, from the statistic on all items and its `jackknife`."""
+    if not left_out or not np.isfinite(left_out).all():
+        return None
+    half = Z_95 * float(np.std(left_out)) * (len(left_out) - 1) ** 0.5
+    return [value - half, value + half]
 
 
 def ratio_jackknife(

@@ -12,6 +12,7 @@ from syntaxjax.probes.results import (
     Z_95,
     Result,
     jackknife,
+    jackknife_interval,
     ratio_interval,
     ratio_jackknife,
     wilson_interval,
@@ -49,10 +50,8 @@ def noise_of(statistic: Callable[[np.ndarray], float], counts: np.ndarray) -> Re
     """The same for any statistic, which gets the numbers of the groups to use."""
     groups = np.flatnonzero(counts)
     without_each = jackknife(lambda kept: statistic(groups[kept]), len(groups))
-    if not without_each or not np.isfinite(without_each).all():
-        return {"interval": None, "jackknife": []}
-    whole, half = statistic(groups), Z_95 * np.std(without_each) * (len(without_each) - 1) ** 0.5
-    return {"interval": [whole - half, whole + half], "jackknife": without_each}
+    interval = jackknife_interval(statistic(groups), without_each) if without_each else None
+    return {"interval": interval, "jackknife": without_each if interval else []}
 
 
 def folds_of(counts: np.ndarray) -> np.ndarray:

@@ -24,6 +24,8 @@ from syntaxjax.storage import study_folder
 from syntaxjax.storage.paths import location, without_folders
 from syntaxjax.storage.records import digest_of
 
+_LONGEST_FILE_NAME = 60
+
 
 @dataclasses.dataclass
 class Arm:
@@ -31,6 +33,7 @@ class Arm:
     label: str  # what figures and tables call it
     runs: list[MeasuredRun] = dataclasses.field(default_factory=list)
     number: int = 0  # decides its colour; the baseline is 0
+    file_name: str = ""  # its name in those of its figures
     absent: dict[int, str] = dataclasses.field(default_factory=dict)  # by seed: failed, unfinished
 
     @property
@@ -75,7 +78,8 @@ class Arm:
         if len({record.series for record in records.values()}) != 1 or not self.is_uniform:
             return None
         results = {seed: record.as_line() for seed, record in records.items()}
-        return ArmResults(self.label, self.number, results, self.runs[0].run.record["architecture"])
+        architecture = self.runs[0].run.record["architecture"]
+        return ArmResults(self.label, self.number, results, architecture, self.file_name)
 
 
 def _stages(run: Run, without: str = "") -> list[tuple[int | None, KeyValues]]:
@@ -146,7 +150,10 @@ class Comparison:
         numbered = (f"{name} ({number})" for number in itertools.count(2))
         longer = itertools.chain([name, f"{path.parent.name}/{name}"], numbered)
         name = next(name for name in longer if name not in taken)
-        self.arms.append(Arm(name, label or name))
+        stem = re.sub(r"[^\w+-]+", "_", name)[:_LONGEST_FILE_NAME]
+        is_taken = stem.lower() in {arm.file_name.lower() for arm in self.arms}
+        file_name = f"{stem}_{len(self.arms) + 1}" if is_taken else stem
+        self.arms.append(Arm(name, label or name, file_name=file_name))
         return self.arms[-1]
 
 

@@ -70,7 +70,7 @@ def test_each_figure_is_also_a_png_and_a_pdf(compared):
     figures = compared / "report" / "figures"
     names = {path.stem for path in figures.iterdir()}
     assert names >= {"loss_over_time", "uas_over_time", "pairs_over_time", "anisotropy_by_layer"}
-    assert names >= {"frequency_bias_by_group", "frequency_scatter_1", "heads_1", "arcs_1"}
+    assert names >= {"frequency_scatter_smooth", "heads_smooth", "arcs_plain"}
     assert (compared / "report" / "index.html").read_text().count("<img") == len(names)
     for name in names:
         assert (figures / f"{name}.png").read_bytes().startswith(b"\x89PNG")

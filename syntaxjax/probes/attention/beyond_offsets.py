@@ -207,6 +207,7 @@ class BeyondOffsets(Probe):
         control_label="The second best offset for each relation",
         trials="arcs",
     )
+    better = {"beyond": "higher"}
     comparable = ("arcs",)
     rank = 21
     version = 2

@@ -95,13 +95,13 @@ class HeadViews(Probe):
                 f"{len(relations)} commonest of {len(every)} relations."
             )
             axes = head_map(arm, relations, "Attention UAS (%)")
-            yield Plot(f"heads_{arm.number}", caption, axes)
+            yield Plot(f"heads_{arm.file_name}", caption, axes)
         for arm in arms:
             caption = (
                 f"{arm.first_run}. Below, the given tree. Above, the parent that each relation's "
                 "best head names; a dashed arc is wrong. Arrows point at the parent."
             )
-            yield Plot(f"arcs_{arm.number}", caption, _arcs(arm, arm.first["sentence"]))
+            yield Plot(f"arcs_{arm.file_name}", caption, _arcs(arm, arm.first["sentence"]))
 
 
 def _arcs(arm: ArmResults, words: Sequence[_Word]) -> "Axes":

@@ -292,6 +292,7 @@ class AttentionUas(Probe):
         onset="structure",
         trials="words",
     )
+    better = {"uas": "higher"}
     comparable = ("words",)
     rank = 20
     version = 2

@@ -269,6 +269,7 @@ class BabyLm(Probe):
         control="chance",
         control_label="Chance",
     )
+    better = {"mean_accuracy": "higher"}
     may_differ = ("scoring",)
     in_every_study = False
     rank = 11

@@ -2,10 +2,12 @@
 
 import array
 import collections
+import itertools
+import operator
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +17,19 @@ from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
 from syntaxjax.inference.scoring import scored_tokens
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.plots import GREY, ArmResults, Plot, add_legend, by_category, by_seed
-from syntaxjax.probes.results import Result, item_writer, mean_accuracy, ratio_jackknife, result
+from syntaxjax.probes.results import (
+    Result,
+    item_writer,
+    jackknife_groups,
+    jackknife_interval,
+    mean_accuracy,
+    ratio_jackknife,
+    result,
+)
 from syntaxjax.probes.table_formats import Table
 from syntaxjax.runs.loading import ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
+from syntaxjax.storage.records import plain
 
 if TYPE_CHECKING:
     import pandas
@@ -40,6 +51,20 @@ _SCORINGS = {
 }
 
 
+class Tally(NamedTuple):
+    """Sums over a paradigm's pairs of one phenomenon. The lists are by group of the jackknife.
+
+    A result keeps them, so that a report can compare arms on any paradigms without scoring again.
+    """
+
+    phenomenon: str
+    paradigm: str
+    pairs: Sequence[int]
+    correct: Sequence[int]
+    margin: Sequence[float]
+    ties: int
+
+
 @with_help(PAIR_HELP)
 def minimal_pairs(
     model: ModelLike,
@@ -57,7 +82,8 @@ def minimal_pairs(
 ) -> Result:
     """Accuracy on minimal pairs: the mean over paradigms of the share with good > bad.
 
-    Ties and non-finite scores are counted, and are never correct.
+    Ties and non-finite scores are counted, and are never correct. The `margin` is the mean over
+    paradigms of the good sentence's score less the bad one's.
 
     Args:
         scoring: For a masked model, `original` (the default) or `within_word_l2r`. For a causal
@@ -70,32 +96,37 @@ def minimal_pairs(
     pairs = PairFiles.of(data, limit, encoding, order, columns)
     model = load_model(model)
     scorer = PairScorer(model, pairs, scoring, per_token, per_byte, keep=pairs is data)
-    groups: dict[tuple[str, str], int] = {}  # a number for each phenomenon and paradigm
-    outcomes = array.array("q")
+    parts: dict[tuple[str, str], int] = {}  # a number for each phenomenon and paradigm
+    outcomes, margins = array.array("q"), array.array("d")
     with item_writer(items, pairs.files, ("good_score", "bad_score", "correct")) as write:
         for scored in scorer:
-            group = groups.setdefault((scored.pair.phenomenon, scored.pair.paradigm), len(groups))
-            outcomes.extend((group, scored.correct, scored.tied, copy_key(scored)))
+            part = parts.setdefault((scored.pair.phenomenon, scored.pair.paradigm), len(parts))
+            outcomes.extend((part, scored.correct, scored.tied, copy_key(scored)))
+            margins.append(scored.good - scored.bad if scored.finite else np.nan)
             if items:
                 write(_item(scored, scorer, tokens))
-    group_of, correct, tied, keys = np.asarray(outcomes).reshape(-1, 4).T
-    # Pairs, correct pairs and ties.
-    tallies = np.transpose([np.bincount(group_of, x) for x in (None, correct, tied)]).astype(int)
-    paradigms: dict[str, np.ndarray] = {}
-    phenomena: dict[str, list[np.ndarray]] = collections.defaultdict(list)
-    for (phenomenon, paradigm), group in sorted(groups.items()):
-        paradigms[paradigm] = paradigms.get(paradigm, 0) + tallies[group]
-        phenomena[phenomenon].append(tallies[group])
-    paradigms = dict(sorted(paradigms.items()))
+    part_of, correct, tied, keys = np.asarray(outcomes).reshape(-1, 4).T
+    group_of = jackknife_groups(keys.tolist())
 
-    values: Result = _accuracy(list(paradigms.values())) | {"chance": 0.5}
+    def sums(of_pairs: np.ndarray) -> np.ndarray:
+        totals = np.zeros((len(parts), group_of.max() + 1), of_pairs.dtype)
+        np.add.at(totals, (part_of, group_of), of_pairs)
+        return totals
+
+    counts, right, ties, margin = map(sums, (np.ones_like(tied), correct, tied, np.array(margins)))
+    tallies = [
+        Tally(phenomenon, paradigm, counts[n], right[n], margin[n], ties[n].sum())
+        for (phenomenon, paradigm), n in sorted(parts.items())
+    ]
+    values = _headlines(tallies)
     if pairs.partial:  # printed beside the accuracy
         values = {"accuracy": values["accuracy"], "partial": pairs.partial} | values
     values |= {"pooled_accuracy": correct.mean(), **scorer.summary()}
-    weights = np.array([1 / paradigms[paradigm][0] for _, paradigm in groups])[group_of]
-    values["jackknife"] = ratio_jackknife(correct * weights, weights, keys.tolist())
-    values["paradigms"] = {name: _accuracy([tally]) for name, tally in paradigms.items()}
-    values["phenomena"] = {name: _accuracy(rows) for name, rows in phenomena.items()}
+    for key, kind in (("paradigms", "paradigm"), ("phenomena", "phenomenon")):
+        name_of = operator.attrgetter(kind)
+        by_name = itertools.groupby(sorted(tallies, key=name_of), name_of)
+        values[key] = {name: _means(list(of_name)) for name, of_name in by_name}
+    values["tallies"] = [tally._asdict() for tally in tallies]
     return result(model, values)
 
 
@@ -126,10 +157,35 @@ def copy_key(scored: ScoredPair) -> int:
     return zlib.crc32(f"{scored.pair.good}\n{scored.pair.bad}".encode(errors="replace"))
 
 
-def _accuracy(paradigms: Sequence[np.ndarray]) -> dict[str, float | list[float]]:
-    """Each paradigm is its numbers of pairs, of correct pairs and of ties."""
-    pairs, correct, ties = np.transpose(paradigms)
-    return {**mean_accuracy(correct, pairs), "pairs": pairs.sum(), "ties": ties.sum()}
+def _means(tallies: Sequence[Tally]) -> Result:
+    """Over paradigms, which count equally."""
+    paradigm_of = np.unique([tally.paradigm for tally in tallies], return_inverse=True)[1]
+    totals = np.array([[t.pairs, t.correct, t.margin] for t in tallies], float).sum(axis=2)
+    pairs, correct, margin = (np.bincount(paradigm_of, column) for column in totals.T)
+    counts = {"pairs": int(pairs.sum()), "ties": sum(tally.ties for tally in tallies)}
+    return {**mean_accuracy(correct, pairs), **counts, "margin": np.mean(margin / pairs)}
+
+
+def _headlines(tallies: Sequence[Tally]) -> Result:
+    """The means, with their floors and their noise."""
+    sizes = collections.Counter[str]()
+    for tally in tallies:
+        sizes[tally.paradigm] += sum(tally.pairs)
+    weights = [1 / sizes[tally.paradigm] for tally in tallies]
+    sums = np.array([[t.pairs, t.correct, t.margin] for t in tallies], float)  # [parts, 3, groups]
+    by_group = np.tensordot(weights, sums, axes=1)
+    pairs, correct, margin = by_group[:, by_group[0] > 0]
+    means, of_margin = _means(tallies), ratio_jackknife(margin, pairs)
+    return {
+        "accuracy": means["accuracy"],
+        "interval": means["interval"],
+        "chance": 0.5,
+        "jackknife": ratio_jackknife(correct, pairs),
+        "margin": means["margin"],
+        "margin_interval": jackknife_interval(means["margin"], of_margin),
+        "chance_margin": 0.0,
+        "margin_jackknife": of_margin,
+    } | means
 
 
 def _item(scored: ScoredPair, scorer: PairScorer, tokens: bool) -> dict[str, Any]:
@@ -150,7 +206,7 @@ class MinimalPairs(Probe):
     """Accuracy on minimal pairs."""
 
     name = "pairs"
-    version = 2
+    version = 3
     measure = staticmethod(minimal_pairs)
     needs = ("pairs",)
     headline = Headline(
@@ -163,9 +219,28 @@ class MinimalPairs(Probe):
         onset="capability",
         trials="pairs",
     )
+    further_headlines = (
+        Headline(
+            key="margin",
+            label="Minimal-pair margin (nats)",
+            digits=2,
+            control="chance_margin",
+            control_label="Chance",
+        ),
+    )
+    better = {"accuracy": "higher", "margin": "higher"}
     may_differ = ("scoring",)
     suits_t5 = False
     rank = 10
+
+    def parts(self, data: PairFiles) -> set[str]:
+        return {name for pair in data for name in (pair.paradigm, pair.phenomenon)}
+
+    def restricted(self, result: Mapping[str, Any], parts: Collection[str]) -> Result:
+        tallies = [Tally(**stored) for stored in result.get("tallies", ())]
+        if not {name for tally in tallies for name in tally[:2]} >= set(parts):
+            return {}
+        return plain(_headlines([t for t in tallies if {t.paradigm, t.phenomenon} & set(parts)]))
 
     def methods_sentences(self, result: Mapping[str, Any]) -> Iterator[str]:
         yield (

@@ -119,5 +119,6 @@ class Perplexity(Probe):
     measure = staticmethod(perplexity)
     needs = ("text",)
     headline = Headline(key="perplexity", label="Perplexity", control="")
+    better = {"perplexity": "lower"}
     comparable = ("scoring", "scored_tokens")
     in_every_study = False

@@ -138,6 +138,7 @@ class ReadingTimeGain(Probe):
         control="shuffled_gain",
         control_label="Shuffled surprisals",
     )
+    better = {"gain": "higher"}
     comparable = ("scoring",)
     in_every_study = False
     version = 2

@@ -100,6 +100,7 @@ class Surprisal(Probe):
     measure = staticmethod(surprisal)
     needs = ("text",)
     headline = Headline(key="surprisal", label="Surprisal of a word (nats)")
+    better = {"surprisal": "lower"}
     comparable = ("words", "scoring")
     in_every_study = False
     version = 2

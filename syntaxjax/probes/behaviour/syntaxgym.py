@@ -153,6 +153,7 @@ class SyntaxGym(Probe):
     headline = Headline(
         key="accuracy", label="SyntaxGym accuracy (%)", scale=100, digits=1, trials="items"
     )
+    better = {"accuracy": "higher"}
     may_differ = ("scoring",)
     in_every_study = False
     rank = 12

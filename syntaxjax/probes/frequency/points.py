@@ -56,4 +56,4 @@ class FrequencyPoints(Probe):
                 f"{len(true):,} of {points['tokens']:,} tokens. Rings mark the 2% that look least "
                 "trained."
             )
-            yield Plot(f"frequency_scatter_{arm.number}", caption, axes)
+            yield Plot(f"frequency_scatter_{arm.file_name}", caption, axes)

@@ -193,6 +193,7 @@ class LinearProbes(fitting.FittedProbe):
         control="relation_word_floor",
         control_label="Each word's commonest relation",
     )
+    better = {"relation_accuracy": "higher"}
     comparable = ("relation_words",)
     rank = 23
     version = 2

@@ -210,6 +210,7 @@ class Structural(fitting.FittedProbe):
         control_label="Each word joined to the next",
         trials="arcs",
     )
+    better = {"uuas": "higher"}
     comparable = ("arcs",)
     rank = 22
     version = 2
