@@ -293,18 +293,22 @@ def _mean_score(records: Sequence[ProbeRecord], measured: MeasuredRun) -> Score:
         jackknife = _loss_jackknife(run, last.score)  # only the last step's groups are stored
         return Score(last.headline, value, basis, run.unigram_loss, items, jackknife=jackknife)
 
-    # A model with a decoder reads another frame, and has learnt another kind of task.
+    # An arm's own arguments are a part of what is compared, so they are named, and not refused.
+    own = measured.arguments.get(last.probe, {})
+    shared = {key: setting for key, setting in last.inputs.settings.items() if key not in own}
+    series = last.inputs._replace(settings=shared).series if own else last.series
     counts = [last.values.get(key) for key in last.comparable]
     jackknives = [record.jackknife for record in records]
     has_same_groups = len(set(map(len, jackknives))) == 1
     return Score(
         last.headline,
         value,
-        basis=digest_of([last.series, run.writes_text, counts, window]),
+        # A model with a decoder reads another frame, and has learnt another kind of task.
+        basis=digest_of([series, run.writes_text, counts, window]),
         control=last.control_score,
         items=last.items,
         partial=last.values.get("partial", ""),
-        settings={key: last.values.get(key) for key in last.may_differ},
+        settings={**own, **{key: last.values.get(key) for key in last.may_differ}},
         jackknife=np.mean(jackknives, axis=0).tolist() if has_same_groups else [],
         standard_error=last.standard_error,
         resolution=last.resolution / len(records),

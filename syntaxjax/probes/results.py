@@ -15,13 +15,13 @@ from syntaxjax.errors import UserError
 from syntaxjax.runs.loading import Model, untrained_model
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import plain
+from syntaxjax.training.logs import JACKKNIFE_GROUPS
 
 #: Plain JSON values. What is undefined is None.
 Result = dict[str, Any]
 
 Z_95 = 1.959963984540054
 _RESAMPLES = 1000
-_GROUPS = 41  # a prime, so that the groups do not follow a template that repeats
 
 
 def result(model: Model, values: Mapping[str, Any]) -> Result:
@@ -123,7 +123,8 @@ def jackknife(
 def jackknife_groups(keys: Sequence[Hashable]) -> np.ndarray:
     """[items] each one's group."""
     number_of: dict[Hashable, int] = {}
-    return np.array([number_of.setdefault(key, len(number_of)) for key in keys], int) % _GROUPS
+    numbers = np.array([number_of.setdefault(key, len(number_of)) for key in keys], int)
+    return numbers % JACKKNIFE_GROUPS
 
 
 def jackknife_interval(value: float, left_out: Sequence[float]) -> list[float] | None:

@@ -17,9 +17,10 @@ from syntaxjax.probes.results import (
     ratio_jackknife,
     wilson_interval,
 )
+from syntaxjax.training.logs import JACKKNIFE_GROUPS
 
 #: Twice as many as `jackknife` has, so that odd and even sentences never share a group.
-GROUPS = 82
+GROUPS = 2 * JACKKNIFE_GROUPS
 FOLDS = 5
 
 

@@ -39,7 +39,7 @@ def measured(causal, request_):
     points = parse_lines(measurement.run(LazyModel(run, step)).as_line() for step in run.steps)
     history = run_history(run)
     history = history._replace(points=history.points + points)
-    return MeasuredRun(run, 60, request_, history, {"pairs": points[-1]})
+    return MeasuredRun(run, 60, request_, history, results={"pairs": points[-1]})
 
 
 def over_paradigms(table, column):
