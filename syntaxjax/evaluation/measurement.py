@@ -14,9 +14,15 @@ from syntaxjax.config.source_hash import source_hash
 from syntaxjax.config.user_code import explained
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError, require_choice, require_positive
-from syntaxjax.evaluation.request import Request, files_by_probe, probe_names, trackable
+from syntaxjax.evaluation.request import (
+    Request,
+    files_by_probe,
+    probe_names,
+    trackable,
+    tuning_pairs_of,
+)
 from syntaxjax.inference.text import MissingData
-from syntaxjax.probes.base import UNTRAINED, Probe
+from syntaxjax.probes.base import UNTRAINED, Headline, Probe
 from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes, declarations
 from syntaxjax.probes.results import Result, result, with_untrained
 from syntaxjax.runs.loading import (
@@ -34,13 +40,17 @@ log = logging.getLogger(__name__)
 
 
 def run_probe(probe: Probe, model: Model, options: Mapping[str, Any], control: bool) -> Result:
-    """`control` adds the untrained model's headline, if that is declared and the probe lacks it."""
+    """`control` adds the untrained model's headlines, where declared and the probe lacks them."""
     with explained():
         values = _checked(probe, probe.measure(model, **options))
-        headline = probe.headline
-        if control and headline and _lacks_control(probe) and headline.control_key not in values:
+        lacking = [
+            headline
+            for headline in _left_to_control(probe)
+            if headline.key in values and headline.control_key not in values
+        ]
+        if control and lacking:
             untrained = _checked(probe, probe.measure(untrained_model(model), **options))
-            values[headline.control_key] = untrained[headline.key]
+            values |= {h.control_key: untrained[h.key] for h in lacking if h.key in untrained}
     return result(model, values)
 
 
@@ -48,10 +58,10 @@ def _takes(probe: Probe, argument: str) -> bool:
     return argument in inspect.signature(probe.measure).parameters
 
 
-def _lacks_control(probe: Probe) -> bool:
-    """Whether the probe leaves its untrained control to `run_probe`."""
-    is_declared = probe.headline is not None and probe.headline.control == UNTRAINED
-    return is_declared and not _takes(probe, "control")
+def _left_to_control(probe: Probe) -> list[Headline]:
+    """The headlines whose untrained control the probe leaves to `run_probe`."""
+    declared = [headline for headline in probe.headlines if headline.control == UNTRAINED]
+    return [] if _takes(probe, "control") else declared
 
 
 def _checked(probe: Probe, given: Any) -> Result:
@@ -60,10 +70,12 @@ def _checked(probe: Probe, given: Any) -> Result:
     values = plain(given)
     if taken := [key for key in METADATA_KEYS if key in values]:
         raise UserError(f"The probe {probe.name} returns the key {taken[0]}. Rename it.")
-    if probe.headline and not isinstance(values.get(probe.headline.key, ""), int | float | None):
-        raise UserError(
-            f"The probe {probe.name} must return its headline, {probe.headline.key}, as a number."
-        )
+    for headline in probe.headlines:
+        is_missing = headline == probe.headline and headline.key not in values
+        if is_missing or not isinstance(values.get(headline.key), int | float | None):
+            raise UserError(
+                f"The probe {probe.name} must return its headline, {headline.key}, as a number."
+            )
     try:
         json.dumps(values)
     except TypeError as error:
@@ -164,7 +176,7 @@ class Measurement:
         What a user's probe does with its own `control` argument is unknown.
         """
         is_ours = is_shipped(type(self.probe))
-        can_skip = _lacks_control(self.probe) or (is_ours and _takes(self.probe, "control"))
+        can_skip = _left_to_control(self.probe) or (is_ours and _takes(self.probe, "control"))
         if not (self.control and can_skip):
             return None
         if is_ours:
@@ -272,6 +284,7 @@ def probes_in_training(config: Config) -> Callable[[Model], list[Result]] | None
         limit=keys.pairs_limit or keys.limit or None,
         sentences=keys.limit or None,
         pairs=keys.pairs,
+        tuning_pairs=tuning_pairs_of(keys.pairs_without),
         order=keys.pairs_order or None,
         columns=keys.pairs_columns,
         treebank=keys.treebank,

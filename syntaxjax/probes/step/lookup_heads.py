@@ -216,7 +216,7 @@ class LookupHeads(Probe):
                 "heads attend from a word to the rule for its relation."
             )
             axes = head_map(arm, relations, "Confident attention on the rule (%)")
-            yield Plot(f"lookup_heads_{arm.number}", caption, axes)
+            yield Plot(f"lookup_heads_{arm.file_name}", caption, axes)
         caption = "Look-up heads: the words that each was found by, and its share on others."
         columns = ["Arm", "Relation", "Layer", "Head", "Words", "Share"]
         yield Table("lookup_heads", caption, columns, rows)

@@ -136,6 +136,7 @@ class StepAccuracy(Probe):
         digits=1,
         control="",
     )
+    better = {"exact_match": "higher"}
     comparable = ("examples", "objective")
     commands = ("eval",)
     reads_training_part = True
