@@ -102,6 +102,10 @@ def _track(model: str, **options: Any) -> Printable:
             marks["partial"] = record["partial"]
         if "headline" in record:
             row[record["probe"]] = record[record["headline"]["key"]]
+            further = (
+                headline["key"] for headline in record["headline"].get("further_headlines", ())
+            )
+            row |= {f"{record['probe']}.{key}": record[key] for key in further if key in record}
     series = open_series(model, options.get("revisions", ()))
     folder = results_folder(series, options.get("out"))
     figures = {} if series.run else {"figures": str(folder / "figures"), "step_counts": series.unit}
@@ -131,11 +135,11 @@ def _report(labels: Sequence[str] = (), **options: Any) -> Printable:
 
 
 def generate(parser: Parser) -> None:
-    """Decode with a T5: one line for each input."""
+    """Continue prompts with a causal model, or decode with a T5: one line for each input."""
     flags = flags_of(syntaxjax.generate)
     del flags["texts"]
     flags["encoding"] = Flag("encoding", "The encoding of --data. Default: utf-8.")
-    set_command(parser, _generate, flags.values(), lambda result: "\n".join(result["outputs"]))
+    set_command(parser, _generate, flags.values(), _render_outputs)
     text = Flag("text", "Inputs, each in quotes.", Form(action="extend", nargs="+"))
     data = Flag("data", "A file with one input on each line.", Form(metavar="FILE"))
     add_flags(parser.add_mutually_exclusive_group(required=True), [text, data])
@@ -146,6 +150,10 @@ def _generate(
 ) -> Printable:
     texts = text or [line for _, line in read_lines(local_path(data), encoding)]
     return {"outputs": syntaxjax.generate(texts=texts, **options)}
+
+
+def _render_outputs(result: dict[str, list[str]]) -> str:
+    return "\n".join(output.replace("\n", "\\n") for output in result["outputs"])
 
 
 def export(parser: Parser) -> None:

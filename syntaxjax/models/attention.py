@@ -16,6 +16,7 @@ from flax import nnx
 from syntaxjax.models import cpu_kernels
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.attention_mask import AttentionMask
+from syntaxjax.models.edits import NO_EDITS, Editor
 from syntaxjax.models.fused_attention import fused_attention
 from syntaxjax.models.layers import Linear, dropout, initial_std, norm_layer, take_positions
 from syntaxjax.models.sharding import NARROWING, WIDENING
@@ -77,7 +78,7 @@ class Attention(nnx.Module):
         *,
         at: jax.Array | None = None,
         observe: Observer | None = None,
-        blocked: jax.Array | None = None,
+        edit: Editor = NO_EDITS,
     ) -> tuple[jax.Array, Any]:
         """[B, M, D] for the queries of `x`, and what `observe` returned. See `Block.__call__`."""
         architecture = self.architecture
@@ -87,7 +88,7 @@ class Attention(nnx.Module):
         if self.query_divisor > 1:  # here, so that kernels and observers need not know of it
             queries = queries / self.query_divisor
         keys, values = keys_values
-        if architecture.attention != "plain" and mask.segments is not None and blocked is None:
+        if architecture.attention != "plain" and mask.segments is not None and not edit.edits:
             y_BMHd, observed = fused_attention(architecture, queries, keys, values, mask), None
             if observe:  # a kernel's log-sum-exp has no gradient, so it gets weights of its own
                 observed = jax.checkpoint(
@@ -95,8 +96,7 @@ class Attention(nnx.Module):
                 )(queries, keys)
         else:
             weights = attention_weights(architecture, queries, keys, mask)
-            if blocked is not None:
-                weights = jnp.where(blocked[:, :, None], 0, weights)
+            weights = edit("attention_weights", weights)
             if observe:  # so that the observer's gradient and dropout's are summed in one pass
                 weights = cpu_kernels.barrier(weights, architecture)
             observed = observe(Heads(queries, keys, weights)) if observe else None
@@ -104,8 +104,8 @@ class Attention(nnx.Module):
             y_BMHd = jnp.einsum(
                 "bhmt,bthd->bmhd", weights, values, precision=architecture.precision
             )
-        y = take_positions(y_BMHd.reshape(*y_BMHd.shape[:2], -1), at)
-        return self.attention_out(y), observed
+        y = take_positions(edit("heads", y_BMHd).reshape(*y_BMHd.shape[:2], -1), at)
+        return edit("attention", self.attention_out(y)), observed
 
     def _by_head(
         self, x_BTD: jax.Array, norm: Any = None, positions_BT: jax.Array | None = None

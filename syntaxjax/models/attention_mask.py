@@ -15,6 +15,7 @@ class AttentionMask:
     visible: jax.Array  # [B, M, T]; B or M may be 1
     bias: jax.Array | None = None  # [H, M, T], of relative positions
     positions: jax.Array | None = None  # [B, T], for rotary positions
+    queries: jax.Array | None = None  # [B, M] their places among the keys; by default all of those
     # These three say what `visible` says, for a fused kernel. None is used without `segments`.
     segments: jax.Array | None = None
     causal: bool | jax.Array = False
@@ -23,7 +24,8 @@ class AttentionMask:
     def within(self, window: int) -> "AttentionMask":
         """Only the keys that are at most `window` tokens from their query."""
         at = jnp.arange(self.visible.shape[-1])
-        is_near = abs(at[:, None] - at) <= window
+        queries = at if self.queries is None else self.queries
+        is_near = abs(queries[..., None] - at) <= window
         return dataclasses.replace(self, visible=self.visible & is_near, window=window)
 
     def of_queries(self, at_BM: jax.Array) -> "AttentionMask":
@@ -32,6 +34,7 @@ class AttentionMask:
             visible=take_positions(self.visible, at_BM),
             bias=None if self.bias is None else self.bias[:, at_BM].swapaxes(0, 1),
             positions=None if self.positions is None else take_positions(self.positions, at_BM),
+            queries=at_BM,
         )
 
 

@@ -29,10 +29,10 @@ class Batch(TypedDict, total=False):
     tags: jax.Array  # -1 for none
     relations: jax.Array  # -1 for none
     roots: jax.Array  # 1 at the root of a tree
+    shared_brackets: jax.Array  # those that hold the word and the one before; -1 for none
 
     # T5's
     prefix: jax.Array  # [B, T] a row of the prefix table to embed, or -1 for the token
-    blocked: jax.Array  # [B, T, layers, heads] keys that some encoder heads may not read
     target_tokens: jax.Array  # [B, M] the decoder's input
     target_segments: jax.Array  # [B, M]
     example_ids: jax.Array  # [B, M] the example that each label belongs to

@@ -1,4 +1,4 @@
-"""Greedy and beam decoding with a key-value cache, each as one compiled loop.
+"""A T5's greedy and beam decoding with a key-value cache, each as one compiled loop.
 
 Shape letters: B inputs, K beams, N the most new tokens, V vocabulary.
 """
@@ -63,7 +63,10 @@ def decode(
         is_written = (jnp.arange(length) <= position)[None, None]
         mask = AttentionMask(is_written, bias[:, position, None, :length])
         x = network.body.tokens(tokens[:, None])
-        x = network.decoder(x, mask, _swapped(source), source_mask, update_cache=update_cache)
+        targets = {"positions": jnp.broadcast_to(position, x.shape[:2])}
+        x = network.decoder(
+            x, targets, mask, _swapped(source), source_mask, update_cache=update_cache
+        )
         return network.logits(x[:, 0]), cache
 
     inputs = len(rows["tokens"])

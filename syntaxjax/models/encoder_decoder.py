@@ -15,9 +15,10 @@ from flax import nnx
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.attention import KeysValues, PositionBias
 from syntaxjax.models.attention_mask import AttentionMask, segment_mask
+from syntaxjax.models.edits import NO_EDITS
 from syntaxjax.models.layers import TokenTable, dropout, norm_layer, small_table, take_positions
 from syntaxjax.models.networks import LanguageModel, bind
-from syntaxjax.models.transformer import Block, Outputs, Rows, Transformer, stack_seeds
+from syntaxjax.models.transformer import Block, Outputs, Rows, Transformer, run_block, stack_seeds
 
 _DROPOUT_SITES = 6  # two in each of a decoder block's three sublayers
 
@@ -63,6 +64,8 @@ class Encoder(Transformer):
 
 
 class Decoder(nnx.Module):
+    editor = NO_EDITS  # `bind` sets it
+
     def __init__(self, architecture: Seq2SeqArchitecture, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
         self.position_bias = PositionBias(architecture, rngs, causal=True)
@@ -77,28 +80,30 @@ class Decoder(nnx.Module):
     def __call__(
         self,
         x_BMD: jax.Array,
+        rows: Rows,
         mask: AttentionMask,
         source: list[KeysValues],
         source_mask: AttentionMask,
         dropout_key: jax.Array | None = None,
         update_cache: Callable[[int, KeysValues], KeysValues] | None = None,
-        part: jax.Array | None = None,
     ) -> jax.Array:
-        """`update_cache` turns a block's number and new keys and values into all that it sees."""
-        architecture = self.architecture
+        """`rows` has the targets' `segments` or `positions`. See `Transformer.__call__`."""
+        architecture, edit = self.architecture, self.editor.within("decoder.").on_rows(rows)
         input_seed, seeds, output_seed = stack_seeds(
-            dropout_key, len(self.blocks), _DROPOUT_SITES, part
+            dropout_key, len(self.blocks), _DROPOUT_SITES, rows.get("part")
         )
         x = dropout(x_BMD, architecture.dropout, input_seed)
+        x = edit("residual", edit("embeddings", x))
         for index, block in enumerate(self.blocks):
-            run = functools.partial(
+            x, _ = run_block(
                 block,
+                x,
+                edit.in_layer(index),
                 mask=mask,
                 seeds=seeds[index],
                 update_cache=functools.partial(update_cache, index) if update_cache else None,
                 source=(source[index], source_mask),
             )
-            x, _ = jax.checkpoint(run)(x) if architecture.remat else run(x)
         return dropout(self.final_norm(x), architecture.dropout, output_seed)
 
 
@@ -151,11 +156,11 @@ class EncoderDecoder(LanguageModel):
         bias = self.decoder.position_bias(targets.shape[1])
         return self.decoder(
             self.body.tokens(rows["target_tokens"]),
+            rows={"segments": targets, "part": rows.get("part")},
             mask=AttentionMask(segment_mask(targets, causal=True), bias),
             source=self.decoder.source_keys_values(encoded),
             source_mask=AttentionMask(targets[:, :, None] == rows["segments"][:, None, :]),
             dropout_key=dropout_key,
-            part=rows.get("part"),
         )
 
     def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.cpu_kernels import matmul_transposed
+from syntaxjax.models.edits import EDITS, NO_EDITS, Editor
 from syntaxjax.models.layers import INITIAL_STD, Linear, TokenTable, activate, norm_layer
 from syntaxjax.models.sharding import FSDP, ROWS, TENSOR, WeightAxes, sharding_constraint
 from syntaxjax.models.transformer import Rows, Transformer
@@ -17,6 +18,7 @@ from syntaxjax.models.transformer import Rows, Transformer
 
 class Network(nnx.Module):
     body: Transformer
+    editor = NO_EDITS  # `bind` sets it
 
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture = architecture
@@ -33,10 +35,15 @@ class Network(nnx.Module):
 
     @classmethod
     def bind(cls, architecture: Architecture, params: Params, *more: Any) -> Self:
-        """The network with these parameters, of which it ignores any that are not its own."""
+        """The network with these parameters and any edits among them. It ignores all others."""
         graph, paths = _outline(cls, architecture, *more)
         weights = flatten_dict(params)
-        return nnx.merge(graph, unflatten_dict({path: weights[path] for path in paths}))
+        network = nnx.merge(graph, unflatten_dict({path: weights[path] for path in paths}))
+        if EDITS in params:
+            for _, module in nnx.iter_modules(network):
+                if hasattr(module, "editor"):
+                    module.editor = Editor(params[EDITS])
+        return network
 
 
 @functools.cache
@@ -70,6 +77,9 @@ class LanguageModel(Network):
         """[..., D] -> [..., D], in the space of the output table."""
         return hidden
 
+    def edited_features(self, hidden: jax.Array) -> jax.Array:
+        return self.editor("features", self.features(hidden))
+
     def project(self, features: jax.Array) -> jax.Array:
         """[..., D] -> [..., V] float32 logits, and any padding."""
         architecture = self.architecture
@@ -83,7 +93,7 @@ class LanguageModel(Network):
         return sharding_constraint(logits, ROWS, TENSOR).reshape(*features.shape[:-1], -1)
 
     def logits(self, hidden: jax.Array) -> jax.Array:
-        return self.project(self.features(hidden))
+        return self.project(self.edited_features(hidden))
 
 
 class MaskedLM(LanguageModel):

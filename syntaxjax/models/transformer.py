@@ -16,6 +16,7 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.attention import Attention, KeysValues, Observer, PositionBias
 from syntaxjax.models.attention_mask import AttentionMask, segment_mask
 from syntaxjax.models.cpu_kernels import barrier
+from syntaxjax.models.edits import NO_EDITS, Editor
 from syntaxjax.models.layers import (
     INITIAL_STD,
     Linear,
@@ -67,7 +68,7 @@ class Block(Attention):
         *,
         at: jax.Array | None = None,
         observe: Observer | None = None,
-        blocked: jax.Array | None = None,
+        edit: Editor = NO_EDITS,
         update_cache: Callable[[KeysValues], KeysValues] | None = None,
         source: tuple[KeysValues, AttentionMask] | None = None,
     ) -> tuple[jax.Array, Any]:
@@ -79,7 +80,7 @@ class Block(Attention):
             seeds: Each dropout takes the next. None turns dropout off.
             at: [B, M] the positions to return; by default all.
             observe: Gets the self-attention's heads for every query, whatever `at` is.
-            blocked: [B, H, T] keys whose weights are zeroed after the softmax.
+            edit: Gets each site's array, and returns what the block goes on with.
             update_cache: Adds keys and values to a key-value cache, and returns all that it holds.
             source: The encoder's keys and values, and which of them each position sees. With k
                 times as many rows as the source, each k neighbouring rows share one of its rows.
@@ -94,7 +95,7 @@ class Block(Attention):
         if update_cache:
             keys_values = update_cache(keys_values)
         y, observed = self.attend(
-            y, keys_values, mask, next(seed), at=at, observe=observe, blocked=blocked
+            y, keys_values, mask, next(seed), at=at, observe=observe, edit=edit
         )
         x = self.residual(take_positions(x_BTD, at), y, next(seed), self.attention_norm)
 
@@ -102,13 +103,15 @@ class Block(Attention):
             keys_values, mask = source
             x = x.reshape(len(mask.visible), -1, architecture.width)
             y = self.cross_attention_norm(x) if pre_norm else x
-            y, _ = self.cross_attention.attend(y, keys_values, mask, next(seed))
+            y, _ = self.cross_attention.attend(
+                y, keys_values, mask, next(seed), edit=edit.within("cross_")
+            )
             x = self.residual(x, y, next(seed), self.cross_attention_norm).reshape(x_BTD.shape)
 
         y = take_positions(x_BTD, at) if architecture.parallel_residual else x
         y = self.feedforward_norm(y) if pre_norm else y
         y = self.mlp(y, next(seed) if architecture.feedforward_dropout else None)
-        return self.residual(x, y, next(seed), self.feedforward_norm), observed
+        return self.residual(x, edit("mlp", y), next(seed), self.feedforward_norm), observed
 
     def mlp(self, x: jax.Array, seed: jax.Array | None) -> jax.Array:
         """out(activation(W x)), or out(activation(W x) * V x) if it is gated."""
@@ -133,6 +136,17 @@ class Block(Attention):
         return sharding_constraint(x if architecture.pre_norm else norm(x), ROWS)
 
 
+def run_block(
+    block: Block, x_BTD: jax.Array, edit: Editor, at: jax.Array | None = None, **options: Any
+) -> tuple[jax.Array, Any]:
+    """Calls the block, and edits its output, which is the next layer of the residual stream."""
+    # An edit gets all positions, so the block may leave out the others only if there is none.
+    at_first, at_last = (None, at) if edit.edits else (at, None)
+    run = functools.partial(block, at=at_first, edit=edit, **options)
+    x, observed = jax.checkpoint(run)(x_BTD) if block.architecture.remat else run(x_BTD)
+    return take_positions(edit.in_layer(edit.layer + 1)("residual", x), at_last), observed
+
+
 def stack_seeds(
     key: jax.Array | None, layers: int, sites: int, part_B: jax.Array | None = None
 ) -> tuple[jax.Array | None, list[jax.Array | None], jax.Array | None]:
@@ -153,6 +167,8 @@ class Outputs(NamedTuple):
 
 
 class Transformer(nnx.Module):
+    editor = NO_EDITS  # `bind` sets it
+
     def __init__(self, architecture: Architecture, rngs: nnx.Rngs) -> None:
         self.architecture, width = architecture, architecture.width
         self.tokens = TokenTable(architecture, rngs, INITIAL_STD)
@@ -177,39 +193,63 @@ class Transformer(nnx.Module):
         dropout_key: jax.Array | None = None,
         at: jax.Array | None = None,
         observe: Observer | Mapping[int, Observer] | None = None,
+        mask: AttentionMask | None = None,
+        update_cache: Callable[[int, KeysValues], KeysValues] | None = None,
     ) -> Outputs:
         """Runs packed rows. A token sees its own segment and no other.
 
         Args:
             rows: [B, T] arrays `tokens`, `positions` (from 0 in each segment), `segments`
                 (0 for padding) and optionally `token_types`. `causal` is a bool for all rows, or
-                is [B]. `blocked` [B, T, layers, H] may mark keys whose weights are zeroed.
-                A causal row may be a prefix tree in depth-first order: no query from a key's
-                entry in `subtree_ends` on sees that key.
+                is [B]. A causal row may be a prefix tree in depth-first order: no query from a
+                key's entry in `subtree_ends` on sees that key.
             dropout_key: None turns dropout off.
             at: [B, M] positions. The last block is computed for these alone.
             observe: One for all blocks, or some by their block's number.
+            mask: In place of that of the rows, if the keys are those of a cache.
+            update_cache: Turns a block's number and new keys and values into all that it sees.
         """
-        architecture = self.architecture
+        architecture, edit = self.architecture, self.editor.on_rows(rows)
         input_seed, seeds, output_seed = stack_seeds(
             dropout_key, architecture.layers, self.dropout_sites, rows.get("part")
         )
         x = dropout(self.embed(rows), architecture.dropout, input_seed)
-        mask = self.attention_mask(rows)
+        x = edit("residual", edit("embeddings", x))
+        mask = mask or self.attention_mask(rows)
         layers, observed = [x], []
         for index, block in enumerate(self.blocks):
-            run = functools.partial(
+            x, seen = run_block(
                 block,
+                x,
+                edit.in_layer(index),
                 mask=mask,
                 seeds=seeds[index],
                 at=at if index == architecture.layers - 1 else None,
                 observe=observe.get(index) if isinstance(observe, Mapping) else observe,
-                blocked=rows["blocked"][:, :, index].mT if "blocked" in rows else None,
+                update_cache=functools.partial(update_cache, index) if update_cache else None,
             )
-            x, seen = jax.checkpoint(run)(x) if architecture.remat else run(x)
             layers.append(x)
             observed.append(seen)
         return Outputs(self.finish(x, output_seed), layers, observed)
+
+    def from_layer(
+        self, rows: Rows, layer: int | jax.Array, x_BTD: jax.Array, at: jax.Array | None = None
+    ) -> jax.Array:
+        """`Outputs.final`, where `x` stands for `Outputs.layers[layer]`. No lower block is run.
+
+        `layer` may be an input of the program, so that one program serves all layers.
+        """
+        edit, mask, x = self.editor.on_rows(rows), self.attention_mask(rows), x_BTD
+
+        def run(index: int, at: jax.Array | None, x: jax.Array) -> jax.Array:
+            block = self.blocks[index]
+            return run_block(block, x, edit.in_layer(index), mask=mask, seeds=None, at=at)[0]
+
+        for index in range(self.architecture.layers):
+            kept = at if index == self.architecture.layers - 1 else None
+            skip = functools.partial(take_positions, positions_BM=kept)
+            x = jax.lax.cond(index >= layer, functools.partial(run, index, kept), skip, x)
+        return self.finish(x, None)
 
     def embed(self, rows: Rows) -> jax.Array:
         architecture = self.architecture

@@ -21,7 +21,6 @@ class Example(NamedTuple):
     source: Sequence[int]
     target: Sequence[int]
     prefix: Sequence[int] = ()  # rows of the model's prefix table
-    blocked: np.ndarray | None = None  # [prefix + source, layers, heads]; see `Encoder`
 
     @property
     def input_length(self) -> int:
@@ -105,8 +104,6 @@ class BatchLayout:
             for fills, length in ((sources, self.source_length), (targets, self.target_length))
             for name, fill in fills.items()
         }
-        if examples and (blocked := examples[0].blocked) is not None:
-            batch["blocked"] = np.zeros((rows, self.source_length, *blocked.shape[1:]), bool)
 
         used, row_of = [(0, 0, 0)] * rows, self.rows_of(examples)
         for index in _longest_first(examples):
@@ -117,8 +114,6 @@ class BatchLayout:
             source, target = np.s_[row, left : left + inputs], np.s_[row, right : right + outputs]
             for name, values in example.encoder_row().items():
                 batch[name][source] = values
-            if example.blocked is not None:
-                batch["blocked"][source] = example.blocked
             batch["segments"][source] = batch["target_segments"][target] = count + 1
             batch["target_tokens"][target] = start_id, *example.target[:-1]
             batch["labels"][target], batch["example_ids"][target] = example.target, index

@@ -9,9 +9,10 @@ from support import PLANTED_HEADS, command
 import syntaxjax
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.inference.generation import decode_examples
+from syntaxjax.models.edits import with_edits
 from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.step import lookup_heads
-from syntaxjax.probes.step.head_masking import HeadMasker
+from syntaxjax.probes.step.head_masking import HeadMasker, blocking_edit
 from syntaxjax.probes.step.step_accuracy import held_out_examples
 from syntaxjax.step.packing import BatchLayout
 from syntaxjax.step.transformations import initial_prefix
@@ -34,26 +35,31 @@ def test_teacher_forcing_agrees_with_greedy_decoding(step, dev):
     own = with_greedy_targets(step, [tree.example for tree in dev[1]])
     wrong = [each._replace(target=[*each.target[:-1], 7]) for each in own]
     mixed = [each for pair in zip(own, wrong, strict=True) for each in pair]
-    assert HeadMasker(step, mixed).correct(mixed).tolist() == [True, False] * len(own)
+    masker = HeadMasker(step, mixed)
+    unmasked = [masker.blocked(example, heads=()) for example in mixed]
+    assert masker.correct(mixed, unmasked).tolist() == [True, False] * len(own)
 
 
 def test_masking_zeroes_weights_without_renormalising(step, dev):
-    example = dev[1][0].example
-    network, layout = bind_t5(step.t5, step.params), BatchLayout(1, 1, example.input_length, 48)
+    """The masked example lies behind another in its row."""
+    other = example = dev[1][0].example
+    length = example.input_length
+    rows = BatchLayout(1, 1, 2 * length, 96).pack([other, example], 0)
+
+    @jax.jit
+    def observed(params):
+        network = bind_t5(step.t5, params)
+        return network.encode(rows, observe=lambda heads: heads.weights[0]).observed
 
     def weights(heads, whole_head=False):
-        blocked = HeadMasker(step, [example], whole_head).blocked(example, heads)
-        rows = layout.pack([example._replace(blocked=blocked)], 0)
-        return np.array(
-            jax.jit(lambda r: network.encode(r, observe=lambda heads: heads.weights[0]).observed)(
-                rows
-            )
-        )
+        masker = HeadMasker(step, [example], whole_head)
+        blocked = [masker.blocked(other, ()), masker.blocked(example, heads)]
+        return np.array(observed(with_edits(step.params, blocking_edit(rows, blocked))))
 
     expected = weights([])
-    expected[1, 0, :, :3] = 0
+    expected[1, 0, :, length : length + 3] = 0
     np.testing.assert_array_equal(weights([(1, 0)]), expected)
-    expected[1, 0] = 0
+    expected[1, 0, :, length:] = 0
     np.testing.assert_array_equal(weights([(1, 0)], whole_head=True), expected)
 
 

@@ -72,7 +72,7 @@ def test_an_export_keeps_its_rules(step, tmp_path, capsys):
 
 def test_mistakes_in_generation_are_named(step, masked):
     for model, texts, options, message in [
-        (masked, ["a"], {}, "needs a T5"),
+        (masked, ["a"], {}, "cannot continue a text"),
         (step, "a", {}, "list of strings"),
         (step, ["a"], {"rules": "nsubjj=rev"}, "Did you mean nsubj"),
         (step, ["a", "a " * 200], {}, "Input 2 has"),

@@ -14,6 +14,7 @@ from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, un
 from syntaxjax.inference.text import Text, counts_source, token_counts
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.edits import Edit, with_edits
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import ModelInput
@@ -91,11 +92,11 @@ def _steered(
     architecture: Architecture, params: Params, rows: Rows, additions: jax.Array, y: jax.Array
 ) -> jax.Array:
     """[B, additions, 3]: the expected y, the y of the likeliest token, and the loss."""
-    network = bind(architecture, params)
-    features = network.features(network.hidden_at(rows, rows["at"]))
+    hidden = bind(architecture, params).hidden_at(rows, rows["at"])
 
     def measure(addition: jax.Array) -> jax.Array:
-        logits = network.project(features + addition)
+        steering = Edit("features", lambda x, layer, vector: x + vector, addition)
+        logits = bind(architecture, with_edits(params, steering)).logits(hidden)
         loss = cross_entropy(logits, rows["label"])
         return jnp.stack([jax.nn.softmax(logits) @ y, y[logits.argmax(-1)], loss], -1)
 

@@ -5,10 +5,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypedDict
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.random import Generator
 
 from syntaxjax.models.architecture import Params
+from syntaxjax.models.batch import HostBatch
+from syntaxjax.models.edits import Edit, with_edits
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture, bind_t5
 from syntaxjax.models.transformer import Rows
 from syntaxjax.runs.loading import Model
@@ -50,8 +53,8 @@ class HeadMasker:
         """`others` are the other look-up heads. The controls are drawn anew for each example."""
 
         def accuracy(block: Callable[[Example], np.ndarray], repeats: int = 1) -> float:
-            masked = ([e._replace(blocked=block(e)) for e in examples] for _ in range(repeats))
-            return float(np.mean(list(map(self.correct, masked))))
+            masks = (list(map(block, examples)) for _ in range(repeats))
+            return float(np.mean([self.correct(examples, blocked) for blocked in masks]))
 
         def of_others(example: Example) -> np.ndarray:
             return self.some_of(example, others, len(heads), generator)
@@ -86,14 +89,30 @@ class HeadMasker:
     ) -> np.ndarray:
         return self.blocked(example, generator.permutation(sorted(pool))[:count].tolist())
 
-    def correct(self, examples: Sequence[Example]) -> np.ndarray:
+    def correct(self, examples: Sequence[Example], blocked: Sequence[np.ndarray]) -> np.ndarray:
         """Whether every teacher-forced argmax is right, which is greedy exact match on ids."""
         architecture, correct = self._model.t5, np.ones(len(examples), bool)
         for rows in self._layout.held_out_batches(examples, architecture.padding_id):
+            params = with_edits(self._model.params, blocking_edit(rows, blocked))
             with jax.default_matmul_precision("highest"):
-                chosen = np.asarray(_chosen(architecture, self._model.params, rows))
+                chosen = np.asarray(_chosen(architecture, params, rows))
             correct[rows["example_ids"][(chosen != rows["labels"]) & (rows["labels"] >= 0)]] = False
         return correct
+
+
+def blocking_edit(rows: HostBatch, blocked: Sequence[np.ndarray]) -> Edit:
+    """For packed rows. `blocked` has [T, layers, H] for each example that they may hold."""
+    segments, targets = rows["segments"], rows["target_segments"]
+    blocked_BTLH = np.zeros((*segments.shape, *blocked[0].shape[1:]), bool)
+    for row in range(len(segments)):
+        for segment in range(1, segments[row].max() + 1):
+            example = rows["example_ids"][row, targets[row] == segment][0]
+            blocked_BTLH[row, segments[row] == segment] = blocked[example]
+    return Edit("attention_weights", _zero_keys, blocked_BTLH)
+
+
+def _zero_keys(weights_BHMT: jax.Array, layer: int, blocked_BTLH: jax.Array) -> jax.Array:
+    return jnp.where(blocked_BTLH[:, :, layer].mT[:, :, None], 0, weights_BHMT)
 
 
 @functools.partial(jax.jit, static_argnums=0)
