@@ -1,7 +1,11 @@
 """Settings for the tests and the doctests. They run on four simulated CPU devices."""
 
+import gc
 import os
 import socket
+
+# Before NumPy is imported. Two workers share the cores, and idle threads of BLAS and OpenMP spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 import hypothesis
 import jax
@@ -16,6 +20,9 @@ _quick_compilation = "--xla_backend_optimization_level=0"
 if jax.__version_info__ < (0, 11):  # later versions abort on this flag
     _quick_compilation += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _quick_compilation)
+
+# JAX keeps millions of objects, and at its usual pace the collector takes a tenth of the time.
+gc.set_threshold(20_000)
 
 hypothesis.settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None
@@ -39,9 +46,13 @@ def shared_compilations(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def room_for_programs():
+    """What earlier files left is frozen, so that collections need not look through it again."""
     from syntaxjax.training.compiled import make_room_for_programs
 
+    gc.collect()
+    gc.unfreeze()
     make_room_for_programs()
+    gc.freeze()
 
 
 def pytest_addoption(parser):
