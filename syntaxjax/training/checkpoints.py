@@ -61,10 +61,19 @@ def copy_checkpoint(source: Path, target: Path) -> None:
         partial.rename(target)
 
 
-@jax.jit
-def checksum(tree: Any) -> jax.Array:
+def checksum(tree: Any) -> int:
     """The sum of all 32-bit words, modulo 2^32: the same under any sharding."""
-    words = (jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in jax.tree.leaves(tree))
+    leaves = jax.tree.leaves(tree)
+    if jax.default_backend() != "cpu" or jax.process_count() > 1:
+        return int(_checksum_on_devices(leaves))
+    # NumPy has finished before XLA would have compiled.
+    words = (np.asarray(leaf, jnp.result_type(leaf)).view(np.uint32) for leaf in leaves)
+    return sum(int(leaf.sum(dtype=np.uint32)) for leaf in words) % 2**32
+
+
+@jax.jit
+def _checksum_on_devices(leaves: list[jax.Array]) -> jax.Array:
+    words = (jax.lax.bitcast_convert_type(leaf, jnp.uint32) for leaf in leaves)
     return jnp.stack([leaf.sum() for leaf in words]).sum()
 
 
@@ -87,7 +96,7 @@ def _state_items(state: State) -> Items:
 def _sums(items: Items) -> dict[str, int]:
     """The network's is called `sum`."""
     return {
-        name if name.startswith(_OF_LOSS) else "sum": int(checksum(arrays))
+        name if name.startswith(_OF_LOSS) else "sum": checksum(arrays)
         for name, arrays in items.items()
     }
 
