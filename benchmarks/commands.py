@@ -3,14 +3,13 @@
 import argparse
 import itertools
 import os
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from benchmarks.timing import Contender, Measurement, race, ratio
+from benchmarks.timing import Contender, Measurement, children_cpu_seconds, race, ratio
 from syntaxjax.storage.records import read_records
 
 _numbers = itertools.count()
@@ -83,12 +82,11 @@ def _study(dataset: str, folder: Path, steps: int, *flags: str) -> tuple[float, 
     (design := folder / "design.py").write_text(_DESIGN)
     keys = {"data.path": Path(dataset).absolute(), "train.steps": steps}
     arguments = ["study", f"--design={design}", f"--out={_new(folder)}", *flags]
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    before, start = children_cpu_seconds(), time.perf_counter()
     with _start(arguments, keys, _new(folder), folder) as process:
         if process.wait():
             raise RuntimeError(f"This failed: {process.args}")
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - start, sum(after[:2]) - sum(before[:2])
+    return time.perf_counter() - start, children_cpu_seconds() - before
 
 
 def eight_runs(dataset: str, blimp: str, folder: Path, rounds: int) -> Measurement:

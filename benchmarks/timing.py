@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import resource
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -91,3 +92,9 @@ def ratio(results: Mapping[str, Timings], ours: str, other: str) -> Spread:
     """Of the two rates within each round."""
     pairs = zip(results[ours]["rates"], results[other]["rates"], strict=True)
     return spread([mine / theirs for mine, theirs in pairs])
+
+
+def children_cpu_seconds() -> float:
+    """Of all the child processes that have ended so far."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
