@@ -1,6 +1,6 @@
 """The commands that work on text and trees: `parser`, `prepare`, `merge` and `transform`."""
 
-from typing import TYPE_CHECKING, Any, Final, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import syntaxjax
 from syntaxjax.cli.flags import Parser, flags_of, set_command
@@ -42,7 +42,12 @@ def _merge(shards: list[str], out: str) -> Printable:
 
 
 def _summary(manifest: "Manifest", out: str) -> Printable:
-    counts: Final = ("sentences", "words", "tokens", "sentences_with_trees")
+    counts = ["sentences", "words", "tokens", "sentences_with_trees"]
+    parts: dict[str, Any] = {"train": manifest["train"], "dev": manifest["dev"]}
+    if manifest["test"]["sentences"]:
+        parts["test"] = manifest["test"]
+    if any(part["sentences_with_brackets"] for part in parts.values()):
+        counts.append("sentences_with_brackets")
     return {
         "dataset": out,
         "vocab_size": manifest["vocab_size"],
@@ -51,10 +56,7 @@ def _summary(manifest: "Manifest", out: str) -> Printable:
         "tree_schemes": manifest["tree_schemes"] or "none",
         "read": cast(Json, manifest["read"]),
         **manifest["repairs"],
-        "parts": {
-            "train": {key: manifest["train"][key] for key in counts},
-            "dev": {key: manifest["dev"][key] for key in counts},
-        },
+        "parts": {name: {key: part[key] for key in counts} for name, part in parts.items()},
     }
 
 

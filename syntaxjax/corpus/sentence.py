@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 ROOT = 0
 NO_HEAD = -1
+NO_BRACKETS = -1
+MAX_SENTENCE_WORDS = 5_000
 
 #: The columns of the token x POS matrix.
 POS_COLUMNS = ("NOUN", "VERB", "ADJ", "ADV", "PRON", "DET", "ADP", "NUM", "CONJ", "PRT", ".", "X")
@@ -61,7 +63,7 @@ _WORD_RELATIONS = {*UD_RELATIONS, *_OTHER_ENGLISH_RELATIONS.split()} - {"dep"}
 
 
 class Word(NamedTuple):
-    """A syntactic word. Missing annotation is an empty string, or `NO_HEAD`."""
+    """A syntactic word. Missing annotation is an empty string, or -1."""
 
     form: str
     start: int  # `text[start:end]` spells it; empty for "le" in French "du"
@@ -70,6 +72,10 @@ class Word(NamedTuple):
     tag: str = ""  # UD part of speech
     head: int = NO_HEAD  # counted from 1, as in CoNLL-U
     relation: str = ""
+    fine_tag: str = ""  # the treebank's or the parser's own, such as VBN
+    features: str = ""  # morphological, as in "Number=Sing|Person=3"
+    #: How many constituents hold both this word and the one before it; 0 for the first word.
+    shared_brackets: int = NO_BRACKETS
 
 
 def as_words(rows: Iterable[tuple[object, ...]]) -> Iterator[Word]:
@@ -90,7 +96,12 @@ class Sentence(NamedTuple):
 
     @property
     def has_tree(self) -> bool:
+        """Whether it has dependency arcs."""
         return any(word.head != NO_HEAD for word in self.words)
+
+    @property
+    def has_brackets(self) -> bool:
+        return bool(self.words) and self.words[0].shared_brackets != NO_BRACKETS
 
 
 def pos_column(tag: str) -> int:

@@ -22,7 +22,7 @@ from syntaxjax.models.transformer import Outputs
 
 #: Where the losses' own parameters lie, beside the network's.
 LOSS_PARAMS = "losses"
-ANNOTATIONS = ("tags", "heads", "relations", "depths", "distances")
+ANNOTATIONS = ("tags", "heads", "relations", "depths", "distances", "shared_brackets")
 
 
 class Words:
@@ -85,6 +85,12 @@ class Words:
         shared, counts = ancestors @ ancestors.mT, ancestors.sum(axis=2)
         distances = counts[:, :, None] + counts[:, None, :] - 2 * shared
         return jnp.where(shared > 0, distances, -1).astype(jnp.int32)
+
+    @property
+    def shared_brackets(self) -> jax.Array:
+        """[B, T] how many constituents hold the word and the one before; 0 for a tree's first."""
+        self._require("shared_brackets")
+        return self._batch["shared_brackets"]
 
     def mean(self, x_BTD: jax.Array) -> jax.Array:
         """[B, T, D] at each word's first piece, the mean of `x` over its pieces; 0 elsewhere."""
@@ -162,7 +168,7 @@ class Reads:
         queries_and_keys: The blocks whose queries and keys it reads.
         heads: The attention heads to give of those blocks; by default all.
         logits: Whether it reads the logits at the scored positions.
-        words: Any of `tags`, `heads`, `relations`, `depths` and `distances`.
+        words: Any of `tags`, `heads`, `relations`, `depths`, `distances` and `shared_brackets`.
     """
 
     hidden: Sequence[int] = ()
@@ -182,6 +188,7 @@ class LossContext:
     tags: tuple[str, ...]  # the dataset's, in the order of their numbers
     relations: tuple[str, ...]
     pos_counts: np.ndarray  # [V, 12] how often each token has each coarse part of speech
+    share_with_brackets: float = 0.0  # of the training sentences
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,19 +4,21 @@ Let o(a, b) be the length of the part of h_b that is perpendicular to h_a, or 0 
 sentence. Splitting the tokens i..j after k scores o(i-1, k) + o(k, k+1) + o(k, j). The paper adds
 o(j, j+1), which is the same for every k.
 
-Brackets come from the dependency tree by one rule: a head first takes its right dependents and
-then its left ones, each side from the nearest outwards.
+A sentence's own brackets are used if it has them, and a node with more than two children branches
+to the right. Otherwise they come from its dependency tree by one rule: a head first takes its
+right dependents and then its left ones, each side from the nearest outwards.
 
 Shape letters: B rows, T tokens, D width.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from syntaxjax.config.component import field
-from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss
+from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss, Words
 from syntaxjax.models.architecture import Params
 
 
@@ -34,12 +36,27 @@ class TreeReg(WeightedLoss):
         return f"TreeReg, weight {self.weight}, on {self.share:.0%} of layer {self.layer}."
 
     def reads(self) -> Reads:
-        return Reads(hidden=[self.layer], words=["depths", "distances"])
+        share = self.context.share_with_brackets
+        words = ["shared_brackets"] if share > 0 else []
+        words += ["depths", "distances"] if share < 1 else []
+        return Reads(hidden=[self.layer], words=words)
+
+    def needs(self) -> Collection[str]:
+        return ["shared_brackets"] if self.context.share_with_brackets else self.reads().words
 
     def terms(self, params: Params, seen: LossInputs) -> LossTerm:
-        hidden, words = seen.hidden[self.layer], seen.words
+        hidden = seen.hidden[self.layer]
         states = hidden[..., : max(2, round(self.share * hidden.shape[2]))].astype(jnp.float32)
-        return treereg_loss(states, brackets(words.ids, words.depths, words.distances))
+        return treereg_loss(states, self._tree(seen.words))
+
+    def _tree(self, words: Words) -> "Brackets":
+        if self.context.share_with_brackets == 1:
+            return own_brackets(words.ids, words.shared_brackets)
+        derived = brackets(words.ids, words.depths, words.distances)
+        if not self.context.share_with_brackets:
+            return derived
+        own, has_own = own_brackets(words.ids, words.shared_brackets), words.shared_brackets >= 0
+        return jax.tree.map(lambda first, second: jnp.where(has_own, first, second), own, derived)
 
 
 class Brackets(NamedTuple):
@@ -54,8 +71,17 @@ class Brackets(NamedTuple):
     sentence: jax.Array  # the sentence's first token
 
 
+def own_brackets(word_ids_BT: jax.Array, shared_BT: jax.Array) -> Brackets:
+    """A span splits at the gap that the fewest brackets hold, and of several at the leftmost."""
+    length = word_ids_BT.shape[1]
+    is_word, sentence = shared_BT >= 0, jnp.cumsum(shared_BT == 0, axis=1)
+    in_tree = is_word[:, :, None] & is_word[:, None] & (sentence[:, :, None] == sentence[:, None])
+    turn = jnp.where(shared_BT > 0, length * shared_BT + jnp.arange(length), -1)
+    return _split_in_turn(word_ids_BT, in_tree, turn)
+
+
 def brackets(word_ids_BT: jax.Array, depths_BT: jax.Array, distances_BTT: jax.Array) -> Brackets:
-    """The arguments are as `Words` has them. Words that a row cuts off their root are left out.
+    """From arcs, as `Words` has them. Words that a row cuts off their root are left out.
 
     A span splits at the gap whose two words have the highest common ancestor. Of that ancestor's
     gaps, the outermost on its left comes first, and after those the outermost on its right. This
@@ -74,15 +100,20 @@ def brackets(word_ids_BT: jax.Array, depths_BT: jax.Array, distances_BTT: jax.Ar
     depths_on_path = jnp.where(on_path, depths_BT[:, None, :], length)
     ancestor, depth = depths_on_path.argmin(axis=2), depths_on_path.min(axis=2)
     turn = 2 * length * depth + jnp.where(at <= ancestor, at, 2 * length - 1 - at)
-    turn = jnp.where(is_split, turn, -1)
+    return _split_in_turn(word_ids_BT, in_tree, jnp.where(is_split, turn, -1))
 
+
+def _split_in_turn(word_ids_BT: jax.Array, in_tree: jax.Array, turn: jax.Array) -> Brackets:
+    """`in_tree` [B, T, T] joins a tree's words. `turn` [B, T] ranks its gaps, and is else -1."""
+    at = jnp.arange(word_ids_BT.shape[1])
+    is_before = at < at[:, None]
     # A constituent reaches to the nearest gaps that were split before its own.
     is_edge = in_tree & (turn[:, None, :] < turn[:, :, None])
     start = jnp.max(jnp.where(is_edge & is_before, at, 0), axis=2)
     word_ends = jnp.max(jnp.where(word_ids_BT[:, None, :] == at[:, None], at + 1, 0), axis=2)
     sentence_end = jnp.max(jnp.where(in_tree, word_ends[:, None, :], 0), axis=2)
     end = jnp.min(jnp.where(is_edge & is_before.T, at, sentence_end[:, :, None]), axis=2)
-    return Brackets(is_split, start, end, in_tree.argmax(axis=2))
+    return Brackets(turn >= 0, start, end, in_tree.argmax(axis=2))
 
 
 def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:

@@ -199,9 +199,10 @@ def _as_run(config: Config, shape: Architecture, mesh: Mesh, dtype: str) -> Arch
 
 def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) -> LossContext:
     pos_counts = false_pos_counts(dataset.pos_counts, config.data.false_syntax, config.seed)
-    # The first of a dataset's tags, and of its relations, stands for none.
-    tags, relations = dataset.manifest["tags"][1:], dataset.manifest["relations"][1:]
-    return LossContext(architecture, tuple(tags), tuple(relations), pos_counts)
+    tags, relations = dataset.training_labels("word_tag"), dataset.training_labels("word_relation")
+    counts = dataset.train.counts
+    share_with_brackets = counts["sentences_with_brackets"] / max(1, counts["sentences"])
+    return LossContext(architecture, tags, relations, pos_counts, share_with_brackets)
 
 
 def _trainer(config: Config, tasks: TrainingTasks, losses: Losses, mesh: Mesh) -> Trainer:

@@ -140,14 +140,22 @@ def require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -
     coverage = {}
     if "tags" in needs:
         coverage["POS tags"] = counts["tagged_tokens"] / max(1, counts["tokens"]), "tokens"
-    if needs - {"tags"}:
+    if needs - {"tags", "shared_brackets"}:
         with_trees = counts["sentences_with_trees"] if counts["arcs"] else 0
         coverage["trees"] = with_trees / counts["sentences"], "sentences"
+    if "shared_brackets" in needs:
+        coverage["brackets"] = counts["sentences_with_brackets"] / counts["sentences"], "sentences"
     for annotation, (share, unit) in coverage.items():
+        if not share and annotation == "trees" and counts["sentences_with_brackets"]:
+            raise UserError(
+                f"The loss {loss.name} needs dependency arcs, and {dataset.path} has constituency "
+                "brackets alone. Prepare it from CoNLL-U, or use treereg, which reads brackets."
+            )
         if not share:
+            how = "with `prepare --parser en_core_web_sm`, or from CoNLL-U"
             raise UserError(
                 f"The loss {loss.name} needs {annotation}, and {dataset.path} has none. Make it "
-                "with `prepare --parser en_core_web_sm`, or from CoNLL-U."
+                f"{'from Penn brackets' if annotation == 'brackets' else how}."
             )
         if share < 1:
             log.info("%.1f%% of the %s have %s, for %s.", 100 * share, unit, annotation, loss.name)

@@ -37,9 +37,10 @@ def copy(dataset, tmp_path):
 def test_each_damaged_file_is_named(copy, damage):
     files = [*copy.glob("*.json"), *copy.glob("*.npy"), *copy.glob("train/*"), *copy.glob("tok*/*")]
     for file in files:
-        if damage == "zeros" and file.name in MAY_BE_ZERO:
-            continue
         content = file.read_bytes()
+        is_unchanged = damage in DAMAGE and DAMAGE[damage](content) == content
+        if is_unchanged or (damage == "zeros" and file.name in MAY_BE_ZERO):
+            continue
         file.unlink() if damage == "missing" else file.write_bytes(DAMAGE[damage](content))
         is_optional = damage == "missing" and file.name == "tokenizer_config.json"
         if not is_optional:

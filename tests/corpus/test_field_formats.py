@@ -79,8 +79,9 @@ def test_conllu_plus_is_read_by_its_column_names(prepared, cases, tmp_path):
 )
 def test_markup_is_refused_by_its_name(prepared, cases, tmp_path, case, name, renamed):
     file = write(tmp_path / "a.txt", (cases / case).read_text()) if renamed else cases / case
-    with pytest.raises(UserError, match=name):
-        prepared(file)
+    if name != "Penn":  # which has no arcs for the other two
+        with pytest.raises(UserError, match=name):
+            prepared(file)
     with pytest.raises(UserError, match=name):
         syntaxjax.train_parser(file, tmp_path / "parser")
     with pytest.raises(UserError, match=name):
@@ -90,7 +91,6 @@ def test_markup_is_refused_by_its_name(prepared, cases, tmp_path, case, name, re
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        ("\n( (S\n  (NP (NNS Geese))", "line 2: this is Penn"),
         ("# sent_id = 1\n", "CoNLL-U"),
         (table("1 Go go VERB _ _ 0 root _ _"), "CoNLL-U"),
         ('{"text": "Geese honk."}', "JSON Lines"),
@@ -104,7 +104,9 @@ def test_markup_in_a_text_file_is_refused(tmp_path, content, name):
         list(PassageReader().read(str(write(tmp_path / "a.train", content))))
 
 
-@pytest.mark.parametrize("line", ["(A) Geese honk.", "# 1 fan", "@Begin with me", "I/O is slow."])
+@pytest.mark.parametrize(
+    "line", ["(A) Geese honk.", "(laughs)", "# 1 fan", "@Begin with me", "I/O is slow."]
+)
 def test_prose_is_not_taken_for_markup(tmp_path, line):
     assert [s.text for s in PassageReader().read(str(write(tmp_path / "a.txt", line)))] == [line]
 

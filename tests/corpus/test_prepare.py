@@ -128,6 +128,7 @@ def test_spacy_splits_tags_and_parses(prepared, tmp_path):
         ("chased", "VERB", 0),
     ]
     assert [second.text[w.start : w.end] for w in second.words] == ["It", "did", "n't", "stop", "."]
+    assert (first.words[2].fine_tag, first.words[1].features) == ("VBD", "Number=Sing")
 
 
 @pytest.mark.slow

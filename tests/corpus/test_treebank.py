@@ -1,4 +1,5 @@
 import hashlib
+import re
 
 import pytest
 from support import write
@@ -82,11 +83,12 @@ def test_a_treebank_that_is_read_in_parts_gives_the_same(prepared, tmp_path, mon
     trees = "".join(f"1\t2\tGeese\n2\t0\thonk{number}\n\n" for number in range(20))
     file = write(tmp_path / "a.conllup", header + bad * 5 + trees + bad)
     whole = prepared(file, "whole", skip_bad=True)
-    monkeypatch.setattr("syntaxjax.corpus.datasets.survey._LINES_PER_JOB", 3)
+    monkeypatch.setattr("syntaxjax.corpus.datasets.survey._CHARACTERS_PER_JOB", 30)
     assert prepared(file, "parts", skip_bad=True).manifest == whole.manifest
     sentences = list(PassageReader(skip_bad=True).read(str(file)))
     assert list(whole.train) == sentences
-    stored = hashlib.sha256("".join(map(repr, sentences)).encode()).hexdigest()
+    as_first_hashed = re.sub(r", fine_tag=[^)]*", "", "".join(map(repr, sentences)))
+    stored = hashlib.sha256(as_first_hashed.encode()).hexdigest()
     assert whole.manifest["sources"][0]["sha256"] == stored
     with pytest.raises(UserError, match="line 2: the head is 9"):
         prepared(file, "refused")

@@ -137,6 +137,7 @@ def treereg(hidden):
     ids=lambda each: getattr(each, "name", ""),
 )
 def test_value_and_gradient(loss, reference):
+    loss.context = SimpleNamespace(share_with_brackets=0)
     random, reads = np.random.default_rng(0), loss.reads()
     x = random.normal(size=(2, LENGTH, WIDTH))
     if reads.attention:

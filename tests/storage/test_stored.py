@@ -28,7 +28,11 @@ def expected(tmp_path, monkeypatch):
 
 def test_the_dataset_opens_whole(expected):
     dataset = Dataset("dataset")
+    for _, words, _ in expected["dev"]:
+        for word in words:
+            word += ["", "", -1]  # no fine tag, features or brackets
     assert json.loads(json.dumps(list(dataset.dev))) == expected["dev"]
+    assert len(dataset.test) == 0
     assert dataset.token_counts.sum() == dataset.manifest["tokens"] == dataset.pos_counts.sum()
 
 

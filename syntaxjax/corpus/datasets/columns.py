@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -31,9 +32,17 @@ COLUMNS = {
     "sentence_source": "<i4",
     "sentence_starts_document": "u1",
     "strings": "u1",
+    "word_fine_tag": "<i4",
+    "word_features": "<i4",
+    "word_shared_brackets": "<i2",
 }
-#: These index the manifest's lists of labels.
-_LABELLED_COLUMNS = ("word_tag", "word_relation")
+#: The columns that index a list of labels, and that list's name in the manifest.
+LABELS: dict[str, Literal["tags", "relations", "fine_tags", "features"]] = {
+    "word_tag": "tags",
+    "word_relation": "relations",
+    "word_fine_tag": "fine_tags",
+    "word_features": "features",
+}
 UNTAGGED = -1
 MAX_SENTENCE_TOKENS = 2**15 - 1
 _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -41,10 +50,11 @@ _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).enco
 
 @dataclasses.dataclass
 class Chunk:
-    """Consecutive sentences of one source. Labelled columns still hold their strings."""
+    """Consecutive sentences of one source."""
 
     columns: dict[str, np.ndarray]
     counts: collections.Counter[str]
+    labels: dict[str, list[str]]  # by column, the chunk's own labels in sorted order
 
 
 def word_spans(sentence: Sentence, unspaced: bool) -> list[Span]:
@@ -74,25 +84,29 @@ def encode_sentences(
     fields = dict(itertools.zip_longest(Word._fields, zip(*words, strict=True), fillvalue=()))
     values: dict[str, Sequence[object]] = {
         "token_id": token_ids,
-        **{f"word_{name}": fields[name] for name in ("start", "end", "tag", "head", "relation")},
+        **{f"word_{name}": fields[name] for name in fields if f"word_{name}" in COLUMNS},
         "sentence_tokens": list(map(len, encodings)),
         "sentence_words": [len(sentence.words) for sentence in sentences],
         "sentence_bytes": list(map(len, strings)),
         "sentence_source": [source] * len(sentences),
         "sentence_starts_document": [sentence.starts_document for sentence in sentences],
     }
-    columns = {
-        name: np.array(column, str if name in _LABELLED_COLUMNS else COLUMNS[name])
-        for name, column in values.items()
-    }
+    labels = {name: sorted(set(fields[name.removeprefix("word_")])) for name in LABELS}
+    for name, listed in labels.items():
+        numbers: dict[object, int] = {label: number for number, label in enumerate(listed)}
+        values[name] = list(map(numbers.__getitem__, values[name]))
+    columns = {name: np.array(column, COLUMNS[name]) for name, column in values.items()}
     columns["strings"] = np.frombuffer(b"".join(strings), np.uint8)
-    columns |= _token_annotation(columns, np.array(owners, np.int64), fields["tag"])
+    columns |= _token_annotation(columns, np.array(owners, np.int64), labels["word_tag"])
 
     arcs = np.count_nonzero(columns["token_parent"])
     counts = {
         "sentences": len(sentences),
         "sentences_with_trees": sum(sentence.has_tree for sentence in sentences),
+        "sentences_with_brackets": sum(sentence.has_brackets for sentence in sentences),
         "words": sum(span_counts),
+        "words_with_fine_tags": sum(map(bool, fields["fine_tag"])),
+        "words_with_features": sum(map(bool, fields["features"])),
         "words_without_pieces": sum(span_counts) - np.sum(columns["token_piece"] == 0),
         "tokens": len(token_ids),
         "tagged_tokens": np.sum(columns["token_pos"] != UNTAGGED),
@@ -100,7 +114,7 @@ def encode_sentences(
         "arcs": arcs,
         "arcs_without_pieces": np.sum(columns["word_head"] > ROOT) - arcs,
     }
-    return Chunk(columns, collections.Counter({name: int(n) for name, n in counts.items()}))
+    return Chunk(columns, collections.Counter({name: int(n) for name, n in counts.items()}), labels)
 
 
 def _packed_strings(sentence: Sentence) -> bytes:
@@ -113,7 +127,7 @@ def _packed_strings(sentence: Sentence) -> bytes:
 def _token_annotation(
     columns: Mapping[str, np.ndarray], owners: np.ndarray, tags: Sequence[str]
 ) -> dict[str, np.ndarray]:
-    """`owners` has each token's word in its sentence, from 0, and `tags` each word's tag."""
+    """`owners` has each token's word in its sentence, from 0, and `word_tag` indexes `tags`."""
     token_counts, word_counts = columns["sentence_tokens"], columns["sentence_words"]
     tokens, sentences = np.arange(len(owners)), np.arange(len(token_counts)).repeat(token_counts)
     is_first = (np.diff(owners, prepend=-1) != 0) | (np.diff(sentences, prepend=-1) != 0)
@@ -122,11 +136,12 @@ def _token_annotation(
     first_words = word_counts.cumsum() - word_counts
     annotated = np.flatnonzero(word_counts[sentences])
     words = first_words[sentences[annotated]] + owners[annotated]  # among the chunk's
-    column_of = {tag: pos_column(tag) if tag else UNTAGGED for tag in set(tags)}
+    column_of_tag = np.array([pos_column(tag) if tag else UNTAGGED for tag in tags], np.int64)
     pos = np.full(len(tokens), UNTAGGED)
-    pos[annotated] = np.array([column_of[tag] for tag in tags], np.int64)[words]
+    pos[annotated] = column_of_tag[columns["word_tag"][words]]
 
-    first_pieces, heads = np.full(len(tags), -1), columns["word_head"]
+    heads = columns["word_head"]
+    first_pieces = np.full(len(heads), -1)
     first_pieces[words[is_first[annotated]]] = annotated[is_first[annotated]]
     dependents = np.flatnonzero(heads > ROOT)
     starts = first_pieces[dependents]

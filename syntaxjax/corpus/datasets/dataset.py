@@ -1,5 +1,6 @@
 """Reading a prepared dataset."""
 
+import copy
 import functools
 import hashlib
 import io
@@ -8,11 +9,12 @@ import logging
 import tokenize
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Literal, cast
 
 import filelock
 import numpy as np
 
-from syntaxjax.corpus.datasets.columns import COLUMNS, MAX_SENTENCE_TOKENS, UNTAGGED
+from syntaxjax.corpus.datasets.columns import COLUMNS, LABELS, MAX_SENTENCE_TOKENS, UNTAGGED
 from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PARTS,
@@ -23,13 +25,23 @@ from syntaxjax.corpus.datasets.manifest import (
     PartName,
     checked_record,
     damaged,
+    no_counts,
 )
 from syntaxjax.corpus.readers.treebank import split_fused_tokens
 from syntaxjax.corpus.scripts import without_speaker
-from syntaxjax.corpus.sentence import NO_HEAD, POS_COLUMNS, ROOT, Sentence, Word, universal_tag
+from syntaxjax.corpus.sentence import (
+    NO_BRACKETS,
+    NO_HEAD,
+    POS_COLUMNS,
+    ROOT,
+    Sentence,
+    Word,
+    as_words,
+    universal_tag,
+)
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, stored_tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.storage.migrations.datasets import has_first_rules
+from syntaxjax.storage.migrations.datasets import blank_columns, has_first_rules, is_first_version
 from syntaxjax.storage.paths import PathLike, cache_folder, copy_folder, is_remote, location
 
 log = logging.getLogger(__name__)
@@ -38,20 +50,27 @@ _ENTRIES_AT_ONCE = 1 << 24
 
 
 def is_dataset(path: PathLike) -> bool:
-    return any((location(path) / name).is_file() for name in (MANIFEST, PROGRESS))
+    folder = location(path)
+    return any((folder / name).is_file() for name in (MANIFEST, PROGRESS)) or _is_test_part(folder)
+
+
+def _is_test_part(path: Path) -> bool:
+    return path.name == "test" and (path.parent / "train" / "token_id.bin").is_file()
 
 
 class Part:
-    """The training or the held-out sentences, as memory-mapped columns."""
+    """The training, the held-out or the test sentences, as memory-mapped columns."""
 
     def __init__(self, folder: Path, part: PartName, manifest: Manifest) -> None:
         self._folder, self._name, self._manifest = folder, part, manifest
         self.counts, self.fingerprint = manifest[part], f"{manifest['fingerprint']} {part}"
-        for name, dtype in COLUMNS.items():
+        blank = blank_columns(manifest, 0)
+        self._stored = [name for name in COLUMNS if self.counts["sentences"] and name not in blank]
+        for name in self._stored:
             file = self._file(name)
             size = file.stat().st_size if file.is_file() else -1
             expected = manifest["file_bytes"].get(f"{part}/{file.name}")
-            if size != expected or size % np.dtype(dtype).itemsize:
+            if size != expected or size % np.dtype(COLUMNS[name]).itemsize:
                 raise damaged(file, "is missing or cut short")
 
     def __reduce__(self) -> tuple[type["Part"], tuple[Path, PartName, Manifest]]:
@@ -64,11 +83,11 @@ class Part:
     @functools.cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """They are checked against the manifest, which reads them through once."""
-        columns = {}
-        for name, dtype in COLUMNS.items():
-            file = self._file(name)
-            mapped = np.memmap(file, dtype, mode="r") if file.stat().st_size else np.empty(0, dtype)
-            columns[name] = np.asarray(mapped)
+        columns = {name: np.empty(0, dtype) for name, dtype in COLUMNS.items()}
+        for name in self._stored:
+            if (file := self._file(name)).stat().st_size:
+                columns[name] = np.asarray(np.memmap(file, COLUMNS[name], mode="r"))
+        columns |= blank_columns(self._manifest, len(columns["word_head"]))
         for name, is_sound in _checks(columns, self.counts, self._manifest):
             if not is_sound:
                 raise damaged(self._file(name), f"does not agree with {MANIFEST}")
@@ -111,15 +130,14 @@ class Part:
             text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
         except (ValueError, TypeError, RecursionError):
             raise damaged(self._file("strings")) from None
-        starts, ends, tags, heads, relations = (
-            self.columns[f"word_{field}"][words].tolist()
-            for field in ("start", "end", "tag", "head", "relation")
-        )
-        tags = [self._manifest["tags"][tag] for tag in tags]
-        relations = [self._manifest["relations"][relation] for relation in relations]
+        fields = {"form": forms, "lemma": lemmas}
+        for field in set(Word._fields) - set(fields):
+            fields[field] = self.columns[f"word_{field}"][words].tolist()
+            if labels := LABELS.get(f"word_{field}"):
+                fields[field] = list(map(self._manifest[labels].__getitem__, fields[field]))
         return Sentence(
             text,
-            tuple(map(Word, forms, starts, ends, lemmas, tags, heads, relations)),
+            tuple(as_words(zip(*map(fields.__getitem__, Word._fields), strict=False))),
             bool(self.columns["sentence_starts_document"][index]),
         )
 
@@ -145,9 +163,9 @@ def _checks(
         "token_pos": (UNTAGGED, len(POS_COLUMNS) - 1),
         "word_start": (0, len(columns["strings"])),
         "word_end": (0, len(columns["strings"])),
-        "word_tag": (0, len(manifest["tags"]) - 1),
         "word_head": (NO_HEAD, columns["sentence_words"].max(initial=0)),
-        "word_relation": (0, len(manifest["relations"]) - 1),
+        "word_shared_brackets": (NO_BRACKETS, columns["sentence_words"].max(initial=0)),
+        **{column: (0, len(manifest[labels]) - 1) for column, labels in LABELS.items()},
         "sentence_source": (0, len(manifest["sources"]) - 1),
         "sentence_starts_document": (0, 1),
     }
@@ -166,6 +184,10 @@ def _checks(
     yield "token_parent", np.count_nonzero(columns["token_parent"]) == counts["arcs"]
     yield "token_pos", count("token_pos", lambda pos: pos != UNTAGGED) == counts["tagged_tokens"]
     yield "word_tag", not counts["tagged_tokens"] or bool(columns["word_tag"].any())
+    yield "word_fine_tag", count("word_fine_tag", np.sign) == counts["words_with_fine_tags"]
+    yield "word_features", count("word_features", np.sign) == counts["words_with_features"]
+    first_words = count("word_shared_brackets", lambda shared: shared == 0)
+    yield "word_shared_brackets", first_words == counts["sentences_with_brackets"]
     # Each word that has a piece has one first piece.
     later_pieces = counts["tokens"] - counts["words"] + counts["words_without_pieces"]
     yield "token_piece", np.count_nonzero(columns["token_piece"]) == later_pieces
@@ -190,26 +212,53 @@ def read_counts(file: Path) -> np.ndarray:
 
 
 class Dataset:
-    """A folder that `prepare` wrote."""
+    """A folder that `prepare` wrote.
+
+    The path `FOLDER/test` opens it with its test part as the held-out text, in the place of `dev`.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = location(path)
-        if not (self.path / MANIFEST).is_file():
-            if (self.path / PROGRESS).is_file():
+        holds_out_test = _is_test_part(self.path)
+        folder = self.path.parent if holds_out_test else self.path
+        if not (folder / MANIFEST).is_file():
+            if (folder / PROGRESS).is_file():
                 raise UserError(f"{path} is unfinished. Repeat its `syntaxjax prepare` command.")
-            if (self.path / SHARD).is_file():
+            if (folder / SHARD).is_file():
                 raise UserError(f"{path} is one shard. Join them all with `syntaxjax merge`.")
             raise UserError(
                 f"{path} is not a prepared dataset. Make one with: "
                 "syntaxjax prepare --input TEXT --out DATASET"
             )
-        self.manifest: Manifest = checked_record(self.path / MANIFEST, Manifest)
-        self._local = _cached(self.path) if is_remote(self.path) else self.path
-        self.train, self.dev = (Part(self._local, part, self.manifest) for part in PARTS)
+        self.manifest: Manifest = checked_record(folder / MANIFEST, Manifest)
+        self._local = _cached(folder) if is_remote(folder) else folder
+        self.train, self.dev, self.test = (Part(self._local, name, self.manifest) for name in PARTS)
+        self._before_test = self.train, self.dev
+        if holds_out_test:
+            if not self.test.counts["sentences"]:
+                raise UserError(f"{folder} has no test part. Prepare its text again, with --test.")
+            self.manifest = _with_test_as_dev(self.manifest)
+            self.dev, self.test = self.test, Part(self._local, "test", self.manifest)
 
     def check(self) -> None:
         """Opens every file, so that a damaged one is refused."""
-        _ = self.tokenizer, self.token_counts, self.pos_counts, self.train.columns, self.dev.columns
+        _ = self.tokenizer, self.token_counts, self.pos_counts
+        _ = self.train.columns, self.dev.columns, self.test.columns
+
+    def training_labels(self, column: Literal["word_tag", "word_relation"]) -> tuple[str, ...]:
+        """Without the first, which stands for none, and those that only the test part has."""
+        last = max(part.columns[column].max(initial=0) for part in self._before_test)
+        return tuple(self.manifest[LABELS[column]][1 : last + 1])
+
+    def require_morphology(self, labels: Literal["features", "fine_tags"], reader: str) -> None:
+        """`reader` is the subject of the message, such as "The pattern passive"."""
+        if len(self.manifest[labels]) > 1:
+            return
+        name = "morphological features" if labels == "features" else "fine tags"
+        fix = "Prepare it from CoNLL-U that has them, or with `--parser en_core_web_sm`."
+        if is_first_version(self.manifest):
+            fix = "An earlier release made it, and kept none. Prepare it again, in a new folder."
+        raise UserError(f"{reader} needs {name}, and {self.path} has none. {fix}")
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -233,14 +282,24 @@ class Dataset:
         return counts
 
 
+def _with_test_as_dev(manifest: Manifest) -> Manifest:
+    """It has a fingerprint of its own, so that no result on one part is taken for the other's."""
+    changed, renamed = copy.deepcopy(manifest), {"dev": "unused", "test": "dev"}
+    for source in changed["sources"]:
+        source["part"] = cast(PartName, renamed.get(source["part"], source["part"]))
+    changed["dev"], changed["test"] = manifest["test"], no_counts()
+    changed["fingerprint"] = hashlib.sha256(f"{manifest['fingerprint']} test".encode()).hexdigest()
+    return changed
+
+
 def _cached(remote: Path) -> Path:
     """A copy on this machine's disk, since only a local file can be memory-mapped."""
     manifest = (remote / MANIFEST).read_bytes()
-    copy = cache_folder("datasets") / hashlib.sha256(manifest).hexdigest()[:24]
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(copy.with_suffix(".lock")):
-        if not copy.is_dir():
-            log.info("Copying %s to %s.", remote, copy)
-            copy_folder(remote, copy.with_suffix(".partial"))
-            copy.with_suffix(".partial").rename(copy)
-    return copy
+    local = cache_folder("datasets") / hashlib.sha256(manifest).hexdigest()[:24]
+    local.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(local.with_suffix(".lock")):
+        if not local.is_dir():
+            log.info("Copying %s to %s.", remote, local)
+            copy_folder(remote, local.with_suffix(".partial"))
+            local.with_suffix(".partial").rename(local)
+    return local

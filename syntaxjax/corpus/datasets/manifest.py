@@ -13,14 +13,17 @@ MANIFEST = "manifest.json"
 PROGRESS = "progress.json"
 SHARD = "shard.json"
 
-PartName = Literal["train", "dev"]
-PARTS: tuple[PartName, ...] = ("train", "dev")
+PartName = Literal["train", "dev", "test"]
+PARTS: tuple[PartName, ...] = ("train", "dev", "test")
 
 
 class PartCounts(TypedDict):
     sentences: int
-    sentences_with_trees: int
+    sentences_with_trees: int  # dependency trees
+    sentences_with_brackets: int
     words: int
+    words_with_fine_tags: int
+    words_with_features: int
     whitespace_words: int  # what word budgets count
     words_without_pieces: int
     tokens: int
@@ -30,11 +33,15 @@ class PartCounts(TypedDict):
     arcs_without_pieces: int
 
 
+def no_counts() -> PartCounts:
+    return typing.cast(PartCounts, dict.fromkeys(PartCounts.__annotations__, 0))
+
+
 class SourceRecord(TypedDict):
     """One file, one TFDS dataset, or text in memory."""
 
     name: str
-    part: PartName
+    part: PartName | Literal["unused"]
     passages: int
     raw_passages: int  # without gold annotation
     characters: int
@@ -63,10 +70,13 @@ class Contents(TypedDict):
     rules_version: int
     train: PartCounts
     dev: PartCounts
+    test: PartCounts
     tags: list[str]  # which word_tag indexes
     relations: list[str]  # which word_relation indexes
+    fine_tags: list[str]  # which word_fine_tag indexes
+    features: list[str]  # which word_features indexes
     recipe: str  # a hash of the input and the options
-    fingerprint: str  # a hash of the columns
+    fingerprint: str  # a hash of the columns that training and the probes read
     file_bytes: dict[str, int]
     # Only until the dataset is finished:
     chunks: NotRequired[int]

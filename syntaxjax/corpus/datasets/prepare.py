@@ -40,7 +40,7 @@ from syntaxjax.corpus.tokenizers import training
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer, stored_tokenizer
 from syntaxjax.errors import UserError, require_positive
 from syntaxjax.storage.folders import exclusive
-from syntaxjax.storage.migrations.datasets import RULES_VERSION, refuse_unfinished
+from syntaxjax.storage.migrations.datasets import RULES_VERSION, is_first_version, refuse_unfinished
 from syntaxjax.storage.paths import PathLike, copy_folder, location, staged
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,7 @@ def prepare(
     out: PathLike,
     *,
     dev: TextData = (),
+    test: TextData = (),
     vocab_size: int | None = None,
     tokenizer: PathLike | None = None,
     lowercase: bool = False,
@@ -72,13 +73,15 @@ def prepare(
     """Writes a dataset to `out`. Repeating the command resumes it.
 
     Args:
-        inputs: Files, folders or globs of plain text, JSON Lines, Parquet or CoNLL-U, or
-            `tfds:NAME`. In Python, also the text itself: a list of sentences or of dictionaries,
-            a pandas Series or a DataFrame. A list of strings is taken for paths unless one of
-            them reads as a sentence.
+        inputs: Files, folders or globs of plain text, JSON Lines, Parquet, CoNLL-U or Penn
+            brackets, or `tfds:NAME`. In Python, also the text itself: a list of sentences or of
+            dictionaries, a pandas Series or a DataFrame. A list of strings is taken for paths
+            unless one of them reads as a sentence.
         out: A new folder, or a `gs://` path.
         dev: Held-out text, in any of those forms. Without it, 2% of `inputs` is held out. Either
             way, held-out passages that also occur in training are left out, and counted.
+        test: Text for a third part, to report on after settings were chosen on `dev`. Passages that
+            also occur in another part are left out. Probes read it as `OUT/test`.
         vocab_size: Pieces of the BPE vocabulary to train; 8,192 by default.
         tokenizer: An existing one instead: a Hugging Face name or folder, a SentencePiece
             model file, a dataset or a run.
@@ -88,7 +91,7 @@ def prepare(
         workers: Processes; by default one per core.
         encoding: Of the input files.
         text_field: The field of records, or the column of a table, that holds the text.
-        skip_bad: Whether to skip and count malformed CoNLL-U sentences.
+        skip_bad: Whether to skip and count a treebank's malformed sentences.
         shard: `I/N` does share I of N, from 0, for `syntaxjax merge` or `merge_shards` to join.
         byte_level: Whether to train byte-level BPE, as GPT-2 has, in place of SentencePiece.
 
@@ -113,7 +116,7 @@ def prepare(
     parser = None if parser is None else str(parser)
     pipeline = annotation.describe_pipeline(parser) if parser else None
     reader = PassageReader(encoding, text_field, skip_bad, cuts_long_lines=True)
-    text = SplitInput(inputs, dev, reader, workers)
+    text = SplitInput(inputs, dev, test, reader, workers)
     if given:
         given.warn_if_not_composing(text.reading.first_decomposed)
     if not parser:
@@ -122,7 +125,10 @@ def prepare(
         annotation.warn_unless_it_finds_words(parser, lines)
     to_train = [vocab_size, lowercase, "bytes"] if byte_level else [vocab_size, lowercase]
     recipe = _recipe(text, given.fingerprint if given else to_train, pipeline)
-    if text.leaks and _stored_recipe(folder) == recipe:
+    stored = _stored_record(folder)
+    if text.morphology and not (stored and is_first_version(stored)):  # which keeps none
+        recipe = hashlib.sha256(json.dumps([recipe, text.morphology]).encode()).hexdigest()
+    if text.leaks and stored and stored["recipe"] == recipe:
         log.warning(
             f"{folder} keeps the held-out text that an earlier release gave it, since runs may "
             f"depend on it. Of its {text.held_out_passages:,} passages, {len(text.leaks):,} also "
@@ -202,11 +208,11 @@ def _recipe(text: SplitInput, pieces: object, pipeline: annotation.ParserRecord 
     return hashlib.sha256(json.dumps([pieces, pipeline, *sources, *rules]).encode()).hexdigest()
 
 
-def _stored_recipe(folder: Path) -> str | None:
+def _stored_record(folder: Path) -> Contents | ShardRecord | None:
     """Of the dataset or the shard that the folder holds, finished or not."""
     for name, record_type in ((MANIFEST, Manifest), (PROGRESS, Contents), (SHARD, ShardRecord)):
         if (folder / name).is_file():
-            return str(checked_record(folder / name, record_type)["recipe"])
+            return checked_record(folder / name, record_type)
     return None
 
 

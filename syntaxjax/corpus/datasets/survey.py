@@ -14,14 +14,13 @@ from tqdm.auto import tqdm
 
 from syntaxjax.corpus.datasets.manifest import PartName, SourceRecord
 from syntaxjax.corpus.datasets.workers import in_workers, worker_count
-from syntaxjax.corpus.readers import treebank
-from syntaxjax.corpus.readers.passages import PassageReader, TextSource, is_treebank
+from syntaxjax.corpus.readers.passages import PassageReader, TextSource, TreeFormat, tree_format
 from syntaxjax.corpus.sentence import Sentence, as_words
 from syntaxjax.corpus.synthetic import is_synthetic
 from syntaxjax.errors import UserError
 
 _HASHED_WORD = "Word(form=%r, start=%d, end=%d, lemma=%r, tag=%r, head=%d, relation=%r)"
-_LINES_PER_JOB = 10_000
+_CHARACTERS_PER_JOB = 600_000
 # Below this size, starting a worker takes longer than the work.
 _BYTES_PER_WORKER, _GZIP_RATIO = 6_000_000, 5
 
@@ -49,7 +48,8 @@ class Source:
     def __init__(self, origin: TextSource, part: PartName, options: PassageReader) -> None:
         self.origin, self.part, self.reader = origin, part, options.fresh()
         self.digest, self.raw_passages = hashlib.sha256(), 0
-        self.is_treebank = isinstance(origin, str) and is_treebank(Path(origin))
+        self.trees = tree_format(origin, options.encoding)
+        self.morphology_digest = hashlib.sha256()  # of its fine tags and features
         self._kept: list[tuple[IO[bytes], int, int]] = []  # a file, an offset in it, and a size
 
     def record(self) -> SourceRecord:
@@ -66,7 +66,7 @@ class Source:
         )
 
     def passages(self) -> Iterator[Passage]:
-        if not self.is_treebank:
+        if not self.trees:
             yield from map(Passage.of, self.reader.fresh().passages(self.origin))
         for file, offset, size in self._kept:
             file.seek(offset)
@@ -78,7 +78,7 @@ class Source:
 
 def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -> int:
     """Fills the sources in, and returns the number of workers that it used."""
-    treebanks = [source for source in sources if source.is_treebank]
+    treebanks = [source for source in sources if source.trees]
     paths = [Path(str(source.origin)) for source in treebanks]
     size = sum(path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in paths)
     workers = worker_count(workers, size, _BYTES_PER_WORKER)
@@ -89,10 +89,11 @@ def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -
             source = treebanks[result.source]
             source.reader.merge(result.reader)
             source.digest.update(result.hashed)
+            source.morphology_digest.update(result.morphology)
             source.keep(result.packed, scratch)
             progress.update(result.reader.reading.counts["characters"])
         for source in sources:
-            for sentence in () if source.is_treebank else source.reader.read(source.origin):
+            for sentence in () if source.trees else source.reader.read(source.origin):
                 source.raw_passages += not sentence.words
                 source.digest.update(_hashed(sentence).encode())
                 progress.update(len(sentence.text))
@@ -100,17 +101,19 @@ def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -
 
 
 def _hashed(sentence: Sentence) -> str:
-    """Its `repr`, made faster. Datasets store a hash of this, so its form must not change."""
+    """All of it but its morphology. Datasets store a hash of this, so its form must not change."""
     text, words, starts_document = sentence
-    listed = ", ".join(map(_HASHED_WORD.__mod__, words)) + "," * (len(words) == 1)
-    return f"Sentence(text={text!r}, words=({listed}), starts_document={starts_document})"
+    listed = ", ".join([_HASHED_WORD % word[:7] for word in words]) + "," * (len(words) == 1)
+    brackets = [word.shared_brackets for word in words] if sentence.has_brackets else ""
+    return f"Sentence(text={text!r}, words=({listed}), starts_document={starts_document}){brackets}"
 
 
 class _Job(NamedTuple):
     source: int
     name: str
     reader: PassageReader
-    blocks: list[treebank.ConlluBlock]
+    trees: TreeFormat
+    blocks: list[object]
     starts_source: bool
 
 
@@ -118,33 +121,38 @@ class _Result(NamedTuple):
     source: int
     reader: PassageReader
     hashed: bytes
+    morphology: bytes
     packed: bytes
 
 
 def _jobs(treebanks: Sequence[Source]) -> Iterator[_Job]:
     for index, source in enumerate(treebanks):
-        blocks = treebank.blocks_of(Path(str(source.origin)), source.reader.encoding)
-        starts_source = True
-        for batch in treebank.in_batches(blocks, _LINES_PER_JOB):
-            yield _Job(index, str(source.origin), source.reader.fresh(), batch, starts_source)
+        name, trees, starts_source = str(source.origin), source.trees, True
+        assert trees
+        for batch in trees.batches_of(Path(name), source.reader.encoding, _CHARACTERS_PER_JOB):
+            yield _Job(index, name, source.reader.fresh(), trees, batch, starts_source)
             # Skipped sentences may fill the first batches.
-            starts_source = starts_source and not _has_sentence(batch)
+            starts_source = starts_source and not _has_sentence(trees, batch)
 
 
-def _has_sentence(blocks: list[treebank.ConlluBlock]) -> bool:
-    return any(True for _ in PassageReader(skip_bad=True).read_blocks("", blocks))
+def _has_sentence(trees: TreeFormat, blocks: list[object]) -> bool:
+    return any(True for _ in PassageReader(skip_bad=True).read_blocks("", trees, blocks))
 
 
 def _read_trees(job: _Job) -> _Result | UserError:
     """An error is returned, so that the first in the file is the one that is raised."""
-    hashed, passages = list[str](), list[tuple[str | bool | bytes, ...]]()
+    hashed, morphology = list[str](), list[str]()
+    passages = list[tuple[str | bool | bytes, ...]]()
     try:
-        for sentence in job.reader.read_blocks(job.name, job.blocks):
+        for sentence in job.reader.read_blocks(job.name, job.trees, job.blocks):
             if job.starts_source and not passages:
                 sentence = sentence._replace(starts_document=True)
             hashed.append(_hashed(sentence))
+            morphology += [f"{word.fine_tag}\t{word.features}\n" for word in sentence.words]
             passages.append(tuple(Passage.of(sentence)))
     except UserError as error:
         return error
     packed = marshal.dumps(passages)
-    return _Result(job.source, job.reader, "".join(hashed).encode(), packed)
+    return _Result(
+        job.source, job.reader, "".join(hashed).encode(), "".join(morphology).encode(), packed
+    )

@@ -18,7 +18,7 @@ from typing import cast
 
 import numpy as np
 
-from syntaxjax.corpus.datasets.columns import COLUMNS, UNTAGGED, Chunk
+from syntaxjax.corpus.datasets.columns import COLUMNS, LABELS, UNTAGGED, Chunk
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
@@ -28,11 +28,11 @@ from syntaxjax.corpus.datasets.manifest import (
     Contents,
     Description,
     Manifest,
-    PartCounts,
     PartName,
     ShardRecord,
     checked_record,
     damaged,
+    no_counts,
 )
 from syntaxjax.corpus.sentence import POS_COLUMNS, tree_scheme
 from syntaxjax.corpus.tokenizers.tokenizer import load_tokenizer
@@ -73,19 +73,21 @@ class DatasetWriter:
         if chunk.counts["sentences_with_trees"]:
             source = str(chunk.columns["sentence_source"][0])
             seen = set(progress["source_relations"].get(source, []))
-            seen.update(chunk.columns["word_relation"].tolist())
+            seen.update(chunk.labels["word_relation"])
             progress["source_relations"][source] = sorted(seen)
-        labels = {"word_tag": progress["tags"], "word_relation": progress["relations"]}
         digest = hashlib.sha256((progress["fingerprint"] + part).encode())
         for name, dtype in COLUMNS.items():
-            column = chunk.columns[name]
-            if name in labels:
-                column = _label_ids(column, labels[name])
+            file_name, column = f"{part}/{name}.bin", chunk.columns[name]
+            if file_name not in progress["file_bytes"]:  # a dataset keeps the format it began in
+                continue
+            if name in LABELS:
+                column = _label_ids(chunk.labels[name], progress[LABELS[name]])[column]
             content = column.astype(dtype).tobytes()
-            with (self._folder / part / f"{name}.bin").open("ab") as file:
+            with (self._folder / file_name).open("ab") as file:
                 file.write(content)
-            progress["file_bytes"][f"{part}/{name}.bin"] += len(content)
-            digest.update(content)
+            progress["file_bytes"][file_name] += len(content)
+            if _is_in_fingerprint(name, chunk):
+                digest.update(content)
         totals = cast(dict[str, int], progress[part])
         for name in totals:
             totals[name] += chunk.counts[name]
@@ -134,17 +136,22 @@ class DatasetWriter:
         return counts.reshape(vocab_size, width)
 
 
-def _label_ids(column: np.ndarray, labels: list[str]) -> np.ndarray:
+def _is_in_fingerprint(column: str, chunk: Chunk) -> bool:
+    """Only what training or a probe can read, so that a run knows its text in any format."""
+    if column == "word_shared_brackets":
+        return chunk.counts["sentences_with_brackets"] > 0
+    return column not in ("word_fine_tag", "word_features")
+
+
+def _label_ids(of_chunk: list[str], labels: list[str]) -> np.ndarray:
     """Indices into `labels`, which grows by those that are new."""
-    written = column.tolist()
-    labels += sorted(set(written) - set(labels))
+    labels += sorted(set(of_chunk) - set(labels))
     numbers = {label: number for number, label in enumerate(labels)}
-    return np.fromiter(map(numbers.__getitem__, written), np.int64, len(written))
+    return np.array([numbers[label] for label in of_chunk], np.int64)
 
 
 def _claim(folder: Path, recipe: str) -> Contents:
     """The progress so far, which is none in a new folder."""
-    no_counts = cast(PartCounts, dict.fromkeys(PartCounts.__annotations__, 0))
     start = Contents(
         format_version=stored.FORMAT_VERSION,
         rules_version=stored.RULES_VERSION,
@@ -155,8 +162,11 @@ def _claim(folder: Path, recipe: str) -> Contents:
         source_relations={},
         tags=[""],
         relations=[""],
-        train=no_counts,
-        dev=no_counts.copy(),
+        fine_tags=[""],
+        features=[""],
+        train=no_counts(),
+        dev=no_counts(),
+        test=no_counts(),
     )
     conflict = (
         "holds an unfinished dataset from other input or options. Repeat that command, or name a "
@@ -192,6 +202,11 @@ def _finished(folder: Path, recipe: str) -> Manifest:
         if not is_remote(folder):
             Dataset(folder).check()
         log.info("%s is already prepared.", folder)
+        if stored.is_first_version(manifest) and manifest["train"]["tagged_tokens"]:
+            log.info(
+                "An earlier release made it, and kept no features or fine tags. A new folder "
+                "would have them."
+            )
         return manifest
     sources = [source for source in manifest["sources"] if source["passages"]]
     held_out = {source["sha256"] for source in sources if source["part"] == "dev"}
@@ -277,13 +292,14 @@ class ShardWriter:
             rules_version=RULES_VERSION,
         )
         conflict = "holds another shard. Name a new folder."
-        claim(folder, SHARD, self._record, same=["recipe", "shard"], conflict=conflict)
+        begun = claim(folder, SHARD, self._record, same=["recipe", "shard"], conflict=conflict)
+        self._record["format_version"] = begun["format_version"]
         (folder / "chunks").mkdir(exist_ok=True)
         self.chunks = len(list(folder.glob("chunks/*.npz")))
 
     def append(self, part: PartName, chunk: Chunk) -> None:
         content = io.BytesIO()
-        facts = np.array(json.dumps([part, chunk.counts]))
+        facts = np.array(json.dumps([part, chunk.counts, chunk.labels]))
         np.savez_compressed(content, facts=facts, **chunk.columns)  # type: ignore[arg-type]
         number = self._index + self.chunks * self._count
         write_bytes(_chunk_file(self._folder, number), content.getvalue())
@@ -322,6 +338,7 @@ class Shards:
         if missing := [str(index) for index in range(count) if index not in shards]:
             raise UserError(f"Of {count} shards, these are missing: {', '.join(missing)}.")
         self._folders = [shards[index][0] for index in range(count)]
+        self._record = first
         self.recipe, self.description = first["recipe"], first["description"]
         self.total = sum(record["chunks"] for _, record in shards.values())
 
@@ -329,15 +346,17 @@ class Shards:
         for number in range(start, self.total):
             file = _chunk_file(self._folders[number % len(self._folders)], number)
             try:
-                with np.load(io.BytesIO(file.read_bytes())) as stored:
-                    part, counts = json.loads(str(stored["facts"]))
-                    columns = {name: stored[name] for name in COLUMNS}
+                with np.load(io.BytesIO(file.read_bytes())) as content:
+                    arrays, facts = dict(content), json.loads(str(content["facts"]))
+                stored.upgrade_chunk(self._record, arrays, facts)
+                (part, counts, labels), columns = facts, {name: arrays[name] for name in COLUMNS}
             except Exception as error:  # damage surfaces as many types
                 raise UserError(
                     f"{file} cannot be read ({error}). Copy or prepare it again."
                 ) from None
-            yield part, Chunk(columns, collections.Counter(counts))
+            yield part, Chunk(columns, collections.Counter(counts), labels)
 
 
-def _origin(record: ShardRecord) -> tuple[str, int, str]:
-    return record["recipe"], record["shard"][1], record["description"]["tokenizer_fingerprint"]
+def _origin(record: ShardRecord) -> tuple[str, int, str, int]:
+    tokenizer = record["description"]["tokenizer_fingerprint"]
+    return record["recipe"], record["shard"][1], tokenizer, record["format_version"]

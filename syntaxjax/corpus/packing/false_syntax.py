@@ -10,16 +10,16 @@ import weakref
 from collections.abc import Mapping
 
 import numpy as np
-import scipy.spatial
 
 from syntaxjax.corpus.datasets.dataset import Part
 from syntaxjax.corpus.packing import trees
+from syntaxjax.corpus.packing.constituents import Bracketings, gaps_by_length
 from syntaxjax.corpus.packing.rows import WordLabels
-from syntaxjax.corpus.packing.trees import Trees
+from syntaxjax.corpus.packing.wrong_trees import another_of_each_group, wrong_brackets, wrong_trees
 from syntaxjax.corpus.sentence import NO_HEAD, ROOT
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 
-_OF_TREES = frozenset({"heads", "relations", "depths", "distances"})
+_OF_TREES = frozenset({"heads", "relations", "depths", "distances", "shared_brackets"})
 #: By the value of `data.false_syntax`, the annotation that it replaces.
 REPLACED = {
     "none": frozenset[str](),
@@ -37,16 +37,10 @@ _CHECKED = ("wrong", "wrong_trees", "wrong_tags")
 _MOST_UNCHANGED_TAGS = 0.3
 
 # A stored run draws its annotation again when it resumes, so other numbers need another kind.
-_TREE_STREAM, _TAG_STREAM = 101, 102
+_TREE_STREAM, _TAG_STREAM, _BRACKET_STREAM = 101, 102, 103
 _TYPES_OF_LIKE_FREQUENCY, _PERMUTATIONS_TRIED = 8, 16
 _MOST_TOKENS_COUNTED, _TOKENS_AT_ONCE = 2_000_000, 4096
 _WORDS_AT_ONCE = 32_768
-_REAL_CANDIDATES, _REORDERED_CANDIDATES, _INVENTED_CANDIDATES = 32, 96, 48
-#: Which of a true tree's parts to avoid first, where no tree avoids them all.
-_PRIORITY = {"arcs": 4, "undirected_arcs": 2, "brackets": 1, "relations": 1}
-#: In words. Comparing distances takes time that grows with the square of the length.
-_LONGEST_WITH_LIMITED_DISTANCES = 40
-_CORRECTIONS, _STATISTICS_NOISE = 2, 0.05
 
 _SENTENCES_COMPARED, _LONGEST_COMPARED = 2000, 512
 
@@ -65,7 +59,7 @@ def permuted_by_frequency(counts_VC: np.ndarray, seed: int) -> np.ndarray:
     """
     ranked = _by_frequency(counts_VC)
     runs = np.arange(len(ranked)) // _TYPES_OF_LIKE_FREQUENCY
-    donors = _another_of_each_group(runs, np.random.default_rng([seed, _TAG_STREAM]))
+    donors = another_of_each_group(runs, np.random.default_rng([seed, _TAG_STREAM]))
     permuted = np.zeros(counts_VC.shape, np.float32)
     permuted[ranked] = _with_shares_of(counts_VC[ranked], donors)
     return permuted
@@ -86,10 +80,10 @@ def _wrong_counts(counts_VC: np.ndarray, seed: int) -> np.ndarray:
     for redraws, doubling in itertools.product((0, 4), doublings):
         runs = np.arange(len(ranked)) // (_TYPES_OF_LIKE_FREQUENCY << doubling)
         for _ in range(_PERMUTATIONS_TRIED):
-            donors = _another_of_each_group(runs, random)
+            donors = another_of_each_group(runs, random)
             for _ in range(redraws):
                 again = np.flatnonzero(main_tags[donors] == main_tags)
-                donors[again] = donors[again[_another_of_each_group(runs[again], random)]]
+                donors[again] = donors[again[another_of_each_group(runs[again], random)]]
             false = _with_shares_of(true, donors)
             shares = _unchanged_tags(true, false).values()
             excess = sum(max(0, share - _MOST_UNCHANGED_TAGS) for share in shares)
@@ -128,86 +122,6 @@ def _unchanged_tags(true_VC: np.ndarray, false_VC: np.ndarray) -> dict[str, floa
     }
 
 
-def _another_of_each_group(groups: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A permutation within the groups, which moves every item that is not alone in its own."""
-    shuffled = random.permutation(len(groups))
-    order = shuffled[np.argsort(groups[shuffled], kind="stable")]
-    firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
-    following = np.roll(order, -1)
-    following[np.roll(firsts, -1) - 1] = order[firsts]  # each group's last takes its first
-    others = np.empty_like(order)
-    others[order] = following
-    return others
-
-
-def wrong_trees(true: Trees, random: np.random.Generator) -> Trees:
-    """Each sentence is dealt another's tree, and keeps it if the two have little in common.
-
-    Otherwise it takes a candidate that has little in common with its own, and nearly the
-    statistics of the tree that it was dealt. The candidates are the corpus's trees, as they are and
-    with their words reordered, and trees of random shapes, for a corpus that has few of its own.
-    """
-    donors = _another_of_each_group(np.zeros(len(true), int), random)
-    wrong = true[donors]
-    excess = sum(
-        _excess(trees.shared_by_row(parts, parts[donors])[:, None], parts)
-        for parts in true.parts.values()
-    )
-    true_NP = _limited_distances(true)
-    most_distances = true_NP.shape[1] // 3
-    keeps_distances = np.sum(true_NP == true_NP[donors], axis=1) > most_distances
-    again = np.flatnonzero(np.ravel(excess) | keeps_distances)
-    if not len(again):
-        return wrong
-
-    real = true[random.permutation(len(true))[:_REAL_CANDIDATES]]
-    varied = true[random.integers(len(true), size=_REORDERED_CANDIDATES)]
-    invented = varied[np.arange(_INVENTED_CANDIDATES)].reattached(random)
-    candidates = trees.joined(real, trees.joined(varied, invented).reordered(random))
-    excess_NM = np.zeros((len(again), len(candidates)), np.int64)
-    for name, parts in true.parts.items():
-        shared = trees.shared_by_pair(parts[again], candidates.parts[name])
-        excess_NM += _PRIORITY[name] * _excess(shared, parts[again])
-    # Distances come last: no tree is preferred for them that shares more of the rest.
-    shared = _equal_by_pair(true_NP[again], _limited_distances(candidates))
-    excess_NM = excess_NM * (true_NP.shape[1] + 1) + np.maximum(shared - most_distances, 0)
-
-    dealt, offered = true.statistics[donors[again]], candidates.statistics
-    # The noise gives sentences of one shape different trees.
-    wanted = dealt + random.normal(0, _STATISTICS_NOISE, dealt.shape)
-    is_too_like = excess_NM > np.min(excess_NM, axis=1, keepdims=True)
-    for _ in range(1 + _CORRECTIONS):
-        distances = scipy.spatial.distance.cdist(wanted, offered, "sqeuclidean")
-        chosen = np.argmin(np.where(is_too_like, np.inf, distances), axis=1)
-        # Trees that avoid the true arcs have longer ones, for example. Aim as far the other way.
-        wanted += np.mean(dealt - offered[chosen], axis=0)
-    wrong.heads[again] = candidates.heads[chosen]
-    wrong.relations[again] = candidates.relations[chosen]
-    return wrong
-
-
-def _limited_distances(some: Trees) -> np.ndarray:
-    """[N, P] for the P pairs of words; none in a very long sentence."""
-    if some.length > _LONGEST_WITH_LIMITED_DISTANCES:
-        return np.zeros((len(some), 0), np.int16)
-    first, second = np.triu_indices(some.length, 1)
-    return some.distances()[:, first, second].astype(np.int16)
-
-
-def _equal_by_pair(distances_NP: np.ndarray, others_MP: np.ndarray) -> np.ndarray:
-    """[N, M] how many distances each tree has in common with each of the others."""
-    equal = np.zeros((len(distances_NP), len(others_MP)), np.float32)
-    for distance in range(1, distances_NP.max(initial=0) + 1):
-        equal += (distances_NP == distance).astype(np.float32) @ (others_MP == distance).T
-    return equal.astype(np.int64)
-
-
-def _excess(shared_NM: np.ndarray, parts_NL: np.ndarray) -> np.ndarray:
-    """[N, M] how many more of a true tree's parts are shared than may be."""
-    allowed = np.minimum(np.sum(parts_NL >= 0, axis=1), parts_NL.shape[1] - 1) // 3
-    return np.maximum(shared_NM - allowed[:, None].astype(shared_NM.dtype), 0)
-
-
 #: By the part's fingerprint and the seed, so that the controls of a study share one draw.
 _DRAWN: weakref.WeakValueDictionary[tuple[str, int], np.ndarray] = weakref.WeakValueDictionary()
 
@@ -232,7 +146,7 @@ class FalseLabels(WordLabels):
 
     A random tree is the true tree of another sentence of as many words, and a wrong tree is one
     that `wrong_trees` chose. In a chain, each word's parent is the word before it, which a causal
-    model can see.
+    model can see. Brackets are replaced in the same ways, and a chain's branch to the right.
     """
 
     def __init__(self, part: Part, tokenizer: Tokenizer, kind: str, seed: int) -> None:
@@ -257,8 +171,8 @@ class FalseLabels(WordLabels):
 
     def unchanged_shares(self, pos_counts: np.ndarray) -> dict[str, float]:
         """By kind of annotation that is replaced, the share of it that is true all the same."""
-        replaced, counts, shares = REPLACED[self._kind], self._part.counts, dict[str, float]()
-        if "heads" in replaced and counts["sentences_with_trees"]:
+        replaced, shares = REPLACED[self._kind], dict[str, float]()
+        if "heads" in replaced:
             shares |= self._unchanged_trees()
         if "tags" in replaced and self._tag_counts.any():
             # The tag head reads words' tags, and smoothing those of all pieces.
@@ -272,7 +186,8 @@ class FalseLabels(WordLabels):
         part, columns = self._part, self._part.columns
         sizes = columns["sentence_words"]
         sample = np.flatnonzero((sizes > 0) & (sizes <= _LONGEST_COMPARED))
-        sample = sample[:: 1 + part.counts["sentences_with_trees"] // _SENTENCES_COMPARED]
+        annotated = max(part.counts["sentences_with_trees"], part.counts["sentences_with_brackets"])
+        sample = sample[:: 1 + annotated // _SENTENCES_COMPARED]
         same, total = collections.Counter[str](), collections.Counter[str]()
         for words in trees.words_by_length(part, sample, _TOKENS_AT_ONCE):
             numbers = trees.numbers_in_sentences(part, words)
@@ -283,12 +198,38 @@ class FalseLabels(WordLabels):
                     self._trees(words),
                 )
             )
-            for name, parts in true.parts.items():
+            # TreeReg derives brackets from the arcs only where a sentence has none of its own.
+            has_own = columns["word_shared_brackets"][words[:, :1]] >= 0
+            derived = np.where(has_own, -1, true.parts["brackets"])
+            for name, parts in (true.parts | {"brackets": derived}).items():
                 same[name] += trees.shared_by_row(parts, false.parts[name]).sum()
                 total[name] += int(np.sum(parts >= 0))
             same["distances"] += np.sum(true.distances() == false.distances()) - words.size
             total["distances"] += words.size * (true.length - 1)
+        for gaps in gaps_by_length(part, sample, _TOKENS_AT_ONCE):
+            own = Bracketings(columns["word_shared_brackets"][gaps]).brackets
+            false_own = Bracketings(self._bracket_column[gaps]).brackets
+            same["brackets"] += trees.shared_by_row(own, false_own).sum()
+            total["brackets"] += int(np.sum(own >= 0))
         return {name: float(same[name] / total[name]) for name in +total}
+
+    @functools.cached_property
+    def _bracket_column(self) -> np.ndarray:
+        column = super()._bracket_column
+        if "shared_brackets" not in REPLACED[self._kind]:
+            return column
+        column, random = column.copy(), np.random.default_rng([self._seed, _BRACKET_STREAM])
+        for gaps in gaps_by_length(self._part, random.permutation(len(self._part)), _WORDS_AT_ONCE):
+            true = Bracketings(column[gaps])
+            if self._kind in _CHECKED:
+                column[gaps] = wrong_brackets(true, random).depths
+            elif self._kind == "chains":
+                column[gaps] = 1 + np.arange(true.gaps)
+            elif len(true) > 1:
+                column[gaps] = np.roll(true.depths, 1, axis=0)
+            else:  # the only sentence of its length gets its own tree, back to front
+                column[gaps] = true.depths[:, ::-1]
+        return column
 
     @functools.cached_property
     def _wrong_columns(self) -> np.ndarray:
@@ -301,7 +242,7 @@ class FalseLabels(WordLabels):
         headless = np.flatnonzero(columns["word_head"] == NO_HEAD)
         unparsed = np.diff(np.searchsorted(headless, self._part.word_bounds))
         groups = columns["sentence_words"].astype(np.int64) << 32 | unparsed
-        return _another_of_each_group(groups, np.random.default_rng([self._seed, _TREE_STREAM]))
+        return another_of_each_group(groups, np.random.default_rng([self._seed, _TREE_STREAM]))
 
     def _sentences(self, words: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._part.word_bounds, words, "right") - 1

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Part
-from syntaxjax.corpus.sentence import ROOT
+from syntaxjax.corpus.sentence import NO_BRACKETS, ROOT
 from syntaxjax.corpus.tokenizers.alignment import words_of_pieces
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 
 NO_ROW = -1
+#: What a row has where no word starts; otherwise 0.
+_BLANKS = {"tags": -1, "relations": -1, "shared_brackets": NO_BRACKETS}
 _REALIGNED_SENTENCES = 1 << 16
 
 
@@ -251,14 +253,17 @@ class WordLabels:
         self._realigned: dict[int, np.ndarray] = {}
 
     def of(self, rows: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """[B, T] `tags` and `relations`, from 0, and `roots`, at each word's first piece."""
+        """[B, T] `tags` and `relations`, from 0, and `roots`, at each word's first piece.
+
+        Also `shared_brackets`, if the part has any.
+        """
         shape = rows["word_ids"].shape
         at = np.flatnonzero(rows["word_ids"] == np.arange(shape[1]))
         words = self._words(rows["sources"].take(at))
         at, words = at[words >= 0], words[words >= 0]
         arrays = {}
         for name, values in self._labels(rows, at, words).items():
-            arrays[name] = np.full(shape, -1 if name in ("tags", "relations") else 0, np.int32)
+            arrays[name] = np.full(shape, _BLANKS.get(name, 0), np.int32)
             arrays[name].reshape(-1)[at] = values
         return arrays
 
@@ -268,11 +273,30 @@ class WordLabels:
         """Of the part's `words`, which start at the flat indices `at` of the rows."""
         columns = self._part.columns
         # The first entry of a dataset's tags and of its relations stands for none.
-        return {
+        labels = {
             "tags": columns["word_tag"][words] - 1,
             "relations": columns["word_relation"][words] - 1,
             "roots": columns["word_head"][words] == ROOT,
         }
+        if self._part.counts["sentences_with_brackets"]:
+            labels["shared_brackets"] = self._shared_brackets(rows["segments"], at, words)
+        return labels
+
+    @property
+    def _bracket_column(self) -> np.ndarray:
+        return self._part.columns["word_shared_brackets"]
+
+    def _shared_brackets(
+        self, segments_BT: np.ndarray, at: np.ndarray, words: np.ndarray
+    ) -> np.ndarray:
+        """With the segment's previous word. So each part of a split sentence is a tree."""
+        column, shared = self._bracket_column, self._bracket_column[words]
+        segments = at - at % segments_BT.shape[1] + segments_BT.take(at)
+        shared[(shared > 0) & (np.diff(segments, prepend=-1) != 0)] = 0
+        follows_word_without_piece = (shared > 0) & (np.diff(words, prepend=-1) > 1)
+        for index in np.flatnonzero(follows_word_without_piece).tolist():
+            shared[index] = max(0, column[words[index - 1] + 1 : words[index] + 1].min())
+        return shared
 
     def _words(self, first_pieces: np.ndarray) -> np.ndarray:
         """The index in the part of the word that each token starts; -1 in unannotated text."""

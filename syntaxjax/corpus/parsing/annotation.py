@@ -1,4 +1,4 @@
-"""Tags, lemmas, trees and sentence boundaries from spaCy."""
+"""Tags, lemmas, features, trees and sentence boundaries from spaCy."""
 
 import functools
 import logging
@@ -142,6 +142,8 @@ def _sentences(document: Any, passage: Sentence, line: _ParserInput) -> Iterator
                     tag=token.pos_,
                     head=head if parsed else NO_HEAD,
                     relation="root" if token.dep_ == "ROOT" else token.dep_,
+                    fine_tag=token.tag_,
+                    features=str(token.morph),
                 )
             )
         end = line.offsets[span.end_char]

@@ -227,11 +227,12 @@ class _Markup(NamedTuple):
 
 
 KEEP_THE_TEXT = "Save its sentences alone, one on each line"
+PENN_TREE_START = r"[( ]*\((TOP|ROOT|VROOT|S|SQ|SBARQ|SINV|SENT|FRAG|NP|IP)(-\w+)*\s*(\(|$)"
 _MARKUPS = (
     _Markup(
         "Penn Treebank brackets",
         ".mrg .ptb .psd .trees",
-        r"[( ]*\((TOP|ROOT|VROOT|S|SQ|SBARQ|SINV|SENT|FRAG|NP|IP)(-\w+)*\s*(\(|$)",
+        PENN_TREE_START,
         "Convert the trees to CoNLL-U",
     ),
     _Markup("a CHAT transcript", ".cha", r"@(UTF8|Begin)$", KEEP_THE_TEXT),

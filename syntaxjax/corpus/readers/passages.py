@@ -1,4 +1,4 @@
-"""Plain text, JSON Lines, Parquet, CoNLL-U, TFDS and text in memory as one stream of passages.
+"""Plain text, JSON Lines, Parquet, treebanks, TFDS and text in memory as one stream of passages.
 
 A passage is a line of raw text, or a treebank's sentence.
 """
@@ -10,15 +10,14 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union, cast
 
 from syntaxjax.corpus import scripts
-from syntaxjax.corpus.readers import files, frames, tabular, tfds
+from syntaxjax.corpus.readers import files, frames, penn, tabular, tfds, treebank
 from syntaxjax.corpus.readers.frames import HOW_TO_PASS_SENTENCES, InMemory, in_memory
-from syntaxjax.corpus.readers.reading import ReadStatistics
-from syntaxjax.corpus.readers.treebank import ConlluBlock, blocks_of, parse_blocks
+from syntaxjax.corpus.readers.reading import ReadStatistics, refuse_sentence
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.errors import UserError
 from syntaxjax.storage.records import plain
@@ -72,7 +71,7 @@ def text_sources(data: TextData) -> Sequence[TextSource]:
             [name for name in names if not tfds.is_tfds(name)],
             _TEXT_EXTENSIONS + frames.JSON_EXTENSIONS + TREEBANK_EXTENSIONS,
             # Beside other text, these tend to be a copy of it.
-            or_else=(frames.PARQUET_EXTENSION, *_RARER_TREEBANK_EXTENSIONS),
+            or_else=(frames.PARQUET_EXTENSION, *_RARER_TREEBANK_EXTENSIONS, *penn.EXTENSIONS),
         )
     except UserError as error:
         if isinstance(data, list) and all(type(item) is str for item in data):
@@ -111,7 +110,31 @@ def find_treebanks(paths: files.Paths) -> list[Path]:
 
 
 def is_treebank(path: Path) -> bool:
+    """Whether it is named as a dependency treebank."""
     return files.extension(path) in TREEBANK_EXTENSIONS + _RARER_TREEBANK_EXTENSIONS
+
+
+class TreeFormat(NamedTuple):
+    """A treebank is cut into batches of sentences' lines, which any process can then parse."""
+
+    name: str
+    batches_of: Callable[[Path, str, int], Iterator[list[Any]]]
+    parse_blocks: Callable[..., Iterator[Sentence]]
+
+
+_CONLLU = TreeFormat("CoNLL-U", treebank.batches_of, treebank.parse_blocks)
+_PENN = TreeFormat("Penn brackets", penn.batches_of, penn.parse_blocks)
+
+
+def tree_format(source: TextSource, encoding: str) -> TreeFormat | None:
+    """None unless the source is a file of trees."""
+    if isinstance(source, InMemory) or frames.record_format(source):
+        return None
+    path = Path(source)
+    if is_treebank(path):
+        return _CONLLU
+    is_text = files.extension(path) not in _NOT_TEXT_EXTENSIONS
+    return _PENN if is_text and penn.is_penn(path, encoding) else None
 
 
 @dataclasses.dataclass
@@ -146,14 +169,15 @@ class PassageReader:
             yield passage if index else passage._replace(starts_document=True)
 
     def read_trees(self, path: Path) -> Iterator[Sentence]:
-        """Reads a file as a treebank, whatever its extension."""
+        """Reads a file as CoNLL-U, whatever its extension."""
         if not is_treebank(path):
             files.refuse_markup(path, self.encoding, expected="CoNLL-U")
-        yield from self.read_blocks(str(path), blocks_of(path, self.encoding))
+        yield from self.read_blocks(str(path), _CONLLU, treebank.blocks_of(path, self.encoding))
 
-    def read_blocks(self, source: str, blocks: Iterable[ConlluBlock]) -> Iterator[Sentence]:
-        self.reading.add_format("CoNLL-U")
-        for sentence in self._trees(blocks):
+    def read_blocks(
+        self, source: str, trees: TreeFormat, blocks: Iterable[object]
+    ) -> Iterator[Sentence]:
+        for sentence in self._trees(trees, blocks):
             self.reading.add_sentence(source, sentence)
             yield sentence
 
@@ -175,12 +199,12 @@ class PassageReader:
             records = frames.read_rows(source, self.encoding)
             return self._of_tfds(records) if tfds.is_tfds(source) else self._documents(records)
         path = Path(source)
-        if is_treebank(path):
-            self.reading.add_format("CoNLL-U")
-            return self._trees(blocks_of(path, self.encoding))
+        if trees := tree_format(source, self.encoding):
+            batches = trees.batches_of(path, self.encoding, MAX_PASSAGE_CHARACTERS)
+            return (sentence for batch in batches for sentence in self._trees(trees, batch))
         if files.extension(path) in _NOT_TEXT_EXTENSIONS:
             raise UserError(
-                f"{path} is not plain text, JSON Lines, Parquet or CoNLL-U. Convert it to one."
+                f"{path} is not plain text, JSON Lines, Parquet or a treebank. Convert it to one."
             )
         files.refuse_markup(path, self.encoding)
         tabular.refuse_table(path, self.encoding)
@@ -203,16 +227,20 @@ class PassageReader:
     def _of_tfds(self, records: _Records) -> Iterator[Sentence]:
         for place, record in records:
             if tfds.is_tree(record):
-                block = ConlluBlock(place, 1, tfds.conllu_lines(record))
+                block = treebank.ConlluBlock(place, 1, tfds.conllu_lines(record))
                 # TFDS shuffles, so no sentence follows from the one before.
-                yield from (tree._replace(starts_document=True) for tree in self._trees([block]))
+                for tree in treebank.parse_blocks([block], self._on_bad, self.reading):
+                    yield tree._replace(starts_document=True)
             else:
                 yield from self._documents([(place, record)])
 
-    def _trees(self, blocks: Iterable[ConlluBlock]) -> Iterator[Sentence]:
-        return parse_blocks(blocks, self._skip if self.skip_bad else None, self.reading)
+    def _trees(self, trees: TreeFormat, blocks: Iterable[object]) -> Iterator[Sentence]:
+        self.reading.add_format(trees.name)
+        return trees.parse_blocks(blocks, self._on_bad, self.reading)
 
-    def _skip(self, message: str) -> None:
+    def _on_bad(self, message: str) -> None:
+        if not self.skip_bad:
+            refuse_sentence(message)
         self.counts["bad_sentences_skipped"] += 1
         self.first_bad = self.first_bad or message
 

@@ -21,6 +21,17 @@ _LEAST_UNSPACED_SHARE = 0.01
 TextSummary = dict[str, str | int | list[str]]
 
 
+class Malformed(Exception):
+    """A sentence of a treebank, which `--skip_bad` would skip."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+
+
+def refuse_sentence(message: str) -> None:
+    raise UserError(f"{message}. Mend it, or skip such sentences with --skip_bad.") from None
+
+
 @dataclasses.dataclass
 class ReadStatistics:
     """Counts of passages: lines of raw text, or a treebank's sentences."""
@@ -166,6 +177,7 @@ def _word_counts(sentence: Sentence) -> dict[str, int]:
     return {
         "annotated_words": len(words),
         "trees": int(sentence.has_tree),
+        "constituency_trees": int(sentence.has_brackets),
         "placeholder_trees": int(is_placeholder_tree(sentence)),
         "sentences_without_text": int(is_blanked and not is_rule),
     }

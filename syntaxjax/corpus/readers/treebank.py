@@ -1,7 +1,6 @@
 """CoNLL-U, CoNLL-U Plus and CoNLL-X, checked line by line and turned into text with offsets."""
 
 import difflib
-import itertools
 import operator
 import re
 import unicodedata
@@ -9,11 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from syntaxjax.corpus.readers import penn
 from syntaxjax.corpus.readers.files import read_lines
-from syntaxjax.corpus.readers.reading import ReadStatistics
+from syntaxjax.corpus.readers.reading import Malformed, ReadStatistics, refuse_sentence
 from syntaxjax.corpus.scripts import continues_character, is_latin
 from syntaxjax.corpus.sentence import (
     KNOWN_TAGS,
+    MAX_SENTENCE_WORDS,
+    NO_BRACKETS,
     NO_HEAD,
     ROOT,
     Sentence,
@@ -23,13 +25,12 @@ from syntaxjax.corpus.sentence import (
 )
 from syntaxjax.errors import UserError
 
-MAX_SENTENCE_WORDS = 5_000
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _TEXT = re.compile(r"#\s*text\s*=(.*)")
+_CONSTITUENCY = re.compile(r"#\s*constituency\s*=\s*(\(.*)")  # as Stanza writes it
 _COLUMN_NAMES = re.compile(r"#\s*global\.columns\s*=(.*)")
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-_USED_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "HEAD", "DEPREL", "MISC")
-_READ_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "HEAD", "DEPREL", "MISC")
+_READ_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "MISC")
 _SPACE_TAGS = {"SPACE", "_SP"}  # spaCy makes a token of a second space
 
 #: The usual spellings of IDs and heads, which a dictionary reads faster than a pattern does.
@@ -53,7 +54,7 @@ class _Layout:
 
     def __init__(self, columns: Sequence[str]) -> None:
         self.columns = columns
-        self.used = [name for name in columns if name in _USED_COLUMNS]
+        self.used = [name for name in columns if name in _READ_COLUMNS]
         indices = {name: index for index, name in enumerate(columns)}
         #: Picks the cells that are read. For a missing column it picks one more, after the last.
         self.pick = operator.itemgetter(
@@ -62,13 +63,8 @@ class _Layout:
         self.form = indices["FORM"]
 
 
-class _Malformed(Exception):
-    def __init__(self, line: int, cause: str) -> None:
-        super().__init__(f"line {line}: {cause}")
-
-
 def read_treebank(path: Path, encoding: str = "utf-8") -> Iterator[Sentence]:
-    return parse_blocks(blocks_of(path, encoding), on_bad=None, reading=ReadStatistics())
+    return parse_blocks(blocks_of(path, encoding), refuse_sentence, ReadStatistics())
 
 
 def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
@@ -83,24 +79,24 @@ def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
         yield ConlluBlock(source, number + 1 - len(lines), lines)
 
 
-def in_batches(blocks: Iterable[ConlluBlock], lines: int) -> Iterator[list[ConlluBlock]]:
-    """Of about as many lines. Each can be parsed alone, as it repeats the names of the columns."""
+def batches_of(path: Path, encoding: str, characters: int) -> Iterator[list[ConlluBlock]]:
+    """Of about as many characters. Each repeats the columns' names, and so can be parsed alone."""
     header, batch, size = list[ConlluBlock](), list[ConlluBlock](), 0
-    for block in blocks:
-        if size >= lines:
+    for block in blocks_of(path, encoding):
+        if size >= characters:
             yield batch
             batch, size = header.copy(), 0
         if _COLUMN_NAMES.fullmatch(block.lines[0]):
             header = [block._replace(lines=block.lines[:1])]
         batch.append(block)
-        size += len(block.lines)
+        size += sum(map(len, block.lines))
     yield batch
 
 
 def parse_blocks(
-    blocks: Iterable[ConlluBlock], on_bad: Callable[[str], None] | None, reading: ReadStatistics
+    blocks: Iterable[ConlluBlock], on_bad: Callable[[str], None], reading: ReadStatistics
 ) -> Iterator[Sentence]:
-    """A malformed sentence is an error, unless `on_bad` takes its message."""
+    """`on_bad` gets the message for each malformed sentence."""
     layout, recorded = _Layout(_COLUMNS), None
     for block in blocks:
         if header := _COLUMN_NAMES.fullmatch(block.lines[0]):
@@ -111,24 +107,18 @@ def parse_blocks(
                 )
             layout = _Layout(columns)
         try:
-            sentence, fine_tags = _parse(block, layout, reading)
-        except _Malformed as error:
-            if on_bad is None:
-                raise UserError(
-                    f"{block.source}, {error}. Mend it, or skip such sentences with --skip_bad."
-                ) from None
+            sentence = _parse(block, layout, reading)
+        except Malformed as error:
             on_bad(f"{block.source}, {error}")
             continue
         if not sentence.words:
             continue
         converted = 0
         if not KNOWN_TAGS.issuperset([word.tag for word in sentence.words]):
-            sentence, converted = _with_universal_tags(sentence, fine_tags)
-        reads_fine_tags = converted and set(fine_tags) - {"_", ""}
-        used = [*layout.used, "XPOS"] if reads_fine_tags else layout.used
-        if used is not recorded:
-            reading.add_fields(used, [name for name in layout.columns if name not in used])
-            recorded = used
+            sentence, converted = _with_universal_tags(sentence)
+        if layout is not recorded:
+            reading.add_fields(layout.used, [n for n in layout.columns if n not in layout.used])
+            recorded = layout
         split = split_fused_tokens(sentence)
         pairs = () if split is sentence else zip(split.words, sentence.words, strict=True)
         reading.counts["tags_converted"] += converted
@@ -136,21 +126,18 @@ def parse_blocks(
         yield split
 
 
-def _with_universal_tags(sentence: Sentence, fine_tags: Sequence[str]) -> tuple[Sentence, int]:
+def _with_universal_tags(sentence: Sentence) -> tuple[Sentence, int]:
     """And how many tags that changes."""
     words = tuple(
-        word._replace(tag=universal_tag(word.tag, fine_tag.upper()))
-        for word, fine_tag in zip(sentence.words, fine_tags, strict=True)
+        word._replace(tag=universal_tag(word.tag, word.fine_tag.upper())) for word in sentence.words
     )
     return sentence._replace(words=words), sum(map(operator.ne, words, sentence.words))
 
 
-def _parse(
-    block: ConlluBlock, layout: _Layout, reading: ReadStatistics
-) -> tuple[Sentence, Sequence[str]]:
-    """The sentence with its tags as they are written, and each word's XPOS."""
-    text, starts_document = "", False
-    rows: list[tuple[int, str, str, str, str, int, str]] = []
+def _parse(block: ConlluBlock, layout: _Layout, reading: ReadStatistics) -> Sentence:
+    """The sentence with its tags as they are written."""
+    text, starts_document, constituency = "", False, None
+    rows: list[tuple[int, str, str, str, int, str, str, str]] = []
     tokens: list[_Token] = []
     width, position, last_word = len(layout.columns), 1, 0
     for number, line in enumerate(block.lines, block.first_line):
@@ -158,17 +145,19 @@ def _parse(
             starts_document |= line[1:].lstrip().startswith("newdoc")
             if match := _TEXT.fullmatch(line):
                 text = " ".join(match[1].split())
+            elif match := _CONSTITUENCY.fullmatch(line):
+                constituency = match[1], number
             continue
         cells = line.rstrip().split("\t")
         if len(cells) != width:
             expected = "CoNLL-U has" if layout.columns is _COLUMNS else "global.columns names"
-            raise _Malformed(
-                number, f"{len(cells)} tab-separated columns, where {expected} {width}"
-            )
+            raise Malformed(number, f"{len(cells)} tab-separated columns, where {expected} {width}")
         cells.append("_")
-        name, form, lemma, tag, fine_tag, head, relation, misc = map(str.strip, layout.pick(cells))
+        name, form, lemma, tag, fine_tag, features, head, relation, misc = map(
+            str.strip, layout.pick(cells)
+        )
         if not cells[layout.form] and not _SPACE_TAGS & {tag, fine_tag}:
-            raise _Malformed(number, "the form is empty")
+            raise Malformed(number, "the form is empty")
 
         range_end = None
         if _NUMBERS.get(name) != position:
@@ -176,41 +165,58 @@ def _parse(
             if match and match[2] == ".":  # an empty node is not in the text or in the basic tree
                 continue
             if not match or int(match[1]) != position:
-                raise _Malformed(number, f"the ID is {name!r}, where word {position} should come")
+                raise Malformed(number, f"the ID is {name!r}, where word {position} should come")
             if position > MAX_SENTENCE_WORDS:
-                raise _Malformed(number, f"the sentence has over {MAX_SENTENCE_WORDS:,} words")
+                raise Malformed(number, f"the sentence has over {MAX_SENTENCE_WORDS:,} words")
             range_end = int(match[3]) if match[2] else None
         if last_word < position:
             last_word = max(position, range_end) if range_end else position
             tokens.append((form, misc, position, last_word))
         if range_end is None:
             if head not in _NUMBERS and not re.fullmatch(r"[0-9]{1,9}", head):
-                raise _Malformed(number, f"the head is {head!r}, not a word's number")
+                raise Malformed(number, f"the head is {head!r}, not a word's number")
             lemma = "" if lemma == "_" and form != "_" else lemma
             tag = "" if tag == "_" else tag.upper()
             relation = "" if relation == "_" else relation
+            fine_tag = "" if fine_tag == "_" else fine_tag
+            features = "" if features == "_" else features
             parent = _NUMBERS.get(head) or int(head)
-            rows.append((number, form, lemma, tag, fine_tag, parent, relation))
+            rows.append((number, form, lemma, tag, parent, relation, fine_tag, features))
             position += 1
     if last_word > len(rows):
-        raise _Malformed(number, "a multi-word token reaches past the last word")
+        raise Malformed(number, "a multi-word token reaches past the last word")
     if not rows:
-        return Sentence(""), ()
+        return Sentence("")
 
-    line_numbers, forms, lemmas, tags, fine_tags, heads, relations = zip(*rows, strict=True)
+    line_numbers, forms, lemmas, tags, heads, *labels = zip(*rows, strict=True)
     _check_tree(heads, line_numbers)
     text, *located = _locate_words(text, tokens, forms)
-    words = tuple(as_words(zip(*located, lemmas, tags, heads, relations, strict=True)))
+    no_brackets = [NO_BRACKETS] * len(rows)
+    words = tuple(as_words(zip(*located, lemmas, tags, heads, *labels, no_brackets, strict=True)))
     if not all(forms):
-        words, fine_tags = _without_spaces(words), tuple(itertools.compress(fine_tags, forms))
+        words = _without_spaces(words)
     reading.counts["space_tokens_dropped"] += len(rows) - len(words)
-    return Sentence(text, words, starts_document), fine_tags
+    if constituency:
+        words = _with_brackets(words, *constituency)
+    return Sentence(text, words, starts_document)
+
+
+def _with_brackets(words: Sequence[Word], tree: str, line: int) -> tuple[Word, ...]:
+    """Whether the tree has labels shows in which reading gives it a leaf for each word."""
+    has_labels = len(tree.replace("(", " ").replace(")", " ").split()) != len(words)
+    trees = penn.read_trees(tree, line, has_labels)
+    if [len(tree.words) for tree in trees] != [len(words)]:
+        raise Malformed(line, f"the brackets are not one tree over the {len(words)} words")
+    return tuple(
+        word._replace(shared_brackets=leaf.shared_brackets)
+        for word, leaf in zip(words, trees[0].words, strict=True)
+    )
 
 
 def _check_tree(heads: Sequence[int], line_numbers: Sequence[int]) -> None:
     for head, number in zip(heads, line_numbers, strict=True) if max(heads) > len(heads) else ():
         if head > len(heads):
-            raise _Malformed(number, f"the head is {head}, in a sentence of {len(heads)} words")
+            raise Malformed(number, f"the head is {head}, in a sentence of {len(heads)} words")
     first_reached_from = [0] * (len(heads) + 1)
     for start in range(1, len(heads) + 1):
         word = start
@@ -218,19 +224,21 @@ def _check_tree(heads: Sequence[int], line_numbers: Sequence[int]) -> None:
             first_reached_from[word] = start
             word = heads[word - 1]
         if word > ROOT and first_reached_from[word] == start:
-            raise _Malformed(line_numbers[word - 1], "the heads form a cycle")
+            raise Malformed(line_numbers[word - 1], "the heads form a cycle")
 
 
 def format_sentence(sentence: Sentence) -> str:
     """A CoNLL-U block, for a sentence whose words are all spelled in its text."""
     lines = ["# newdoc"] if sentence.starts_document else []
     lines.append(f"# text = {sentence.text}")
+    if sentence.has_brackets:
+        lines.append(f"# constituency = {penn.format_brackets(sentence.words)}")
     for position, word in enumerate(sentence.words, 1):
         joined = sentence.text[word.end : word.end + 1].strip()
         head = "" if word.head == NO_HEAD else str(word.head)
         misc = "SpaceAfter=No" if joined else ""
-        fields = (str(position), word.form, word.lemma, word.tag, "", "", head, word.relation)
-        lines.append("\t".join(field or "_" for field in (*fields, "", misc)))
+        fields = (str(position), word.form, word.lemma, word.tag, word.fine_tag, word.features)
+        lines.append("\t".join(field or "_" for field in (*fields, head, word.relation, "", misc)))
     return "\n".join(lines) + "\n\n"
 
 

@@ -168,6 +168,19 @@ class Tokenizer:
         """Its pieces after a space."""
         return self._encoder.encode(" " + word, add_special_tokens=False).ids
 
+    @functools.cached_property
+    def encodes_words_alone(self) -> bool:
+        """Whether the pieces of printable ASCII text are those of its words, each encoded alone."""
+        rules = json.loads(self._encoder.to_str())
+        changes = (rules["normalizer"] or {}).get("normalizers", [{"type": "other"}])
+        splits = (rules["pre_tokenizer"] or {}).get("pretokenizers", [])
+        return (
+            all(change["type"] in ("NFC", "Lowercase") for change in changes)
+            and splits[:1] == [{"type": "WhitespaceSplit"}]
+            and all(split.get("prepend_scheme") != "first" for split in splits)
+            and all(token["special"] for token in rules["added_tokens"])
+        )
+
     def encode_with_sentinels(self, text: str) -> list[int]:
         """For T5's prompts, in which a typed `<extra_id_N>` is that sentinel."""
         parts = _TYPED_SENTINEL.split(text)
