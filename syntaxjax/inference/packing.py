@@ -15,6 +15,8 @@ from syntaxjax.inference.batches import bucket_length
 from syntaxjax.objectives.base import ModelInput
 
 _ROW_LENGTHS = (64, 128, 256)
+#: A long row wastes little at its end, and on the path that it must read again at its start.
+_TREE_ROW_LENGTH = 256
 #: A row has room for one input in this many tokens.
 TOKENS_PER_INPUT = 6
 
@@ -107,10 +109,9 @@ def prefix_trees(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
         labels     The  cat  sleeps  dogs  sleep  sleeps
         at         0    1    2       1     3      3
     """
-    lengths = [len(row["tokens"]) for row in inputs]
-    usual, by_size = _usual_length(lengths), collections.defaultdict(list)
-    for number, length in enumerate(lengths):
-        by_size[_row_length(length, usual)].append(number)
+    by_size = collections.defaultdict(list)
+    for number, row in enumerate(inputs):
+        by_size[_row_length(len(row["tokens"]), _TREE_ROW_LENGTH)].append(number)
     for size, numbers in by_size.items():
         yield from _trees(inputs, np.array(numbers), size)
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Encoding
 
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 from syntaxjax.inference.batches import chunks, with_progress
 from syntaxjax.inference.scoring import (
     count_past_training,
-    frame_whole,
+    encode_whole,
     scoring_of,
     sentence_score,
     token_scores,
@@ -92,13 +93,11 @@ class PairScorer:
 
     def _encode(self, pairs: list[MinimalPair]) -> tuple[list[Framed], list[str]]:
         """The good and the bad sentence of each pair, and the part of each that is scored."""
-        encodings = self.model.tokenizer.encode([text for pair in pairs for text in pair[:2]])
-        sentences = []
-        for pair, good, bad in zip(pairs, encodings[::2], encodings[1::2], strict=True):
-            good_start, bad_start = scored_from(pair, good, bad)
-            sentences.append((pair.place, pair.good, good_start, good))
-            sentences.append((pair.place, pair.bad, bad_start, bad))
-        return frame_whole(self.model, sentences), [text[start:] for _, text, start, _ in sentences]
+        texts = [text for pair in pairs for text in pair[:2]]
+        places = [pair.place for pair in pairs for _ in ("good", "bad")]
+        starts = [start for pair in pairs for start in scored_from(pair, self.model.tokenizer)]
+        scored = [text[start:] for text, start in zip(texts, starts, strict=True)]
+        return encode_whole(self.model, texts, places, starts), scored
 
     def __iter__(self) -> Iterator[ScoredPair]:
         kept = _last_pass.get(self._pairs)
@@ -111,7 +110,8 @@ class PairScorer:
                 sequences += framed
                 texts += parts
             self._past_training += count_past_training(self.model, sequences)
-            if (unknown := self.model.tokenizer.unknown_id) >= 0:
+            unknown = self.model.tokenizer.unknown_id
+            if unknown in np.concatenate([sequence.tokens for sequence in sequences]):  # seldom
                 self._with_unknown += sum(unknown in s.tokens[s.text_positions] for s in sequences)
             if number < len(kept.chunks):
                 scores = kept.chunks[number]
@@ -148,7 +148,7 @@ class PairScorer:
         }
 
 
-def scored_from(pair: MinimalPair, good: Encoding, bad: Encoding) -> tuple[int, int]:
+def scored_from(pair: MinimalPair, tokenizer: Tokenizer) -> tuple[int, int]:
     """The character from which each sentence is scored: as a rule, the end of its prefix.
 
     A token such as `),` may span that point, and one side would then pay for a part of its prefix.
@@ -158,7 +158,7 @@ def scored_from(pair: MinimalPair, good: Encoding, bad: Encoding) -> tuple[int, 
     """
     if not any(pair.prefixes):
         return pair.prefixes
-    good_start, bad_start = pair.prefixes
+    (good, bad), (good_start, bad_start) = tokenizer.encode(pair[:2]), pair.prefixes
     back = _shared_length(pair.good[:good_start][::-1], pair.bad[:bad_start][::-1])
     on = _shared_length(pair.good[good_start:-1], pair.bad[bad_start:-1])
     for shift in (*range(0, -back - 1, -1), *range(1, on + 1)):

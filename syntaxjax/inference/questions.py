@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.inference.batches import map_rows, on_cpu
-from syntaxjax.inference.packing import TOKENS_PER_INPUT, PackedRow, prefix_trees, side_by_side
+from syntaxjax.inference.packed_scores import SHORT, score_segments, score_short_trees, score_trees
+from syntaxjax.inference.packing import PackedRow, prefix_trees, side_by_side
 from syntaxjax.losses.cross_entropy import cross_entropy
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.cpu_kernels import COMPILER_OPTIONS
@@ -26,7 +26,7 @@ from syntaxjax.runs.loading import Model
 Key = TypeVar("Key")
 
 _TOKENS_AT_ONCE = 2**17
-_VOCABULARY_PART = 128
+_CPU_OPTIONS = COMPILER_OPTIONS | {"xla_cpu_prefer_vector_width": 512}
 
 
 def answers(
@@ -53,9 +53,12 @@ def answers(
         for (arrays, causal), alike in kinds.items():
             names = arrays - {"causal"}
             if names == {"tokens", "labels"} and causal and takes_trees:
-                yield from _packed(prefix_trees, _score_trees, model, alike, causal)
+                short = [(key, row) for key, row in alike if len(row["tokens"]) <= SHORT]
+                long = [(key, row) for key, row in alike if len(row["tokens"]) > SHORT]
+                yield from _packed(prefix_trees, score_short_trees, model, short, causal)
+                yield from _packed(prefix_trees, score_trees, model, long, causal)
             elif names == {"tokens", "at", "label"} and can_pack:
-                yield from _packed(side_by_side, _score_segments, model, alike, causal)
+                yield from _packed(side_by_side, score_segments, model, alike, causal)
             else:
                 yield from _one_in_a_row(model, alike)
 
@@ -83,13 +86,15 @@ def _packed(
     questions: Sequence[tuple[Key, ModelInput]],
     causal: bool,
 ) -> Iterator[tuple[Key, np.ndarray]]:
+    if not questions:
+        return
     packed = pack([row for _, row in questions])
     rows = ((inputs, {**arrays, "causal": causal}) for inputs, arrays in packed)
     again = []
     for inputs, values in map_rows(_compiled(score), model, rows):
         if math.isfinite(values.sum()):
             yield from ((questions[number][0], values[slots]) for number, slots in inputs)
-        else:  # a NaN spreads through attention to its whole row, whatever the mask
+        else:  # a sum has overflowed, or a NaN has spread through attention to its whole row
             again += [questions[number] for number, _ in inputs]
     if again:
         yield from _one_in_a_row(model, again)
@@ -105,52 +110,8 @@ def _one_in_a_row(
 
 @functools.cache
 def _compiled(score: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
-    options = COMPILER_OPTIONS if on_cpu() else None
+    options = _CPU_OPTIONS if on_cpu() else None
     return jax.jit(score, static_argnums=0, compiler_options=options)
-
-
-def _score_trees(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
-    """[B, M] for the rows of `prefix_trees`."""
-    positions, at, labels = rows["positions"], rows["at"], rows["labels"]
-    # A token's subtree ends at the next token that is no deeper than it.
-    index = jnp.arange(positions.shape[1])
-    is_past = (index > index[:, None]) & (positions[:, None, :] <= positions[:, :, None])
-    ends = jnp.where(is_past, index, len(index)).min(axis=-1)
-    network = bind(architecture, params)
-    hidden = network.body({**rows, "subtree_ends": ends}).final
-    row = jnp.arange(len(at))[:, None]
-    if on_cpu() and type(network).project is LanguageModel.project:
-        features = network.features(hidden)
-        table = network.body.tokens if architecture.tie_embeddings else network.output
-        of_labels = jnp.sum(features[row, at] * table.embedding[...][labels], axis=-1)
-        totals = _logsumexp_in_cache(features, table.embedding[...])
-    else:
-        logits = network.logits(hidden)
-        of_labels, totals = logits[row, at, labels], jax.nn.logsumexp(logits, axis=-1)
-    return jnp.where(labels >= 0, of_labels - totals[row, at], 0)
-
-
-def _logsumexp_in_cache(features_BTD: jax.Array, table_VD: jax.Array) -> jax.Array:
-    """[B, T] logsumexp(features . table), by parts of the vocabulary that fit a CPU's cache."""
-    features_DN = features_BTD.reshape(-1, features_BTD.shape[-1]).T
-
-    def of_part(start: int | jax.Array, size: int = _VOCABULARY_PART) -> jax.Array:
-        logits = jax.lax.dynamic_slice_in_dim(table_VD, start, size) @ features_DN
-        return jax.nn.logsumexp(logits, axis=0)
-
-    parts, rest = divmod(len(table_VD), _VOCABULARY_PART)
-    totals = of_part(len(table_VD) - rest, rest)[None]
-    if parts:
-        totals = jnp.vstack([totals, jax.lax.map(of_part, _VOCABULARY_PART * jnp.arange(parts))])
-    return jax.nn.logsumexp(totals, axis=0).reshape(features_BTD.shape[:2])
-
-
-def _score_segments(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
-    """[B, M] for the rows of `side_by_side`."""
-    most = rows["tokens"].shape[1] // TOKENS_PER_INPUT
-    network = bind(architecture, params)
-    hidden = network.body(rows, at=rows["at"][:, :most]).final
-    return -cross_entropy(network.logits(hidden), rows["labels"][:, :most])
 
 
 @functools.partial(jax.jit, static_argnums=0)

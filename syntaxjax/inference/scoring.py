@@ -1,10 +1,11 @@
 """Log-probabilities of tokens and sentences, in nats."""
 
 import array
+import functools
 import hashlib
 import itertools
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import tokenizers
@@ -13,6 +14,7 @@ from syntaxjax.corpus.readers.frames import Sentences, sentence_list
 from syntaxjax.corpus.scripts import is_unspaced
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers.alignment import words_for_scoring
+from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.questions import answers, asked_positions
@@ -21,6 +23,8 @@ from syntaxjax.objectives.base import Framed, ModelInput
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
+
+_WORDS_KEPT = 2**14
 
 
 def score_sentences(
@@ -74,30 +78,57 @@ def encode_whole(
 
     The characters before a sentence's entry in `starts` are a prefix, which is read and not scored.
     """
-    encodings, starts = model.tokenizer.encode(sentences), starts or [0] * len(sentences)
-    return frame_whole(model, zip(places, sentences, starts, encodings, strict=True))
-
-
-def frame_whole(
-    model: Model, sentences: Iterable[tuple[str, str, int, tokenizers.Encoding]]
-) -> list[Framed]:
-    """Each sentence is its place, its text, the length of its prefix, and its encoding."""
     before, after = model.objective.frame(model.tokenizer)
     room = room_for_text(model, model.architecture.max_positions)
     tokens, words, ends = array.array("i"), array.array("i"), [0]
-    for place, text, start, encoding in sentences:
-        ids, prefix = encoding.ids, tokens_before(text, start, encoding) if start else 0
-        if prefix == len(ids):
+    encoded = _encoded(model.tokenizer, sentences, starts or [0] * len(sentences))
+    for place, (ids, scored) in zip(places, encoded, strict=True):
+        if not scored:
             raise UserError(f"{place}: the tokenizer finds no tokens in it. Remove it.")
         if len(ids) > room:
             raise UserError(f"{place}: {len(ids)} tokens, and the model takes {room}. Shorten it.")
-        scored = words_for_scoring(Sentence(text), encoding)[prefix:]
         tokens.fromlist([*before, *ids, *after])
-        words.fromlist([-1] * (len(before) + prefix) + scored + [-1] * len(after))
+        words.fromlist([-1] * (len(before) + len(ids) - len(scored)) + scored + [-1] * len(after))
         ends.append(len(tokens))
     # Slices of one array take less time and memory than an array for each sentence.
     all_tokens, all_words = np.asarray(tokens), np.asarray(words)
     return [Framed(all_tokens[a:b], all_words[a:b]) for a, b in itertools.pairwise(ends)]
+
+
+def _encoded(
+    tokenizer: Tokenizer, texts: Sequence[str], starts: Sequence[int]
+) -> Iterator[tuple[list[int], list[int]]]:
+    """Each text's ids, and the word of each token that comes after its prefix."""
+    whole = "".join(texts)
+    is_plain = whole.isascii() and whole.isprintable() and not any(starts)
+    if is_plain and tokenizer.encodes_words_alone:
+        yield from map(_encoder_by_word(tokenizer), texts)
+        return
+    for text, start, encoding in zip(texts, starts, tokenizer.encode(texts), strict=True):
+        prefix = tokens_before(text, start, encoding) if start else 0
+        yield encoding.ids, words_for_scoring(Sentence(text), encoding)[prefix:]
+
+
+@functools.lru_cache(maxsize=1)
+def _encoder_by_word(tokenizer: Tokenizer) -> Callable[[str], tuple[list[int], list[int]]]:
+    """Gives a text's ids and each one's word. A suite has few words, so each is encoded once."""
+
+    @functools.lru_cache(maxsize=_WORDS_KEPT)
+    def encode_word(word: str) -> tuple[list[int], list[int]]:
+        (encoding,) = tokenizer.encode([word])
+        return encoding.ids, encoding.word_ids
+
+    def encode(text: str) -> tuple[list[int], list[int]]:
+        ids: list[int] = []
+        words: list[int] = []
+        for own_ids, own_words in map(encode_word, text.split()):
+            ids += own_ids
+            first = words[-1] + 1 if words else 0
+            for word in own_words:  # to the tokenizer, a punctuation mark is a word too
+                words.append(first + word)
+        return ids, words
+
+    return encode
 
 
 def tokens_before(text: str, start: int, encoding: tokenizers.Encoding) -> int:

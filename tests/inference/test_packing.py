@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SENTENCES
+from support import AWKWARD_TEXT, SENTENCES
 
 import syntaxjax
-from syntaxjax.inference import batches, packing, questions
+from syntaxjax.inference import batches, packed_scores, packing, questions, scoring
 
 #: With so few tokens and labels, many inputs start alike.
 STEPS = st.lists(st.tuples(st.integers(0, 1), st.integers(-1, 1)), min_size=1, max_size=70)
@@ -52,7 +52,7 @@ def test_a_segment_is_its_input(lengths):
 
 
 def test_a_shared_start_is_read_once_however_many_endings_it_has():
-    inputs = [{"tokens": [1, 2, 3], "labels": [2, 3, last]} for last in range(200)]
+    inputs = [{"tokens": [1, 2, 3], "labels": [2, 3, last]} for last in range(600)]
     rows = [row for _, row in packing.prefix_trees(inputs)]
     assert [row["segments"].sum() for row in rows] == [3, 3]
 
@@ -69,9 +69,34 @@ def test_a_nan_does_not_reach_the_other_sentences_of_its_row(model):
     assert np.isnan(scores[1])
 
 
+@pytest.mark.parametrize("scale", [30, 3000], ids=["usual logits", "logits that overflow a sum"])
+def test_trees_of_short_and_long_inputs_score_as_each_input_does_alone(causal, scale):
+    random, size = np.random.default_rng(0), causal.architecture.vocab_size
+    lengths = [1, packed_scores.SHORT, packed_scores.SHORT + 1, *random.integers(1, 64, 60)]
+    tokens = (random.random((len(lengths), 64)) < 0.2).astype(int)  # many start alike
+    rows = {"tokens": tokens, "labels": random.integers(size, size=(2, 64))[tokens, range(64)]}
+    params = jax.tree.map(lambda x: 10 * x if x.ndim == 2 else x, causal.params)
+    params["body"]["final_norm"]["scale"] *= scale / 10
+    model = dataclasses.replace(causal, params=params)
+
+    whole = rows | {"segments": np.ones_like(tokens), "positions": np.indices(tokens.shape)[1]}
+    alone = questions.log_probabilities(model.architecture, params, whole | {"causal": True})
+    inputs = [{name: x[row, :n] for name, x in rows.items()} for row, n in enumerate(lengths)]
+    packed = dict(questions.answers(model, enumerate(inputs)))
+    for row, length in enumerate(lengths):
+        np.testing.assert_allclose(packed[row], alone[row, :length], atol=1e-5 * scale)
+
+
+def test_text_that_is_encoded_word_by_word_has_the_tokens_and_words_of_the_whole(masked):
+    assert masked.tokenizer.encodes_words_alone
+    texts = [*SENTENCES, AWKWARD_TEXT[1], " word", "(a)--b ... </s> <mask>c "]
+    with_other_script = scoring.encode_sentences(masked, [*texts, "\u00e9"])
+    np.testing.assert_equal(scoring.encode_sentences(masked, texts), with_other_script[:-1])
+
+
 def test_an_accelerators_program_gives_the_scores_of_a_cpus(causal, monkeypatch):
     expected = syntaxjax.score_sentences(causal, SENTENCES)
-    monkeypatch.setattr(questions, "on_cpu", lambda: False)
+    monkeypatch.setattr(packed_scores, "on_cpu", lambda: False)
     monkeypatch.setattr(questions, "_compiled", lambda f: jax.jit(partial(f), static_argnums=0))
     assert syntaxjax.score_sentences(causal, SENTENCES) == pytest.approx(expected, rel=1e-6)
 
