@@ -56,12 +56,6 @@ class MeasuredRun:
         words = [line["words_seen"] for line in self.history.log if "words_seen" in line]
         return words[-1] if words else None
 
-    def series_of(self, probe: str) -> str:
-        """Its result's, but for its arm's own arguments, which are part of what is compared."""
-        record, own = self.results[probe], self.arguments.get(probe, {})
-        shared = {key: value for key, value in record.inputs.settings.items() if key not in own}
-        return record.inputs._replace(settings=shared).series if own else record.series
-
 
 def free_arguments(probe: Probe) -> list[str]:
     """Those of its `measure` that an arm can set. The others say which items are measured."""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import glob
 import hashlib
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,8 @@ from syntaxjax.storage.paths import PathLike, cache_folder, is_remote, local_pat
 from syntaxjax.storage.records import digest_of, read_records, write_records
 from syntaxjax.storage.results import StoredPairs, StoredRequest
 from syntaxjax.storage.study_folder import read_study
+
+log = logging.getLogger(__name__)
 
 DEFAULT_LIMIT = 200
 #: The files of the probes that read their own, by probe: a dictionary, or text as `NAME=PATH`.
@@ -89,6 +92,7 @@ class Request:
     stored_hash: str | None = None  # stands for pairs that are not, or cannot be, read again
     only_named: bool = False  # whether a study or report measures no probes but `probes`
     tuning_pairs: frozenset[str] = frozenset()  # the `pair_key`s of those that are left out
+    tuning_files: frozenset[str] = frozenset()  # the hashes of those that must not be reported
     _text_hashes: dict[str, str] = dataclasses.field(default_factory=dict, init=False)  # by kind
     _by_limit: dict[int | None, "Request"] = dataclasses.field(default_factory=dict, init=False)
 
@@ -124,6 +128,8 @@ class Request:
         rows = [pair.as_row() for pair in whole if pair_key(pair) not in self.tuning_pairs]
         if not rows:
             raise UserError(f"A search has tuned on all of {whole.name}, so none can be reported.")
+        if tuned_on := whole.count - len(rows):
+            log.info("Leaving out the %s pairs that a search has tuned on.", f"{tuned_on:,}")
         kept = PairFiles(rows, limit)
         kept.name = whole.name
         return kept
@@ -153,6 +159,7 @@ class Request:
             stored_hash=record["pairs_hash"],
             only_named=record.get("only_named", False),
             tuning_pairs=frozenset(record.get("tuning_pairs", "").split()),
+            tuning_files=frozenset(record.get("tuning_files", ())),
         )
 
     def as_record(self) -> StoredRequest:
@@ -166,6 +173,7 @@ class Request:
             files=sorted(self.files.items()),
             only_named=self.only_named,
             tuning_pairs=" ".join(sorted(self.tuning_pairs)),
+            tuning_files=sorted(self.tuning_files),
         )
 
     @property
@@ -190,8 +198,9 @@ class Request:
             require_choice("A probe", name, known)
             if "files" in known[name].needs and name not in files:
                 raise UserError(f"The probe {name} needs data. Name it with --files {name}=PATH.")
-        for name in named.files:
-            named.hash_for("files", name)  # so that a wrong path is found before any training
+        for name, path in named.files.items():
+            if named.hash_for("files", name) in self.tuning_files:  # it also finds a wrong path
+                raise UserError(f"A search has tuned on {path}. Name other files to report on.")
         limit = self.limit if named.limit is None else named.limit
         without_pairs = Request(
             probes=sorted({*self.probes, *named.probes, *files}),
@@ -199,6 +208,7 @@ class Request:
             files=files,
             only_named=self.only_named or named.only_named,
             tuning_pairs=self.tuning_pairs,
+            tuning_files=self.tuning_files,
         )
         if is_named(named.pairs):
             request = dataclasses.replace(without_pairs, **storable_pairs(named))

@@ -34,9 +34,8 @@ class TrialNote(TypedDict):
     curve_pairs: NotRequired[StoredPairs | None]  # if the design names other pairs for its curves
     probe_arguments: NotRequired[ProbeArguments]
     trained_as: NotRequired[str]  # as in `Trial`
-    # The last three are of a search's runs.
-    diverged: NotRequired[bool]
-    score: NotRequired[float | None]
+    diverged: NotRequired[bool]  # whether that is why it failed
+    score: NotRequired[float | None]  # of a search's run
     scored_on: NotRequired[str]  # a digest of the measure and of the tuning items
 
 

@@ -3,7 +3,8 @@
 import dataclasses
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -12,12 +13,18 @@ from syntaxjax.config.catalogue import References
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.config.loading import execute_config_file, load_config, override
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.eval_data.minimal_pairs.reader import PairData
+from syntaxjax.evaluation.measures import MeasureLike
 from syntaxjax.evaluation.request import DEFAULT_LIMIT
 from syntaxjax.finetuning.seeds import require_seeds
 from syntaxjax.reports.arms import require_labels
 from syntaxjax.storage.paths import PathLike
+from syntaxjax.storage.results import ProbeArguments
+from syntaxjax.studies.grids import Search
 
-REPORT_FOLDER = "report"
+REPORT_FOLDER, SEARCH_FOLDER, DATA_FOLDER = "report", "search", "data"
+#: Stands among an arm's config keys.
+ARGUMENTS = "probe_arguments"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,53 +40,95 @@ class Design:
     finetune: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     components: References = ()
     probes: Sequence[str] = ()
+    pairs: PairData | None = None
     files: Mapping[str, PathLike] = dataclasses.field(default_factory=dict)
     references: Sequence[str] = ()
     labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    controls: Mapping[str, str] = dataclasses.field(default_factory=dict)  # by control, its arm
+    primary: "MeasureLike | None" = None
+    measures: Sequence[MeasureLike] = ()
+    search: Search | None = None
+    data: Callable[[Path], Mapping[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []
         if not settings or not all(isinstance(keys, Mapping) for keys in settings):
             raise UserError('A study\'s arms must be like {"baseline": {}, "NAME": {KEY: VALUE}}.')
+        in_use = {REPORT_FOLDER: True, SEARCH_FOLDER: self.search, DATA_FOLDER: self.data}
         for names in (self.arms, self.finetune):
-            taken = {REPORT_FOLDER}
-            for name in map(str, names):  # each names a folder
-                if not re.fullmatch(r"\w[\w.+-]*", name) or name.lower() in taken:
-                    raise UserError(
-                        f"{name!r} cannot name a folder of a study. Use letters, digits and _.+-, "
-                        f"differ in more than case, and avoid {REPORT_FOLDER!r}."
-                    )
-                taken.add(name.lower())
+            _require_folder_names(names, [name for name, is_used in in_use.items() if is_used])
         if any("seed" in keys for keys in (self.overrides, *settings)):
             raise UserError("A study sets each run's seed. Name them with --seeds.")
         require_labels(self.labels)
         require_seeds(self.seeds)
         if self.limit < 0:
             raise UserError(f"limit is {self.limit}, but must not be negative.")
-
-    def with_arms(self, names: Sequence[str]) -> "Design":
-        for name in names:
-            require_choice("An arm", name, self.arms)
-        return dataclasses.replace(self, arms={name: self.arms[name] for name in names})
+        if isinstance(self.measures, str) or not isinstance(self.measures, Sequence):
+            raise UserError('A study\'s measures must be a list, such as ["pairs.margin"].')
+        if self.data is not None and not callable(self.data):
+            raise UserError(
+                "A study's data must be a function that makes it in a folder. Name a dataset that "
+                "exists with the config key data.path."
+            )
 
     def with_overrides(self, overrides: KeyValues) -> "Design":
         """An arm's own settings still win, or an override could make all arms the same."""
         for key in overrides:
-            if all(key in arm for arm in self.arms.values()):
+            if all(key in self.arms[arm] or key in self._grid_of(arm) for arm in self.arms):
                 raise UserError(f"Every arm sets {key}, so overriding it would have no effect.")
         return dataclasses.replace(self, overrides={**self.overrides, **overrides})
 
+    def _grid_of(self, arm: str) -> KeyValues:
+        return self.search.arms[self.true_arm(arm)] if self.search else {}
+
+    def true_arm(self, arm: str) -> str:
+        """For a control, the arm that it is the control of. Any other arm is its own."""
+        return self.controls.get(arm, arm)
+
+    def with_keys(self, by_arm: Mapping[str, KeyValues]) -> "Design":
+        """Those arms get these keys too, and so do their controls."""
+        arms = {
+            arm: {**keys, **by_arm.get(self.true_arm(arm), {})} for arm, keys in self.arms.items()
+        }
+        return dataclasses.replace(self, arms=arms)
+
+    def keys_of(self, arm: str) -> dict[str, Any]:
+        """All that the design sets for the arm's training."""
+        keys = {**self.overrides, **self.arms[arm]}
+        return {key: value for key, value in keys.items() if key != ARGUMENTS}
+
+    def arguments_of(self, arm: str) -> ProbeArguments:
+        arguments: dict[str, dict[str, Any]] = {}
+        for source in (self.overrides, self.arms[arm]):
+            given = source.get(ARGUMENTS, {})
+            by_probe = given.values() if isinstance(given, Mapping) else [given]
+            if not all(isinstance(of_probe, Mapping) for of_probe in by_probe):
+                raise UserError(f'{ARGUMENTS} must be like {{"pairs": {{"scoring": "causal"}}}}.')
+            for probe, of_probe in given.items():
+                arguments.setdefault(probe, {}).update(of_probe)
+        return arguments
+
     def config_of(self, arm: str, seed: int) -> ConfigDict:
         """`{seed}` in a value stands for the seed, so that each can have a parent of its own."""
-        of_arm = dict(self.arms[arm])
-        config = load_config(of_arm.pop("config", self.config), {"components": self.components})
-        for source in (self.overrides, of_arm):
+        values: dict[str, Any] = self.keys_of(arm) | {"seed": seed}
+        config = load_config(values.pop("config", self.config), {"components": self.components})
+        for source in (self.overrides, self.arms[arm]):
             config = override(config, {"components": source.get("components", ())})
-        values = {**self.overrides, **of_arm, "seed": seed}
         for key, value in values.items():
             if isinstance(value, str | os.PathLike):
                 values[key] = os.fspath(value).replace("{seed}", str(seed))
         return override(config, values)
+
+
+def _require_folder_names(names: Collection[str], reserved: Sequence[str]) -> None:
+    taken = set(reserved)
+    for name in map(str, names):
+        if not re.fullmatch(r"\w[\w.+-]*", name) or name.lower() in taken:
+            raise UserError(
+                f"{name!r} cannot name a folder of a study. Use letters, digits and _.+-, "
+                f"differ in more than case, and avoid {' and '.join(map(repr, reserved))}."
+            )
+        taken.add(name.lower())
 
 
 def load_design(design: str | Mapping[str, Any], random_controls: Collection[str] = ()) -> Design:
@@ -89,12 +138,14 @@ def load_design(design: str | Mapping[str, Any], random_controls: Collection[str
     """
     if not isinstance(design, Mapping):
         design = execute_config_file(str(design), "study", Mapping, "a dictionary")
-    keys = [*(field.name for field in dataclasses.fields(Design)), "controls"]
     for key in design:
-        require_choice("A study's key", key, keys)
+        require_choice("A study's key", key, [field.name for field in dataclasses.fields(Design)])
     values: dict[str, Any] = {"arms": {}, **design}
-    controls = values.pop("controls", ())
-    plan = _with_controls(Design(**values), controls, random_controls)
+    controls, search = values.pop("controls", ()), values.pop("search", None)
+    plan = Design(**values)
+    if search is not None:
+        plan = dataclasses.replace(plan, search=Search.of(search, plan.arms))
+    plan = _with_controls(plan, controls, random_controls)
     for name in plan.labels:
         require_choice("The arm of a label", name, plan.arms)
     return plan
@@ -120,4 +171,5 @@ def _with_controls(
             arms[f"{name}_control"] = {**settings, "data.false_syntax": kind}
             if name in labels:
                 labels.setdefault(f"{name}_control", f"{labels[name]} (control)")
-    return dataclasses.replace(plan, arms=arms, labels=labels)
+    true_arms = {f"{name}_control": name for name in names}
+    return dataclasses.replace(plan, arms=arms, labels=labels, controls=true_arms)

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from ml_collections import ConfigDict
@@ -14,8 +14,9 @@ from syntaxjax.config.component import Role
 from syntaxjax.config.keys import Config
 from syntaxjax.config.loading import flat_config
 from syntaxjax.corpus.datasets.dataset import Dataset
-from syntaxjax.errors import UserError
-from syntaxjax.evaluation.final import measure_run
+from syntaxjax.errors import Diverged, UserError
+from syntaxjax.evaluation.final import MeasuredRun, measure_run
+from syntaxjax.evaluation.measures import Measure
 from syntaxjax.evaluation.request import Request, storable_pairs
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.seq2seq import finetune_seq2seq
@@ -27,9 +28,16 @@ from syntaxjax.runs.run import RECORD, Run
 from syntaxjax.runs.setup import quiet, set_up_run
 from syntaxjax.runs.train import new_record
 from syntaxjax.storage.folders import Busy
-from syntaxjax.storage.records import digest_of, read_records
-from syntaxjax.storage.results import StoredPairs
-from syntaxjax.storage.study_folder import Trial, TunedScore, read_study, tuning_folder
+from syntaxjax.storage.records import digest_of, plain, read_records
+from syntaxjax.storage.results import ProbeArguments, StoredPairs
+from syntaxjax.storage.study_folder import (
+    Study,
+    Trial,
+    TrialNote,
+    TunedScore,
+    read_study,
+    tuning_folder,
+)
 from syntaxjax.training.compiled import make_room_for_programs
 from syntaxjax.training.logs import METRICS
 
@@ -41,13 +49,28 @@ Failure = dict[str, str]
 _POINTERS = (*ORIGIN_KEYS, "step.denoising_path")
 
 
+class Scoring(NamedTuple):
+    """What a search's run is scored by."""
+
+    measure: Measure
+    digest: str  # equal for scores of the same measure, tuning items and arguments
+
+    def note_of(self, measured: MeasuredRun) -> TrialNote:
+        if why := measured.missing.get(self.measure.probe):
+            raise UserError(why)
+        score = plain(self.measure.value(measured))
+        return {"status": "finished", "score": score, "scored_on": self.digest}
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     trial: Trial
     config: ConfigDict
     request: Request
-    tuning: Mapping[str, dict[str, Any]]  # by task, the arguments of `finetune`
+    tasks: Mapping[str, dict[str, Any]]  # by task, the arguments of `finetune`
     components: References
+    arguments: ProbeArguments = dataclasses.field(default_factory=dict)
+    scoring: Scoring | None = None
 
     def attempt(self, is_trained: bool = False) -> Failure | None:
         """`is_trained` says that a stack has just trained the run."""
@@ -85,20 +108,21 @@ class Job:
         # The runs of its own seed are likeliest to hold its controls.
         others = sorted(read_study(trial.study).trials, key=lambda other: other.seed != trial.seed)
         curve_pairs = self._curve_pairs()
-        measure_run(run, self.request, [other.run for other in others], curve_pairs)
+        paths = [other.run for other in others]
+        measured = measure_run(run, self.request, paths, curve_pairs, self.arguments)
         tuned = note.get("tuned", {})
-        if self.tuning and run.steps:
+        if self.tasks and run.steps:
             model = load_checkpoint(run)
-            tuned |= {task: self._tuned(model, run.steps[-1], task) for task in self.tuning}
-        digest = match_digest(config, run)
-        trial.record(
-            {"status": "finished", "digest": digest, "tuned": tuned, "curve_pairs": curve_pairs}
-        )
+            tuned |= {task: self._tuned(model, run.steps[-1], task) for task in self.tasks}
+        note = self.scoring.note_of(measured) if self.scoring else {"status": "finished"}
+        note["digest"], note["tuned"] = match_digest(config, run), tuned
+        note["curve_pairs"], note["probe_arguments"] = curve_pairs, self.arguments
+        trial.record(note)
 
     def _curve_pairs(self) -> StoredPairs | None:
         """Those that the design names for its curves, unless they are the study's."""
         keys = self.config.probes
-        if not (keys.names and keys.pairs):
+        if not (keys.names and keys.pairs) or keys.pairs in self.request.pair_paths:
             return None
         order, columns = keys.pairs_order or None, keys.pairs_columns
         pairs = storable_pairs(Request(pairs=keys.pairs, order=order, columns=columns))
@@ -106,7 +130,7 @@ class Job:
 
     def _tuned(self, model: Model, step: int, task: str) -> TunedScore:
         tune: Any = finetune_seq2seq if model.objective.writes_text else finetune
-        out, options = tuning_folder(self.trial.run, step, task), self.tuning[task]
+        out, options = tuning_folder(self.trial.run, step, task), self.tasks[task]
         result = tune(model, out=out, seeds=[self.trial.seed], **options)
         # An arm's own prefix and frozen weights are part of what is compared; the rest must agree.
         settings = {key: value for key, value in options.items() if not isinstance(value, Path)}
@@ -125,12 +149,22 @@ class Job:
         log.error("%s failed: %s", self.trial, message, exc_info=None if is_expected else error)
         # A busy run's outcome is its other writer's to record. A finished one keeps its results.
         if not isinstance(error, Busy) and self.trial.outcome()["status"] != "finished":
-            self.trial.record({"status": "failed", "error": message})
+            diverged = isinstance(error, Diverged)
+            self.trial.record({"status": "failed", "error": message, "diverged": diverged})
         return {"run": str(self.trial), "error": message}
 
 
 def stored_run(trial: Trial, components: References = ()) -> Run | None:
     return Run.open(trial.run, components) if (trial.run / RECORD).is_file() else None
+
+
+def trained_arms(study: Study) -> list[str]:
+    """Those that have results, if only of a part of a run."""
+    arms: list[str] = []
+    for trial in study.trials:
+        if trial.arm not in arms and (run := stored_run(trial)) and has_trained(run):
+            arms.append(trial.arm)
+    return arms
 
 
 def has_finished(trial: Trial) -> bool:

@@ -14,9 +14,14 @@ from syntaxjax.training.checkpoints import RESUME, WEIGHTS, saved_steps
 
 
 def waves(jobs: Sequence[Job]) -> Iterator[list[Job]]:
-    """Each job is in a later wave than those that it starts from."""
+    """Each job is in a later wave than those that it starts from, or whose run it shares."""
     trials, waiting = [job.trial for job in jobs], list(jobs)
     parents = {job.trial: {parent for _, parent, _ in _origins(job, trials)} for job in jobs}
+    last_user: dict[Path, Trial] = {}
+    for trial in sorted(trials, key=lambda trial: bool(trial.trained_as)):
+        if trial.run in last_user:
+            parents[trial].add(last_user[trial.run])
+        last_user[trial.run] = trial
     while waiting:
         to_come = {job.trial for job in waiting}
         # Jobs that start from each other go last, and are refused there.

@@ -1,24 +1,21 @@
-"""Running a study: train and measure every arm with every seed, then report."""
+"""Running a study: search, train and measure every arm with every seed, then report."""
 
 import contextlib
 import dataclasses
-import functools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
-
-from syntaxjax.config.catalogue import Catalogue, References, as_references
+from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.config.keys import KeyValues
-from syntaxjax.config.loading import override
 from syntaxjax.config.user_code import code_as_loaded, explained
-from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.datasets.writer import parse_shard
 from syntaxjax.corpus.readers.files import as_list
+from syntaxjax.corpus.readers.passages import is_named
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
+from syntaxjax.evaluation.measures import Measure
 from syntaxjax.evaluation.request import (
     DATA_HELP,
     ProbeFiles,
@@ -31,14 +28,15 @@ from syntaxjax.probes.base import with_help
 from syntaxjax.probes.results import Result
 from syntaxjax.reports.page import report
 from syntaxjax.runs.loading import require_model
-from syntaxjax.runs.validation import validate
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, is_remote, local_path, location
-from syntaxjax.storage.study_folder import RECORD, Study, Trial, read_study, write_study
+from syntaxjax.storage.study_folder import RECORD, Study, read_study
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
-from syntaxjax.studies.job import Failure, Job, conflict, may_conflict, settings_digest, stored_run
+from syntaxjax.studies.job import stored_run
+from syntaxjax.studies.own_data import with_own_data
 from syntaxjax.studies.stacks import require_stack_size
-from syntaxjax.studies.workers import Workers, chosen_workers
+from syntaxjax.studies.work import Work
+from syntaxjax.studies.workers import chosen_workers
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +62,7 @@ def study(
     parallel: int = 1,
     scheduler: Any = None,
 ) -> Result:
-    """Trains, probes and reports. Calling it again resumes, and tries failed runs again.
+    """Searches, trains, probes and reports. Calling it again resumes, and retries failed runs.
 
     Runs of other arms and seeds that the folder holds stay in the study. If it holds an arm under
     other settings, nothing is trained, and those runs are returned as `failed`.
@@ -72,8 +70,9 @@ def study(
     It returns what `report` returns, and under `failed` the runs that did, each with its error.
 
     Args:
-        design: which_syntax, smoothing, sudden_drops, step, frequency_direction or combined, each
-            with `:laptop` or `:paper`; or `FILE.py[:VARIANT]`. In Python, also a dictionary.
+        design: hierarchy, which_syntax, smoothing, sudden_drops, step, frequency_direction or
+            combined, each with `:laptop` or `:paper`; or `FILE.py[:VARIANT]`. In Python, also a
+            dictionary.
         out: A new folder or `gs://` path, or this study's own.
         overrides: Config keys for all arms, such as `data.path`. An arm's own keys win.
         pairs: Minimal pairs, such as BLiMP's data folder; by default those of the last call, as
@@ -90,61 +89,46 @@ def study(
     """
     require_stack_size(stack)
     starting_workers = chosen_workers(parallel, scheduler)
-    folder = location(out)
+    folder, part = location(out), (0, 1) if shard is None else parse_shard(shard)
     plan = load_design(design, _arms_with_random_syntax(folder)).with_overrides(overrides or {})
-    usual_baseline = next(iter(plan.arms))
-    plan = plan.with_arms(arms) if arms else plan
     plan = dataclasses.replace(
         plan, seeds=seeds or plan.seeds, limit=plan.limit if limit is None else limit
     )
-    index, shards = (0, 1) if shard is None else parse_shard(shard)
-    tuning = _tuning(plan, tasks)
-    if tuning and is_remote(folder):
-        raise UserError("A study that fine-tunes needs a local --out.")
+    arms = list(dict.fromkeys(arms or plan.arms))
+    for arm in arms:
+        require_choice("An arm", arm, plan.arms)
+    fine_tuning = _fine_tuning(plan, tasks, folder)
     claim(folder, RECORD)
-    earlier = read_study(folder)
-    catalogue = Catalogue([file for arm in plan.arms for file in plan.config_of(arm, 0).components])
+    catalogue = Catalogue([file for arm in arms for file in plan.config_of(arm, 0).components])
+    references = as_list(references or plan.references)
+    for name in references:
+        require_model(name, plan.components)  # before any training
+
+    plan, earlier = with_own_data(plan, folder), read_study(folder)
     named = Request(
         probes=[*probe_names(plan.probes), *probe_names(probes)],
         limit=plan.limit,
-        pairs=pairs,
+        pairs=pairs if is_named(pairs) else plan.pairs,
         order=order,
         columns=columns,
         files=files_by_probe(plan.files, catalogue) | files_by_probe(files, catalogue),
     )
-    stored = Request.from_record(earlier.request) if earlier.request else Request()
-    request = stored.updated(named, catalogue)
-    references = as_list(references or plan.references)
-    for name in references:
-        require_model(name, plan.components)  # before any training
-    # Seed by seed, so that a study cut short has whole comparisons.
-    trials = [Trial(folder, arm, seed) for seed in plan.seeds for arm in plan.arms]
-    kept = [trial for trial in earlier.trials if trial not in trials]
-    plan.config_of(trials[0].arm, 0)  # reads the user's files as they are now
+    plan, request = _measures_and_request(plan, earlier, named, catalogue)
+    plan.config_of(arms[0], 0)  # reads the user's files as they are now
     with code_as_loaded(), explained(), contextlib.ExitStack() as running:
-        configs = _configs(plan, [*trials, *(t for t in kept if t.arm in plan.arms)], request)
-        components = as_references([file for c in configs.values() for file in c.components])
+        work = Work(plan, arms, folder, request, catalogue, fine_tuning)
         workers = running.enter_context(starting_workers)
-        if refused := _conflicts(configs, components, workers):
+        if refused := work.conflicts(workers):
             log.error("Nothing was trained. %s", refused[0]["error"])
             return {"study": str(folder), "finished": 0, "failed": refused}
-        # One arm alone is no comparison, so it becomes the baseline only if it is the design's.
-        is_new_baseline = usual_baseline in {*plan.arms} - {trial.arm for trial in earlier.trials}
-        is_first = len(plan.arms) > 1 or is_new_baseline
-        in_order = [*trials, *kept] if is_first else [*earlier.trials, *trials]
-        question, labels = plan.question or earlier.question, {**earlier.labels, **plan.labels}
-        in_order = list(dict.fromkeys(in_order))
-        write_study(folder, Study(question, in_order, request.as_record(), labels))
-        _point_to_datasets(earlier.trials, configs.values())
-
-        mine = trials[index::shards]
-        jobs = [Job(trial, configs[trial], request, tuning, components) for trial in mine]
-        failed = workers.do(jobs, stack)
+        work.save()
+        outcome = work.do(workers, stack, part)
         running.close()  # the report may need the workers' devices
-        if shard is not None or len(failed) == len(mine):
-            return {"study": str(folder), "finished": len(mine) - len(failed), "failed": failed}
+        if shard is not None or not outcome["finished"]:
+            return outcome
+        components = work.jobs[0].components
         made = report(folder, folder / REPORT_FOLDER, components=components, references=references)
-    return made | {"failed": failed}
+    return made | {"failed": outcome["failed"]}
 
 
 def _arms_with_random_syntax(folder: Path) -> set[str]:
@@ -153,61 +137,7 @@ def _arms_with_random_syntax(folder: Path) -> set[str]:
     return {arm for arm, run in runs if run and run.values["data.false_syntax"] == "random"}
 
 
-def _configs(plan: Design, trials: Sequence[Trial], request: Request) -> dict[Trial, ConfigDict]:
-    """All are checked before any is trained."""
-    if not request.pairs:
-        log.info("There are no --pairs, so minimal pairs and frequency bias are not measured.")
-    configs, first_arm = {}, dict[str, str]()
-    for trial in trials:
-        configs[trial] = config = _with_pairs(plan.config_of(trial.arm, trial.seed), request)
-        validate(config)
-        same = first_arm.setdefault(f"{settings_digest(config)} {trial.seed}", trial.arm)
-        if same != trial.arm:
-            log.warning("The arms %s and %s have the same settings.", same, trial.arm)
-    return configs
-
-
-def _conflicts(
-    configs: Mapping[Trial, ConfigDict], components: References, workers: Workers
-) -> list[Failure]:
-    """The stored runs that were trained with other settings than their configs'."""
-    refused = []
-    for trial, config in configs.items():
-        question = functools.partial(conflict, trial, config)
-        if may_conflict(trial, config) and (why := workers.ask(components, question)):
-            refused.append({"run": str(trial), "error": why})
-    return refused
-
-
-def _with_pairs(config: ConfigDict, request: Request) -> ConfigDict:
-    """Gives the pairs to the probes that run in training. Without any, those are left out."""
-    probes, names = trackable(Catalogue(config.components)), probe_names(config.probes.names)
-    for name in names:
-        require_choice("A probe", name, ["all", *probes])
-    if config.probes.pairs or not names:
-        return config
-    if not request.pair_paths:
-        kept = [name for name in names if name == "all" or "pairs" not in probes[name].needs]
-        return override(config, {"probes.names": ",".join(kept)})
-    if len(request.pair_paths) > 1:
-        raise UserError("A study takes one --pairs: a file, a folder or a quoted pattern.")
-    keys = {
-        "probes.pairs": request.pair_paths[0],
-        "probes.pairs_order": request.order or "",
-        "probes.pairs_columns": ",".join(request.columns),
-    }
-    return override(config, keys)
-
-
-def _point_to_datasets(trials: Sequence[Trial], configs: Iterable[ConfigDict]) -> None:
-    """A dataset that has moved is known by its fingerprint."""
-    datasets = [Dataset(path) for path in {config.data.path for config in configs}]
-    for run in filter(None, map(stored_run, trials)):
-        for dataset in datasets:
-            run.point_to(dataset)
-
-
-def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
+def _fine_tuning(plan: Design, tasks: PathLike | None, folder: Path) -> dict[str, dict[str, Any]]:
     """Each task's arguments. Its `data` is relative to `tasks`."""
     if bool(plan.finetune) != bool(tasks):
         wanted = ", ".join(sorted({str(task.get("data")) for task in plan.finetune.values()}))
@@ -216,6 +146,8 @@ def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
             if plan.finetune
             else "This study does not fine-tune. Drop --tasks."
         )
+    if tasks and is_remote(folder):
+        raise UserError("A study that fine-tunes needs a local --out.")
     tuning = {}
     for name, options in plan.finetune.items():
         keys = {"data", *options.keys() & {"dev", "test", "arities"}}
@@ -224,3 +156,31 @@ def _tuning(plan: Design, tasks: PathLike | None) -> dict[str, dict[str, Any]]:
             raise UserError(f"The task {name} needs {absent[0]}, which does not exist.")
         tuning[name] = {**options, **paths}
     return tuning
+
+
+def _measures_and_request(
+    plan: Design, earlier: Study, named: Request, catalogue: Catalogue
+) -> tuple[Design, Request]:
+    """The design with its measures checked, and what its runs are measured on.
+
+    What the design and the command leave out is as the folder has it.
+    """
+    stored = Request.from_record(earlier.request) if earlier.request else Request()
+    primary, further = plan.primary or earlier.primary, plan.measures or earlier.measures
+    request = stored.updated(dataclasses.replace(named, only_named=bool(primary)), catalogue)
+    given = [primary, *further] if primary else further
+    measures = [Measure.of(x).checked(catalogue, request, plan.finetune) for x in given]
+
+    probes = {*request.probes, *(measure.probe for measure in measures if measure.probe)}
+    known = trackable(catalogue)
+    for name in probes:
+        require_choice("A study's probe", name, known)
+    of_pairs = {name for name, probe in known.items() if "pairs" in probe.needs}
+    if primary and request.pairs and not probes & of_pairs:  # naming pairs asks for their probes
+        probes |= {name for name in of_pairs if known[name].in_every_study}
+    if not request.pairs and (probes & of_pairs or not primary):
+        log.info("There are no --pairs, so minimal pairs and frequency bias are not measured.")
+    if probes != set(request.probes):
+        request = dataclasses.replace(request, probes=sorted(probes))
+    primary = measures.pop(0) if primary else None
+    return dataclasses.replace(plan, primary=primary, measures=measures), request

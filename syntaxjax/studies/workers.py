@@ -22,13 +22,11 @@ from syntaxjax.config.catalogue import References
 from syntaxjax.config.pickling import pickle_components, unpickled_components
 from syntaxjax.config.user_code import explained
 from syntaxjax.errors import UserError, require_positive
-from syntaxjax.storage.records import read_records
 from syntaxjax.storage.study_folder import Trial, read_study
 from syntaxjax.studies.device_slots import DeviceSlot, require_free_chips, slots_of_this_machine
 from syntaxjax.studies.job import Failure, Job, has_finished
 from syntaxjax.studies.parents import unfinished_parent, waves
 from syntaxjax.studies.stacks import alike_jobs, attempt_together, divide, usual_size
-from syntaxjax.training.logs import METRICS
 
 log = logging.getLogger(__name__)
 
@@ -258,7 +256,7 @@ def _wait_for(parts: Mapping[futures.Future[_PartResult], Sequence[Job]]) -> lis
                 for future in done:
                     outcomes[future] = _log_result(future, parts[future])
             ended = sum(map(len, outcomes.values()))
-            trained = sum(_fraction_trained(job) for future in pending for job in parts[future])
+            trained = sum(job.fraction_trained() for future in pending for job in parts[future])
             bar.set_postfix_str(f"{ended} of {total} runs have ended", refresh=False)
             bar.update(min(ended + trained, total) - bar.n)
     return [outcome for future in parts for outcome in outcomes[future]]
@@ -279,15 +277,3 @@ def _log_result(future: futures.Future[_PartResult], jobs: Sequence[Job]) -> lis
         if not failure:
             log.info("Finished %s.", job.trial)
     return result.outcomes
-
-
-def _fraction_trained(job: Job) -> float:
-    """Read from the run's log, which shows how far its worker has got on any machine."""
-    try:
-        last = [line for line in read_records(job.trial.run / METRICS) if "loss" in line][-1]
-    except (OSError, UserError, IndexError):  # it has not started
-        return 0
-    train = job.config.train
-    budgets = {"words_seen": train.words, "epochs": train.epochs}
-    budgets = {key: budget for key, budget in budgets.items() if budget} or {"step": train.steps}
-    return min(1, max(last.get(key, 0) / budget for key, budget in budgets.items()))

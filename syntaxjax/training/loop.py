@@ -30,7 +30,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from syntaxjax.config.keys import Config
-from syntaxjax.errors import UserError
+from syntaxjax.errors import Diverged
 from syntaxjax.models.architecture import Params
 from syntaxjax.storage.paths import staged
 from syntaxjax.training import checkpoints, hosts
@@ -181,7 +181,7 @@ class _Run:
         for index, step in enumerate(steps):
             for name in self.trainer.must_be_finite:
                 if not math.isfinite(value := by_step[name][index]):
-                    raise UserError(
+                    raise Diverged(
                         f"The {name.replace('_', ' ')} is {value} at step {step + 1}, so training "
                         "stops; earlier checkpoints are kept. Try a lower learning rate. In a loss "
                         "of your own, look for a square root, logarithm or division at 0."

@@ -65,12 +65,11 @@ def test_a_run_under_other_settings_does_not_pass_for_finished(dataset, tmp_path
     assert logged(tmp_path / "plain" / "seed_0") == losses
 
 
-@pytest.mark.parametrize(
-    ("name", "scale"),
-    [*itertools.product(SHIPPED, ("laptop", "paper")), ("which_syntax", "search")],
-)
+@pytest.mark.parametrize(("name", "scale"), [*itertools.product(SHIPPED, ("laptop", "paper"))])
 def test_a_shipped_study_has_valid_and_distinct_arms(name, scale):
     design = load_design(f"{name}:{scale}").with_overrides({"data.path": "d", "probes.pairs": "p"})
+    if search := design.search:
+        design = design.with_keys({arm: search.candidates(arm)[0] for arm in search.arms})
     configs = [design.config_of(arm, 0) for arm in design.arms]
     for config in configs:
         validate(config)

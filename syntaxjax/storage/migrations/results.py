@@ -107,7 +107,7 @@ def upgrade_study(record: dict[str, Any]) -> dict[str, Any]:
     if record["format_version"] > 2:
         return record
     request = _upgrade_request(record["request"]) if "request" in record else None
-    measures = {"primary": None, "planned_primary": None, "measures": []}
+    measures: dict[str, Any] = {"primary": None, "planned_primary": None, "measures": []}
     return {"labels": {}, **record, "request": request, **measures}
 
 
