@@ -43,6 +43,7 @@ nav:
       - probes.md
       - syntax_probes.md
       - behaviour.md
+      - interventions.md
       - step.md
       - transformations.md
   - Measurements:

@@ -10,9 +10,11 @@ from .finetuning.classification import finetune as finetune
 from .finetuning.seq2seq import finetune_seq2seq as finetune_seq2seq
 from .hardware.check import check as check
 from .hardware.compilation import compile_update as compile_update
+from .inference.ablation import ablate as ablate
 from .inference.generation import generate as generate
 from .inference.hidden_states import activations as activations
 from .inference.hidden_states import word_states as word_states
+from .inference.interventions import intervene as intervene
 from .inference.scoring import score_sentences as score_sentences
 from .inference.text import read_sentences as read_sentences
 from .losses.attention_penalty import attention_penalty as attention_penalty

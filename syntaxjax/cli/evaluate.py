@@ -2,12 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import syntaxjax
 from syntaxjax.cli.flags import (
     COMPONENTS,
+    PATHS,
     USUAL_HELP,
     Flag,
     Form,
@@ -22,6 +23,24 @@ from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.errors import UserError
 from syntaxjax.storage.paths import local_path
 
+_ABLATION = [
+    Flag(
+        "ablate",
+        "Heads to remove from the model, such as 2.3,4.1. Layers and heads count from 0.",
+        Form(action="extend", nargs="+", metavar="LAYER.HEAD,..."),
+    ),
+    Flag(
+        "ablate_with",
+        "What those heads put out instead. Default: mean.",
+        Form(choices=("zero", "mean")),
+    ),
+    Flag(
+        "ablate_data",
+        "Text for the mean; by default a run's held-out text, and for other models --data.",
+        PATHS,
+    ),
+]
+
 
 def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
     """Measure a model with one probe."""
@@ -34,7 +53,14 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
         )
         first, *options = flags_of(probe().measure).values()  # the first may have any name
         model = Flag("model", first.help or USUAL_HELP["model"], required=True)
-        set_command(subparser, functools.partial(_evaluate, probe), [model, *options, COMPONENTS])
+        flags = [model, *options, *_ablation_flags(probe()), COMPONENTS]
+        set_command(subparser, functools.partial(_evaluate, probe), flags)
+
+
+def _ablation_flags(probe: "syntaxjax.Probe") -> list[Flag]:
+    """None for a probe that has a use of its own for one of their names."""
+    arguments = inspect.signature(probe.measure).parameters
+    return [] if any(flag.argument in arguments for flag in _ABLATION) else _ABLATION
 
 
 def _probes_to_offer(arguments: Sequence[str]) -> list[type["syntaxjax.Probe"]]:
@@ -67,10 +93,39 @@ def _evaluate(
     for name in list(flags_of(probe.measure))[1:]:
         if parameters[name].default is inspect.Parameter.empty:
             options.setdefault(name, None)
-    if not probe.reads_weights:
+    names = [flag.argument for flag in _ablation_flags(probe)]
+    ablation = {name: options.pop(name) for name in names if name in options}
+    if not (probe.reads_weights or ablation):
         return dict(probe.measure(model, **options))
     loaded = syntaxjax.load_model(model, components=components)
+    if ablation:
+        loaded = _ablated(loaded, probe, options, **ablation)
     return run_probe(probe, loaded, options, control=True)
+
+
+def _ablated(
+    model: "syntaxjax.Model",
+    probe: "syntaxjax.Probe",
+    options: Mapping[str, Any],
+    ablate: Sequence[str] = (),
+    ablate_with: str = "mean",
+    ablate_data: Sequence[str] | None = None,
+) -> "syntaxjax.Model":
+    """`options` are the probe's. Without a run, the mean is over the sentences that it reads."""
+    from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+
+    if not ablate:
+        raise UserError("Name the heads to remove with --ablate, as in --ablate 2.3,4.1.")
+    data: Any = ablate_data
+    encoding = options.get("encoding") or "utf-8"
+    if ablate_with == "mean" and not (data or model.run) and options.get("data"):
+        if "pairs" in probe.needs:
+            layout = options.get("order"), options.get("columns") or ()
+            data = PairFiles(options["data"], None, encoding, *layout)
+        elif {"text", "treebank"} & set(probe.needs):
+            data = options["data"]
+    heads = [head for listed in ablate for head in listed.split(",") if head.strip()]
+    return syntaxjax.ablate(model, heads, replace_with=ablate_with, data=data, encoding=encoding)
 
 
 def compare(parser: Parser) -> None:

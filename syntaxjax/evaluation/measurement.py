@@ -27,6 +27,7 @@ from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes,
 from syntaxjax.probes.results import Result, result, with_untrained
 from syntaxjax.runs.loading import (
     Model,
+    interventions_id,
     load_checkpoint,
     stored_weights_id,
     untrained_model,
@@ -108,9 +109,14 @@ class LazyModel:
     @functools.cached_property
     def settings(self) -> dict[str, str | list[str]]:
         """What decides a result besides the weights, and can change within one store."""
-        if self.run:
-            return {"model_code": code} if (code := self.run.code_in_use()) else {}
-        return {"model": _design_of(self.loaded)}
+        settings: dict[str, str | list[str]] = {}
+        if not self.run:
+            settings["model"] = _design_of(self.loaded)
+        elif code := self.run.code_in_use():
+            settings["model_code"] = code
+        if isinstance(self._source, Model) and self._source.interventions:
+            settings["interventions"] = interventions_id(self._source.interventions)
+        return settings
 
     @functools.cached_property
     def untrained_id(self) -> str:

@@ -19,7 +19,7 @@ from syntaxjax.probes import plots
 from syntaxjax.probes.base import with_help
 from syntaxjax.probes.records import PROBES, SERIES_RECORD, SERIES_VERSION, history_of
 from syntaxjax.probes.results import Result
-from syntaxjax.runs.loading import ModelLike
+from syntaxjax.runs.loading import ModelLike, interventions_id, name_suffix
 from syntaxjax.runs.series import Series, open_series
 from syntaxjax.storage.folders import claim, exclusive
 from syntaxjax.storage.paths import PathLike, cache_folder, local_path
@@ -50,6 +50,7 @@ def track(
 
     A run's results are kept in RUN/probes/results.jsonl. What is there for the same weights, data
     and settings is not measured again. Those of another series go to `out`, with their figures.
+    So do those of an intervened model, whose interventions are made in each checkpoint.
 
     Args:
         model: A run's folder, a folder of exports, or with `revisions` a Hugging Face name.
@@ -89,13 +90,16 @@ def track(
     is_pretrained = not run or bool(run.values["model.pretrained"])
     measurements = select_measurements(request, catalogue, dataset, is_pretrained)
     with code_as_loaded():
-        if not run:
+        if not run or series.interventions:
             return _track_published(series, measurements, folder)
         with exclusive(folder):
             return _measure_checkpoints(series, measurements, folder)
 
 
 def results_folder(series: Series, out: PathLike | None) -> Path:
+    if series.interventions:  # apart, so that no report takes them for the model's own
+        identity = [series.name, interventions_id(series.interventions)]
+        return local_path(out) if out else cache_folder("series") / digest_of(identity)
     if series.run:
         if out:
             raise UserError("A run keeps its own results, and `report` draws them. Drop --out.")
@@ -112,7 +116,8 @@ def _measure_checkpoints(
 ) -> list[Result]:
     store, lines, seen = ResultStore(folder, series.run), [], dict[str, int]()
     for step in series.checkpoints:
-        model = LazyModel(series.run or series.load(step), step)
+        source = series.run if series.run and not series.interventions else series.load(step)
+        model = LazyModel(source, step)
         series.warn_if_seen(step, str(model.weights), seen)
         for measurement in measurements:
             lines.append(store.measure_or_load(measurement, model).as_line())
@@ -123,8 +128,9 @@ def _track_published(
     series: Series, measurements: Sequence[Measurement], folder: Path
 ) -> list[Result]:
     """It also draws the series' curves, since there is no report on a series."""
-    record = {"format_version": SERIES_VERSION, "model": series.name, "unit": series.unit}
-    moves_with_it = folder.parent == Path(series.name)
+    suffix = name_suffix(series.interventions)
+    record = {"format_version": SERIES_VERSION, "model": series.name + suffix, "unit": series.unit}
+    moves_with_it = folder.parent == Path(series.name) and not suffix
     same = ["unit"] if moves_with_it else ["model", "unit"]
     # The earlier hashes stay, so that a later command can add revisions.
     weights = claim(folder, SERIES_RECORD, {**record, "weights": {}}, same=same)["weights"]
@@ -138,7 +144,7 @@ def _track_published(
         _, history = history_of(folder)
         points = [p for p in history.points if p.series in current or p.probe not in probes]
         history = history._replace(points=points)
-        arm = ArmHistories(Path(series.name).name, number=0, by_seed={None: history})
+        arm = ArmHistories(Path(series.name).name + suffix, number=0, by_seed={None: history})
         axis = "Words seen" if series.unit == "words" else "Training step"
         files: dict[str, bytes] = {}
         with matplotlib.rc_context(plots.STYLE):

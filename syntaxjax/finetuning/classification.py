@@ -116,6 +116,7 @@ def finetune(
         raise UserError(f"max_length must be at least {_SHORTEST_LENGTH}.")
     tasks = _read_tasks(data, task, dev, columns, regression, encoding)
     model = load_model(model)
+    model.require_unedited("fine-tuning would train and save the weights without it")
     if model.objective.writes_text:
         raise UserError(f"{model.name} is a T5, which writes text. Use finetune_seq2seq.")
 

@@ -137,6 +137,7 @@ def finetune_seq2seq(
     if (epochs or 0) % 1 or (prefix_length or 0) < 0:
         raise UserError("A T5's epochs and prefix_length must be whole numbers, and not negative.")
     model, paper = load_model(model), SETTINGS[name]
+    model.require_unedited("fine-tuning would train and save the weights without it")
     facts, epochs = model.step_facts, int(epochs or paper.epochs)
     usual_length = model.t5.tuned_prefix or min(PREFIX_LENGTH, facts.get("max_rules", 0))
     frozen = (

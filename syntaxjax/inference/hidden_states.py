@@ -3,8 +3,8 @@
 import collections
 import functools
 import logging
-from collections.abc import Iterator
-from typing import NamedTuple, NotRequired, TypedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.corpus.sentence import ROOT, is_punctuation
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.inference.batches import map_rows
+from syntaxjax.inference.interventions import site_shapes
 from syntaxjax.inference.scoring import count_past_training, encode_sentences
 from syntaxjax.inference.text import Text
 from syntaxjax.losses.attention_penalty import word_attention, word_membership
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.attention import Heads
+from syntaxjax.models.edits import recorder, with_edits
 from syntaxjax.models.layers import take_positions
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
@@ -55,10 +57,16 @@ class Activations(TypedDict):
     hidden_states: np.ndarray
     attention: NotRequired[np.ndarray]
     logits: NotRequired[np.ndarray]
+    sites: NotRequired[dict[str, np.ndarray]]
 
 
 def activations(
-    model: ModelLike, sentences: Sentences, *, attention: bool = False, logits: bool = False
+    model: ModelLike,
+    sentences: Sentences,
+    *,
+    attention: bool = False,
+    logits: bool = False,
+    sites: Sequence[str] = (),
 ) -> list[Activations]:
     """For each sentence: `ids` and `tokens` [T], with the start and end tokens, and NumPy arrays.
 
@@ -70,11 +78,17 @@ def activations(
         sentences: A list, a Series or a DataFrame.
         attention: Whether to give the attention weights.
         logits: Whether to give the logits.
+        sites: Those of `intervene` to give under `sites`, after any edit. Each is [layers, T, D],
+            and `heads` is [layers, T, heads, head width]. Of a T5, only the encoder is run.
     """
     sentences = sentence_list(sentences)
     model = load_model(model)
     if logits and model.objective.writes_text:
         raise UserError("Of a T5, activations reads the encoder, which has no logits.")
+    sites = (sites,) if isinstance(sites, str) else tuple(sites)
+    in_body = [name for name in site_shapes(model) if "." not in name and name != "features"]
+    for site in sites:
+        require_choice("A site to read", site, in_body)
     sequences = encode_sentences(model, sentences)
     if too_long := count_past_training(model, sequences):
         message = "%d sentences reach untrained positions: the model was trained on %d tokens."
@@ -82,7 +96,7 @@ def activations(
     all_ids = [sequence.tokens.tolist() for sequence in sequences]
     rows = enumerate({"tokens": ids} for ids in all_ids)
     entries = {}
-    for index, arrays in map_rows(_forward, model, rows, attention, logits):
+    for index, arrays in map_rows(_forward, model, rows, attention, logits, sites):
         ids, length = all_ids[index], len(all_ids[index])
         entry = entries[index] = Activations(
             ids=ids,
@@ -93,16 +107,28 @@ def activations(
             entry["attention"] = arrays["attention"][:, :, :length, :length].copy()
         if logits:
             entry["logits"] = arrays["logits"][:length].copy()
+        if sites:
+            entry["sites"] = {site: arrays["sites"][site][:, :length].copy() for site in sites}
     return [entries[index] for index in range(len(all_ids))]
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+@functools.partial(jax.jit, static_argnums=(0, 3, 4, 5))
 def _forward(
-    architecture: Architecture, params: Params, rows: Rows, attention: bool, logits: bool
-) -> dict[str, jax.Array]:
+    architecture: Architecture,
+    params: Params,
+    rows: Rows,
+    attention: bool,
+    logits: bool,
+    sites: Sequence[str],
+) -> dict[str, Any]:
+    recorded = {}
+    for site in sites:
+        record, recorded[site] = recorder(site)
+        params = with_edits(params, record)
     network = bind(architecture, params)
     outputs = network.body(rows, observe=(lambda heads: heads.weights) if attention else None)
-    arrays = {"hidden_states": jnp.stack(outputs.layers, 1)}
+    arrays: dict[str, Any] = {"hidden_states": jnp.stack(outputs.layers, 1)}
+    arrays["sites"] = {site: jnp.stack([*x.values()], 1) for site, x in recorded.items()}
     if attention:
         arrays["attention"] = jnp.stack(outputs.observed, 1)
     if logits:

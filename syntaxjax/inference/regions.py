@@ -139,6 +139,10 @@ class RegionScorer:
         """Together they score the tokens from number `first` on."""
         ids, words = encoding.ids, words_for_scoring(Sentence(text), encoding)
         self._counts["contexts_shortened"] += len(ids) > self._room
+        if len(ids) > self._room:
+            self._model.require_all_positions(
+                "a text is so long that it is read in a sliding window"
+            )
         low = first
         for (begin, end), tokens in itertools.groupby(self._windows(len(ids), first)):
             high = low + len(list(tokens))

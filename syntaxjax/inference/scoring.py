@@ -62,6 +62,8 @@ def scoring_of(model: Model, scoring: str | None, left_to_right: bool = False) -
     scoring = scoring or next(preferred, objective.scorings[0])
     subject = f"The scoring of a model trained by {objective.name}"
     require_choice(subject, scoring, objective.scorings)
+    if not len(objective.scored_positions(frame(model, [0], [0]), scoring)):
+        model.require_all_positions(f"the scoring {scoring} leaves out the start token")
     return scoring
 
 
@@ -173,6 +175,8 @@ def token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> lis
         for index, sequence in enumerate(sequences)
         if len(sequence.tokens) > model.trained_length
     }
+    if windows:
+        model.require_all_positions("a sentence is so long that it is read in a sliding window")
     inputs = [part for index, whole in enumerate(sequences) for part in windows.get(index, [whole])]
     scores = iter(_scores_of_whole(model, inputs, scoring))
     return [

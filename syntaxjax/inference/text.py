@@ -153,6 +153,9 @@ class Text:
                 self.counts["tokens"] += len(ids)
                 self.counts["unknown_tokens"] += ids.count(tokenizer.unknown_id)
                 self.counts["sentences_split"] += len(ids) > room
+                if len(ids) > room:
+                    sentence_name = f"sentence {place.number + 1} of {self.name}"
+                    model.require_all_positions(f"{sentence_name} is too long to be read whole")
                 for start in range(0, len(ids), room):
                     part = slice(start, start + room)
                     yield place, frame(model, ids[part], words[part])

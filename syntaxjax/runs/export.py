@@ -68,6 +68,7 @@ def export(
     is_series = all_checkpoints or by_words
     claim(folder, _SERIES_RECORD if is_series else "")
     model = load_model(model)
+    model.require_unedited("no transformers class holds one")
     head = head or model.objective.stock_head
     if not is_series:
         _export_language_model(model, _choose_class(model, head), head, folder)

@@ -2,17 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
 from syntaxjax.config.catalogue import Catalogue, References
+from syntaxjax.config.source_hash import source_hash
 from syntaxjax.corpus.datasets.dataset import is_dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.edits import Edit, with_edits, without_edits
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
 from syntaxjax.models.families.base import SECTION, Family, StockConfig
 from syntaxjax.models.networks import initial_params, param_shapes
@@ -26,16 +28,26 @@ from syntaxjax.training import checkpoints
 from syntaxjax.training.compiled import keep_compilations
 
 
+class Intervention(NamedTuple):
+    """What a user has done to a model. It can be done again to other weights of the same design."""
+
+    description: str
+    identity: object  # all that decides the edit, besides those weights
+    has_positions: bool  # whether it is at some positions only
+    make_edit: Callable[["Model"], Edit]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Model:
     """A language model ready to be probed: float32, and without dropout.
 
-    `load_model` and `train` return one.
+    `load_model`, `train`, `intervene` and `ablate` return one.
 
     Attributes:
-        name: Its run's folder, or its Hugging Face name.
+        name: Its run's folder, or its Hugging Face name; and then any interventions.
         step: The number of updates that it has had, if it is from a run.
-        params: The network's parameters, as nested dictionaries of arrays.
+        params: The network's parameters, as nested dictionaries of arrays. An intervened model's
+            edits lie among them, under `edits`.
         architecture: Its size and design.
         loss_params: By name, the parameters of the losses that its run was trained with.
     """
@@ -53,6 +65,26 @@ class Model:
     step_facts: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     devices: tuple[Any, ...] = dataclasses.field(default=(), repr=False)  # for probes; () is all
     unsaved_loss_params: Params | None = dataclasses.field(default=None, repr=False)
+    interventions: tuple[Intervention, ...] = dataclasses.field(default=(), repr=False)
+
+    @property
+    def unedited_name(self) -> str:
+        return self.name.removesuffix(name_suffix(self.interventions))
+
+    def require_unedited(self, reason: str) -> None:
+        if self.interventions:
+            raise UserError(
+                f"The model {self.name} has an intervention, and {reason}. Pass the model as it "
+                "was before."
+            )
+
+    def require_all_positions(self, reason: str) -> None:
+        """For an input that does not start where its text does, so that positions are shifted."""
+        if any(intervention.has_positions for intervention in self.interventions):
+            raise UserError(
+                f"The model {self.name} is edited at chosen positions, but {reason}, so the edit "
+                "would fall on other tokens. Edit all positions, or change the data or the setting."
+            )
 
     @property
     def loss_params(self) -> Params:
@@ -71,6 +103,27 @@ class Model:
 
 
 ModelLike = Model | PathLike
+
+
+def with_interventions(model: Model, interventions: Iterable[Intervention]) -> Model:
+    """Each edit is made for the model with the earlier ones, and is applied after them."""
+    for intervention in interventions:
+        model = dataclasses.replace(
+            model,
+            name=model.name + name_suffix([intervention]),
+            params=with_edits(model.params, intervention.make_edit(model)),
+            interventions=(*model.interventions, intervention),
+        )
+    return model
+
+
+def name_suffix(interventions: Sequence[Intervention]) -> str:
+    return "".join(f" [{intervention.description}]" for intervention in interventions)
+
+
+def interventions_id(interventions: Sequence[Intervention]) -> str:
+    """What a stored result knows them by."""
+    return source_hash([intervention.identity for intervention in interventions])
 
 
 def load_model(model: ModelLike, *, components: References = ()) -> Model:
@@ -173,7 +226,7 @@ def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, flo
 
 def weights_id(model: Model) -> str:
     """What a stored result knows its weights by."""
-    return f"{int(checkpoints.checksum(model.params)):08x}"
+    return f"{int(checkpoints.checksum(without_edits(model.params))):08x}"
 
 
 def stored_weights_id(run: Run, step: int) -> str:
@@ -195,8 +248,17 @@ def initial_model(model: Model) -> Model | None:
 
 
 def untrained_model(model: Model) -> Model:
-    """The control of most probes: the model's own first weights, or else a fresh draw."""
-    if initial := initial_model(model):
-        return initial
-    params = jax.jit(initial_params, static_argnums=0)(model.architecture, jax.random.key(0))
-    return dataclasses.replace(model, name=f"{model.name}, untrained", params=params, step=None)
+    """The control of most probes: the model's own first weights, or else a fresh draw.
+
+    It has the model's interventions too.
+    """
+    untrained = initial_model(model)
+    if untrained is model:
+        return model
+    if untrained is None:
+        params = jax.jit(initial_params, static_argnums=0)(model.architecture, jax.random.key(0))
+        name = f"{model.unedited_name}, untrained"
+        untrained = dataclasses.replace(
+            model, name=name, params=params, step=None, interventions=()
+        )
+    return with_interventions(untrained, model.interventions)

@@ -10,7 +10,15 @@ from syntaxjax.config.catalogue import References
 from syntaxjax.errors import UserError, abridged
 from syntaxjax.models.families.base import SECTION
 from syntaxjax.runs.huggingface import read_config
-from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, weights_id
+from syntaxjax.runs.loading import (
+    Intervention,
+    Model,
+    ModelLike,
+    load_checkpoint,
+    load_model,
+    weights_id,
+    with_interventions,
+)
 from syntaxjax.runs.run import Run, find_run
 from syntaxjax.storage.paths import local_path
 
@@ -32,13 +40,15 @@ class Series(NamedTuple):
     checkpoints: dict[int, str]  # by rising number, what `load_model` takes
     run: Run | None
     components: References = ()
+    interventions: tuple[Intervention, ...] = ()  # made in each checkpoint
 
     def load(self, number: int) -> Model:
         """Its `step` is its number in the series."""
         if self.run:
-            return load_checkpoint(self.run, number)
-        model = load_model(self.checkpoints[number], components=self.components)
-        return dataclasses.replace(model, step=number)
+            model = load_checkpoint(self.run, number)
+        else:
+            model = load_model(self.checkpoints[number], components=self.components)
+        return with_interventions(dataclasses.replace(model, step=number), self.interventions)
 
     def models(self) -> Iterator[Model]:
         seen: dict[str, int] = {}
@@ -59,6 +69,8 @@ class Series(NamedTuple):
 
 
 def open_run(model: ModelLike, components: References = ()) -> Run:
+    if isinstance(model, Model):
+        model.require_unedited("its run's folder holds what was measured without it")
     name = model.name if isinstance(model, Model) else str(model)
     run, step = find_run(name, components) or (None, None)
     if run is None or step is not None:
@@ -70,7 +82,10 @@ def open_series(
     model: ModelLike, revisions: Sequence[str] = (), components: References = ()
 ) -> Series:
     """`revisions` are a published model's branches, or some of the sub-folders of a folder."""
-    name = model.name if isinstance(model, Model) else str(model)
+    if isinstance(model, Model):
+        series = open_series(model.unedited_name, revisions, components)
+        return series._replace(interventions=model.interventions)
+    name = str(model)
     revisions = revisions.split(",") if isinstance(revisions, str) else revisions
     revisions = [str(revision).strip() for revision in revisions]
     run, step = find_run(name, components) or (None, None)

@@ -38,6 +38,7 @@ def context_window(
     for size in sizes:
         require_positive(sizes=size)
     model = load_model(model)
+    model.require_all_positions("this probe cuts spans out of sentences")
     text, generator = Text(model, data, limit, encoding), seeded(seed)
     widths = [*sorted(set(sizes)), model.trained_length]
 

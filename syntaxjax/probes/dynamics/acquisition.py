@@ -13,7 +13,7 @@ from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.probes.base import COMMON_HELP, Probe, with_help
 from syntaxjax.probes.results import Result, pearson
-from syntaxjax.runs.loading import Model, ModelLike
+from syntaxjax.runs.loading import Model, ModelLike, name_suffix
 from syntaxjax.runs.series import open_series
 from syntaxjax.storage.paths import PathLike, local_path
 from syntaxjax.storage.records import plain
@@ -70,7 +70,7 @@ def age_of_acquisition(
         test = stats.pearsonr(learned, months)
         interval, p = list(test.confidence_interval()), test.pvalue
     values = {
-        "model": series.name,
+        "model": series.name + name_suffix(series.interventions),
         "pearson": correlation,
         "interval": interval,
         "p": p,

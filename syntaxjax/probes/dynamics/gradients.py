@@ -15,6 +15,7 @@ from syntaxjax.inference.questions import log_probabilities
 from syntaxjax.inference.text import Text
 from syntaxjax.losses.checks import as_indices, one_if_valid, require_shape
 from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.edits import EDITS, with_edits, without_edits
 from syntaxjax.models.transformer import Rows
 from syntaxjax.objectives.base import ModelInput
 from syntaxjax.probes.base import TEXT_HELP, Headline, Probe, with_help
@@ -31,12 +32,16 @@ def loss_function(model: ModelLike) -> Callable[[Params, Rows], jax.Array]:
     A token or position out of its range raises a `UserError`; under `jit` it gives NaN.
 
     Args:
-        model: Gives the architecture. Any parameters of its shape can be passed in.
+        model: Gives the architecture and any interventions. Any parameters of its shape can be
+            passed in.
     """
-    architecture = load_model(model).architecture.replace(custom_gradients=False)
+    model = load_model(model)
+    architecture = model.architecture.replace(custom_gradients=False)
+    edits = model.params.get(EDITS, ())
 
     def loss(params: Params, batch: Rows) -> jax.Array:
         factor = _one_if_in_range(architecture, batch)
+        params = with_edits(without_edits(params), *edits) if edits else params
         return factor * mean_cross_entropy(architecture, params, batch)
 
     return loss
@@ -110,7 +115,10 @@ def empirical_fisher(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _squared_gradient(architecture: Architecture, params: Params, row: Rows) -> jax.Array:
-    gradients = jax.grad(mean_cross_entropy, argnums=1)(architecture, params, row)
+    def loss(weights: Params) -> jax.Array:
+        return mean_cross_entropy(architecture, params | weights, row)
+
+    gradients = jax.grad(loss)(without_edits(params))
     return optax.tree.norm(gradients, squared=True)[None]
 
 

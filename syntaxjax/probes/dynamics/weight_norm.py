@@ -3,6 +3,8 @@
 import jax
 import numpy as np
 
+from syntaxjax.inference.interventions import note_on_weights
+from syntaxjax.models.edits import without_edits
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, controlled
 from syntaxjax.runs.loading import Model, ModelLike, load_model
@@ -13,11 +15,12 @@ def weight_norm(model: ModelLike, *, control: bool = True) -> Result:
     """The L2 norm of all parameters, with tied ones counted once."""
 
     def measure(model: Model) -> Result:
-        leaves = jax.tree.leaves(model.params)
+        leaves = jax.tree.leaves(without_edits(model.params))
         squares = sum(np.square(np.asarray(leaf), dtype=np.float64).sum() for leaf in leaves)
         return {"weight_norm": np.sqrt(squares), "parameters": sum(leaf.size for leaf in leaves)}
 
-    return controlled(load_model(model), measure, control, "weight_norm")
+    model = load_model(model)
+    return controlled(model, measure, control, "weight_norm") | note_on_weights(model)
 
 
 class WeightNorm(Probe):

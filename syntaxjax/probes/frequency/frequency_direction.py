@@ -11,6 +11,7 @@ from scipy import stats
 
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.interventions import note_on_weights
 from syntaxjax.inference.text import counts_source, frequency_bins, token_counts
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.results import Result, pearson, result, seeded
@@ -53,7 +54,7 @@ def frequency_direction(
     values = {key: first[key] for key in ("held_out_pearson", "untrained_pearson")}
     values |= {"tokens": len(ids), "unseen_tokens": (frequencies == 0).sum()}
     values["tokens_counted"] = frequencies.sum()
-    return result(model, values | counts_source(counts) | tables)
+    return result(model, values | note_on_weights(model) | counts_source(counts) | tables)
 
 
 def probe_table(

@@ -8,6 +8,7 @@ import numpy as np
 from syntaxjax.errors import UserError
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.hidden_states import embedding_tables, ordinary_ids, unit_rows
+from syntaxjax.inference.interventions import note_on_weights
 from syntaxjax.inference.questions import score_at
 from syntaxjax.inference.text import knows_its_counts, token_counts
 from syntaxjax.probes.base import Headline, Probe
@@ -74,6 +75,8 @@ def undertrained_tokens(model: ModelLike, *, share: float = 0.02, verify: bool =
             entry["verdict"] = _verdict(repeats[token], control)
         values["confirmed"] = sum(entry["verdict"] == "confirmed" for entry in candidates)
         values["typical_repeat_probability"] = control
+    else:
+        values |= note_on_weights(model)
     specials = list(map(described, tokenizer.special_ids))
     return result(model, values | {"special_tokens": specials, "candidates": candidates})
 

@@ -11,6 +11,7 @@ from syntaxjax.eval_data.source_target import SourceTargetRows, pairs_of, shown
 from syntaxjax.eval_data.tables import RowSource, summarise
 from syntaxjax.inference.generation import require_fits, rule_space
 from syntaxjax.inference.hidden_states import unit_rows
+from syntaxjax.inference.interventions import note_on_weights
 from syntaxjax.models.encoder_decoder import bind_t5
 from syntaxjax.probes.base import Probe, with_help
 from syntaxjax.probes.results import Result, result, seeded
@@ -61,7 +62,7 @@ def read_prefix(model: ModelLike, *, rules: str | Rules | None = None) -> Result
         {"relation": relation or "(filler)", "operation": operation, "cosine": cosine}
         for (relation, operation), cosine in zip(nearest, cosines.max(axis=1), strict=True)
     ]
-    return result(model, values)
+    return result(model, values | note_on_weights(model))
 
 
 @with_help(STEP_HELP)
