@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from syntaxjax.inference.batches import on_cpu
-from syntaxjax.inference.packing import TOKENS_PER_INPUT
+from syntaxjax.inference.packing import INPUTS_IN_A_ROW
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.attention import KeysValues
 from syntaxjax.models.attention_mask import AttentionMask
@@ -24,10 +24,9 @@ _VOCABULARY_PART = 128
 
 def score_segments(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:
     """[B, M] for the rows of `side_by_side`."""
-    most = rows["tokens"].shape[1] // TOKENS_PER_INPUT
-    network, labels = bind(architecture, params), rows["labels"][:, :most]
-    hidden = network.body(rows, at=rows["at"][:, :most]).final
-    return _of_labels(network, hidden, jnp.broadcast_to(jnp.arange(most), labels.shape), labels)
+    at, labels = rows["at"][:, :INPUTS_IN_A_ROW], rows["labels"][:, :INPUTS_IN_A_ROW]
+    network = bind(architecture, params)
+    return _of_labels(network, network.body(rows, at=at).final, jnp.indices(at.shape)[1], labels)
 
 
 def score_trees(architecture: Architecture, params: Params, rows: Rows) -> jax.Array:

@@ -17,8 +17,8 @@ from syntaxjax.objectives.base import ModelInput
 _ROW_LENGTHS = (64, 128, 256)
 #: A long row wastes little at its end, and on the path that it must read again at its start.
 _TREE_ROW_LENGTH = 256
-#: A row has room for one input in this many tokens.
-TOKENS_PER_INPUT = 6
+#: The output layer is computed for this many inputs in each row, however many it holds.
+INPUTS_IN_A_ROW = 8
 
 
 class PackedRow(NamedTuple):
@@ -70,7 +70,7 @@ def _fill_rows(lengths: Sequence[int]) -> dict[int, list[list[int]]]:
     while available:
         size = free = _row_length(available[-1], usual)
         row: list[int] = []
-        while len(row) < size // TOKENS_PER_INPUT and (fit := bisect.bisect(available, free)):
+        while len(row) < INPUTS_IN_A_ROW and (fit := bisect.bisect(available, free)):
             length = available[fit - 1]
             row.append(waiting[length].pop())
             free -= length
