@@ -1,5 +1,6 @@
 """The `syntaxjax` command."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -70,6 +71,7 @@ def _run(arguments: list[str]) -> int:
     if arguments[0] not in ("prepare", "merge", "parser"):  # which run no model, in flat memory
         keep_freed_memory()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # or it would look through them all on its way out
     arguments, overrides = train.split_overrides(arguments)
     # Standard output is for the result alone, whatever a library or a user's file prints.
     with contextlib.redirect_stdout(sys.stderr):

@@ -284,3 +284,14 @@ def test_memory_and_parquet_give_the_pairs_of_the_file(tmp_path):
 def test_faults_in_memory_are_named(data, message):
     with pytest.raises(UserError, match=message):
         PairFiles(data)
+
+
+def test_first_pairs_are_read_again_if_the_file_or_the_options_change(tmp_path):
+    def first(**options):
+        return next(iter(PairFiles(file, limit=1, **options))).good
+
+    (file := tmp_path / "pairs.csv").write_text("good,bad\nDogs bark.,Dogs barks.\n")
+    assert first() == first() == "Dogs bark."
+    assert first(columns=["bad", "good"]) == "Dogs barks."
+    file.write_text("good,bad\nCats purr.,Cats purrs.\n")
+    assert first(columns=["bad", "good"]) == "Cats purrs."

@@ -3,7 +3,7 @@
 import collections
 import logging
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from syntaxjax.corpus.datasets.dataset import is_dataset
@@ -39,6 +39,9 @@ PairTuple: TypeAlias = tuple[str, str] | tuple[str, str, str] | tuple[str, str, 
 #: Files, folders, globs and TFDS names; or a DataFrame, dictionaries or tuples.
 PairData: TypeAlias = files.Paths | NamedRows | Iterable[PairTuple]
 
+#: Each run of a study asks for the same first pairs of the same files, for its curves.
+_last_read: dict[Hashable, list[FileStatistics]] = {}
+
 
 class PairFiles:
     """The pairs in input order, or the first `limit` of each paradigm.
@@ -71,7 +74,7 @@ class PairFiles:
         self.name, sources = _sources(paths, encoding, order, named_columns)
         self.files = [source.rows.path for source in sources if source.rows.path]
         self._limit = limit
-        statistics = [FileStatistics(source, limit) for source in sources]
+        statistics = _statistics_of(sources, limit, (encoding, order, *named_columns))
         self._statistics = without_copies(statistics)
         self._group_names = name_groups(self._statistics)
 
@@ -136,6 +139,21 @@ class PairFiles:
         read = summarise([source.rows for source in sources], counts, first)
         read["order"] = ", ".join(orders) or None
         return read
+
+
+def _statistics_of(
+    sources: Sequence[PairSource], limit: int | None, options: Hashable
+) -> list[FileStatistics]:
+    """With a limit, files are not read again if they are the last that were read, unchanged."""
+    paths = [source.rows.path for source in sources if source.rows.path]
+    if not limit or len(paths) < len(sources):
+        return [FileStatistics(source, limit) for source in sources]
+    names = [(source.paradigm, source.phenomenon) for source in sources]
+    key = limit, options, *paths, *names, *map(files.hash_of_files, paths)
+    if key not in _last_read:
+        _last_read.clear()
+        _last_read[key] = [FileStatistics(source, limit) for source in sources]
+    return _last_read[key]
 
 
 def _sources(
