@@ -6,6 +6,7 @@ apart, so the network loads without them and a branch can add or drop a loss.
 """
 
 import contextlib
+import inspect
 import logging
 import re
 import sys
@@ -104,7 +105,8 @@ def _sums(items: Items) -> dict[str, int]:
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
-        yield
+        with _without_background_tracebacks():
+            yield
     except Exception as error:  # damage surfaces as many types, from several libraries
         if isinstance(error, jax.errors.JaxRuntimeError) or is_out_of_memory(error):
             raise  # the devices' fault, and not the checkpoint's
@@ -238,20 +240,26 @@ def _reporting_failure(run: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _without_background_tracebacks() -> Iterator[None]:
-    """Each of Orbax's threads logs a failure at length, before `wait` raises it once."""
+    """At a failure, Orbax closes its event loop on the reads or writes that are still under way.
+
+    Each of them then reports at length, though the failure itself is raised once.
+    """
 
     def is_kept(record: logging.LogRecord) -> bool:
-        return not record.exc_info
+        return not (record.exc_info or str(record.msg).startswith("Task was destroyed"))
 
     def report(lost: Any) -> None:
-        if str(lost.exc_value) != "Event loop is closed":  # from writes that outlive the save
+        if not (inspect.iscoroutine(lost.object) or str(lost.exc_value) == "Event loop is closed"):
             usual(lost)
 
+    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
     usual, sys.unraisablehook = sys.unraisablehook, report
-    logging.getLogger("absl").addFilter(is_kept)
+    for logger in loggers:
+        logger.addFilter(is_kept)
     yield
-    # Not after a failure, when some threads are still running.
-    logging.getLogger("absl").removeFilter(is_kept)
+    # Not after a failure, when some of them have yet to report.
+    for logger in loggers:
+        logger.removeFilter(is_kept)
     sys.unraisablehook = usual
 
 

@@ -61,6 +61,13 @@ def test_a_damaged_newest_checkpoint_is_named_and_can_be_passed_over(whole, data
     assert_ends_as(whole, dataset, run)
 
 
+@pytest.mark.slow
+def test_reads_that_a_damaged_checkpoint_cuts_short_print_no_traceback(dataset, run):
+    max(contents(run / "resume" / "6"), key=lambda file: file.stat().st_size).write_bytes(b"")
+    (message,) = finish(start(run, SETTINGS | {"data.path": dataset}), status=1)
+    assert "cannot be read" in message and "Traceback" not in message
+
+
 def test_weights_that_differ_from_their_checksum_are_refused(run):
     shutil.rmtree(run / "checkpoints/6/params")
     shutil.copytree(run / "checkpoints/4/params", run / "checkpoints/6/params")
