@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import jax
 
 import syntaxjax
 from benchmarks import machine
-from benchmarks.timing import Contender, Measurement, race, ratio, timed
+from benchmarks.timing import Contender, Measurement, children_cpu_seconds, race, ratio, timed
 from benchmarks.training import tokens_in
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.readers.treebank import format_sentence
@@ -143,9 +142,9 @@ def preparing_trees(dataset: str, folder: Path, rounds: int) -> Measurement:
     cores_busy: dict[int, list[float]] = {}
 
     def words_per_cpu_second(command: list[Any], workers: int | None = None) -> float:
-        start, used = time.perf_counter(), _children_seconds()
+        start, used = time.perf_counter(), children_cpu_seconds()
         subprocess.run(command, capture_output=True, check=True)
-        used = _children_seconds() - used
+        used = children_cpu_seconds() - used
         if workers:
             cores_busy.setdefault(workers, []).append(used / (time.perf_counter() - start))
         return words / used
@@ -162,11 +161,6 @@ def preparing_trees(dataset: str, folder: Path, rounds: int) -> Measurement:
     ratios = {f"{name} / peer": ratio(results, name, "peer") for name in contenders}
     unit = "words per CPU second"
     return {"unit": unit, "contenders": results, "ratios": ratios, "cores_busy": cores_busy}
-
-
-def _children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
 
 
 def _high_water_mark(status: Path) -> list[int]:

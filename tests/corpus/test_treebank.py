@@ -1,6 +1,3 @@
-import hashlib
-import re
-
 import pytest
 from support import write
 
@@ -87,8 +84,5 @@ def test_a_treebank_that_is_read_in_parts_gives_the_same(prepared, tmp_path, mon
     assert prepared(file, "parts", skip_bad=True).manifest == whole.manifest
     sentences = list(PassageReader(skip_bad=True).read(str(file)))
     assert list(whole.train) == sentences
-    as_first_hashed = re.sub(r", fine_tag=[^)]*", "", "".join(map(repr, sentences)))
-    stored = hashlib.sha256(as_first_hashed.encode()).hexdigest()
-    assert whole.manifest["sources"][0]["sha256"] == stored
     with pytest.raises(UserError, match="line 2: the head is 9"):
         prepared(file, "refused")

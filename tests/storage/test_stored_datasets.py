@@ -52,6 +52,12 @@ def test_the_same_text_keeps_its_fingerprint_and_an_edited_feature_is_noticed():
         syntaxjax.prepare(file, "new", **OPTIONS)
 
 
+def test_a_treebank_is_hashed_as_when_the_second_version_was_stored():
+    made = syntaxjax.prepare("trees/train.conllu", "new", **OPTIONS)
+    stored = Dataset("whole_dataset").manifest["sources"][:2]
+    assert [source["sha256"] for source in made["sources"]] == [s["sha256"] for s in stored]
+
+
 def test_a_shard_of_the_first_version_gives_no_features_in_only_some_chunks():
     record = json.loads((file := Path("whole_shard/shard.json")).read_text())
     file.write_text(json.dumps(record | {"format_version": 1}))

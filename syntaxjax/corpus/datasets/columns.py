@@ -1,16 +1,17 @@
 """The arrays that a dataset is made of, and how sentences become them."""
 
-import collections
 import dataclasses
 import itertools
 import json
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from syntaxjax.corpus.scripts import Span, guessed_words, spaced_words
-from syntaxjax.corpus.sentence import ROOT, Sentence, Word, pos_column
+from syntaxjax.corpus.datasets.packed import Passage
+from syntaxjax.corpus.scripts import guessed_words, spaced_words
+from syntaxjax.corpus.sentence import NO_HEAD, ROOT, pos_column
 from syntaxjax.corpus.tokenizers.alignment import words_of_pieces
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
@@ -43,6 +44,7 @@ LABELS: dict[str, Literal["tags", "relations", "fine_tags", "features"]] = {
     "word_fine_tag": "fine_tags",
     "word_features": "features",
 }
+_WORD_FIELDS = {name: name.removeprefix("word_") for name in COLUMNS if name.startswith("word_")}
 UNTAGGED = -1
 MAX_SENTENCE_TOKENS = 2**15 - 1
 _compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -53,75 +55,66 @@ class Chunk:
     """Consecutive sentences of one source."""
 
     columns: dict[str, np.ndarray]
-    counts: collections.Counter[str]
-    labels: dict[str, list[str]]  # by column, the chunk's own labels in sorted order
-
-
-def word_spans(sentence: Sentence, unspaced: bool) -> list[Span]:
-    """`unspaced` says that its source has text without spaces between the words."""
-    split = guessed_words if unspaced else spaced_words
-    return sentence.spans or split(sentence.text)
+    counts: Counter[str]
+    labels: dict[str, list[str]]  # by column, the chunk's own labels
 
 
 def encode_sentences(
-    sentences: Sequence[Sentence], tokenizer: Tokenizer, source: int, unspaced: bool = False
+    sentences: Sequence[Passage], tokenizer: Tokenizer, source: int, unspaced: bool = False
 ) -> Chunk:
+    """`unspaced` says that the source has text without spaces between the words."""
     encodings = tokenizer.encode([sentence.text for sentence in sentences])
-    token_ids, owners, span_counts = list[int](), list[int](), list[int]()
+    split = guessed_words if unspaced else spaced_words
+    values: dict[str, list[int]] = {name: [] for name in COLUMNS}
+    # Each gives a new label the next number. The empty label has 0.
+    numbers = {name: defaultdict(itertools.count(1).__next__, {"": 0}) for name in LABELS}
+    strings, owners = list[bytes](), list[int]()
+    words = sentences_with_trees = 0
     for sentence, encoding in zip(sentences, encodings, strict=True):
         if len(encoding) > MAX_SENTENCE_TOKENS:
             raise UserError(
                 f"The sentence that starts {sentence.text[:40]!r} has over "
                 f"{MAX_SENTENCE_TOKENS:,} tokens. Split it."
             )
-        spans = word_spans(sentence, unspaced)
-        token_ids += encoding.ids
+        fields = sentence.fields()
+        spans = list(zip(fields["start"], fields["end"], strict=True)) or split(sentence.text)
         owners += words_of_pieces(encoding.offsets, spans)
-        span_counts.append(len(spans))
+        strings.append(_compact_json([sentence.text, fields["form"], fields["lemma"]]).encode())
+        values["token_id"] += encoding.ids
+        values["sentence_words"].append(len(fields["form"]))
+        for name, field in _WORD_FIELDS.items():
+            is_label = name in LABELS
+            values[name] += (
+                map(numbers[name].__getitem__, fields[field]) if is_label else fields[field]
+            )
+        words += len(spans)
+        sentences_with_trees += max(fields["head"], default=NO_HEAD) != NO_HEAD
 
-    strings = list(map(_packed_strings, sentences))
-    words = itertools.chain.from_iterable(sentence.words for sentence in sentences)
-    fields = dict(itertools.zip_longest(Word._fields, zip(*words, strict=True), fillvalue=()))
-    values: dict[str, Sequence[object]] = {
-        "token_id": token_ids,
-        **{f"word_{name}": fields[name] for name in fields if f"word_{name}" in COLUMNS},
-        "sentence_tokens": list(map(len, encodings)),
-        "sentence_words": [len(sentence.words) for sentence in sentences],
-        "sentence_bytes": list(map(len, strings)),
-        "sentence_source": [source] * len(sentences),
-        "sentence_starts_document": [sentence.starts_document for sentence in sentences],
-    }
-    labels = {name: sorted(set(fields[name.removeprefix("word_")])) for name in LABELS}
-    for name, listed in labels.items():
-        numbers: dict[object, int] = {label: number for number, label in enumerate(listed)}
-        values[name] = list(map(numbers.__getitem__, values[name]))
-    columns = {name: np.array(column, COLUMNS[name]) for name, column in values.items()}
+    values["sentence_tokens"] = list(map(len, encodings))
+    values["sentence_bytes"] = list(map(len, strings))
+    values["sentence_source"] = [source] * len(sentences)
+    values["sentence_starts_document"] = [sentence.starts_document for sentence in sentences]
+    labels = {name: list(numbers[name]) for name in LABELS}
+    columns = {name: np.array(values[name], dtype) for name, dtype in COLUMNS.items()}
     columns["strings"] = np.frombuffer(b"".join(strings), np.uint8)
     columns |= _token_annotation(columns, np.array(owners, np.int64), labels["word_tag"])
 
     arcs = np.count_nonzero(columns["token_parent"])
     counts = {
         "sentences": len(sentences),
-        "sentences_with_trees": sum(sentence.has_tree for sentence in sentences),
-        "sentences_with_brackets": sum(sentence.has_brackets for sentence in sentences),
-        "words": sum(span_counts),
-        "words_with_fine_tags": sum(map(bool, fields["fine_tag"])),
-        "words_with_features": sum(map(bool, fields["features"])),
-        "words_without_pieces": sum(span_counts) - np.sum(columns["token_piece"] == 0),
-        "tokens": len(token_ids),
+        "sentences_with_trees": sentences_with_trees,
+        "sentences_with_brackets": np.sum(columns["word_shared_brackets"] == 0),
+        "words": words,
+        "words_with_fine_tags": np.count_nonzero(columns["word_fine_tag"]),
+        "words_with_features": np.count_nonzero(columns["word_features"]),
+        "words_without_pieces": words - np.sum(columns["token_piece"] == 0),
+        "tokens": len(owners),
         "tagged_tokens": np.sum(columns["token_pos"] != UNTAGGED),
-        "unknown_tokens": token_ids.count(tokenizer.unknown_id),
+        "unknown_tokens": np.sum(columns["token_id"] == tokenizer.unknown_id),
         "arcs": arcs,
         "arcs_without_pieces": np.sum(columns["word_head"] > ROOT) - arcs,
     }
-    return Chunk(columns, collections.Counter({name: int(n) for name, n in counts.items()}), labels)
-
-
-def _packed_strings(sentence: Sentence) -> bytes:
-    words = sentence.words
-    return _compact_json(
-        [sentence.text, [w.form for w in words], [w.lemma for w in words]]
-    ).encode()
+    return Chunk(columns, Counter({name: int(n) for name, n in counts.items()}), labels)
 
 
 def _token_annotation(

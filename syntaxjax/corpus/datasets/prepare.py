@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tqdm.auto import tqdm
 
-from syntaxjax.corpus.datasets.columns import Chunk, encode_sentences, word_spans
+from syntaxjax.corpus.datasets.columns import Chunk, encode_sentences
 from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PROGRESS,
@@ -22,6 +22,7 @@ from syntaxjax.corpus.datasets.manifest import (
     ShardRecord,
     checked_record,
 )
+from syntaxjax.corpus.datasets.packed import Passage
 from syntaxjax.corpus.datasets.split import PassageBatch, SplitInput
 from syntaxjax.corpus.datasets.workers import in_workers, worker_count
 from syntaxjax.corpus.datasets.writer import (
@@ -34,7 +35,7 @@ from syntaxjax.corpus.datasets.writer import (
 from syntaxjax.corpus.parsing import annotation
 from syntaxjax.corpus.readers import files
 from syntaxjax.corpus.readers.passages import PassageReader, TextData
-from syntaxjax.corpus.scripts import is_unspaced
+from syntaxjax.corpus.scripts import guessed_words, is_unspaced
 from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.tokenizers import training
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer, stored_tokenizer
@@ -124,10 +125,9 @@ def prepare(
     elif lines := text.first_unspaced_lines(_LINES_TO_TRY_THE_PARSER_ON):
         annotation.warn_unless_it_finds_words(parser, lines)
     to_train = [vocab_size, lowercase, "bytes"] if byte_level else [vocab_size, lowercase]
+    if (stored := _stored_record(folder)) and is_first_version(stored):
+        text.hash_as_first_version()
     recipe = _recipe(text, given.fingerprint if given else to_train, pipeline)
-    stored = _stored_record(folder)
-    if text.morphology and not (stored and is_first_version(stored)):  # which keeps none
-        recipe = hashlib.sha256(json.dumps([recipe, text.morphology]).encode()).hexdigest()
     if text.leaks and stored and stored["recipe"] == recipe:
         log.warning(
             f"{folder} keeps the held-out text that an earlier release gave it, since runs may "
@@ -255,16 +255,16 @@ def _tokenizer_of(encoder: _Encoder) -> Tokenizer:
 
 
 def _encode(encoder: _Encoder, batch: PassageBatch) -> tuple[PartName, int, Chunk]:
-    passages = [passage.sentence() for passage in batch.passages]
-    annotated = [[passage] for passage in passages]
+    annotated = [[passage] for passage in batch.passages]
     if encoder.parser:
-        annotated = annotation.annotate(encoder.parser, passages)
+        parsed = annotation.annotate(encoder.parser, [p.sentence() for p in batch.passages])
+        annotated = [list(map(Passage.of, sentences)) for sentences in parsed]
     sentences = list(itertools.chain.from_iterable(annotated))
     chunk = encode_sentences(sentences, _tokenizer_of(encoder), batch.source, batch.unspaced)
     # What word budgets count. Where white space sets no words apart, the words themselves do.
     for passage, its_sentences in zip(batch.passages, annotated, strict=True):
         if batch.unspaced and is_unspaced(passage.text):
-            words = sum(len(word_spans(sentence, unspaced=True)) for sentence in its_sentences)
+            words = sum(len(s.fields()["form"] or guessed_words(s.text)) for s in its_sentences)
         else:
             words = len(passage.text.split())
         chunk.counts["whitespace_words"] += words

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from syntaxjax.corpus.datasets.manifest import PARTS, PartName
-from syntaxjax.corpus.datasets.survey import Passage, Source, survey
+from syntaxjax.corpus.datasets.packed import Passage
+from syntaxjax.corpus.datasets.survey import Source, survey
 from syntaxjax.corpus.overlap import find_leaks
 from syntaxjax.corpus.readers.passages import PassageReader, TextData, text_sources
 from syntaxjax.corpus.scripts import is_unspaced
@@ -64,7 +65,6 @@ class SplitInput:
             log.info("Held-out text, kept out of training: %s", _names(held_out))
         if tested:
             log.info("Test text, kept out of training and the held-out text: %s", _names(tested))
-        self.morphology = [s.morphology_digest.hexdigest() for s in self._sources if s.trees]
         self.sources = [source.record() for source in self._sources]
         self._firsts = [0, *itertools.accumulate(source["passages"] for source in self.sources)]
         self.characters = sum(source["characters"] for source in self.sources)
@@ -114,6 +114,12 @@ class SplitInput:
                 f"Left out {len(leaks):,} of {passages:,} test passages, which also occur in the "
                 "training or the held-out text."
             )
+
+    def hash_as_first_version(self) -> None:
+        """So that a folder of that version is recognised."""
+        for source, record in zip(self._sources, self.sources, strict=True):
+            if source.trees:
+                record["sha256"] = source.first_version_hash()
 
     def leave_out_leaks(self) -> None:
         self._left_out["dev"] = self.leaks

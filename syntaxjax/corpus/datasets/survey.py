@@ -13,33 +13,17 @@ from typing import IO, NamedTuple
 from tqdm.auto import tqdm
 
 from syntaxjax.corpus.datasets.manifest import PartName, SourceRecord
+from syntaxjax.corpus.datasets.packed import Passage
 from syntaxjax.corpus.datasets.workers import in_workers, worker_count
 from syntaxjax.corpus.readers.passages import PassageReader, TextSource, TreeFormat, tree_format
-from syntaxjax.corpus.sentence import Sentence, as_words
+from syntaxjax.corpus.sentence import Sentence
 from syntaxjax.corpus.synthetic import is_synthetic
 from syntaxjax.errors import UserError
 
 _HASHED_WORD = "Word(form=%r, start=%d, end=%d, lemma=%r, tag=%r, head=%d, relation=%r)"
 _CHARACTERS_PER_JOB = 600_000
 # Below this size, starting a worker takes longer than the work.
-_BYTES_PER_WORKER, _GZIP_RATIO = 6_000_000, 5
-
-
-class Passage(NamedTuple):
-    """A `Sentence` whose words stay packed, since most passes need only the text."""
-
-    text: str
-    starts_document: bool
-    packed_words: bytes = b""
-
-    @classmethod
-    def of(cls, sentence: Sentence) -> "Passage":
-        packed = marshal.dumps(list(map(tuple, sentence.words))) if sentence.words else b""
-        return cls(sentence.text, sentence.starts_document, packed)
-
-    def sentence(self) -> Sentence:
-        words = tuple(as_words(marshal.loads(self.packed_words))) if self.packed_words else ()
-        return Sentence(self.text, words, self.starts_document)
+_BYTES_PER_WORKER, _GZIP_RATIO = 12_000_000, 5
 
 
 class Source:
@@ -49,7 +33,6 @@ class Source:
         self.origin, self.part, self.reader = origin, part, options.fresh()
         self.digest, self.raw_passages = hashlib.sha256(), 0
         self.trees = tree_format(origin, options.encoding)
-        self.morphology_digest = hashlib.sha256()  # of its fine tags and features
         self._kept: list[tuple[IO[bytes], int, int]] = []  # a file, an offset in it, and a size
 
     def record(self) -> SourceRecord:
@@ -72,8 +55,17 @@ class Source:
             file.seek(offset)
             yield from map(Passage._make, marshal.loads(file.read(size)))
 
-    def keep(self, packed: bytes, file: IO[bytes]) -> None:
-        self._kept.append((file, file.tell(), file.write(packed)))
+    def keep(self, passages: list[tuple[str, bool, bytes]], file: IO[bytes]) -> None:
+        for text, starts_document, packed_words in passages:
+            self.digest.update(f"{starts_document} {text}\n".encode() + packed_words)
+        self._kept.append((file, file.tell(), file.write(marshal.dumps(passages))))
+
+    def first_version_hash(self) -> str:
+        """Format version 1 hashed a treebank as other sources are, without what it did not keep."""
+        digest = hashlib.sha256()
+        for passage in self.passages():
+            digest.update(_hashed(passage.sentence()))
+        return digest.hexdigest()
 
 
 def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -> int:
@@ -88,24 +80,21 @@ def survey(sources: Sequence[Source], scratch: IO[bytes], workers: int | None) -
                 raise result
             source = treebanks[result.source]
             source.reader.merge(result.reader)
-            source.digest.update(result.hashed)
-            source.morphology_digest.update(result.morphology)
-            source.keep(result.packed, scratch)
+            source.keep(result.passages, scratch)
             progress.update(result.reader.reading.counts["characters"])
         for source in sources:
             for sentence in () if source.trees else source.reader.read(source.origin):
                 source.raw_passages += not sentence.words
-                source.digest.update(_hashed(sentence).encode())
+                source.digest.update(_hashed(sentence))
                 progress.update(len(sentence.text))
     return workers
 
 
-def _hashed(sentence: Sentence) -> str:
-    """All of it but its morphology. Datasets store a hash of this, so its form must not change."""
+def _hashed(sentence: Sentence) -> bytes:
+    """Datasets store a hash of this, so its form must not change."""
     text, words, starts_document = sentence
-    listed = ", ".join([_HASHED_WORD % word[:7] for word in words]) + "," * (len(words) == 1)
-    brackets = [word.shared_brackets for word in words] if sentence.has_brackets else ""
-    return f"Sentence(text={text!r}, words=({listed}), starts_document={starts_document}){brackets}"
+    listed = ", ".join(_HASHED_WORD % word[:7] for word in words) + "," * (len(words) == 1)
+    return f"Sentence(text={text!r}, words=({listed}), starts_document={starts_document})".encode()
 
 
 class _Job(NamedTuple):
@@ -120,9 +109,7 @@ class _Job(NamedTuple):
 class _Result(NamedTuple):
     source: int
     reader: PassageReader
-    hashed: bytes
-    morphology: bytes
-    packed: bytes
+    passages: list[tuple[str, bool, bytes]]  # plain tuples, which are sent faster
 
 
 def _jobs(treebanks: Sequence[Source]) -> Iterator[_Job]:
@@ -141,18 +128,12 @@ def _has_sentence(trees: TreeFormat, blocks: list[object]) -> bool:
 
 def _read_trees(job: _Job) -> _Result | UserError:
     """An error is returned, so that the first in the file is the one that is raised."""
-    hashed, morphology = list[str](), list[str]()
-    passages = list[tuple[str | bool | bytes, ...]]()
+    passages = list[tuple[str, bool, bytes]]()
     try:
         for sentence in job.reader.read_blocks(job.name, job.trees, job.blocks):
-            if job.starts_source and not passages:
-                sentence = sentence._replace(starts_document=True)
-            hashed.append(_hashed(sentence))
-            morphology += [f"{word.fine_tag}\t{word.features}\n" for word in sentence.words]
-            passages.append(tuple(Passage.of(sentence)))
+            text, starts_document, packed_words = Passage.of(sentence)
+            starts_source = job.starts_source and not passages
+            passages.append((text, starts_document or starts_source, packed_words))
     except UserError as error:
         return error
-    packed = marshal.dumps(passages)
-    return _Result(
-        job.source, job.reader, "".join(hashed).encode(), "".join(morphology).encode(), packed
-    )
+    return _Result(job.source, job.reader, passages)

@@ -1,6 +1,8 @@
 """The processes that share the work of `prepare`."""
 
 import gc
+import multiprocessing
+import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -21,7 +23,15 @@ def in_workers(
     """The results in the order of the jobs, only a few of which are read ahead."""
     with joblib.parallel_config("loky", inner_max_num_threads=1):
         parallel = joblib.Parallel(workers, return_as="generator", batch_size=1)
-    return parallel(joblib.delayed(_without_collections)(function, job) for job in jobs)
+    run = _without_collections if workers == 1 else _on_one_core
+    return parallel(joblib.delayed(run)(function, job) for job in jobs)
+
+
+def _on_one_core(function: Callable[[Job], Result], job: Job) -> Result:
+    """The tokenizer's own threads would only compete with the other workers."""
+    if multiprocessing.parent_process():  # joblib may fall back on the user's own process
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    return _without_collections(function, job)
 
 
 def _without_collections(function: Callable[[Job], Result], job: Job) -> Result:

@@ -127,6 +127,12 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
 
     A byte-order mark decides the encoding, and a file that is plainly UTF-8 is read as that.
     """
+    for number, lines in read_many_lines(path, encoding):
+        yield from enumerate(lines, number)
+
+
+def read_many_lines(path: Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """As `read_lines`, in lists, each after the number of its first line."""
     try:
         "a".encode(encoding)
     except LookupError:
@@ -135,21 +141,23 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
     try:
         with opener(path, "rb") as content:
             encoding = _encoding_of(content, encoding)
-            lines = _split_lines(io.TextIOWrapper(content, encoding, newline=""))
-            for number, line in enumerate(lines, 1):
-                if len(line) >= MAX_LINE_CHARACTERS:
+            number = 1
+            for lines in _split_lines(io.TextIOWrapper(content, encoding, newline="")):
+                if len(lines[0]) >= MAX_LINE_CHARACTERS:  # the others came from one short read
                     raise UserError(
                         f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters. "
                         "Break it into lines."
                     )
                 # Latin letters in UTF-16 are valid UTF-8 too, with a NUL beside each.
-                if number <= 2 and "\0" in line:
-                    raise UserError(
-                        f"{path}, line {number}: NUL characters, so this is not {encoding} text. "
-                        f"{_NAME_THE_ENCODING}, such as utf-16-le or utf-16-be."
-                    )
+                for early, line in zip(range(number, 3), lines, strict=False):
+                    if "\0" in line:
+                        raise UserError(
+                            f"{path}, line {early}: NUL characters, so this is not {encoding} "
+                            f"text. {_NAME_THE_ENCODING}, such as utf-16-le or utf-16-be."
+                        )
                 # Files joined with `cat` keep their byte-order marks.
-                yield number, line.lstrip("\ufeff")
+                yield number, [line.lstrip("\ufeff") for line in lines]
+                number += len(lines)
     except UnicodeError:
         raise UserError(
             f"{path} is not {encoding} text. {_NAME_THE_ENCODING}, such as cp1252 or utf-16-le."
@@ -158,7 +166,7 @@ def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[tuple[int, str]]
         raise UserError(f"{path} is not a whole gzip file: {error}.") from None
 
 
-def _split_lines(file: io.TextIOWrapper) -> Iterator[str]:
+def _split_lines(file: io.TextIOWrapper) -> Iterator[list[str]]:
     """Reads many lines at once, which is faster. It stops within a line that is past the limit."""
     begun, size = list[str](), 0  # the parts of a line that has not ended yet
     while size < MAX_LINE_CHARACTERS and (text := file.read(_CHARACTERS_AT_ONCE)):
@@ -168,11 +176,11 @@ def _split_lines(file: io.TextIOWrapper) -> Iterator[str]:
         *ended, rest = re.split(r"\r\r?\n|[\r\n]", text) if "\r" in text else text.split("\n")
         if ended:
             ended[0], begun, size = "".join([*begun, ended[0]]), [], 0
-            yield from ended
+            yield ended
         begun.append(rest)
         size += len(rest)
     if last := "".join(begun).removesuffix(_END_OF_FILE_MARK):
-        yield last
+        yield [last]
 
 
 def _encoding_of(content: io.BufferedReader, named: str) -> str:

@@ -227,7 +227,7 @@ class PassageReader:
     def _of_tfds(self, records: _Records) -> Iterator[Sentence]:
         for place, record in records:
             if tfds.is_tree(record):
-                block = treebank.ConlluBlock(place, 1, tfds.conllu_lines(record))
+                block = treebank.ConlluBlock(place, 1, "\n".join(tfds.conllu_lines(record)))
                 # TFDS shuffles, so no sentence follows from the one before.
                 for tree in treebank.parse_blocks([block], self._on_bad, self.reading):
                     yield tree._replace(starts_document=True)

@@ -92,7 +92,8 @@ def conllu_lines(example: Mapping[str, Any]) -> list[str]:
     if any(head != "None" for *_, head, _ in rows):
         rows = [row for row in rows if row[3] != "None" or _is_multiword(row)]  # no empty nodes
     forms = ["".join(row[0].split()) for row in rows]
-    lines, text = [f"# text = {example.get('text', '')}"], "".join(example.get("text", "").split())
+    written = example.get("text", "").split()
+    lines, text = [f"# text = {' '.join(written)}"], "".join(written)
     number = covered = 0
     for index, row in enumerate(rows):
         form, lemma, tag, head, relation = row

@@ -1,6 +1,7 @@
 """CoNLL-U, CoNLL-U Plus and CoNLL-X, checked line by line and turned into text with offsets."""
 
 import difflib
+import itertools
 import operator
 import re
 import unicodedata
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from syntaxjax.corpus.readers import penn
-from syntaxjax.corpus.readers.files import read_lines
+from syntaxjax.corpus.readers.files import read_many_lines
 from syntaxjax.corpus.readers.reading import Malformed, ReadStatistics, refuse_sentence
 from syntaxjax.corpus.scripts import continues_character, is_latin
 from syntaxjax.corpus.sentence import (
@@ -28,12 +29,13 @@ from syntaxjax.errors import UserError
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _TEXT = re.compile(r"#\s*text\s*=(.*)")
 _CONSTITUENCY = re.compile(r"#\s*constituency\s*=\s*(\(.*)")  # as Stanza writes it
-_COLUMN_NAMES = re.compile(r"#\s*global\.columns\s*=(.*)")
+_COLUMN_NAMES = re.compile(r"#[^\S\n]*global\.columns\s*=(.*)")
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _READ_COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "MISC")
 _SPACE_TAGS = {"SPACE", "_SP"}  # spaCy makes a token of a second space
 
-#: The usual spellings of IDs and heads, which a dictionary reads faster than a pattern does.
+#: The usual spellings of IDs and heads, which are compared and looked up faster than parsed.
+_USUAL_IDS = [str(number) for number in range(1, MAX_SENTENCE_WORDS + 1)]
 _NUMBERS = {"_": NO_HEAD} | {str(number): number for number in range(MAX_SENTENCE_WORDS + 1)}
 
 #: A token as it is written, which spells one word or several: its form, which is empty for white
@@ -46,7 +48,7 @@ class ConlluBlock(NamedTuple):
 
     source: str
     first_line: int
-    lines: list[str]
+    text: str
 
 
 class _Layout:
@@ -55,12 +57,24 @@ class _Layout:
     def __init__(self, columns: Sequence[str]) -> None:
         self.columns = columns
         self.used = [name for name in columns if name in _READ_COLUMNS]
-        indices = {name: index for index, name in enumerate(columns)}
-        #: Picks the cells that are read. For a missing column it picks one more, after the last.
-        self.pick = operator.itemgetter(
-            *(indices.get(name, len(columns)) for name in _READ_COLUMNS)
-        )
-        self.form = indices["FORM"]
+        self._indices = [columns.index(name) if name in columns else -1 for name in _READ_COLUMNS]
+
+    def split(self, lines: Sequence[str], line_numbers: Sequence[int]) -> list[list[str]]:
+        """The cells of each of `_READ_COLUMNS`. A missing column is all underscores."""
+        rows, width = [line.rstrip().split("\t") for line in lines], len(self.columns)
+        if set(map(len, rows)) != {width}:
+            row, number = next(
+                x for x in zip(rows, line_numbers, strict=True) if len(x[0]) != width
+            )
+            expected = "CoNLL-U has" if self.columns is _COLUMNS else "global.columns names"
+            raise Malformed(number, f"{len(row)} tab-separated columns, where {expected} {width}")
+        columns = [*zip(*rows, strict=True), ["_"] * len(rows)]
+        cells = [list(map(str.strip, columns[index])) for index in self._indices]
+        if not all(forms := columns[self._indices[1]]):
+            for number, form, *tags in zip(line_numbers, forms, *cells[3:5], strict=True):
+                if not form and _SPACE_TAGS.isdisjoint(tags):
+                    raise Malformed(number, "the form is empty")
+        return cells
 
 
 def read_treebank(path: Path, encoding: str = "utf-8") -> Iterator[Sentence]:
@@ -68,15 +82,16 @@ def read_treebank(path: Path, encoding: str = "utf-8") -> Iterator[Sentence]:
 
 
 def blocks_of(path: Path, encoding: str) -> Iterator[ConlluBlock]:
-    source, lines = str(path), list[str]()
-    for number, line in read_lines(path, encoding):
-        if line and not line.isspace():
-            lines.append(line)
-        elif lines:
-            yield ConlluBlock(source, number - len(lines), lines)
-            lines = []
-    if lines:
-        yield ConlluBlock(source, number + 1 - len(lines), lines)
+    source, block, first_line = str(path), list[str](), 1
+    for number, lines in read_many_lines(path, encoding):
+        start = 0
+        for blank in [index for index, line in enumerate(lines) if not line or line.isspace()]:
+            if block := block + lines[start:blank]:
+                yield ConlluBlock(source, first_line, "\n".join(block))
+            block, start, first_line = [], blank + 1, number + blank + 1
+        block += lines[start:]
+    if block:
+        yield ConlluBlock(source, first_line, "\n".join(block))
 
 
 def batches_of(path: Path, encoding: str, characters: int) -> Iterator[list[ConlluBlock]]:
@@ -86,10 +101,10 @@ def batches_of(path: Path, encoding: str, characters: int) -> Iterator[list[Conl
         if size >= characters:
             yield batch
             batch, size = header.copy(), 0
-        if _COLUMN_NAMES.fullmatch(block.lines[0]):
-            header = [block._replace(lines=block.lines[:1])]
+        if names := _COLUMN_NAMES.match(block.text):
+            header = [block._replace(text=names[0])]
         batch.append(block)
-        size += sum(map(len, block.lines))
+        size += len(block.text)
     yield batch
 
 
@@ -99,7 +114,7 @@ def parse_blocks(
     """`on_bad` gets the message for each malformed sentence."""
     layout, recorded = _Layout(_COLUMNS), None
     for block in blocks:
-        if header := _COLUMN_NAMES.fullmatch(block.lines[0]):
+        if header := _COLUMN_NAMES.match(block.text):
             columns = header[1].upper().split()
             if not {"ID", "FORM"} <= set(columns):
                 raise UserError(
@@ -135,30 +150,61 @@ def _with_universal_tags(sentence: Sentence) -> tuple[Sentence, int]:
 
 
 def _parse(block: ConlluBlock, layout: _Layout, reading: ReadStatistics) -> Sentence:
-    """The sentence with its tags as they are written."""
+    """The sentence with its tags as they are written. It works on whole columns, for speed."""
     text, starts_document, constituency = "", False, None
-    rows: list[tuple[int, str, str, str, int, str, str, str]] = []
-    tokens: list[_Token] = []
-    width, position, last_word = len(layout.columns), 1, 0
-    for number, line in enumerate(block.lines, block.first_line):
-        if line[0] == "#":
+    lines, line_numbers = list[str](), list[int]()
+    for number, line in enumerate(block.text.split("\n"), block.first_line):
+        if line[0] != "#":
+            lines.append(line)
+            line_numbers.append(number)
+        elif match := _TEXT.fullmatch(line):
+            text = " ".join(match[1].split())
+        elif match := _CONSTITUENCY.fullmatch(line):
+            constituency = match[1], number
+        else:
             starts_document |= line[1:].lstrip().startswith("newdoc")
-            if match := _TEXT.fullmatch(line):
-                text = " ".join(match[1].split())
-            elif match := _CONSTITUENCY.fullmatch(line):
-                constituency = match[1], number
-            continue
-        cells = line.rstrip().split("\t")
-        if len(cells) != width:
-            expected = "CoNLL-U has" if layout.columns is _COLUMNS else "global.columns names"
-            raise Malformed(number, f"{len(cells)} tab-separated columns, where {expected} {width}")
-        cells.append("_")
-        name, form, lemma, tag, fine_tag, features, head, relation, misc = map(
-            str.strip, layout.pick(cells)
-        )
-        if not cells[layout.form] and not _SPACE_TAGS & {tag, fine_tag}:
-            raise Malformed(number, "the form is empty")
+    if not lines:
+        return Sentence("")
 
+    ids, *columns, miscs = layout.split(lines, line_numbers)
+    positions = range(1, len(ids) + 1)
+    tokens = list(zip(columns[0], miscs, positions, positions, strict=True))
+    if ids != _USUAL_IDS[: len(ids)]:
+        tokens, is_word = _tokens(ids, columns[0], miscs, line_numbers)
+        if not any(is_word):
+            return Sentence("")
+        columns = [list(itertools.compress(column, is_word)) for column in columns]
+        line_numbers = list(itertools.compress(line_numbers, is_word))
+
+    forms, lemmas, tags, fine_tags, features, written_heads, relations = columns
+    heads = _heads(written_heads, line_numbers)
+    if "_" in lemmas:
+        lemmas = [
+            x if x != "_" or form == "_" else "" for x, form in zip(lemmas, forms, strict=True)
+        ]
+    tags, relations, fine_tags, features = map(_blanked, (tags, relations, fine_tags, features))
+    text, *located = _locate_words(text, tokens, forms)
+    fields = lemmas, map(str.upper, tags), heads, relations, fine_tags, features
+    words = tuple(as_words(zip(*located, *fields, [NO_BRACKETS] * len(forms), strict=True)))
+    if not all(forms):
+        words = _without_spaces(words)
+        reading.counts["space_tokens_dropped"] += len(forms) - len(words)
+    if constituency:
+        words = _with_brackets(words, *constituency)
+    return Sentence(text, words, starts_document)
+
+
+def _blanked(cells: list[str]) -> list[str]:
+    return ["" if cell == "_" else cell for cell in cells] if "_" in cells else cells
+
+
+def _tokens(
+    ids: Sequence[str], forms: Sequence[str], miscs: Sequence[str], line_numbers: Sequence[int]
+) -> tuple[list[_Token], list[bool]]:
+    """And which lines are words, and not multi-word tokens or empty nodes."""
+    tokens, is_word = list[_Token](), [False] * len(ids)
+    position, last_word = 1, 0
+    for index, (name, number) in enumerate(zip(ids, line_numbers, strict=True)):
         range_end = None
         if _NUMBERS.get(name) != position:
             match = _ID.fullmatch(name)
@@ -171,34 +217,25 @@ def _parse(block: ConlluBlock, layout: _Layout, reading: ReadStatistics) -> Sent
             range_end = int(match[3]) if match[2] else None
         if last_word < position:
             last_word = max(position, range_end) if range_end else position
-            tokens.append((form, misc, position, last_word))
+            tokens.append((forms[index], miscs[index], position, last_word))
         if range_end is None:
-            if head not in _NUMBERS and not re.fullmatch(r"[0-9]{1,9}", head):
-                raise Malformed(number, f"the head is {head!r}, not a word's number")
-            lemma = "" if lemma == "_" and form != "_" else lemma
-            tag = "" if tag == "_" else tag.upper()
-            relation = "" if relation == "_" else relation
-            fine_tag = "" if fine_tag == "_" else fine_tag
-            features = "" if features == "_" else features
-            parent = _NUMBERS.get(head) or int(head)
-            rows.append((number, form, lemma, tag, parent, relation, fine_tag, features))
+            is_word[index] = True
             position += 1
-    if last_word > len(rows):
-        raise Malformed(number, "a multi-word token reaches past the last word")
-    if not rows:
-        return Sentence("")
+    if last_word >= position:
+        raise Malformed(line_numbers[-1], "a multi-word token reaches past the last word")
+    return tokens, is_word
 
-    line_numbers, forms, lemmas, tags, heads, *labels = zip(*rows, strict=True)
+
+def _heads(cells: Sequence[str], line_numbers: Sequence[int]) -> list[int]:
+    try:
+        heads = [_NUMBERS[cell] for cell in cells]
+    except KeyError:
+        for cell, number in zip(cells, line_numbers, strict=True):
+            if not re.fullmatch(r"_|[0-9]{1,9}", cell):
+                raise Malformed(number, f"the head is {cell!r}, not a word's number") from None
+        heads = [_NUMBERS.get(cell) or int(cell) for cell in cells]
     _check_tree(heads, line_numbers)
-    text, *located = _locate_words(text, tokens, forms)
-    no_brackets = [NO_BRACKETS] * len(rows)
-    words = tuple(as_words(zip(*located, lemmas, tags, heads, *labels, no_brackets, strict=True)))
-    if not all(forms):
-        words = _without_spaces(words)
-    reading.counts["space_tokens_dropped"] += len(rows) - len(words)
-    if constituency:
-        words = _with_brackets(words, *constituency)
-    return Sentence(text, words, starts_document)
+    return heads
 
 
 def _with_brackets(words: Sequence[Word], tree: str, line: int) -> tuple[Word, ...]:
@@ -265,6 +302,8 @@ def _locate_words(
                 text += " "
         text = text.strip()
         token_starts = _token_starts(text, spellings)
+    if len(written) == len(forms):  # each token is one word
+        return text, forms, token_starts, [*map(operator.add, token_starts, map(len, spellings))]
     starts, ends = [0] * len(forms), [0] * len(forms)
     for (_, _, first, last), token, start in zip(written, spellings, token_starts, strict=True):
         token_end = start + len(token)

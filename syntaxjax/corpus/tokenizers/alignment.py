@@ -23,12 +23,13 @@ def words_of_pieces(pieces: Sequence[Span], words: Sequence[Span]) -> list[int]:
     for start, end in pieces:
         while first < last and words[first][1] <= start:
             first += 1
-        most, candidate = 0, first
-        while candidate <= last and words[candidate][0] < end:
-            shared = min(end, words[candidate][1]) - max(start, words[candidate][0])
-            if shared > most:
-                first, most = candidate, shared
-            candidate += 1
+        if first < last and words[first + 1][0] < end:  # few pieces reach a second word
+            most, candidate = 0, first
+            while candidate <= last and words[candidate][0] < end:
+                shared = min(end, words[candidate][1]) - max(start, words[candidate][0])
+                if shared > most:
+                    first, most = candidate, shared
+                candidate += 1
         owners.append(first)
     return owners
 

@@ -2,6 +2,7 @@
 
 import collections
 import io
+import itertools
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -45,10 +46,13 @@ def _pre_tokenizer() -> pre_tokenizers.PreTokenizer:
 
 def train_sentencepiece(texts: Iterable[str], vocab_size: int, lowercase: bool) -> Tokenizer:
     """SentencePiece BPE with at most `vocab_size` pieces."""
-    words = collections.Counter(word for text in texts for word in text.split())
+    words = collections.Counter(itertools.chain.from_iterable(map(str.split, texts)))
     normalizer, pre_tokenizer = _normalizer(lowercase), _pre_tokenizer()
     units: collections.Counter[str] = collections.Counter()
     for word, count in words.items():
+        if word.isascii() and word.isalnum() and len(word) < _MAX_UNIT_CHARACTERS:  # most are
+            units[SPACE + (word.lower() if lowercase else word)] += count
+            continue
         for unit, _ in pre_tokenizer.pre_tokenize_str(normalizer.normalize_str(word)):
             for start in range(0, len(unit), _MAX_UNIT_CHARACTERS):
                 units[unit[start : start + _MAX_UNIT_CHARACTERS]] += count
