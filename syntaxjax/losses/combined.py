@@ -26,7 +26,7 @@ from syntaxjax.models.batch import Batch
 from syntaxjax.models.transformer import Outputs
 
 #: What else a line of the log holds, so that no term may have these names.
-_LOGGED = (
+LOGGED = (
     "step", "loss", "learning_rate", "gradient_norm", "probe", "series", "epochs", "tokens_seen",
     "words_seen", "tokens_per_second", "dev_cross_entropy", "dev_targets", "length_limit",
 )  # fmt: skip
@@ -225,7 +225,7 @@ def _check_term(loss: str, label: str, term: Any, earlier: Collection[str]) -> N
         raise UserError(
             f"The loss {loss} must return LossTerm(total, divisor), or several by name."
         )
-    if label in (*earlier, *_LOGGED):
+    if label in (*earlier, *LOGGED):
         raise UserError(f"The loss term {label!r} already exists. Give yours another name.")
     if any(jnp.ndim(number) for number in term if number is not None):
         raise UserError(f"The loss term {label!r} must hold single numbers. Sum over the batch.")

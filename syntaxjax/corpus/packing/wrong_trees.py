@@ -105,17 +105,16 @@ def _choose(
 def _limited_distances(some: Trees) -> np.ndarray:
     """[N, P] for the P pairs of words; none in a very long sentence."""
     if some.length > _LONGEST_WITH_LIMITED_DISTANCES:
-        return np.zeros((len(some), 0), np.int16)
+        return np.zeros((len(some), 0), np.int8)
     first, second = np.triu_indices(some.length, 1)
-    return some.distances()[:, first, second].astype(np.int16)
+    return some.distances()[:, first, second].astype(np.int8)
 
 
 def _equal_by_pair(distances_NP: np.ndarray, others_MP: np.ndarray) -> np.ndarray:
     """[N, M] how many distances each tree has in common with each of the others."""
-    equal = np.zeros((len(distances_NP), len(others_MP)), np.float32)
-    for distance in range(1, distances_NP.max(initial=0) + 1):
-        equal += (distances_NP == distance).astype(np.float32) @ (others_MP == distance).T
-    return equal.astype(np.int64)
+    distances_PN = np.ascontiguousarray(distances_NP.T)  # NumPy sums whole rows fastest
+    equal = [np.sum(distances_PN == other[:, None], axis=0, dtype=np.int16) for other in others_MP]
+    return np.stack(equal, axis=1).astype(np.int64)
 
 
 def _excess(shared_NM: np.ndarray, parts_NL: np.ndarray) -> np.ndarray:
