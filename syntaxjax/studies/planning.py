@@ -67,13 +67,6 @@ def jobs_of(
     return [dataclasses.replace(job, components=components) for job in jobs]
 
 
-def jobs_of_shard(jobs: Sequence[Job], shard: tuple[int, int]) -> list[Job]:
-    """Shard (I, N) has every Nth run from run I. Jobs that share a run stay together."""
-    index, count = shard
-    runs = list(dict.fromkeys(job.trial.run for job in jobs))[index::count]
-    return [job for job in jobs if job.trial.run in runs]
-
-
 def twins(jobs: Sequence[Job]) -> list[tuple[str, str]]:
     """The pairs of arms that would be trained and measured alike."""
     first_arm, pairs = dict[str, str](), []

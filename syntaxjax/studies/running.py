@@ -81,7 +81,8 @@ def study(
         arms: Some of the design's. The first of several is the baseline.
         seeds: In place of the design's.
         limit: At the end, score N pairs of each paradigm and 10 N sentences; 0 is all.
-        shard: `I/N` does every Nth run from run I, and writes no report.
+        shard: `I/N` does every Nth run from run I, or with a search every Nth arm, and writes no
+            report.
         stack: Train up to N runs at once, in one program. By default an accelerator takes as many
             as fit, and a CPU one.
         parallel: How many runs to do at once on this machine, each on its own cores or accelerator.

@@ -1,7 +1,7 @@
 """A search inside a study: trying each arm's candidates on tuning items, and choosing the best.
 
 The candidates are the arms of a study of their own, in the folder `search`. So they resume, stack
-and go to shards and workers as any runs do.
+and go to workers as any runs do.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import math
 import os
 import re
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ from syntaxjax.storage.study_folder import (
 from syntaxjax.studies.design import ARGUMENTS, SEARCH_FOLDER, Design
 from syntaxjax.studies.grids import Search, keys_at_edge
 from syntaxjax.studies.job import Failure, Job, Scoring, trained_arms
-from syntaxjax.studies.planning import jobs_of, jobs_of_shard, trials_of, twins
+from syntaxjax.studies.planning import jobs_of, trials_of, twins
 from syntaxjax.studies.tuning_items import reads_held_out_text, tuning_items
 
 log = logging.getLogger(__name__)
@@ -145,9 +145,8 @@ class StudySearch:
     # The candidates' runs
 
     def _planned_jobs(self) -> dict[str, list[Job]]:
-        """Of the settled arms too, so that each shard's part is the same whenever it starts."""
         design, folder = self._design, self._folder / SEARCH_FOLDER
-        by_arm = {arm: self._candidates_as_arms(arm) for arm in self._needed}
+        by_arm = {arm: self._candidates_as_arms(arm) for arm in self._open}
         candidates = Design(
             arms={name: keys for arms in by_arm.values() for name, keys in arms.items()},
             config=design.config,
@@ -188,11 +187,12 @@ class StudySearch:
             }
         return arms
 
-    def jobs(self, shard: tuple[int, int] = (0, 1)) -> list[Job]:
-        """Those of the arms whose choice is not settled."""
-        mine = jobs_of_shard([job for jobs in self._jobs.values() for job in jobs], shard)
-        wanted = {job.trial for arm in self._open for job in self._jobs[arm]}
-        return [job for job in mine if job.trial in wanted]
+    def jobs(self, arms: Collection[str]) -> list[Job]:
+        """Those that these arms still need."""
+        return [job for arm in self._open_among(arms) for job in self._jobs[arm]]
+
+    def _open_among(self, arms: Collection[str]) -> list[str]:
+        return [arm for arm in self._open if arm in map(self._design.true_arm, arms)]
 
     def save(self) -> None:
         """What its jobs need in their folder."""
@@ -200,7 +200,8 @@ class StudySearch:
             return
         folder = self._folder / SEARCH_FOLDER
         self._items.save(folder)
-        trials = dict.fromkeys([*(job.trial for job in self.jobs()), *read_study(folder).trials])
+        planned = [job.trial for job in self.jobs(self._open)]
+        trials = dict.fromkeys([*planned, *read_study(folder).trials])
         request = self._items.request.as_record()
         write_study(
             folder, Study("Which values score best on the tuning items?", [*trials], request)
@@ -208,14 +209,14 @@ class StudySearch:
 
     # Choosing
 
-    def choose(self, failed: Sequence[Failure]) -> list[Failure]:
-        """Stores the winner of each arm whose runs have all ended.
+    def choose(self, arms: Collection[str], failed: Sequence[Failure]) -> list[Failure]:
+        """Stores the winner of each of these arms whose runs have all ended.
 
         Returns the failures that stand in an arm's way. A run that diverged has only lost.
         """
-        lost = {str(job.trial) for job in self.jobs() if job.trial.outcome().get("diverged")}
+        lost = {str(job.trial) for job in self.jobs(arms) if job.trial.outcome().get("diverged")}
         failures = [failure for failure in failed if failure["run"] not in lost]
-        for arm in self._open:
+        for arm in self._open_among(arms):
             candidates = [self._outcome(arm, keys) for keys in self._search.candidates(arm)]
             if not all(candidates):
                 continue

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from syntaxjax.storage.study_folder import MeasureRecord, Study, Trial, read_stu
 from syntaxjax.studies.design import Design
 from syntaxjax.studies.forecast import forecast
 from syntaxjax.studies.job import Failure, Job, conflict, may_conflict, stored_run, trained_arms
-from syntaxjax.studies.planning import jobs_of, jobs_of_shard, trials_of, twins
+from syntaxjax.studies.planning import jobs_of, trials_of, twins
 from syntaxjax.studies.search import StudySearch, what_it_measures
 from syntaxjax.studies.workers import Workers
 
@@ -64,15 +64,15 @@ class Work:
         design = self._search.design() if self._search else self._design
         return jobs_of(design, trials, self._request, self._tasks)
 
-    def _search_jobs(self, shard: tuple[int, int] = (0, 1)) -> list[Job]:
-        return self._search.jobs(shard) if self._search else []
+    def _search_jobs(self, arms: Collection[str]) -> list[Job]:
+        return self._search.jobs(arms) if self._search else []
 
     def conflicts(self, workers: Workers) -> list[Failure]:
         """The stored runs of these arms, with any seed, that were trained with other settings."""
         stored = self._earlier.trials
         other_seeds = [x for x in stored if x.arm in self._arms and x not in self._trials]
         refused = []
-        for job in (*self._search_jobs(), *self.jobs, *self._jobs_of(other_seeds)):
+        for job in (*self._search_jobs(self._arms), *self.jobs, *self._jobs_of(other_seeds)):
             question = functools.partial(conflict, job.trial, job.config)
             if may_conflict(job.trial, job.config) and (
                 why := workers.ask(job.components, question)
@@ -98,7 +98,7 @@ class Work:
             self._search.save()
 
         # A dataset that has moved is known by its fingerprint.
-        searched = self._search_jobs()
+        searched = self._search_jobs(self._arms)
         datasets = list(map(Dataset, {job.config.data.path for job in (*searched, *self.jobs)}))
         for run in filter(None, map(stored_run, [*earlier.trials, *(x.trial for x in searched)])):
             for dataset in datasets:
@@ -128,20 +128,22 @@ class Work:
 
     def do(self, workers: Workers, stack: int | None, shard: tuple[int, int]) -> Result:
         """Returns how many of the reported runs have `finished`, and the runs that `failed`."""
-        search, failed = self._search, []
-        searched, mine = self._search_jobs(shard), jobs_of_shard(self.jobs, shard)
-        with forecast([*searched, *mine], "The study" if shard[1] == 1 else "This shard"):
-            ready = mine
-            if search:
-                failed = search.choose(workers.do(searched, stack))
-                ready = self._jobs_of([x.trial for x in mine if search.has_chosen(x.trial.arm)])
-            failed_runs = workers.do(ready, stack)
-        outcome = {"study": str(self._folder), "finished": len(ready) - len(failed_runs)}
-        if waiting := len(mine) - len(ready):
-            outcome["waiting"] = waiting
-            log.warning(
-                "%d runs wait for their arms' search, which has not ended. Repeat the command%s.",
-                waiting,
-                " once every shard has" if shard[1] > 1 else " to go on",
-            )
-        return outcome | {"failed": [*failed, *failed_runs]}
+        jobs, failed = self._jobs_of_shard(*shard), []
+        arms = {job.trial.arm for job in jobs}
+        searched = self._search_jobs(arms)
+        with forecast([*searched, *jobs], "The study" if shard[1] == 1 else "This shard"):
+            if search := self._search:
+                failed = search.choose(arms, workers.do(searched, stack))
+                jobs = self._jobs_of([x.trial for x in jobs if search.has_chosen(x.trial.arm)])
+            failed_runs = workers.do(jobs, stack)
+        finished = len(jobs) - len(failed_runs)
+        return {"study": str(self._folder), "finished": finished, "failed": failed + failed_runs}
+
+    def _jobs_of_shard(self, index: int, count: int) -> list[Job]:
+        """Every Nth run. With a search it is every Nth arm, so that no shard waits for another."""
+
+        def unit(job: Job) -> str | Path:
+            return self._design.true_arm(job.trial.arm) if self._search else job.trial.run
+
+        mine = list(dict.fromkeys(map(unit, self.jobs)))[index::count]
+        return [job for job in self.jobs if unit(job) in mine]

@@ -4,6 +4,7 @@ import collections
 import json
 import logging
 import random
+import shutil
 
 import pytest
 from support import SMALL, write, write_lines
@@ -132,14 +133,13 @@ def test_a_control_alone_needs_its_arms_search_and_no_other(design, trainer, tmp
     assert trainer.reported()["tags_control"].config.tag_head.weight == 1.0
 
 
-def test_shards_divide_the_search_and_wait_for_all_of_it(design, trainer, tmp_path):
-    first = syntaxjax.study(design, tmp_path / "out", shard="0/2")
-    assert (first["finished"], first["waiting"], first["failed"]) == (0, 2, [])
-    assert syntaxjax.study(design, tmp_path / "out", shard="1/2")["finished"] == 1
+def test_shards_in_folders_of_their_own_need_nothing_of_each_other(design, trainer, tmp_path):
+    done = [syntaxjax.study(design, tmp_path / name, shard=f"{name}/3") for name in "012"]
+    assert [(x["finished"], x["failed"]) for x in done] == [(1, []), (2, []), (0, [])]
     names = [done.trial.arm for done in trainer.searched()]
     assert len(names) == len(set(names)) == 6
-    assert syntaxjax.study(design, tmp_path / "out", shard="0/2")["finished"] == 2
-    assert set(trainer.reported()) == {"plain", "tags", "tags_control"}
+    shutil.copytree(tmp_path / "1", tmp_path / "0", dirs_exist_ok=True)
+    assert list(read_study(tmp_path / "0").searches) == ["plain", "tags"]
 
 
 def test_shorter_runs_keep_the_schedule_and_have_no_curve(design, trainer, tmp_path):
