@@ -172,10 +172,10 @@ def _measures_and_request(
     given = [primary, *further] if primary else further
     measures = [Measure.of(x).checked(catalogue, request, plan.finetune) for x in given]
 
-    probes = {*request.probes, *(measure.probe for measure in measures if measure.probe)}
-    known = trackable(catalogue)
-    for name in probes:
-        require_choice("A study's probe", name, known)
+    probes, known = set(request.probes), trackable(catalogue)
+    for name in filter(None, (measure.probe for measure in measures)):
+        require_choice("The probe of a study's measure", name, known)
+        probes.add(name)
     of_pairs = {name for name, probe in known.items() if "pairs" in probe.needs}
     if primary and request.pairs and not probes & of_pairs:  # naming pairs asks for their probes
         probes |= {name for name in of_pairs if known[name].in_every_study}
