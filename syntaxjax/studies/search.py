@@ -254,8 +254,9 @@ class StudySearch:
         winner = candidates[chosen]["keys"]
         at_edge = keys_at_edge(self._search.arms[arm], winner)
         scores = ", ".join("none" if x["mean"] is None else f"{x['mean']:.4g}" for x in candidates)
-        edge = " That is at the edge of its range." if at_edge else ""
-        log.info("%s takes %s. The scores were %s.%s", arm, _in_words(winner), scores, edge)
+        remarks = ", as the first of equals" if ties else ""
+        remarks += ", at the edge of its range" if at_edge else ""
+        log.info("%s takes %s%s. The scores were %s.", arm, _in_words(winner), remarks, scores)
         return SearchRecord(
             measure=self._record,
             seeds=list(self._search.seeds),
