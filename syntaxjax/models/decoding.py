@@ -63,7 +63,7 @@ def decode(
         is_written = (jnp.arange(length) <= position)[None, None]
         mask = AttentionMask(is_written, bias[:, position, None, :length])
         x = network.body.tokens(tokens[:, None])
-        targets = {"positions": jnp.broadcast_to(position, x.shape[:2])}
+        targets = {"positions": position}
         x = network.decoder(
             x, targets, mask, _swapped(source), source_mask, update_cache=update_cache
         )

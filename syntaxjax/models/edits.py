@@ -51,8 +51,8 @@ class Edit:
         if self.positions is not None:
             assert positions_BT is not None
             is_chosen = jnp.take(self.positions, positions_BT, mode="clip") > 0
-            # Cross-attention has the beams of one source side by side, so the rows may differ.
-            edited = jnp.where(is_chosen.reshape(x.shape[:2] + (1,) * (x.ndim - 2)), edited, x)
+            trailing = (1,) * (x.ndim - is_chosen.ndim)
+            edited = jnp.where(is_chosen.reshape(is_chosen.shape + trailing), edited, x)
         return edited
 
 
@@ -86,7 +86,7 @@ class Editor:
     edits: tuple[Edit, ...] = ()
     prefix: str = ""  # of the sites' names
     layer: int = 0
-    positions: jax.Array | None = None  # [B, T]
+    positions: jax.Array | None = None  # [B, T], or one for all tokens
 
     def __call__(self, site: str, x: jax.Array) -> jax.Array:
         for edit in self.edits:

@@ -142,7 +142,10 @@ def run_block(
     """Calls the block, and edits its output, which is the next layer of the residual stream."""
     # An edit gets all positions, so the block may leave out the others only if there is none.
     at_first, at_last = (None, at) if edit.edits else (at, None)
-    run = functools.partial(block, at=at_first, edit=edit, **options)
+
+    def run(x: jax.Array) -> tuple[jax.Array, Any]:
+        return block(x, at=at_first, edit=edit, **options)
+
     x, observed = jax.checkpoint(run)(x_BTD) if block.architecture.remat else run(x_BTD)
     return take_positions(edit.in_layer(edit.layer + 1)("residual", x), at_last), observed
 
@@ -201,12 +204,11 @@ class Transformer(nnx.Module):
         Args:
             rows: [B, T] arrays `tokens`, `positions` (from 0 in each segment), `segments`
                 (0 for padding) and optionally `token_types`. `causal` is a bool for all rows, or
-                is [B]. A causal row may be a prefix tree in depth-first order: no query from a
-                key's entry in `subtree_ends` on sees that key.
+                is [B].
             dropout_key: None turns dropout off.
             at: [B, M] positions. The last block is computed for these alone.
             observe: One for all blocks, or some by their block's number.
-            mask: In place of that of the rows, if the keys are those of a cache.
+            mask: In place of the rows' own, as for a prefix tree or the keys of a cache.
             update_cache: Turns a block's number and new keys and values into all that it sees.
         """
         architecture, edit = self.architecture, self.editor.on_rows(rows)
@@ -264,14 +266,11 @@ class Transformer(nnx.Module):
 
     def attention_mask(self, rows: Rows) -> AttentionMask:
         kind, segments = self.architecture.positions, rows["segments"]
-        visible = segment_mask(segments, rows["causal"])
-        if "subtree_ends" in rows:
-            visible &= jnp.arange(segments.shape[1])[:, None] < rows["subtree_ends"][:, None, :]
         return AttentionMask(
-            visible,
+            segment_mask(segments, rows["causal"]),
             bias=self.position_bias(segments.shape[1]) if kind == "relative" else None,
             positions=rows["positions"] if kind == "rotary" else None,
-            segments=None if "subtree_ends" in rows else segments,
+            segments=segments,
             causal=rows["causal"],
         )
 

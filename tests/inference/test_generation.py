@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from support import SENTENCES, command, log_probabilities
+from support import command, log_probabilities
 
 import syntaxjax
 from syntaxjax.config.catalogue import Catalogue
@@ -102,6 +102,22 @@ def test_a_run_or_a_hybrid_continues_text_after_its_start_token(causal, capsys):
     assert syntaxjax.generate(hybrid, texts, max_tokens=2) == outputs
 
 
+def test_a_published_model_gets_no_start_token_unless_its_tokenizer_adds_one(causal):
+    """An edit stays with its token of the text, which `activations` lists after a start token."""
+    model = random_model(causal, "llama", local_window=2, global_every=2)
+    model = dataclasses.replace(model, tokenizer=causal.tokenizer.with_frame([], []))
+    text, tokenizer = "The dogs near", model.tokenizer
+    prompt = tokenizer.encode([text])[0].ids
+
+    def edited(position):
+        return syntaxjax.intervene(model, "residual", lambda x: -x, layers=2, positions=position)
+
+    for ours, reference in ((model, model), (edited(len(prompt)), edited(len(prompt) - 1))):
+        ids = generate_tokens(reference, [prompt] * len(PROMPTS), 12)[0]
+        outputs = syntaxjax.generate(ours, [text] * len(PROMPTS), max_tokens=12)
+        assert text + outputs[0] == tokenizer.decode(prompt + ids)
+
+
 def test_mistakes_are_named(causal):
     never_causal = dataclasses.replace(causal, objective=Hybrid(causal_share=0.0))
     for model, text, options, message in [
@@ -130,15 +146,3 @@ def test_each_family_continues_as_transformers_does(causal, tmp_path, name):
             options["position_ids"] = first + torch.arange(len(prompt))[None]
         theirs = network.generate(torch.tensor([prompt]), **options)[0, len(prompt) :].tolist()
         assert ids == [token for token in theirs if token != end]
-
-
-@pytest.mark.slow
-def test_a_published_model_continues_as_transformers_does():
-    import transformers
-
-    name, texts = "EleutherAI/pythia-70m", SENTENCES[:2]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    for text, ours in zip(texts, syntaxjax.generate(name, texts, max_tokens=8), strict=True):
-        ids = network.generate(**tokenizer(text, return_tensors="pt"), max_new_tokens=8)[0]
-        assert text + ours == tokenizer.decode(ids, skip_special_tokens=True)

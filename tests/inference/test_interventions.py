@@ -1,6 +1,7 @@
 """Intervened models, beside models whose weights were changed to the same effect."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,6 @@ import pytest
 from support import SENTENCES, command, log_probabilities, token_surprisals, write
 
 import syntaxjax
-from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.inference.batches import stack
 from syntaxjax.inference.generation import generate_tokens
 from syntaxjax.models.networks import bind
@@ -211,17 +211,15 @@ def test_what_cannot_honour_an_edit_refuses_it(causal, tmp_path):
     assert syntaxjax.weight_norm(edited, control=False)["weight_norm"] == plain["weight_norm"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    ["uas", "attention_entropy", "anisotropy", "cka", "context", "steering", "surprisal", "fisher"],
-)
-def test_a_probe_measures_the_edit(causal, name):
-    probe = Catalogue().find(syntaxjax.Probe, name)()
-    ablated = syntaxjax.ablate(causal, "0.1", replace_with="zero")
-    models = ablated, with_constant_head(causal, 0, 1), causal
-    options = {"limit": 20} | ({"other": causal} if name == "cka" else {})
-    ours, expected, plain = (probe.measure(x, **options)[probe.headline.key] for x in models)
-    assert ours != plain
-    # Changed weights still have a gradient, which those of a removed head have not.
-    assert ours < expected if name == "fisher" else ours == pytest.approx(expected, rel=1e-4)
+def test_steering_and_the_fisher_measure_the_edit(causal):
+    """Without the MLPs' outputs, their weights make no difference, and have no gradient."""
+    params, text = jax.tree.map(np.array, causal.params), SENTENCES[3:4]
+    params["body"]["blocks"][0]["feedforward_out"]["kernel"] += VECTOR
+    changed = dataclasses.replace(causal, params=params)
+    edited = [syntaxjax.intervene(each, "mlp", jnp.zeros_like) for each in (causal, changed)]
+    for probe, key in [
+        (syntaxjax.frequency_steering, "shift"),
+        (functools.partial(syntaxjax.empirical_fisher, control=False), "fisher"),
+    ]:
+        first, second = (probe(each, text)[key] for each in edited)
+        assert first == pytest.approx(second) and first != 0

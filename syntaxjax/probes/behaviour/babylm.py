@@ -101,6 +101,8 @@ def babylm_tasks(
     """
     require_positive(limit=limit)
     folder, model = _data_folder(data), load_model(model)
+    if series or revisions:
+        model.require_unedited("the checkpoints for age of acquisition would be loaded without it")
     series = series or (model.name.partition("@")[0] if revisions else None)
     settings = _Settings(model, scoring_of(model, scoring), limit, encoding, series, revisions)
     scores: list[_Score] = []
