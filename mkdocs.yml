@@ -30,6 +30,7 @@ nav:
       - files.md
       - configs.md
       - studies.md
+      - reports.md
       - stacking.md
       - own_idea.md
       - finetuning.md

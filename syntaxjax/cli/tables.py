@@ -43,7 +43,7 @@ def render_comparison(result: Mapping[str, Any]) -> str:
 
 
 def render_report(result: Mapping[str, Any]) -> str:
-    """The notes, a table for each measure, and the page's path last."""
+    """The notes, a table for each measure, and last the answer and the page's path."""
     if "report" not in result:
         return render(result)
     columns = ("arm", "seeds", "mean", "difference", "low", "high")
@@ -57,7 +57,11 @@ def render_report(result: Mapping[str, Any]) -> str:
             for row in rows:
                 cells = {key: "" if row[key] is None else row[key] for key in filled}
                 table.append(cells | {"verdict": _verdict(row)})
-            blocks.append(render({measure + suffix: table}))
+            is_marked = result["primary"] and rows[0]["exploratory"]
+            blocks.append(
+                render({f"{measure}{suffix}{', exploratory' if is_marked else ''}": table})
+            )
+    blocks.append(textwrap.fill(_cell(f"{result['answer']} {result['power']}"), 100))
     blocks.append(render({"Report:": result["report"]}))
     return "\n\n".join(blocks)
 
@@ -68,6 +72,8 @@ def _verdict(row: Mapping[str, Any]) -> str:
         remarks.append(f"corrected p {row['corrected_p']:.2g}")
     if row["detectable"] and row["verdict"] not in ("higher", "lower"):
         remarks.append(f"could detect {row['detectable']:.3g}")
+    if row["power"]:
+        remarks.append(row["power"])
     if row["missing"]:
         remarks.append(f"without {row['missing']}")
     return f"{row['verdict']} ({'; '.join(remarks)})" if remarks else row["verdict"]

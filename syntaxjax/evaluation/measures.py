@@ -88,6 +88,8 @@ class Measure:
         fields["name"] = HELD_OUT_LOSS if fields["name"] == "loss" else fields["name"]
         measure = cls(**fields)
         require_positive(last=measure.last, difference=measure.difference)
+        if measure.threshold is not None and (measure.difference or 0) > 100:
+            raise UserError("With a threshold, `difference` is a share of seeds: at most 100.")
         if measure.better:
             require_choice("A measure's better", measure.better, DIRECTIONS)
         return measure
@@ -106,6 +108,11 @@ class Measure:
         return "" if self.task or self.name == HELD_OUT_LOSS else self.name.partition(".")[0]
 
     @property
+    def quantity(self) -> "Measure":
+        """Equal for measures that have the same values."""
+        return Measure(self.name, self.only, self.last, self.threshold)
+
+    @property
     def plotted(self) -> "Measure":
         """What its curve is of."""
         is_itself = self.last == 1 and self.threshold is None
@@ -113,12 +120,13 @@ class Measure:
 
     @property
     def file_name(self) -> str:
+        """For `plots.file_names`."""
         stem = f"tuned_{self.task}" if self.task else self.name if self.probe else "loss"
         words = [stem, *self.only[:1]]
         words += [f"and_{len(self.only) - 1}_more"] if self.only[1:] else []
         words += [f"last_{self.last}"] if self.last > 1 else []
         words += [] if self.threshold is None else [f"threshold_{self.threshold:g}"]
-        return re.sub(r"[^\w-]", "_", "_".join(words))
+        return "_".join(words)
 
     # Before any training
 
@@ -241,7 +249,7 @@ class Measure:
         """By series and step, the points that have it. It is their headline."""
         curves = {}
         for series, curve in history.curves(self.probe or self.name).items():
-            points = {step: self._as_headline(point, catalogue) for step, point in curve.items()}
+            points = {step: self.as_headline(point, catalogue) for step, point in curve.items()}
             curves[series] = {n: p for n, p in points.items() if p and p.score is not None}
         return {series: curve for series, curve in curves.items() if curve}
 
@@ -250,7 +258,7 @@ class Measure:
         catalogue = measured.run.catalogue
         if self.probe and self.last == 1:
             final = measured.results.get(self.probe)
-            record = self._as_headline(final, catalogue) if final else None
+            record = self.as_headline(final, catalogue) if final else None
             return [record] if record else []
         curves = self.curves(measured.history, catalogue)
         for point in reversed(measured.history.points):
@@ -260,7 +268,8 @@ class Measure:
                 return [curve[step] for step in steps]
         return []
 
-    def _as_headline(self, record: ProbeRecord, catalogue: Catalogue) -> ProbeRecord | None:
+    def as_headline(self, record: ProbeRecord, catalogue: Catalogue) -> ProbeRecord | None:
+        """Its probe's result, with this as the headline. None if the result cannot give it."""
         if self.only:
             has_code = self.probe in catalogue.names(Probe)
             probe = catalogue.find(Probe, self.probe)() if has_code else Probe()
@@ -270,15 +279,21 @@ class Measure:
         return record.with_headline(self.name.partition(".")[2])
 
 
+def measures_of(record: ProbeRecord) -> list[Measure]:
+    """One for each of its probe's headlines."""
+    further = [Measure(f"{record.probe}.{headline.key}") for headline in record.further_headlines]
+    return [Measure(record.probe), *further] if record.headline else []
+
+
 def name_and_unit(label: str) -> tuple[str, str]:
     match = re.fullmatch(r"(.*) \(([^(]*)\)", label)
     return (match[1], match[2]) if match else (label, "")
 
 
-def in_a_sentence(name: str) -> str:
-    """An abbreviation, or a name such as SyntaxGym, keeps its capitals."""
-    first_word = name.partition(" ")[0]
-    return name[:1].lower() + name[1:] if first_word[1:] == first_word[1:].lower() else name
+def in_a_sentence(text: str) -> str:
+    """An abbreviation, or a name such as SyntaxGym or Syntactic Smoothing, keeps its capitals."""
+    is_a_name = re.match(r"\w+[A-Z]|\w{4,} [A-Z][a-z]", text)
+    return text if is_a_name else text[:1].lower() + text[1:]
 
 
 def _mean_score(records: Sequence[ProbeRecord], measured: MeasuredRun) -> Score:

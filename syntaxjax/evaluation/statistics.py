@@ -7,18 +7,23 @@ level however few the seeds are. The parts come from an analysis of variance of 
 pseudo-values, as in Dorfman, Berbaum and Metz (1992).
 """
 
+import bisect
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
+from syntaxjax.probes.results import Z_95
+
 LEVEL, POWER = 0.05, 0.8
 HIGHER, LOWER, NO_EVIDENCE = "higher", "lower", "no evidence of a difference"
+#: `seeds_needed` counts no further.
+MOST_SEEDS = 10_000
 _SMALLEST_P = 1e-30
 
 
@@ -111,20 +116,114 @@ class PairedTest:
             return 1.0
         return math.exp(optimize.brentq(excess, math.log(_SMALLEST_P), 0))
 
-    def detectable(self, level: float = LEVEL) -> float | None:
-        """About the true difference that a test at this level finds 80% of the time."""
+    def detectable(self, level: float = LEVEL, seeds: int | None = None) -> float | None:
+        """About the true difference that a test at this level finds 80% of the time.
+
+        With another number of `seeds`, on the same items, only the items' shared noise stays.
+        """
         if not self._has_spread:
             return None
-        freedom = len(self.differences) - 1
-        critical = _critical(level, freedom)
-        # Student's test misses an effect of `shift` standard errors if shift + Z < critical x S.
-        spreads = np.sqrt(stats.chi2.ppf((np.arange(1000) + 0.5) / 1000, freedom) / freedom)
-        shift = optimize.brentq(
-            lambda shift: stats.norm.sf(critical * spreads - shift).mean() - POWER, 0, 10 * critical
-        )
-        of_items = _critical(level, self.items.degrees_of_freedom) + stats.norm.ppf(POWER)
-        both = shift**2 * self._seed_variance + of_items**2 * self.items.shared
-        return math.sqrt(max(both, of_items**2 * self.items.total))
+        seeds = seeds or len(self.differences)
+        shrinks, items = len(self.differences) / seeds, self.items
+        of_items = self._shift_of_items(level) ** 2
+        of_seeds = _shift(level, seeds - 1) ** 2 * self._seed_variance * shrinks
+        items_alone = of_items * (items.shared + (items.total - items.shared) * shrinks)
+        return math.sqrt(max(of_seeds + of_items * items.shared, items_alone))
+
+    def item_limit(self, level: float = LEVEL) -> float:
+        """What `detectable` falls to with ever more seeds."""
+        return self._shift_of_items(level) * math.sqrt(self.items.shared)
+
+    def seeds_needed(self, difference: float, level: float = LEVEL) -> int | None:
+        """To find a true difference of this size 80% of the time. None if no number would."""
+        if not self._has_spread or difference <= self.item_limit(level):
+            return None
+        return _fewest_seeds(lambda seeds: (self.detectable(level, seeds) or 0) <= difference)
+
+    def _shift_of_items(self, level: float) -> float:
+        return _critical(level, self.items.degrees_of_freedom) + float(special.ndtri(POWER))
+
+
+@dataclasses.dataclass(frozen=True)
+class ShareTest:
+    """McNemar's exact test, two-sided, of whether two arms succeed in equal shares of seeds.
+
+    Its power is that for independent arms whose shares lie on either side of 50%, where they are
+    hardest to tell apart.
+
+    Args:
+        differences: For each seed, 100 if only the first arm succeeded, -100 if only the second
+            did, and otherwise 0.
+    """
+
+    differences: Sequence[float]
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(self.differences))
+
+    @property
+    def _wins_and_losses(self) -> tuple[int, int]:
+        return sum(x > 0 for x in self.differences), sum(x < 0 for x in self.differences)
+
+    def interval(self) -> tuple[float, float]:
+        seeds, (wins, losses) = len(self.differences), self._wins_and_losses
+        centre, error = agresti_min(wins / seeds, losses / seeds, seeds)
+        return 100 * max(-1, centre - Z_95 * error), 100 * min(1, centre + Z_95 * error)
+
+    def p_value(self) -> float:
+        wins, losses = self._wins_and_losses
+        return min(1.0, 2 * float(stats.binom.cdf(min(wins, losses), wins + losses, 0.5)))
+
+    def detectable(self, level: float = LEVEL) -> float | None:
+        """None if there are too few seeds for any outcome to count."""
+        seeds = len(self.differences)
+        if _power_of_shares(100, seeds, level) < POWER:
+            return None
+        return optimize.brentq(lambda gap: _power_of_shares(gap, seeds, level) - POWER, 0, 100)
+
+    def item_limit(self, level: float = LEVEL) -> float:
+        return 0.0
+
+    def seeds_needed(self, difference: float, level: float = LEVEL) -> int:
+        return _fewest_seeds(lambda seeds: _power_of_shares(difference, seeds, level) >= POWER)
+
+
+def agresti_min(won: float, lost: float, count: float) -> tuple[float, float]:
+    """The centre and the standard error of an interval for a difference of two paired shares.
+
+    `won` and `lost` are the shares of `count` pairs in which only one side succeeded. Agresti and
+    Min (2005) add half a pair to each of the four outcomes, so that the error is never 0.
+    """
+    up, down = ((share * count + 0.5) / (count + 2) for share in (won, lost))
+    return up - down, math.sqrt((up + down - (up - down) ** 2) / (count + 2))
+
+
+@functools.cache
+def _power_of_shares(difference: float, seeds: int, level: float) -> float:
+    wins, losses = (0.5 + difference / 200) ** 2, (0.5 - difference / 200) ** 2
+    disagreements = np.arange(1, seeds + 1)
+    most_losses = stats.binom.ppf(level / 2, disagreements, 0.5) - 1
+    is_found = stats.binom.cdf(most_losses, disagreements, losses / (wins + losses))
+    return float(stats.binom.pmf(disagreements, seeds, wins + losses) @ is_found)
+
+
+def _fewest_seeds(are_enough: Callable[[int], bool]) -> int:
+    enough = 4
+    while enough < MOST_SEEDS and not are_enough(enough):
+        enough = min(2 * enough, MOST_SEEDS)
+    return bisect.bisect_left(range(enough), True, lo=enough // 2, key=are_enough)
+
+
+@functools.cache
+def _shift(level: float, degrees_of_freedom: int) -> float:
+    """The effect, in standard errors, that Student's test finds 80% of the time."""
+    critical, quantiles = _critical(level, degrees_of_freedom), (np.arange(1000) + 0.5) / 1000
+    # The test misses an effect if shift + Z < critical x S.
+    spreads = np.sqrt(special.chdtri(degrees_of_freedom, quantiles) / degrees_of_freedom)
+    return optimize.brentq(
+        lambda shift: special.ndtr(shift - critical * spreads).mean() - POWER, 0, 10 * critical
+    )
 
 
 def _critical(level: float, degrees_of_freedom: float) -> float:

@@ -6,9 +6,10 @@ import contextlib
 import contextvars
 import dataclasses
 import io
+import itertools
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -34,7 +35,7 @@ STYLE: dict[Any, Any] = AS_TEXT | {
     "legend.fontsize": 9,
     "pdf.fonttype": 42,
 }
-_LONGEST_LABEL, _MOST_NAMED_HEADS = 28, 12
+_LONGEST_LABEL, _MOST_NAMED_HEADS, _LONGEST_FILE_NAME = 28, 12, 60
 
 #: Picks the values to draw from a probe's result.
 Points = Callable[[Mapping[str, Any]], Sequence[float]]
@@ -86,6 +87,18 @@ def label(text: str) -> str:
     """Short enough for a figure. Its caption or table has the whole text."""
     text, half = printable(text), _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def file_names(names: Iterable[str]) -> list[str]:
+    """Each as a part of a file's name. One that is taken, in any letter case, gets a number."""
+    made: list[str] = []
+    for name in names:
+        candidate = stem = re.sub(r"[^\w+-]+", "_", name)[:_LONGEST_FILE_NAME]
+        numbers = itertools.count(2)
+        while candidate.lower() in map(str.lower, made):
+            candidate = f"{stem}_{next(numbers)}"
+        made.append(candidate)
+    return made
 
 
 @dataclasses.dataclass

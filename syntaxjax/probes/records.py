@@ -134,7 +134,8 @@ class ProbeRecord:
         line["inputs"] = inputs
         if self.headline:
             line["headline"] = self.headline._asdict() | declarations(self)
-            line["headline"]["further_headlines"] = [x._asdict() for x in self.further_headlines]
+            if further := line["headline"].pop("further_headlines"):
+                line["headline"]["further_headlines"] = [x._asdict() for x in further]
         return plain(line | self.values)
 
 
@@ -158,7 +159,7 @@ def differences(
 ) -> list[str]:
     """For each key in which two results differ, a phrase such as `words: 214, against 2168`."""
     return [
-        f"{key.replace('_', ' ')}: {mine.get(key)}, {word} {theirs.get(key)}"
+        f"{key.replace('_', ' ')}: {mine.get(key, 'unset')}, {word} {theirs.get(key, 'unset')}"
         for key in keys
         if mine.get(key) != theirs.get(key)
     ]

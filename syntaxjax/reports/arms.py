@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,17 +15,17 @@ from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.keys import KeyValues
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
+from syntaxjax.evaluation.curves import ArmHistories
 from syntaxjax.evaluation.final import MeasuredRun, measure_run
-from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request
-from syntaxjax.probes.plots import COLOUR_COUNT, ArmResults
+from syntaxjax.evaluation.measures import Measure
+from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request, trackable
+from syntaxjax.probes.plots import COLOUR_COUNT, ArmResults, file_names
 from syntaxjax.probes.records import last_measured
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.series import open_run
 from syntaxjax.storage import study_folder
 from syntaxjax.storage.paths import location, without_folders
 from syntaxjax.storage.records import digest_of
-
-_LONGEST_FILE_NAME = 60
 
 
 @dataclasses.dataclass
@@ -35,6 +36,17 @@ class Arm:
     number: int = 0  # decides its colour; the baseline is 0
     file_name: str = ""  # its name in those of its figures
     absent: dict[int, str] = dataclasses.field(default_factory=dict)  # by seed: failed, unfinished
+    search: study_folder.SearchRecord | None = None  # that chose its settings
+
+    @property
+    def histories(self) -> ArmHistories:
+        return ArmHistories(
+            self.label,
+            self.number,
+            by_seed={measured.seed: measured.history for measured in self.runs},
+            finals=[record for measured in self.runs for record in measured.results.values()],
+            is_uniform=self.is_uniform,
+        )
 
     @property
     def earlier_lengths(self) -> list[tuple[int, int | None]]:
@@ -53,7 +65,8 @@ class Arm:
         """Whether the two differ in nothing but that this one's losses had false syntax."""
         mine, theirs = self.runs[0].run, other.runs[0].run
         with_true_syntax = _stages(mine, without="data.false_syntax")
-        return _stages(mine) != _stages(theirs) and with_true_syntax == _stages(theirs)
+        is_scored_alike = self.runs[0].arguments == other.runs[0].arguments
+        return is_scored_alike and _stages(mine) != _stages(theirs) == with_true_syntax
 
     def unchanged_syntax(self) -> str:
         """For a control, such as `4% of arcs, 9% of tags`; empty if it was not recorded."""
@@ -112,15 +125,30 @@ class Comparison:
     left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # by reason
     request: Request = dataclasses.field(default_factory=Request)
     without_runs: list[Arm] = dataclasses.field(default_factory=list)  # the other arms
+    primary: Measure | None = None
+    primary_is_late: bool = False  # whether it was chosen when there were results to choose it by
+    measures: list[Measure] = dataclasses.field(default_factory=list)  # further named ones
+
+    @property
+    def named_measures(self) -> list[Measure]:
+        return [self.primary, *self.measures] if self.primary else self.measures
 
     @property
     def has_baseline(self) -> bool:
         return self.arms[0].name == self.baseline
 
+    @functools.cached_property
     def controls(self) -> list[tuple[Arm, Arm]]:
         """Each arm that has a control, with that control."""
         pairs = itertools.product(self.arms, repeat=2)
         return [(arm, control) for arm, control in pairs if control.is_control_of(arm)]
+
+    def controls_of(self, arm: Arm) -> list[Arm]:
+        return [control for true, control in self.controls if true is arm]
+
+    def is_control(self, arm: Arm) -> bool:
+        """The baseline never counts as one."""
+        return arm.name != self.baseline and any(arm is control for _, control in self.controls)
 
     def arm(self, name: str) -> Arm:
         return next(arm for arm in self.arms if arm.name == name)
@@ -130,19 +158,11 @@ class Comparison:
 
     def changed_settings(self) -> dict[str, str]:
         """By label, the settings in which each later arm differs from the first."""
-        before, by_label = self.arms[0].runs[0].run.identity, {}
-        for arm in self.arms[1:]:
-            run = arm.runs[0].run
-            now = run.identity
-            values = {**now.values, **now.settings}
-            changes = [
-                f"{key}={values[key]}"
-                for key in dict.fromkeys([*now.settings, *before.settings])
-                if before.settings.get(key) != now.settings.get(key) and key in values
-            ]
-            changes += [f"other settings until step {step}" for step, _ in run.earlier_settings]
-            by_label[arm.label] = without_folders(", ".join(changes))
-        return by_label
+        first = self.arms[0].runs[0]
+        return {
+            arm.label: without_folders(", ".join(_changes(first, arm.runs[0])))
+            for arm in self.arms[1:]
+        }
 
     def new_arm(self, name: str, path: Path, label: str = "") -> Arm:
         """A name that is taken gets its folder's name too, and then a number."""
@@ -150,11 +170,33 @@ class Comparison:
         numbered = (f"{name} ({number})" for number in itertools.count(2))
         longer = itertools.chain([name, f"{path.parent.name}/{name}"], numbered)
         name = next(name for name in longer if name not in taken)
-        stem = re.sub(r"[^\w+-]+", "_", name)[:_LONGEST_FILE_NAME]
-        is_taken = stem.lower() in {arm.file_name.lower() for arm in self.arms}
-        file_name = f"{stem}_{len(self.arms) + 1}" if is_taken else stem
+        *_, file_name = file_names([*(arm.name for arm in self.arms), name])
         self.arms.append(Arm(name, label or name, file_name=file_name))
         return self.arms[-1]
+
+
+def _changes(first: MeasuredRun, other: MeasuredRun) -> Iterator[str]:
+    """Such as `treereg.weight=0.1`. What is known only by its hash is put in words."""
+    before, now = first.run.identity, other.run.identity
+    for key in dict.fromkeys([*now.settings, *before.settings]):
+        old, new = (
+            None if value in ([], "") else value
+            for value in (before.values.get(key), now.values.get(key))
+        )
+        if key in now.values and old != new and before.settings.get(key) != now.settings.get(key):
+            yield f"no {key}" if new is None else f"{key}={new}"
+    if before.datasets != now.datasets:
+        yield "another dataset"
+    for name in sorted(before.code.keys() & now.code.keys()):
+        if before.code[name] != now.code[name]:
+            yield f"other code for {name}"
+    yield from (f"other settings until step {step}" for step, _ in other.run.earlier_settings)
+    for probe in dict.fromkeys([*other.arguments, *first.arguments]):
+        mine, theirs = other.arguments.get(probe, {}), first.arguments.get(probe, {})
+        for name in dict.fromkeys([*mine, *theirs]):
+            if (value := mine.get(name)) != theirs.get(name):
+                setting = f"its usual {name}" if value is None else f"{name}={value}"
+                yield f"the probe {probe} with {setting}"
 
 
 class _FinishedRun(NamedTuple):
@@ -169,19 +211,21 @@ def collect(
     named: Request,
     components: References = (),
     labels: Mapping[str, str] | None = None,
+    primary: Measure | None = None,
+    measures: Sequence[Measure] = (),
 ) -> Comparison:
     """A study brings its own arms. Other runs are one arm if they differ in their seed alone.
 
     All are measured on one request: what was stored, with what is `named` in its place.
+    `primary` replaces the studies' own, and `measures` are added to theirs.
     """
     require_labels(labels or {})
-    comparison, finished, of_studies = Comparison(), list[_FinishedRun](), list[Request]()
+    comparison, finished, studies = Comparison(), list[_FinishedRun](), list[study_folder.Study]()
     by_settings: dict[str, Arm] = {}
     for path in dict.fromkeys(map(location, as_list(runs))):
         if (path / study_folder.RECORD).is_file():
-            study = study_folder.read_study(path)
-            of_studies += [Request.from_record(study.request)] if study.request else []
-            finished += _runs_of_study(comparison, study, components)
+            studies.append(study_folder.read_study(path))
+            finished += _runs_of_study(comparison, studies[-1], components)
             continue
         run = open_run(path, components)
         key = digest_of([run.identity.settings, run.earlier_settings, run.steps[-1:]])
@@ -196,11 +240,19 @@ def collect(
     if not finished:
         raise UserError("There is no finished run to report on.")
 
-    stored = _shared_request([run for _, run, _ in finished], of_studies)
-    comparison.request = request = stored.updated(named, Catalogue(components))
+    catalogue, asked = Catalogue(components), [primary, *measures] if primary else measures
+    stored = _shared_request([run for _, run, _ in finished], studies)
+    further = [*named.probes, *_unmeasured(asked, stored, catalogue)]
+    request = stored.updated(dataclasses.replace(named, probes=further), catalogue)
+    tasks = {task for _, _, note in finished for task in note.get("tuned", {})}
+    checked = [measure.checked(catalogue, request, tasks) for measure in asked]
+    comparison.request = request
+    _choose_measures(comparison, studies, checked[0] if primary else None, checked)
+
     paths = [run.path for _, run, _ in finished]
     for arm, run, note in finished:
-        measured = measure_run(run, request, others=paths, curve_pairs=note.get("curve_pairs"))
+        arguments = note.get("probe_arguments")
+        measured = measure_run(run, request, paths, note.get("curve_pairs"), arguments)
         measured.tuned = note.get("tuned", {})
         arm.runs.append(measured)
     comparison.baseline = baseline or comparison.arms[0].name
@@ -211,6 +263,28 @@ def collect(
     comparison.without_runs = [arm for arm in numbered if not arm.runs]
     comparison.arms = [arm for arm in numbered if arm.runs]
     return comparison
+
+
+def _unmeasured(measures: Sequence[Measure], request: Request, catalogue: Catalogue) -> list[str]:
+    """The probes that the measures need, and that the request would not run."""
+    probes = trackable(catalogue)
+    needed = [probes[measure.probe] for measure in measures if measure.probe in probes]
+    return [probe.name for probe in needed if request.only_named or not probe.in_every_study]
+
+
+def _choose_measures(
+    comparison: Comparison,
+    studies: Sequence[study_folder.Study],
+    primary: Measure | None,
+    asked: Sequence[Measure],
+) -> None:
+    """A primary measure counts as planned only if every study had it before its first result."""
+    declared = [Measure.of(study.primary) for study in studies if study.primary]
+    comparison.primary = primary = primary or next(iter(declared), None)
+    planned = {x.planned_primary and Measure.of(x.planned_primary).quantity for x in studies}
+    comparison.primary_is_late = primary is not None and planned != {primary.quantity}
+    further = [Measure.of(record) for study in studies for record in study.measures]
+    comparison.measures = [x for x in (*declared, *further, *asked) if x != primary]
 
 
 def _numbers(names: Sequence[str]) -> dict[str, int]:
@@ -252,6 +326,8 @@ def _runs_of_study(
         name: comparison.new_arm(name, folder, study.labels.get(name, ""))
         for name, folder in folders.items()
     }
+    for name, arm in arms.items():
+        arm.search = study.searches.get(name)
     finished = []
     for trial in sorted(study.trials, key=lambda trial: trial.seed):
         note = trial.outcome()
@@ -264,12 +340,18 @@ def _runs_of_study(
     return finished
 
 
-def _shared_request(runs: Sequence[Run], of_studies: Sequence[Request]) -> Request:
-    """What the runs were last measured on. If they differ: the study's own, or the commonest."""
+def _shared_request(runs: Sequence[Run], studies: Sequence[study_folder.Study]) -> Request:
+    """What the runs were last measured on. If they differ: the study's own, or the commonest.
+
+    It has none of the pairs that any of them was tuned on.
+    """
+    of_studies = [Request.from_record(study.request) for study in studies if study.request]
     last = [Request.from_record(r["request"]) for r in map(last_measured, runs) if r]
     uses = collections.Counter(request.digest for request in last)
     if len(uses) != 1 and of_studies:
-        return of_studies[0]
-    if not last:
-        return Request(limit=DEFAULT_LIMIT)
-    return max(last, key=lambda request: (bool(request.pairs), uses[request.digest]))
+        shared = of_studies[0]
+    elif last:
+        shared = max(last, key=lambda request: (bool(request.pairs), uses[request.digest]))
+    else:
+        shared = Request(limit=DEFAULT_LIMIT)
+    return shared.without_tuning_pairs_of([*of_studies, *last])

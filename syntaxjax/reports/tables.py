@@ -1,15 +1,16 @@
-"""A report's tables: that for a paper, the differences, the arms and runs, and the curves."""
+"""A report's tables: that for a paper, the differences, the search, the runs and the curves."""
 
 import dataclasses
 import textwrap
 from collections.abc import Iterator, Sequence
 
-import pandas
-
-from syntaxjax.evaluation.curves import headlines_in
+from syntaxjax.evaluation.curves import Tracked
+from syntaxjax.evaluation.measures import in_a_sentence
 from syntaxjax.probes import table_formats
 from syntaxjax.probes.table_formats import Cell, Table
 from syntaxjax.reports.arms import Arm, Comparison
+from syntaxjax.reports.methods import search_measure
+from syntaxjax.reports.phrases import listed, measure_name
 from syntaxjax.reports.summary import (
     INCOMPARABLE,
     MIXED,
@@ -18,20 +19,25 @@ from syntaxjax.reports.summary import (
     Findings,
     missing_seeds,
 )
+from syntaxjax.reports.tidy import ReportedMeasure
+from syntaxjax.storage.paths import without_folders
 
 _STAR, _DAGGER = "*", "†"
 _HEADER_WIDTH = 14
 _CAPTION = (
     "Means over n seeds, ± half their 95% t interval. * differs from the baseline, and † from its "
-    "own control, at the 5% level after Holm's correction for all the comparisons in its column."
+    "own control, at the 5% level after Holm's correction for all the comparisons on its measure."
 )
-_CSV_PARTS = ("", ": low", ": high", ": marks", ": n", ": missing")
+_CSV_PARTS = ("", ": low", ": high", ": marks", ": n", ": missing", ": floor", ": items")
 
 
 def results_table(
     comparison: Comparison, findings: Sequence[Findings]
 ) -> tuple[Table, dict[str, bytes]]:
-    """Arms by measures, with means, intervals and marks: as the page shows it, and as files."""
+    """Arms by measures, with means, intervals and marks: for the page, and as files.
+
+    Its rows are the arms, the references, the floors and the numbers of items.
+    """
     names = [of_measure.measure.name for of_measure in findings]
     in_csv: list[list[Cell]] = [["Arm", *(name + part for name in names for part in _CSV_PARTS)]]
     in_latex, in_text = [["Arm", *map(_stacked, names), "$n$"]], []
@@ -43,14 +49,20 @@ def results_table(
         in_text.append([label])
         for of_measure in findings:
             row = _row_of(of_measure, label, arm)
-            marks, number = _marks(row, of_measure), _number(row, of_measure.measure.digits)
+            marks, number = _marks(row, of_measure), _number(row, of_measure.measure)
             fewer = f" (n = {row.seeds})" if arm and row.missing and row.seeds != seeds else ""
             count = row.seeds if arm else None
             in_csv[-1] += [row.mean, row.mean_low, row.mean_high, marks, count, row.missing]
+            in_csv[-1] += [row.control, row.items]
             in_latex[-1].append(_latex_cell(number, marks) + fewer)
             in_text[-1].append((number + marks + fewer).strip())
         in_latex[-1].append(table_formats.cell(seeds))
         in_text[-1].append(table_formats.cell(seeds))
+
+    floors = ["" if x.floor is None else f"{x.floor:.{x.measure.digits}f}" for x in findings]
+    for footer in (["Floor", *floors, ""], ["Items", *(x.items for x in findings), ""]):
+        in_latex.append(list(map(table_formats.in_latex, footer)))
+        in_text.append(footer)
 
     table = Table("results", _caption(comparison, findings), ["Arm", *names, "n"], in_text)
     comments = [r"Needs \usepackage{booktabs}."]
@@ -84,9 +96,12 @@ def _row_of(findings: Findings, label: str, arm: Arm | None) -> Difference:
     return Difference(findings.measure.name, name, seeds=0, mean=None, verdict="", missing=missing)
 
 
-def _number(row: Difference, digits: int) -> str:
+def _number(row: Difference, measure: ReportedMeasure) -> str:
     if row.mean is None:
         return ""
+    if measure.is_share_of_seeds:
+        return f"{row.mean:.0f} ({row.mean / 100 * row.seeds:.0f}/{row.seeds})"
+    digits = measure.digits
     spread = "" if row.mean_high is None else f" ± {row.mean_high - row.mean:.{digits}f}"
     return f"{row.mean:.{digits}f}{spread}"
 
@@ -110,7 +125,16 @@ def _latex_cell(number: str, marks: str) -> str:
 
 def _caption(comparison: Comparison, findings: Sequence[Findings]) -> str:
     rows = [row for of_measure in findings for row in of_measure.rows]
-    remarks = [f"{row.partial}." for row in rows if row.partial]
+    primary = [x.measure.name for x in findings if x.measure.is_primary]
+    remarks = [f"{name} is the primary measure, and any other is exploratory." for name in primary]
+    remarks = remarks or ["All measures are exploratory."]
+    floors: dict[str, list[str]] = {}
+    for of_measure in (x for x in findings if x.floor is not None):
+        floor = in_a_sentence(of_measure.measure.control_label)
+        floors.setdefault(floor, []).append(measure_name(of_measure.measure.name))
+    if said := "; ".join(f"{floor}, for {listed(names)}" for floor, names in floors.items()):
+        remarks.append(f"Floors: {said}.")
+    remarks += [f"{row.partial}." for row in rows if row.partial]
     for label, arm in _labels(comparison, findings):
         of_arm = [_row_of(of_measure, label, arm) for of_measure in findings]
         remarks += [f"{label}: {row.caveat}." for row in of_arm if row.caveat]
@@ -138,32 +162,58 @@ def differences_table(name: str, rows: Sequence[Difference]) -> Table:
     return Table(name, "", columns, [dataclasses.astuple(row) for row in rows])
 
 
-def run_tables(comparison: Comparison, tidy: pandas.DataFrame) -> Iterator[Table]:
+def search_tables(comparison: Comparison) -> Iterator[Table]:
+    """One, if any arm was searched."""
+    rows: list[list[Cell]] = []
+    measures: dict[str, None] = {}
+    for arm in (*comparison.arms, *comparison.without_runs):
+        if not (search := arm.search):
+            continue
+        measures[f"{search_measure(search, comparison)}, on {search['items']}"] = None
+        outcomes = dict.fromkeys(search["ties"], "as good")
+        edge = f", at the edge of {listed(search['at_edge'])}" if search["at_edge"] else ""
+        outcomes[search["chosen"]] = f"chosen{edge}"
+        for number, candidate in enumerate(search["candidates"]):
+            keys = ", ".join(f"{key}={value}" for key, value in candidate["keys"].items())
+            scores = [
+                "no value" if x is None else table_formats.cell(x) for x in candidate["scores"]
+            ]
+            outcome = outcomes.get(number, "")
+            rows.append(
+                [arm.label, without_folders(keys), candidate["mean"], ", ".join(scores), outcome]
+            )
+    if rows:
+        caption = (
+            f"What the search tried: {'; '.join(measures)}. No other table has these seeds or "
+            "items. Beyond a winner at the edge of its range, there may be a better value."
+        )
+        yield Table("search", caption, ["Arm", "Candidate", "Mean", "By seed", "Outcome"], rows)
+
+
+def run_tables(comparison: Comparison, findings: Sequence[Findings]) -> Iterator[Table]:
     if changes := list(comparison.changed_settings().items()):
         caption = f"How each arm differs from {comparison.arms[0].label}."
         yield Table("arms", caption, ["Arm", "Settings"], changes)
-    measures = list(tidy.measure.unique())
-    values = tidy.set_index(["measure", "arm", "seed"]).value.dropna().to_dict()
     rows = []
     for arm, measured in comparison.runs():
-        scores = [values.get((measure, arm.name, measured.seed)) for measure in measures]
+        scores = [of_measure.values[arm.name].get(measured.seed) for of_measure in findings]
         words = None if measured.words_seen is None else round(measured.words_seen)
         device = ", ".join(dict.fromkeys(x["device"] for x in measured.run.record["hardware"]))
         rows.append([arm.label, measured.seed, *scores, measured.step, words, device, "finished"])
     for arm in (*comparison.arms, *comparison.without_runs):
-        blanks = [None] * (len(measures) + 3)
+        blanks = [None] * (len(findings) + 3)
         rows += [[arm.label, seed, *blanks, status] for seed, status in arm.absent.items()]
-    names = [measure.name for measure in measures]
+    names = [of_measure.measure.name for of_measure in findings]
     columns = ["Arm", "Seed", *names, "Steps", "Words seen", "Device", "Status"]
     yield Table("runs", "Every run, at its last step.", columns, rows)
 
 
-def curve_points(comparison: Comparison) -> Iterator[list[Cell]]:
+def curve_points(comparison: Comparison, tracked: Sequence[Tracked]) -> Iterator[list[Cell]]:
     """A header, and a row for each run, measure and step. Points of one `series` are comparable."""
     yield ["arm", "label", "seed", "measure", "series", "step", "value"]
     for arm, measured in comparison.runs():
-        for probe, headline in headlines_in([measured.history]).items():
-            for series, curve in measured.history.curves(probe).items():
+        for _, headline, curves in tracked:
+            for series, curve in curves(measured.history).items():
                 labels: list[Cell] = [arm.name, arm.label, measured.seed, headline.label, series]
                 for step in sorted(curve):
                     yield [*labels, step, curve[step].score]

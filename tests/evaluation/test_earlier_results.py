@@ -53,7 +53,8 @@ def test_version_2_is_reported_whole_where_it_cannot_be_measured_again(stored, g
         assert figures(result["summary"]) == [pytest.approx(x) for x in figures(stored["summary"])]
         assert "as an earlier release stored them" in " ".join(result["notes"])
         with Path("report/tables/curves.csv").open() as file:
-            assert len({row["measure"] for row in csv.DictReader(file)}) == 4
+            measures = {row["measure"] for row in csv.DictReader(file)}
+        assert len(measures - {"guess_tags, on training batches"}) == 4
 
 
 def test_a_changed_probe_is_measured_again(stored):
@@ -62,7 +63,9 @@ def test_a_changed_probe_is_measured_again(stored):
     # Its one held-out sentence gave an in-sample UAS, and leaves none to choose heads on.
     assert "in no table: beyond_offsets, frequency_bias, uas." in " ".join(result["notes"])
     others = [row for row in figures(stored["summary"]) if "UAS" not in row["measure"]]
-    assert figures(result["summary"]) == [pytest.approx(row, abs=1e-3) for row in others]
+    but_margins = [row for row in result["summary"] if "margin" not in row["measure"]]
+    assert len(but_margins) < len(result["summary"])
+    assert figures(but_margins) == [pytest.approx(row, abs=1e-3) for row in others]
 
 
 def test_the_manuals_script_gives_the_results_of_final_json(stored, probes_unchanged):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from syntaxjax.evaluation import statistics
-from syntaxjax.evaluation.statistics import PairedTest, noise_from_jackknife
+from syntaxjax.evaluation.statistics import ItemNoise, PairedTest, ShareTest, noise_from_jackknife
 from syntaxjax.probes.results import ratio_jackknife
 
 STUDIES, ARMS = 300, 10
@@ -92,6 +92,27 @@ def test_the_detectable_difference_is_found_four_times_in_five(seeds, level):
     seen = random.normal(size=seeds)
     repeats = random.normal(PairedTest(seen).detectable(level), seen.std(ddof=1), (seeds, 20_000))
     assert np.mean(stats.ttest_1samp(repeats, 0).pvalue < level) == pytest.approx(0.8, abs=0.01)
+
+
+def test_the_seeds_needed_find_a_difference_four_times_in_five_despite_the_items():
+    random, of_seed, of_items = np.random.default_rng(0), 2.0, 0.25
+    seen = stats.zscore(random.normal(size=3), ddof=1) * of_seed
+    items = ItemNoise(total=of_items**2, shared=of_items**2)
+    seeds = PairedTest(seen, items).seeds_needed(1.0)
+    repeats = random.normal(1, of_items, (600, 1)) + random.normal(0, of_seed, (600, seeds))
+    found = [PairedTest(repeat, items).interval()[0] > 0 for repeat in repeats]
+    assert np.mean(found) == pytest.approx(0.8, abs=0.05)
+    assert PairedTest(seen, items).seeds_needed(2.7 * of_items) is None  # 1.96 + 0.84 are needed
+
+
+def test_the_seeds_needed_for_a_share_find_it_four_times_in_five():
+    random, few = np.random.default_rng(0), ShareTest([100] * 5)
+    assert (few.p_value(), few.detectable()) == (pytest.approx(2 / 2**5), None)
+    seeds = few.seeds_needed(50)
+    outcomes = random.binomial(1, [0.75, 0.25], (1000, seeds, 2)) @ [100, -100]
+    found = [ShareTest(repeat).p_value() < 0.05 for repeat in outcomes]
+    assert np.mean(found) == pytest.approx(0.8, abs=0.05)
+    assert ShareTest(outcomes[0]).detectable() == pytest.approx(49, abs=1)
 
 
 def test_holms_correction():

@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 # In an order in which each finds what the earlier ones made.
 RUN_IN_ORDER = (
     "data README tutorial configs methods recipes probes syntax_probes behaviour studies "
-    "own_idea babylm huggingface finetuning transformations"
+    "reports own_idea babylm huggingface finetuning transformations"
 )
 NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|pythia|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}
@@ -119,7 +119,7 @@ def test_the_commands_that_need_no_download_run(users_files, quick_reports, caps
                 a.replace("0/4", shard).replace("shards/0", f"shards/{shard[0]}") for a in arguments
             ]
             assert main(at_small_size(own)) == 0, (own, capsys.readouterr().err)
-    exec(blocks(by_name["studies"], "python")[-1], {})
+    exec(blocks(by_name["reports"], "python")[-1], {})
     assert Path("anisotropy.pdf").stat().st_size
 
 

@@ -66,12 +66,28 @@ def test_the_summary_has_what_the_probes_and_the_log_give(compared, synthetic):
         assert float(rows[name, "smooth"]["Difference"]) == pytest.approx(smooth - plain)
 
 
+def test_a_report_can_lead_with_chosen_paradigms_and_says_that_it_chose_late(
+    compared, synthetic, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(syntaxjax.Plot, "files", lambda plot: {f"figures/{plot.name}.png": b""})
+    runs = [compared / "plain" / f"seed_{seed}" for seed in (0, 1)]
+    direct = [syntaxjax.minimal_pairs(run, synthetic[2], limit=3)["paradigms"] for run in runs]
+    name = next(iter(direct[0]))
+    result = syntaxjax.report(compared, tmp_path, primary={"name": "pairs.margin", "only": [name]})
+    margin = np.mean([paradigms[name]["margin"] for paradigms in direct])
+    assert result["summary"][0]["mean"] == pytest.approx(margin, abs=1e-4)
+    assert "chosen after results were seen" in result["answer"]
+    assert (tmp_path / "figures" / f"pairs_margin_{name}_over_time.png").exists()
+
+
 def test_each_figure_is_also_a_png_and_a_pdf(compared):
     figures = compared / "report" / "figures"
     names = {path.stem for path in figures.iterdir()}
     assert names >= {"loss_over_time", "uas_over_time", "pairs_over_time", "anisotropy_by_layer"}
+    assert names >= {"primary", "pairs_margin_over_time", "frequency_bias_by_group"}
     assert names >= {"frequency_scatter_smooth", "heads_smooth", "arcs_plain"}
-    assert (compared / "report" / "index.html").read_text().count("<img") == len(names)
+    on_page = [name for name in names if not name.endswith(("_against_baseline", "_narrow"))]
+    assert (compared / "report" / "index.html").read_text().count("<img") == len(on_page)
     for name in names:
         assert (figures / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (figures / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -146,6 +162,7 @@ def test_a_browser_shows_the_page_with_no_error_and_no_request(loose, compared):
             asked = {each["request"]["url"] for each in sent}
             assert {url for url in asked if not url.startswith("data:")} == {f"file://{page}"}
             assert browser.get_log("browser") == []
+            browser.execute_script("document.querySelectorAll('details').forEach(d => d.open = 1)")
             assert text in browser.execute_script("return document.body.innerText")
             assert browser.execute_script("return document.documentElement.scrollWidth") <= 375
             assert browser.execute_script("return [...document.images].every(i => i.naturalWidth)")
@@ -180,8 +197,9 @@ def test_a_report_holds_no_absolute_path_and_names_what_is_missing(compared, tmp
 
 def test_a_verdict_on_pairs_counts_the_noise_of_the_pairs(compared):
     rows = json.loads((compared / "report" / "report.json").read_text())["summary"]
-    (row,) = (row for row in rows if row["measure"].startswith("Minimal") and row["against"])
-    assert row["noise"] == "seeds and items" and row["low"] < row["difference"] < row["high"]
+    accuracy, margin = (x for x in rows if x["measure"].startswith("Minimal") and x["against"])
+    for row in (accuracy, margin):
+        assert row["noise"] == "seeds and items" and row["low"] < row["difference"] < row["high"]
 
 
 @pytest.mark.parametrize(

@@ -66,12 +66,12 @@ def test_an_arm_is_compared_with_its_control_and_with_other_objectives(study):
     tested = [x for x in (*result["summary"], row) if x["measure"] == LOSS and x["p"] is not None]
     assert [x["corrected_p"] for x in tested] == statistics.holm([x["p"] for x in tested])
 
-    loss, pairs, _ = (each for each in result["summary"] if each["arm"] == "causal")
+    loss, pairs, *_ = (each for each in result["summary"] if each["arm"] == "causal")
     assert (loss["verdict"], len(tested)) == ("not comparable", 3)
     assert pairs["paired_seeds"] == 2 and pairs["caveat"] == "scoring: causal, against original"
     assert "The seeds were 0 and 1." in result["methods"] and "t-tests" in result["methods"]
     assert f"differed from plain: {LABEL} (tag_head.weight=1" in result["methods"]
-    assert "causal: Sentences were compared by their log-probability" in result["methods"]
+    assert "For causal, sentences were compared by their log-probability" in result["methods"]
 
 
 @pytest.mark.slow
@@ -84,7 +84,8 @@ def test_the_tables_have_the_runs_figures_and_keep_labels_as_text(study):
     assert rf"=Tags \& 50\% \textbar{{}} \$x\_1\$ $\alpha$ & ${last.mean():.3f} \pm" in tex
     assert rf"| =Tags \& 50% \| \$x\_1\$ α | {last.mean():.3f} ±" in markdown
 
-    curve = [float(x["value"]) for x in table(study, "curves") if x["arm"] == "tags"]
+    points = (x for x in table(study, "curves") if (x["arm"], x["measure"]) == ("tags", LOSS))
+    curve = [float(point["value"]) for point in points]
     assert curve == losses(study, "tags").ravel().tolist()
     assert list(table(study, "phenomena")[0])[2:4] == ["plain", f"'{LABEL}"]
 

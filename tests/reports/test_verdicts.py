@@ -8,11 +8,12 @@ import pandas
 import pytest
 from scipy import stats
 
+from syntaxjax.evaluation.measures import Measure, Score
 from syntaxjax.probes.base import Headline
 from syntaxjax.probes.records import ProbeRecord
 from syntaxjax.reports import summary, tables
 from syntaxjax.reports.arms import Comparison
-from syntaxjax.reports.measures import Measure, TidyRow
+from syntaxjax.reports.tidy import ReportedMeasure
 
 NO_EVIDENCE, TOO_FEW = "no evidence of a difference", "too few shared seeds to tell"
 
@@ -32,9 +33,10 @@ def reported(arms, absent=None, basis="same", **noise):
             is_control_of=lambda other: False,
         )
 
-    measure, baseline = Measure("score", "Score"), next(iter(arms))
+    measure, baseline = ReportedMeasure(Measure("score"), "Score", "score"), next(iter(arms))
     rows = [
-        TidyRow(measure, name, seed, value, "same" if name == baseline else basis, **noise)
+        {"measure": measure, "arm": name, "seed": seed}
+        | Score(None, value, "same" if name == baseline else basis, **noise)._asdict()
         for name in arms
         for seed, value in arms[name].items()
     ]
@@ -43,7 +45,7 @@ def reported(arms, absent=None, basis="same", **noise):
     findings = summary.all_findings(pandas.DataFrame(rows), comparison)
     files = tables.results_table(comparison, findings)[1]
     texts = {name.split(".")[1]: content.decode() for name, content in files.items()}
-    return SimpleNamespace(rows=findings[0].rows, arms=comparison.arms, **texts)
+    return SimpleNamespace(rows=findings[0].rows, **texts)
 
 
 def test_a_mean_and_its_difference_are_over_the_shared_seeds():
@@ -87,15 +89,13 @@ def test_equal_gains_of_five_points_need_enough_items(trials, verdict):
     assert row.low < 5 < row.high and row.p > 0
 
 
-def test_the_prose_the_rows_and_the_marks_have_the_corrected_verdict():
+def test_the_rows_and_the_marks_have_the_corrected_verdict():
     gains = {"clear": (5.0, 5.1, 4.9), "doubtful": (1.0, 1.4, 0.7), "none": (1.0, -1.0, 0.0)}
     report = reported({"base": dict.fromkeys(range(3), 0.0)} | {
         name: dict(enumerate(values)) for name, values in gains.items()
     })  # fmt: skip
-    base, _, doubtful, _ = report.arms
     assert report.rows[2].p < 0.05 < report.rows[2].corrected_p
     assert [row.verdict for row in report.rows[1:]] == ["higher", NO_EVIDENCE, NO_EVIDENCE]
-    assert summary.in_words(report.rows, doubtful, base) == f"{NO_EVIDENCE.capitalize()}: score."
     marks = [row["Score: marks"] for row in csv.DictReader(io.StringIO(report.csv))]
     assert marks == ["", "*", "", ""]
 

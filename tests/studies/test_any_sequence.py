@@ -188,7 +188,7 @@ class Commands(RuleBasedStateMachine):
             assert all("train.steps" in each["error"] for each in result["failed"])
         elif result:
             assert set(itertools.product(arms, seeds, [steps])) <= self.finished().keys()
-            assert len(result["summary"]) == 3 * len({run[0] for run in self.finished()})
+            assert len(result["summary"]) == 4 * len({run[0] for run in self.finished()})
             assert self.matches(result["summary"], self.finished(), limit, self.pairs)
             assert all(row["verdict"] != "not comparable" for row in result["summary"])
             self.check_curves(self.out / "report", self.finished())

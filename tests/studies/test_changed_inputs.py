@@ -101,7 +101,7 @@ def test_a_curve_is_of_one_measure_when_its_data_changes_on_resuming(dataset, tm
     syntaxjax.train(config_for(dataset, keys), run)
     write(text, "The old dogs sleep.")
     syntaxjax.train(config_for(dataset, keys | {"train.steps": 4, "eval.tokens": 40}), run)
-    sections = figures_by_section(collect(run, None, Request(limit=1)), [], Catalogue())
+    sections = figures_by_section(collect(run, None, Request(limit=1)), Catalogue())
     assert len(sections["Over training"]) == 2
     for plot in sections["Over training"]:
         assert list(plot.axes.lines[0].get_xdata()) == [0, 1, 2]

@@ -4,6 +4,7 @@ import array
 import collections
 import itertools
 import operator
+import re
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -202,6 +203,13 @@ def _item(scored: ScoredPair, scorer: PairScorer, tokens: bool) -> dict[str, Any
     return item
 
 
+def _source(data: str) -> str:
+    """BLiMP's folder is called `data`, and pairs that were given in memory are kept by a hash."""
+    path = Path(data)
+    name = f"{path.parent.name}/{path.name}".lstrip("/") if path.name == "data" else path.name
+    return "" if re.fullmatch(r"[0-9a-f]{16}", path.stem) else f", from {name}"
+
+
 class MinimalPairs(Probe):
     """Accuracy on minimal pairs."""
 
@@ -245,8 +253,10 @@ class MinimalPairs(Probe):
     def methods_sentences(self, result: Mapping[str, Any]) -> Iterator[str]:
         yield (
             f"Minimal-pair accuracy is the mean over {len(result['paradigms'])} paradigms "
-            f"({result['pairs']:,} pairs, from {Path(result['data']).name}), with ties as errors."
+            f"({result['pairs']:,} pairs{_source(result['data'])}), with ties as errors."
         )
+        if "margin" in result:
+            yield "The margin is the same mean of the good sentence's score less the bad one's."
         score = _SCORINGS.get(result["scoring"], f"summed {result['scoring']} scores")
         yield f"Sentences were compared by their {score}."
 
