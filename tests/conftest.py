@@ -60,10 +60,17 @@ def public_data():
 
 
 @pytest.fixture(scope="module")
-def quick_reports():
-    """Studies measure two probes, and no figure is rendered: those have tests of their own."""
+def few_probes():
+    """Studies measure two probes unasked. The others have tests of their own."""
     with pytest.MonkeyPatch.context() as patch:
         for probe in Catalogue().all(syntaxjax.Probe):
             patch.setattr(probe, "in_every_study", probe.name in ("pairs", "anisotropy"))
+        yield
+
+
+@pytest.fixture(scope="module")
+def quick_reports(few_probes):
+    """No figure is rendered, either."""
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(syntaxjax.Plot, "files", lambda plot: {f"figures/{plot.name}.png": b""})
         yield

@@ -1,5 +1,6 @@
 """`syntaxjax train` in processes of its own."""
 
+import json
 import os
 import socket
 import subprocess
@@ -11,18 +12,34 @@ from support import SMALL
 from syntaxjax.storage.records import read_records
 
 
-def start(run, settings, *flags, config="mlm:tiny", devices=1, **options):
+def _command(run, settings, config):
     overrides = SMALL | {"train.devices": 0} | settings
-    arguments = [f"--config.{key}={value}" for key, value in overrides.items()]
-    arguments += [f"--config={config}", f"--workdir={run}"]
+    flags = [f"--config.{key}={value}" for key, value in overrides.items()]
+    return ["train", *flags, f"--config={config}", f"--workdir={run}"]
+
+
+def _python(arguments, devices, **options):
     return subprocess.Popen(
-        [sys.executable, "-m", "syntaxjax", "train", *arguments, *flags],
+        [sys.executable, *arguments],
         env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         **options,
     )
+
+
+def start(run, settings, *flags, config="mlm:tiny", devices=1, **options):
+    arguments = "-m", "syntaxjax", *_command(run, settings, config), *flags
+    return _python(arguments, devices, **options)
+
+
+def start_in_turn(settings_by_run, config, devices):
+    """One process for several commands, since starting it takes as long as a small run."""
+    commands = [_command(run, settings, config) for run, settings in settings_by_run.items()]
+    code = "import json, sys, syntaxjax.cli.main as m\n"
+    code += "sys.exit(max(map(m.main, json.loads(sys.argv[1]))))"
+    return _python(["-c", code, json.dumps(commands)], devices)
 
 
 def start_hosts(runs, settings, devices=2, **options):

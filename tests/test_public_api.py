@@ -1,7 +1,6 @@
 """What a program gets from `import syntaxjax`."""
 
 import inspect
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -37,16 +36,13 @@ def test_a_function_documents_each_of_its_arguments(name):
 @pytest.mark.slow
 def test_mypy_accepts_the_example_and_finds_the_mistakes_in_a_users_script(tmp_path):
     script = write(tmp_path / "script.py", SCRIPT)
-    flags = ["--follow-imports=silent", "--disallow-untyped-defs", "--disallow-subclassing-any"]
-    flags += [f"--cache-dir={ROOT / '.mypy_cache' / 'user'}", "--no-error-summary"]
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", *flags, script, ROOT / "examples" / "own_idea.py"],
-        env=os.environ | {"MYPYPATH": str(ROOT)},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    places = [line.partition(": ")[0] for line in done.stdout.splitlines() if "error" in line]
+    # A comment, since with other flags than those of `make lint`, mypy would not use its cache.
+    strict = "# mypy: disallow-subclassing-any\n"
+    example = write(tmp_path / "idea.py", strict + (ROOT / "examples" / "own_idea.py").read_text())
+    arguments = sys.executable, "-m", "mypy", "--no-error-summary", script, example
+    done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
+    errors = [line for line in done.stdout.splitlines() if ": error: " in line]
+    places = [Path(line.partition(": ")[0]).name for line in errors]
     assert places == ["script.py:5", "script.py:6", "script.py:7"], done.stdout + done.stderr
 
 

@@ -51,6 +51,7 @@ class EmptyHub(http.server.BaseHTTPRequestHandler):
         self.end_headers()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("offline", "message"), [("0", "HTTP 404"), ("1", "no connection")])
 def test_a_wrong_name_and_a_missing_network_are_told_apart(tmp_path, offline, message):
     with http.server.HTTPServer(("127.0.0.1", 0), EmptyHub) as server:

@@ -57,6 +57,7 @@ def test_compare_gives_each_models_own_accuracy_and_their_differences(
         syntaxjax.compare([masked, causal], synthetic[2], probes="uas")
 
 
+@pytest.mark.slow
 def test_compare_marks_results_that_are_of_other_items(dataset, synthetic, tmp_path, capsys):
     def trained(name, dataset, length):
         keys = {"train.steps": 1, "model.layers": 1, "data.sequence_length": length}

@@ -23,6 +23,7 @@ def tsv(path, rows):
     return write(path, "".join("\t".join(row) + "\n" for row in rows))
 
 
+@pytest.mark.slow
 def test_a_task_is_learned_scored_by_category_saved_and_reused(step, tmp_path):
     tsv(tmp_path / "cogs" / "train.tsv", ROWS)
     tsv(tmp_path / "cogs" / "gen.tsv", [*ROWS, ("a dog sleeps", "fly", "indefinite")])

@@ -31,6 +31,7 @@ class Spread(syntaxjax.WeightedLoss):
         return syntaxjax.LossTerm(seen.hidden[1].var(axis=0).sum(), 1)
 
 
+@pytest.mark.slow
 def test_a_run_in_little_memory_has_the_same_losses_and_settings(dataset, tmp_path):
     keys = BOTH_LOSSES | NOISY | {"train.devices": 2}
     whole = syntaxjax.train(config_for(dataset, keys | {"train.accumulate": 1}), tmp_path / "a").run

@@ -148,6 +148,7 @@ def test_a_job_that_keeps_crashing_is_given_up(cloud):
 STUDY = ["study", "--design=smoothing:paper", "--out", "gs://b/study"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "status", "expected"),
     [
@@ -202,6 +203,7 @@ def test_a_study_is_shared_only_by_hosts_that_see_its_folder(cloud):
     assert len(cloud.jobs) == 3 and cloud.jobs[-1] == ["w0", "study", out]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "delete"),
     [

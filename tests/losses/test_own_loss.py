@@ -75,7 +75,10 @@ def test_it_is_trained_on_and_its_parameters_stay_out_of_the_model(trained, data
 
 @pytest.mark.parametrize(
     "change",
-    [{"train.accumulate": 2, "model.remat": True}, {"train.devices": 4, "mesh.fsdp": 2}],
+    [
+        {"train.accumulate": 2, "model.remat": True},
+        pytest.param({"train.devices": 4, "mesh.fsdp": 2}, marks=pytest.mark.slow),
+    ],
     ids=str,
 )
 def test_splitting_the_batch_keeps_its_values(trained, dataset, tmp_path, change):
@@ -244,6 +247,7 @@ def test_seeds_rates_and_weights_share_one_compiled_update(dataset):
     assert first == second
 
 
+@pytest.mark.slow
 def test_it_reads_a_t5s_encoder(dataset, tmp_path):
     class Small(syntaxjax.WeightedLoss):
         name = "small"

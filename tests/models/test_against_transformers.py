@@ -9,9 +9,10 @@ import pytest
 from support import AWKWARD_TEXT, NEWER_FAMILIES, SENTENCES, config_for
 
 import syntaxjax
+from syntaxjax.hardware.compilation import planned
 from syntaxjax.inference.batches import stack
 from syntaxjax.losses.cross_entropy import cross_entropy
-from syntaxjax.models.networks import bind
+from syntaxjax.models.networks import bind, dotted, param_shapes
 
 pytestmark = pytest.mark.slow
 
@@ -29,6 +30,26 @@ VARIANTS += [
     (NEWER_FAMILIES[family][0], NEWER_FAMILIES[family][1] | {"model.tie_embeddings": tied})
     for family, tied in (("modernbert", True), ("distilbert", False))
 ]
+
+
+def with_random_weights(config):
+    """They are large, so that every mistake shows. NumPy draws them, so nothing is compiled."""
+    generator = np.random.default_rng(0)
+
+    def draw(path, weight):
+        mean = 1 if dotted(path).endswith(".scale") else 0
+        return generator.normal(mean, 0.2, weight.shape).astype("f")
+
+    with planned(config, jax.devices()[:1]) as setup:
+        return syntaxjax.Model(
+            name="random",
+            architecture=setup.architecture.for_inference(),
+            family=setup.components.family,
+            objective=setup.components.objective,
+            params=jax.tree.map_with_path(draw, param_shapes(setup.architecture)),
+            tokenizer=setup.tokenizer,
+            trained_length=config.data.sequence_length,
+        )
 
 
 def in_pytorch(name, causal):
@@ -66,12 +87,7 @@ def test_each_variant_exports_with_the_same_ids_logits_and_gradients(
 ):
     import torch
 
-    model = syntaxjax.train(
-        config_for(dataset, settings | {"train.steps": 1}, name), tmp_path / "r"
-    )
-    generator = np.random.default_rng(0)
-    params = jax.tree.map(lambda x: x + generator.normal(0, 0.2, x.shape).astype("f"), model.params)
-    model = dataclasses.replace(model, params=params)
+    model = with_random_weights(config_for(dataset, settings, name))
     (folder,) = syntaxjax.export(model, tmp_path / "model")
     network, tokenizer = in_pytorch(folder, model.objective.causal)
     assert_same_ids_and_logits(model, network, tokenizer, SENTENCES[:1] + AWKWARD_TEXT, 1e-4)
@@ -97,7 +113,7 @@ def test_each_variant_exports_with_the_same_ids_logits_and_gradients(
     logits = network(torch.tensor([ids])).logits[0]
     torch.nn.functional.cross_entropy(logits, torch.tensor(labels)).backward()
     # Exporting the gradient as if it were weights gives it PyTorch's names and shapes.
-    gradient = dataclasses.replace(model, params=jax.jit(jax.grad(loss))(params))
+    gradient = dataclasses.replace(model, params=jax.jit(jax.grad(loss))(model.params))
     renamed, _ = in_pytorch(syntaxjax.export(gradient, tmp_path / "g")[0], model.objective.causal)
     for (key, theirs), ours in zip(network.named_parameters(), renamed.parameters(), strict=True):
         if theirs.grad is None:  # an untied head keeps a second, unused copy of its bias

@@ -20,7 +20,9 @@ def trained(request, dataset, tmp_path_factory):
     return syntaxjax.train(config_for(dataset, keys, name), tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.parametrize("trained", ["qwen3", "modernbert"], indirect=True)
+@pytest.mark.parametrize(
+    "trained", ["qwen3", "modernbert", pytest.param("qwen2", marks=pytest.mark.slow)], indirect=True
+)
 def test_it_learns_and_goes_on_from_its_export(trained, dataset, tmp_path):
     losses = logged(trained.run.path, "dev_cross_entropy")
     assert losses[-1] < losses[0] - 1

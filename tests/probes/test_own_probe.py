@@ -61,7 +61,7 @@ def test_it_runs_in_eval_with_its_flags_and_control_and_in_track(masked, tmp_pat
 
 @pytest.mark.slow
 def test_the_examples_study_gives_its_probe_a_row_a_curve_and_a_verdict(
-    dataset, tmp_path, capsys, monkeypatch
+    dataset, few_probes, tmp_path, capsys, monkeypatch
 ):
     source = EXAMPLE.read_text().replace("\n\ndef get_study", WITH_A_FIGURE)
     design, out = write(tmp_path / "examples" / "own_idea.py", source), tmp_path / "study"

@@ -99,10 +99,10 @@ def repeats(expected):
     "run",
     [
         "half_run",
-        "half_step_run",
+        pytest.param("half_step_run", marks=pytest.mark.slow),
         "half_idea_run",
         "half_muon_run",
-        "half_averaged_step_run",
+        pytest.param("half_averaged_step_run", marks=pytest.mark.slow),
         "measured_half_run",
     ],
 )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from processes import finish, start
+from processes import finish, start_in_turn
 from support import BOTH_LOSSES, SENTENCES, STEP, config_for, logged
 
 import syntaxjax
@@ -15,10 +15,12 @@ from syntaxjax.hardware.compilation import planned
 from syntaxjax.inference import batches
 from syntaxjax.step.even_layout import EvenLayout
 
+# Every block is split alike, and each takes long to compile. test_hosts.py splits two.
+ONE_BLOCK = {"model.layers": 1, "model.heads": 4}
 FAMILIES = {
-    "mlm:tiny": BOTH_LOSSES | {"model.dropout": 0.1, "model.heads": 4},
-    "causal:tiny": {"smoothing.kind": "uniform", "model.heads": 4, "model.tie_embeddings": False},
-    "step:tiny": STEP | {"model.heads": 4, "model.gated": True, "optimizer.kind": "adafactor"},
+    "mlm:tiny": BOTH_LOSSES | ONE_BLOCK | {"model.dropout": 0.1},
+    "causal:tiny": ONE_BLOCK | {"smoothing.kind": "uniform", "model.tie_embeddings": False},
+    "step:tiny": STEP | ONE_BLOCK | {"model.gated": True, "optimizer.kind": "adafactor"},
 }
 MESHES = {
     "data": {},
@@ -38,7 +40,8 @@ def alone(request, dataset, tmp_path_factory):
 def assert_same_losses(run, expected):
     assert logged(run, "dev_targets") == logged(expected, "dev_targets")
     for key in ("loss", "cross_entropy", "gradient_norm", "dev_cross_entropy"):
-        np.testing.assert_allclose(logged(run, key), logged(expected, key), rtol=2e-5)
+        found = logged(run, key)
+        np.testing.assert_allclose(found, logged(expected, key), rtol=2e-5, err_msg=run.name)
 
 
 @pytest.mark.slow
@@ -53,12 +56,14 @@ def test_a_split_model_with_a_padded_vocabulary_trains_alike(dataset, alone, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mesh", MESHES)
-def test_eight_devices_train_as_one_does(dataset, alone, tmp_path, mesh):
+def test_eight_devices_train_as_one_does(dataset, alone, tmp_path):
     name, expected = alone
-    settings = FAMILIES[name] | MESHES[mesh] | {"data.path": dataset}
-    assert "8 x cpu" in finish(start(tmp_path, settings, config=name, devices=8))[0]
-    assert_same_losses(tmp_path, expected.run.path)
+    settings = FAMILIES[name] | {"data.path": dataset}
+    runs = {tmp_path / mesh: settings | keys for mesh, keys in MESHES.items()}
+    (said,) = finish(start_in_turn(runs, name, devices=8))
+    assert said.count("8 x cpu") == len(runs)
+    for run in runs:
+        assert_same_losses(run, expected.run.path)
 
 
 def test_probes_that_split_their_rows_over_devices_score_alike(alone, monkeypatch):

@@ -14,7 +14,7 @@ import syntaxjax
 
 HERE = Path(__file__).parent
 STORED = json.loads((HERE / "shipped_losses.json").read_text())
-QUICK = ("causal:base", "sudden_drops:multistage", "smoothing:paced_high", "step:base")
+QUICK = ("causal:base", "sudden_drops:multistage", "smoothing:paced_high", "step:small")
 CONFIGS = [
     name if name in QUICK else pytest.param(name, marks=pytest.mark.slow)
     for name in STORED

@@ -29,8 +29,8 @@ def plain_run(dataset, tmp_path_factory):
 @pytest.mark.parametrize(
     "change",
     [
-        {"train.devices": 4},
-        {"train.accumulate": 4},
+        pytest.param({"train.devices": 4}, marks=pytest.mark.slow),
+        pytest.param({"train.accumulate": 4}, marks=pytest.mark.slow),
         {"train.devices": 2, "train.accumulate": 2, "model.remat": True},
     ],
     ids=str,
