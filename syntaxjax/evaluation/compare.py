@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,7 +15,7 @@ from syntaxjax.errors import UserError, require_positive
 from syntaxjax.eval_data.minimal_pairs.reader import PairData
 from syntaxjax.evaluation.measurement import LazyModel, Measurement, select_measurements
 from syntaxjax.evaluation.request import DATA_HELP, ProbeFiles, Request, files_by_probe, probe_names
-from syntaxjax.evaluation.statistics import holm, verdict_of
+from syntaxjax.evaluation.statistics import agresti_min, holm, verdict_of
 from syntaxjax.evaluation.store import ResultStore
 from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scoring_of
@@ -205,21 +204,16 @@ def _accuracy(correct: np.ndarray, paradigms: Sequence[list[int]]) -> Result:
 def paired_difference(
     correct: np.ndarray, baseline: np.ndarray, paradigms: Sequence[list[int]]
 ) -> Result:
-    """Of the means over paradigms. Only the pairs on which the two models disagree count.
-
-    The interval is Agresti and Min's (2005), which adds half a pair to each of the four outcomes,
-    so that it has a width even where the models always agree.
-    """
+    """Of the means over paradigms. Only the pairs on which the two models disagree count."""
     won = _accuracy(correct & ~baseline, paradigms)["accuracy"]
     lost = _accuracy(baseline & ~correct, paradigms)["accuracy"]
     count = effective_count(list(map(len, paradigms)))
-    up, down = ((share * count + 0.5) / (count + 2) for share in (won, lost))
-    error = math.sqrt((up + down - (up - down) ** 2) / (count + 2))
-    low, high = max(-1.0, up - down - Z_95 * error), min(1.0, up - down + Z_95 * error)
+    centre, error = agresti_min(won, lost, count)
+    low, high = max(-1.0, centre - Z_95 * error), min(1.0, centre + Z_95 * error)
     return {
         "accuracy": _accuracy(correct, paradigms)["accuracy"],
         "baseline_accuracy": _accuracy(baseline, paradigms)["accuracy"],
         "difference": won - lost,
         "interval": [low, high],
-        "p": 2 * stats.norm.sf(abs(up - down) / error),
+        "p": 2 * stats.norm.sf(abs(centre) / error),
     }

@@ -144,7 +144,8 @@ def _track_published(
         _, history = history_of(folder)
         points = [p for p in history.points if p.series in current or p.probe not in probes]
         history = history._replace(points=points)
-        arm = ArmHistories(Path(series.name).name + suffix, number=0, by_seed={None: history})
+        name = Path(series.name).name + (", intervened" if suffix else "")
+        arm = ArmHistories(name, number=0, by_seed={None: history})
         axis = "Words seen" if series.unit == "words" else "Training step"
         files: dict[str, bytes] = {}
         with matplotlib.rc_context(plots.STYLE):
