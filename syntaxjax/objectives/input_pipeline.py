@@ -132,10 +132,10 @@ class InputPipeline:
         summary, counts = rows.summary, self.dataset.train.counts
         log.info("Packed rows have %.1f%% padding.", 100 * summary["padding"])
         if summary["sentences_split"]:
+            loss = f", which loses {summary['arcs_lost']} of {counts['arcs']} arcs"
             log.info(
                 f"{summary['sentences_split']} of {counts['sentences']} sentences are longer than "
-                f"a row and were split, which loses {summary['arcs_lost']} of {counts['arcs']} "
-                "arcs."
+                f"a row and were split{loss if counts['arcs'] else ''}."
             )
 
 

@@ -100,7 +100,7 @@ class Step(BaseObjective):
         assert isinstance(architecture, Seq2SeqArchitecture)
         relations: tuple[str, ...] = ()
         if self.objective == "transform":
-            in_dataset = sorted(filter(None, dataset.manifest["relations"]))
+            in_dataset = sorted(dataset.training_labels("word_relation"))
             relations = architecture.relations or tuple(in_dataset)
             if new := [name for name in in_dataset if name not in relations]:
                 raise UserError(f"model.pretrained has no rules for the relation {new[0]}.")

@@ -147,8 +147,8 @@ class TreeSource:
         parsed = self._part.has_whole_tree()
         if not parsed.any():
             raise UserError(
-                f"STEP needs trees, and {dataset.path} has none. Prepare it from CoNLL-U, or with "
-                "a --parser that `syntaxjax parser` trained."
+                f"STEP needs dependency trees, and {dataset.path} has none. Prepare it from "
+                "CoNLL-U, or with a --parser that `syntaxjax parser` trained."
             )
         usable = np.flatnonzero(parsed & fits)
 

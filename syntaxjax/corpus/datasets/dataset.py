@@ -62,7 +62,7 @@ class Part:
     """The training, the held-out or the test sentences, as memory-mapped columns."""
 
     def __init__(self, folder: Path, part: PartName, manifest: Manifest) -> None:
-        self._folder, self._name, self._manifest = folder, part, manifest
+        self._folder, self.name, self._manifest = folder, part, manifest
         self.counts, self.fingerprint = manifest[part], f"{manifest['fingerprint']} {part}"
         blank = blank_columns(manifest, 0)
         self._stored = [name for name in COLUMNS if self.counts["sentences"] and name not in blank]
@@ -75,10 +75,10 @@ class Part:
 
     def __reduce__(self) -> tuple[type["Part"], tuple[Path, PartName, Manifest]]:
         """Another process maps the files itself, and is not sent their contents."""
-        return Part, (self._folder, self._name, self._manifest)
+        return Part, (self._folder, self.name, self._manifest)
 
     def _file(self, column: str) -> Path:
-        return self._folder / self._name / f"{column}.bin"
+        return self._folder / self.name / f"{column}.bin"
 
     @functools.cached_property
     def columns(self) -> dict[str, np.ndarray]:

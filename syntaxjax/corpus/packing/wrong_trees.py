@@ -4,7 +4,7 @@ Shape letters: N sentences of one length, M candidates.
 """
 
 import numpy as np
-import scipy.spatial
+import scipy
 
 from syntaxjax.corpus.packing import trees
 from syntaxjax.corpus.packing.constituents import Bracketings

@@ -37,7 +37,7 @@ def read_record(path: Path) -> Any:
             source.setdefault("unspaced", False)
     if is_first_version(record) and "train" in record:
         for part in ("train", "dev"):
-            record[part] = record.get(part) | _NEWER_COUNTS
+            record[part] = record.get(part, {}) | _NEWER_COUNTS
         record |= {"test": dict.fromkeys(record["train"], 0), "fine_tags": [""], "features": [""]}
     return record
 
