@@ -1,6 +1,7 @@
 """What a program gets from `import syntaxjax`."""
 
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -41,8 +42,7 @@ def test_mypy_accepts_the_example_and_finds_the_mistakes_in_a_users_script(tmp_p
     example = write(tmp_path / "idea.py", strict + (ROOT / "examples" / "own_idea.py").read_text())
     arguments = sys.executable, "-m", "mypy", "--no-error-summary", script, example
     done = subprocess.run(arguments, cwd=ROOT, capture_output=True, text=True)
-    errors = [line for line in done.stdout.splitlines() if ": error: " in line]
-    places = [Path(line.partition(": ")[0]).name for line in errors]
+    places = re.findall(r"/((?:script|idea)\.py:\d+): error", done.stdout)
     assert places == ["script.py:5", "script.py:6", "script.py:7"], done.stdout + done.stderr
 
 
