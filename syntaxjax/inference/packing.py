@@ -15,8 +15,6 @@ from syntaxjax.inference.batches import bucket_length
 from syntaxjax.objectives.base import ModelInput
 
 _ROW_LENGTHS = (64, 128, 256)
-#: A long row wastes little at its end, and on the path that it must read again at its start.
-_TREE_ROW_LENGTH = 256
 #: The output layer is computed for this many inputs in each row, however many it holds.
 INPUTS_IN_A_ROW = 8
 
@@ -98,7 +96,9 @@ def _placed(
     return array
 
 
-def prefix_trees(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
+def prefix_trees(
+    inputs: Sequence[ModelInput], usual: int = _ROW_LENGTHS[-1]
+) -> Iterator[PackedRow]:
     """Causal inputs with `labels`. The tokens with which several of them start are read once.
 
     Sorted inputs are the paths of a prefix tree, and a row holds a part of that tree in depth-first
@@ -108,15 +108,17 @@ def prefix_trees(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
         positions  0    1    2    2
         labels     The  cat  sleeps  dogs  sleep  sleeps
         at         0    1    2       1     3      3
+
+    A row has the `usual` length, unless an input needs more.
     """
     by_size = collections.defaultdict(list)
     for number, row in enumerate(inputs):
-        by_size[_row_length(len(row["tokens"]), _TREE_ROW_LENGTH)].append(number)
+        by_size[_row_length(len(row["tokens"]), usual)].append(number)
     for size, numbers in by_size.items():
         yield from _trees(inputs, np.array(numbers), size)
 
 
-def _trees(inputs: Sequence[ModelInput], numbers: np.ndarray, size: int) -> Iterator[PackedRow]:
+def _trees(inputs: Sequence[ModelInput], numbers: np.ndarray, size: int) -> list[PackedRow]:
     """Rows of `size` tokens and twice as many labels, for N inputs of at most L tokens."""
     chosen = [inputs[number] for number in numbers.tolist()]
     lengths = np.array([len(row["tokens"]) for row in chosen])
@@ -125,7 +127,7 @@ def _trees(inputs: Sequence[ModelInput], numbers: np.ndarray, size: int) -> Iter
     paths_NL2[depth < lengths[:, None]] = np.transpose(
         [np.concatenate([row[name] for row in chosen]) for name in ("tokens", "labels")]
     )
-    order = np.argsort([path.tobytes() for path in paths_NL2], kind="stable")
+    order = np.argsort(paths_NL2.reshape(len(chosen), -1).view(f"S{paths_NL2[0].nbytes}")[:, 0])
     paths_NL2, lengths, numbers = paths_NL2[order], lengths[order], numbers[order]
 
     # How many tokens, and how many labels, each path shares with the one before it in its row.
@@ -159,9 +161,11 @@ def _trees(inputs: Sequence[ModelInput], numbers: np.ndarray, size: int) -> Iter
     }
     asked = slots[labels >= 0] % (2 * size)
     ends = np.searchsorted(path_of[labels >= 0], np.arange(len(order) + 1)).tolist()
-    for row, (first, last) in enumerate(itertools.pairwise([*firsts, len(order)])):
-        held = [(numbers[path], asked[ends[path] : ends[path + 1]]) for path in range(first, last)]
-        yield PackedRow(held, {name: array[row] for name, array in arrays.items()})
+    held = [(n, asked[a:b]) for n, a, b in zip(numbers.tolist(), ends, ends[1:], strict=False)]
+    return [
+        PackedRow(held[first:last], {name: array[row] for name, array in arrays.items()})
+        for row, (first, last) in enumerate(itertools.pairwise([*firsts, len(order)]))
+    ]
 
 
 def _first_paths(

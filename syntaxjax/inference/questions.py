@@ -32,7 +32,7 @@ _CPU_OPTIONS = COMPILER_OPTIONS | {"xla_cpu_prefer_vector_width": 512}
 def answers(
     model: Model, questions: Iterable[tuple[Key, ModelInput]]
 ) -> Iterator[tuple[Key, np.ndarray]]:
-    """Each question's key, with the log-probabilities of its `label` or `labels`, in any order.
+    """Each question's key, with float64 log-probabilities of its `label` or `labels`, in any order.
 
     Questions share rows where the network allows it, which changes an answer in its last digits.
     """
@@ -55,7 +55,7 @@ def answers(
             if names == {"tokens", "labels"} and causal and takes_trees:
                 short = [(key, row) for key, row in alike if len(row["tokens"]) <= SHORT]
                 long = [(key, row) for key, row in alike if len(row["tokens"]) > SHORT]
-                yield from _packed(prefix_trees, score_short_trees, model, short, causal)
+                yield from _packed(_short_trees, score_short_trees, model, short, causal)
                 yield from _packed(prefix_trees, score_trees, model, long, causal)
             elif names == {"tokens", "at", "label"} and can_pack:
                 yield from _packed(side_by_side, score_segments, model, alike, causal)
@@ -79,6 +79,11 @@ def _chunks(questions: Iterable[tuple[Key, ModelInput]]) -> Iterator[list[tuple[
     yield chunk
 
 
+def _short_trees(inputs: Sequence[ModelInput]) -> Iterator[PackedRow]:
+    """A long row wastes less at its two ends, but a few rows would not fill several chips."""
+    return prefix_trees(inputs, 512 if on_cpu() else 256)
+
+
 def _packed(
     pack: Callable[[Sequence[ModelInput]], Iterator[PackedRow]],
     score: Callable[..., jax.Array],
@@ -92,6 +97,7 @@ def _packed(
     rows = ((inputs, {**arrays, "causal": causal}) for inputs, arrays in packed)
     again = []
     for inputs, values in map_rows(_compiled(score), model, rows):
+        values = values.astype(np.float64)
         if math.isfinite(values.sum()):
             yield from ((questions[number][0], values[slots]) for number, slots in inputs)
         else:  # a sum has overflowed, or a NaN has spread through attention to its whole row
@@ -105,7 +111,7 @@ def _one_in_a_row(
 ) -> Iterator[tuple[Key, np.ndarray]]:
     rows = (((key, asked_positions(row)), row) for key, row in questions)
     for (key, asked), values in map_rows(log_probabilities, model, rows):
-        yield key, values[asked]
+        yield key, values[asked].astype(np.float64)
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.questions import answers, asked_positions
 from syntaxjax.inference.text import frame, room_for_text
 from syntaxjax.objectives.base import Framed, ModelInput
+from syntaxjax.objectives.causal import Causal
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 
 log = logging.getLogger(__name__)
@@ -178,7 +179,11 @@ def token_scores(model: Model, sequences: Sequence[Framed], scoring: str) -> lis
     if windows:
         model.require_all_positions("a sentence is so long that it is read in a sliding window")
     inputs = [part for index, whole in enumerate(sequences) for part in windows.get(index, [whole])]
-    scores = iter(_scores_of_whole(model, inputs, scoring))
+    # A subclass may ask other questions.
+    is_usual_causal = type(model.objective) is Causal and scoring == "causal"
+    scores = iter(
+        _next_token_scores(model, inputs) if is_usual_causal else _answers(model, inputs, scoring)
+    )
     return [
         np.array([next(scores)[0] for _ in windows[index]]) if index in windows else next(scores)
         for index in range(len(sequences))
@@ -203,7 +208,20 @@ def _windows(model: Model, sequence: Framed, scoring: str) -> Iterator[Framed]:
         yield frame(model, sequence.tokens[start:end], words[start:end])
 
 
-def _scores_of_whole(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
+def _next_token_scores(model: Model, sequences: Sequence[Framed]) -> list[np.ndarray]:
+    """`_answers` for a causal model, in a part of the Python time: it asks for every next token."""
+    keys = [sequence.tokens.tobytes() for sequence in sequences]
+    distinct = {key: sequence.tokens for key, sequence in zip(keys, sequences, strict=True)}
+    questions = (
+        (key, {"tokens": tokens[:-1], "labels": tokens[1:]})
+        for key, tokens in with_progress(distinct.items(), "sentences")
+    )
+    scores = dict(answers(model, questions))
+    return [scores[key][s.word_ids[1:] >= 0] for key, s in zip(keys, sequences, strict=True)]
+
+
+def _answers(model: Model, sequences: Sequence[Framed], scoring: str) -> list[np.ndarray]:
+    """To the objective's questions about each sequence."""
     objective, keys = model.objective, []
     scores: dict[bytes, np.ndarray] = {}
 

@@ -123,7 +123,8 @@ class Accelerator:
 @pytest.fixture(params=[1, 8])
 def accelerator(request, monkeypatch):
     accelerator = Accelerator()
-    monkeypatch.setattr(batches, "on_cpu", lambda: False)
+    for module in (batches, questions):
+        monkeypatch.setattr(module, "on_cpu", lambda: False)
     monkeypatch.setattr(batches, "_devices", lambda model: jax.devices()[:1] * request.param)
     monkeypatch.setattr(jax, "device_put", lambda arrays, sharding: arrays)
     monkeypatch.setattr(questions, "_compiled", lambda score: accelerator)

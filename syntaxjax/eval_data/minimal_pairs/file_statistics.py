@@ -5,8 +5,10 @@ import collections
 import hashlib
 import json
 import logging
+import pickle
 import re
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -36,9 +38,29 @@ _CONTEXT_COLUMNS = ("sentence", "context", "prefix", "prompt")
 _FIGURE = re.compile(r"\W*\d[\W\d]*")  # such as 85 % or 17/20
 # BLiMP's paper counts its two s-selection paradigms under argument structure.
 _BLIMP_PHENOMENA = {"s-selection": "argument_structure"}
+_PACKED_AT_ONCE = 100
 
 #: A paradigm and a phenomenon.
 Group = tuple[str, str]
+
+
+class PackedPairs:
+    """A list of pairs that is kept compressed, in about a tenth of the memory."""
+
+    def __init__(self) -> None:
+        self._packed: list[bytes] = []
+        self._rest: list[tuple[object, ...]] = []
+
+    def append(self, pair: MinimalPair) -> None:
+        self._rest.append(tuple(pair))
+        if len(self._rest) == _PACKED_AT_ONCE:
+            self._packed.append(zlib.compress(pickle.dumps(self._rest), level=1))
+            self._rest = []
+
+    def __iter__(self) -> Iterator[MinimalPair]:
+        for packed in self._packed:
+            yield from map(MinimalPair._make, pickle.loads(zlib.decompress(packed)))
+        yield from map(MinimalPair._make, self._rest)
 
 
 class FileStatistics:
@@ -49,8 +71,8 @@ class FileStatistics:
         self.groups = collections.Counter[Group]()
         #: A number for each pair's two sentences, by which files are compared.
         self.contents = array.array("q")
-        #: With a limit, the first pairs of each group, so that the source is read only once.
-        self.first_pairs: list[MinimalPair] = []
+        #: All of them, or with a limit the first of each group. The source is read only once.
+        self.pairs = PackedPairs()
         #: The place of the first pair of which only one sentence has a control character.
         self.uneven_control = ""
         judgements, strays = collections.Counter[str](), StrayRows(source.is_header)
@@ -61,8 +83,8 @@ class FileStatistics:
             group, texts = (pair.paradigm, pair.phenomenon), (pair.good, pair.bad)
             self.groups[group] += 1
             self.contents.append(hash(f"{pair.good}\0{pair.bad}"))
-            if limit and self.groups[group] <= limit:
-                self.first_pairs.append(pair)
+            if not limit or self.groups[group] <= limit:
+                self.pairs.append(pair)
             if not limit:
                 self._digest += pair_digest(pair, self._usual_paradigm(group))
             strays.see(pair.place, texts)
@@ -115,11 +137,10 @@ class FileStatistics:
         return {group_key(paradigm) for paradigm, _ in self.groups if paradigm}
 
     def digest(self, names: Mapping[Group, Group]) -> int:
-        """Of all its pairs, with these names. It is read again only if they are unexpected."""
+        """Of all its pairs, with these names. They are hashed again only if those are unusual."""
         if all(names[group][0] == self._usual_paradigm(group) for group in self.groups):
             return self._digest
-        pairs = self.source.pairs()
-        return sum(pair_digest(pair, names[pair.paradigm, pair.phenomenon][0]) for pair in pairs)
+        return sum(pair_digest(x, names[x.paradigm, x.phenomenon][0]) for x in self.pairs)
 
     def _usual_paradigm(self, group: Group) -> str:
         return group[0] or group[1] or self.source.paradigm

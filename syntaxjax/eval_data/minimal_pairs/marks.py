@@ -22,6 +22,8 @@ def without_marks(good: str, bad: str, place: str) -> tuple[str, str]:
     >>> without_marks("(1a) ?Who left?", "(1b) *Left who?", "line 2")
     ('Who left?', 'Left who?')
     """
+    if good[:1].isupper() and bad[:1].isupper() and "*" not in bad:  # as in nearly all pairs
+        return good, bad
     good, bad = (text.removeprefix(_start(_NUMBER, text)) for text in (good, bad))
     first, second = _start(_NUMBER_OR_TEXT, good), _start(_NUMBER_OR_TEXT, bad)
     if first and second and (first != second or _MARK.match(bad, len(second))):

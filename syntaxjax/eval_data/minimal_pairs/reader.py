@@ -46,8 +46,6 @@ _last_read: dict[Hashable, list[FileStatistics]] = {}
 class PairFiles:
     """The pairs in input order, or the first `limit` of each paradigm.
 
-    Those within a limit are kept. Without one, each pass reads the files again.
-
     `order` is `good_first` or `bad_first`, for data that does not say which sentence is which.
     `columns` names the good and the bad column, and optionally the paradigm's and the
     phenomenon's. The attribute `read` says what was read, and `hash` identifies the pairs.
@@ -108,9 +106,7 @@ class PairFiles:
     def __iter__(self) -> Iterator[MinimalPair]:
         seen = collections.Counter[str]()
         for file, names in zip(self._statistics, self._group_names, strict=True):
-            for pair in file.first_pairs if self._limit else file.source.pairs():
-                if (pair.paradigm, pair.phenomenon) not in names:
-                    raise UserError(f"{pair.place} changed while it was read. Repeat the command.")
+            for pair in file.pairs:
                 paradigm, phenomenon = names[pair.paradigm, pair.phenomenon]
                 seen[paradigm] += 1
                 if self._limit is None or seen[paradigm] <= self._limit:
