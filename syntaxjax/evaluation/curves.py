@@ -185,10 +185,11 @@ def curve_plot(
     if not (drawn := arm_curves(tracked, arms)):
         return None
     axes = plots.new_axes(axis, textwrap.fill(headline.label, 44), 4)
+    alpha = min(0.15, 0.4 / len(drawn))  # many ranges overlap
     for curve in drawn:
         steps, scores, colour = curve.steps, curve.scores, plots.colour(curve.arm)
         axes.plot(steps, scores.mean(axis=0), marker="." if len(steps) < 8 else "", **curve.style)
-        axes.fill_between(steps, scores.min(0), scores.max(0), color=colour, alpha=0.15, lw=0)
+        axes.fill_between(steps, scores.min(0), scores.max(0), color=colour, alpha=alpha, lw=0)
         for seed, of_seed in zip(curve.seeds, scores, strict=True):
             if onset := onsets.get((curve.arm.name, seed), {}).get(headline.onset):
                 at, has_onset = onset["step"], True

@@ -185,11 +185,11 @@ def power_of_answer(comparison: Comparison, findings: Sequence[Findings]) -> str
     if not primary or not rows:
         return ""
     unit, size = unit_of_differences(primary.measure.name), rows[0].target_difference
-    target = f"a true difference of {size:g}{unit.removesuffix('s') if size == 1 else unit}"
+    target = f"a difference of {size:g}{unit.removesuffix('s') if size == 1 else unit}"
     sentences = []
     if detectable := [row.detectable for row in rows if row.detectable]:
         most = with_digits(max(detectable), primary.measure.digits)
-        sentences.append(f"Where there is no evidence, less than {most}{unit} could be missed.")
+        sentences.append(f"With these seeds, a difference under {most}{unit} could be missed.")
     if needed := sorted(row.seeds_needed for row in rows if row.seeds_needed):
         seeds = listed(dict.fromkeys(map(in_seeds, (needed[0], needed[-1]))), "to")
         sentences.append(f"Finding {target} would take about {seeds} seeds.")

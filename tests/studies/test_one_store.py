@@ -113,10 +113,10 @@ def test_a_curve_follows_a_probes_edited_files(causal, tmp_path):
 
 
 def test_a_series_is_drawn_on_the_pairs_that_were_last_tracked(causal, tmp_path, monkeypatch):
-    drawn = []
+    drawn = {}
 
     def files(plot):
-        drawn.append(set(plot.axes.lines[0].get_ydata()))
+        drawn[plot.name] = set(plot.axes.lines[0].get_ydata())
         return {}
 
     monkeypatch.setattr(syntaxjax.Plot, "files", files)
@@ -124,7 +124,8 @@ def test_a_series_is_drawn_on_the_pairs_that_were_last_tracked(causal, tmp_path,
     pairs = write(tmp_path / "pairs.txt", f"{SHORT}\n{LONG}\n")
     for order in ("good_first", "bad_first", "good_first"):
         lines = syntaxjax.track(tmp_path / "series", "pairs", pairs=pairs, order=order)
-        assert drawn.pop() == {100 * line["accuracy"] for line in lines}
+        assert drawn.pop("pairs_over_time") == {100 * line["accuracy"] for line in lines}
+        assert drawn.pop("pairs_margin_over_time") == {line["margin"] for line in lines}
 
 
 @pytest.mark.parametrize("change", ["frame", "mask"])
@@ -189,7 +190,7 @@ def test_arms_with_other_training_text_are_compared_on_what_they_share(
     design["probes"] = ["uas", "beyond_offsets", "perplexity", "frequency_direction", "structural"]
     result = syntaxjax.study(design, tmp_path, pairs=synthetic[2])
     of_other = [row for row in result["summary"] if row["arm"] == "other"]
-    assert len(of_other) == 8
+    assert len(of_other) == 9
     apart = {row["measure"] for row in of_other if row["verdict"] == "not comparable"}
     # One reads the training text's counts, and the other is fitted on its trees.
     assert apart == {"Frequency direction (held-out r)", "Structural probe UUAS (%)"}
