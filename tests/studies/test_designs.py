@@ -26,23 +26,22 @@ def design_for(dataset, **more):
 
 
 @pytest.fixture
-def unreported(monkeypatch):
-    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
-
-
-@pytest.fixture
-def jobs(monkeypatch, unreported):
+def jobs(monkeypatch):
     done = []
+    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
     monkeypatch.setattr(job.Job, "_complete", lambda self, _: done.append(self))
     return done
 
 
 def test_arms_share_a_run_and_a_primary_that_changes_is_marked(
-    dataset, synthetic, unreported, tmp_path
+    dataset, synthetic, quick_reports, tmp_path, monkeypatch
 ):
     arms = {"plain": {}, "no_start": WITHOUT_START}
     design = design_for(dataset, arms=arms, primary="pairs", pairs=synthetic[2])
-    assert syntaxjax.study(design, tmp_path)["failed"] == []
+    result = syntaxjax.study(design, tmp_path)
+    assert result["failed"] == []
+    assert result["summary"][1]["difference"] is not None
+    assert "causal_no_bos" in result["summary"][1]["caveat"]
     run = tmp_path / "plain" / "seed_0"
     assert list(tmp_path.glob("*/*/run.json")) == [run / "run.json"]
     study = read_study(tmp_path)
@@ -55,6 +54,7 @@ def test_arms_share_a_run_and_a_primary_that_changes_is_marked(
         (curve,) = measured.history.curves("pairs").values()
         assert {step: x.values["scoring"] for step, x in curve.items()} == {0: scoring, 4: scoring}
 
+    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
     relabelled = {"name": "pairs", "label": "Grammar (%)"}
     for primary, is_late in (("loss", True), (None, True), (relabelled, False)):
         syntaxjax.study(design | {"primary": primary}, tmp_path, arms=["plain"])

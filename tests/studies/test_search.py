@@ -5,6 +5,7 @@ import json
 import logging
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 from support import SMALL, write, write_lines
@@ -281,8 +282,7 @@ def test_a_real_search_is_scored_on_its_pairs_and_then_settled(
     assert [x["mean"] for x in record["candidates"]] == [pytest.approx(100 * score), None]
     rest = [x.as_row() for x in PairFiles(synthetic[2]) if (x.paradigm, x.good) not in tuned]
     expected = syntaxjax.minimal_pairs(out / "plain" / "seed_0", rest)
-    (row,) = (x for x in result["summary"] if x["measure"] == "Minimal-pair accuracy (%)")
-    assert row["mean"] == pytest.approx(100 * expected["accuracy"])
+    assert result["summary"][0]["mean"] == pytest.approx(100 * expected["accuracy"])
     curve = [x for x in read_records(out / "plain" / "seed_0" / "metrics.jsonl") if "probe" in x]
     assert {line["data_hash"] for line in curve} == {expected["data_hash"]}
 
@@ -296,3 +296,19 @@ def test_a_real_search_is_scored_on_its_pairs_and_then_settled(
     ):
         with pytest.raises(syntaxjax.UserError, match=message):
             syntaxjax.study(changed, out)
+
+
+def test_a_stored_search_keeps_its_winner_and_its_tuning_pairs(
+    quick_reports, tmp_path, monkeypatch
+):
+    for version in ("v1", "v4"):
+        shutil.copytree(
+            Path(__file__).parents[1] / "stored" / version, tmp_path, dirs_exist_ok=True
+        )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(job, "train", lambda *_: pytest.fail("trained again"))
+    stored = json.loads(Path("searched_expected.json").read_text())
+    result = syntaxjax.study(stored["design"], "searched_study", pairs="minimal_pairs.csv")
+    assert (result["failed"], result["summary"][0]["mean"]) == ([], stored["margin"])
+    request = Request.from_record(read_study(tmp_path / "searched_study").request)
+    assert request.opened_pairs.count == stored["pairs"] < PairFiles("minimal_pairs.csv").count
