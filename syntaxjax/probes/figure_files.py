@@ -1,0 +1,57 @@
+"""A figure outside a report, which displays in a notebook and is saved as PNG or PDF."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from syntaxjax.errors import UserError
+from syntaxjax.probes.plots import STYLE, Panels
+from syntaxjax.storage.paths import PathLike, local_path
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FIGURE_HELP = {"figure": "A `.png` or `.pdf` file that gets the figure."}
+
+
+def figure_path(name: PathLike | None) -> Path | None:
+    """Call it before measuring, so that a wrong name costs no time."""
+    if not name:
+        return None
+    path = local_path(name)
+    if path.suffix.lower() not in (".png", ".pdf") or path.is_dir():
+        raise UserError(f"The figure's file is {name}. Name one that ends in .png or .pdf.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@contextlib.contextmanager
+def new_figure(panels: int = 1, width: float = 4.8, height: float = 3.8) -> Iterator[Figure]:
+    """Inside it, `new_axes` gives this figure's panels from left to right. Sizes are of a panel."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    with matplotlib.rc_context(STYLE):
+        figure = Figure(figsize=(width * panels, height), layout="constrained")
+        # A notebook shows a figure unasked only if pyplot has been used.
+        vars(figure)["_repr_png_"] = lambda: _rendered(figure, "png", dpi=100)
+        with Panels(dict(enumerate(figure.subplots(1, panels, squeeze=False)[0]))).in_use():
+            yield figure
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    path.write_bytes(_rendered(figure, path.suffix.lower()[1:], dpi=170))
+
+
+def _rendered(figure: Figure, kind: str, dpi: int) -> bytes:
+    import matplotlib
+
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(), io.BytesIO() as file:
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=dpi)
+        return file.getvalue()
