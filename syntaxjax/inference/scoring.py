@@ -119,7 +119,7 @@ def _encoder_by_word(tokenizer: Tokenizer) -> Callable[[str], tuple[list[int], l
     @functools.lru_cache(maxsize=_WORDS_KEPT)
     def encode_word(word: str) -> tuple[list[int], list[int]]:
         (encoding,) = tokenizer.encode([word])
-        return encoding.ids, encoding.word_ids
+        return encoding.ids, [number or 0 for number in encoding.word_ids]
 
     def encode(text: str) -> tuple[list[int], list[int]]:
         ids: list[int] = []

@@ -250,7 +250,7 @@ class Text:
 
     def _of_dataset(self, dataset: Dataset) -> Iterator[tuple[str, Sentence]]:
         part, sources = getattr(dataset, self._part), dataset.manifest["sources"]
-        self._reader.reading.add_format(f"a dataset's {self._part} part")
+        self._reader.reading.add_format(f"a dataset's {part.name} part")
         count = min(len(part), self._limit or len(part))
         for number in range(count):
             index = number * len(part) // count
