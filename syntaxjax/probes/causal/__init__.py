@@ -1,0 +1,1 @@
+"""Probes that change a model's activations, and measure what follows."""
