@@ -86,7 +86,7 @@ def test_span_corruption_has_t5s_sizes_and_loses_nothing(seed):
 
 
 TOKENS = st.lists(st.integers(1, 50), min_size=1, max_size=20)
-EXAMPLES = st.builds(Example, TOKENS, TOKENS, st.lists(st.integers(0, 9), max_size=3), st.none())
+EXAMPLES = st.builds(Example, TOKENS, TOKENS, st.lists(st.integers(0, 9), max_size=3))
 
 
 @given(st.lists(EXAMPLES, min_size=1, max_size=30), st.integers(1, 12), st.integers(0, 3))
