@@ -50,7 +50,6 @@ nav:
   - Measurements:
       - results.md
       - speed.md
-      - blimp_check.md
   - Reference:
       - reference/keys.md
       - reference/commands.md

@@ -1,4 +1,4 @@
-"""Causal language models of GPT-2's design, with both syntactic losses off.
+"""Causal language models of GPT-2's design, with no syntactic loss.
 
     syntaxjax train --config=causal:tiny --config.data.path=DATASET --workdir=RUN
 

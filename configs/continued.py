@@ -9,7 +9,7 @@ masked: for BERT, RoBERTa, ModernBERT and the like; by default BERT-base.
 t5: T5's own denoising; by default T5-small. `step:small` and `step:base` go on with syntax.
 
 The model decides the family and the shape. The rate is of the size that is usual in fine-tuning,
-and is not tuned. Both syntactic losses are off.
+and is not tuned. It has no syntactic loss.
 """
 
 from ml_collections import ConfigDict

@@ -1,4 +1,4 @@
-"""GPT-BERT's mix of causal and masked rows, on ModernBERT's layers, with both syntactic losses off.
+"""GPT-BERT's mix of causal and masked rows, on ModernBERT's layers, with no syntactic loss.
 
     syntaxjax train --config=hybrid:tiny --config.data.path=DATASET --workdir=RUN
     syntaxjax export --model RUN --out DIR --as masked

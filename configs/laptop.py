@@ -1,9 +1,9 @@
-"""The recipe that learns the most grammar in minutes of a CPU. Both syntactic losses are off.
+"""The recipe that learns the most grammar in minutes of a CPU. It has no syntactic loss.
 
     syntaxjax train --config=laptop --config.data.path=DATASET --workdir=RUN
 
 A causal model of Llama's design, trained with Muon. It is tuned for about 8M words and 4,096
-pieces. docs/results.md has its scores, and what each ingredient is worth.
+pieces. docs/results.md has its scores, and docs/recipes.md what each ingredient is worth.
 """
 
 from ml_collections import ConfigDict

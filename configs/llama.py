@@ -1,4 +1,4 @@
-"""Causal language models of Llama's design, with both syntactic losses off.
+"""Causal language models of Llama's design, with no syntactic loss.
 
     syntaxjax train --config=llama:tiny --config.data.path=DATASET --workdir=RUN
 

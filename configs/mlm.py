@@ -1,4 +1,4 @@
-"""Masked language models, with both syntactic losses off.
+"""Masked language models, with no syntactic loss.
 
     syntaxjax train --config=mlm:tiny --config.data.path=DATASET --workdir=RUN
 
