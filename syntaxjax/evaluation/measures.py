@@ -110,7 +110,8 @@ class Measure:
     @property
     def quantity(self) -> "Measure":
         """Equal for measures that have the same values."""
-        return Measure(self.name, self.only, self.last, self.threshold)
+        side = "" if self.threshold is None else self.better
+        return Measure(self.name, self.only, self.last, self.threshold, better=side)
 
     @property
     def plotted(self) -> "Measure":

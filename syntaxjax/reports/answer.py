@@ -98,7 +98,7 @@ def _by_outcome(comparison: Comparison, primary: Findings) -> list[tuple[_Outcom
         groups.setdefault(_Outcome(verdict, of_controls), []).append(arm)
 
     def place(outcome: _Outcome) -> tuple[bool, int, bool]:
-        is_gain = outcome.verdict == primary.measure.definition.better
+        is_gain = outcome.verdict == primary.measure.better
         return not is_gain, _VERDICTS.index(outcome.verdict), outcome.of_controls != outcome.verdict
 
     return [(outcome, groups[outcome]) for outcome in sorted(groups, key=place)]
@@ -125,7 +125,7 @@ def _clause(arms: Sequence[Arm], outcome: _Outcome, primary: Findings) -> str:
     controls = f"{'its' if is_one else 'their'} control{'s' if of_controls[1:] else ''}"
 
     def verb(verdict: str) -> str:
-        if not (better := primary.measure.definition.better):
+        if not (better := primary.measure.better):
             return f"{is_} {verdict} than"
         if verdict == better:
             return "beats" if is_one else "beat"

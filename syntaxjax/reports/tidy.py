@@ -24,6 +24,11 @@ class ReportedMeasure:
     def is_share_of_seeds(self) -> bool:
         return self.definition.threshold is not None
 
+    @property
+    def better(self) -> str:
+        """More seeds that succeed are better, even if success is a low value."""
+        return "higher" if self.is_share_of_seeds else self.definition.better
+
 
 def tidy_table(comparison: Comparison) -> pandas.DataFrame:
     """Its columns are `measure`, `arm`, `seed` and the fields of `Score`.

@@ -174,6 +174,14 @@ def test_a_share_of_seeds_gets_an_exact_test_and_a_late_mean_its_own_row(tmp_pat
     assert of_late.mean == pytest.approx(50 + (np.mean(arms["a"]) - 50) * (0.75 + 1) / 2)
 
 
+def test_more_seeds_under_a_threshold_are_a_gain_where_lower_is_better(tmp_path):
+    at_most = {"name": "rules", "better": "lower", "threshold": 20}
+    arms = {"base": HIGH * 2, "a": LOWEST * 2}
+    planned = Measure.of(at_most | {"better": "higher"}).as_record()
+    said = answer(*compared(made_up_study(tmp_path, arms, at_most, planned_primary=planned)))
+    assert "at most 20, which was chosen after results were seen, a beats the baseline" in said
+
+
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     """A study with a control and a search, and what its report returned."""
