@@ -1,8 +1,9 @@
 """Six ways of giving a model syntax, on equal terms, each beside a control with false syntax.
 
 Each loss tries three strengths, and the baseline three learning rates, in shorter runs with a seed
-of their own. They are tuned on a tenth of each paradigm of `--pairs`, and the study reports the
-rest. Add SyntaxGym with `--files syntaxgym=SUITES`.
+of their own. Every arm then takes the baseline's rate, so that the arms differ in their losses
+alone. They are tuned on a tenth of each paradigm of `--pairs`, and the study reports the rest.
+Add SyntaxGym with `--files syntaxgym=SUITES`.
 
 The ranges are centred on what did best in a pilot, which read the first 100 pairs of each of
 BLiMP's paradigms, as the tuning of the `laptop` recipe did.
@@ -53,7 +54,12 @@ def _design(config: str, search_length: float, overrides: dict[str, Any]) -> dic
         "labels": LABELS,
         "seeds": [0, 1, 2, 3, 4],
         "primary": {"name": "pairs", "difference": 1},
-        "search": {"arms": rates | STRENGTHS, "seeds": [100], "length": search_length},
+        "search": {
+            "arms": rates | STRENGTHS,
+            "inherit": True,
+            "seeds": [100],
+            "length": search_length,
+        },
         "probes": ["beyond_offsets"],
         "limit": 0,
     }

@@ -190,6 +190,11 @@ def _search(comparison: Comparison) -> Iterator[str]:
             choices.append(f"{key} {_in_words(chosen)} (of {tried}{edge})")
         tie = ", the first of several that scored equally" if search["ties"] else ""
         yield f"For {label}, it chose {listed(choices or ['the settings as they were'])}{tie}."
+    if heirs := {label: x["inherited"] for label, x in searches.items() if x.get("inherited")}:
+        yield (
+            f"The baseline's choice of {listed(next(iter(heirs.values())))} was also used for "
+            f"{listed(heirs)}, though not in the search."
+        )
     if any(arm.search for arm, _ in comparison.controls):
         yield "Each control took its arm's choice."
 

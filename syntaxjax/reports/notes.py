@@ -24,6 +24,9 @@ def _notes_on_design(comparison: Comparison, findings: Sequence[Findings]) -> It
             f"The search chose a value at the edge of its range for {listed(edges)}. A better one "
             "may lie beyond it."
         )
+    rates = {arm.runs[0].run.values["optimizer.learning_rate"] for arm in comparison.arms}
+    if searches and len(rates) > 1:
+        yield "The arms have different learning rates, which may also explain a difference."
     reported = {of_measure.measure.definition.quantity for of_measure in findings}
     for measure in comparison.named_measures:
         if measure.quantity not in reported:

@@ -57,6 +57,7 @@ class SearchRecord(TypedDict):
     chosen: int  # an index in `candidates`
     ties: list[int]  # the later candidates that were as good
     at_edge: list[str]  # the keys whose chosen value is the least or the greatest that was tried
+    inherited: NotRequired[list[str]]  # the keys for which it takes the baseline's choice
 
 
 @dataclasses.dataclass(frozen=True)

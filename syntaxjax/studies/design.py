@@ -74,12 +74,14 @@ class Design:
     def with_overrides(self, overrides: KeyValues) -> "Design":
         """An arm's own settings still win, or an override could make all arms the same."""
         for key in overrides:
-            if all(key in self.arms[arm] or key in self._grid_of(arm) for arm in self.arms):
+            if all(key in self.arms[arm] or key in self._searched(arm) for arm in self.arms):
                 raise UserError(f"Every arm sets {key}, so overriding it would have no effect.")
         return dataclasses.replace(self, overrides={**self.overrides, **overrides})
 
-    def _grid_of(self, arm: str) -> KeyValues:
-        return self.search.arms[self.true_arm(arm)] if self.search else {}
+    def _searched(self, arm: str) -> set[str]:
+        """The keys whose values a search chooses for it."""
+        search, arm = self.search, self.true_arm(arm)
+        return {*search.arms[arm], *search.inherited_keys(arm)} if search else set()
 
     def true_arm(self, arm: str) -> str:
         """For a control, the arm that it is the control of. Any other arm is its own."""

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from syntaxjax.config.keys import KeyValues
@@ -28,9 +28,10 @@ class Search:
     share: float = 0.1
     files: Mapping[str, PathLike] = dataclasses.field(default_factory=dict)
     measure: "MeasureLike | None" = None
+    inherit: bool = False
 
     @classmethod
-    def of(cls, given: Any, arms: Collection[str]) -> Self:
+    def of(cls, given: Any, arms: Mapping[str, KeyValues]) -> Self:
         """From a design's dictionary. `arms` are all the design's, but for its controls."""
         grids = given.get("arms") if isinstance(given, Mapping) else None
         if not (isinstance(grids, Mapping) and all(isinstance(x, Mapping) for x in grids.values())):
@@ -41,7 +42,21 @@ class Search:
             require_choice("A searched arm", arm, arms, "A control takes its arm's winner.")
         search = cls(**{**given, "arms": {arm: _grid(arm, grids.get(arm, {})) for arm in arms}})
         search._check()
+        for arm in arms:
+            if both := sorted(search.inherited_keys(arm) & {*arms[arm], *search.arms[arm]}):
+                raise UserError(
+                    f"The arm {arm} would inherit {both[0]} from {search.baseline}, but has values "
+                    "of its own for it. Drop those, or drop the search's inherit."
+                )
         return search
+
+    @property
+    def baseline(self) -> str:
+        return next(iter(self.arms))
+
+    def inherited_keys(self, arm: str) -> set[str]:
+        """Those for which the arm takes the baseline's winning values."""
+        return set(self.arms[self.baseline]) if self.inherit and arm != self.baseline else set()
 
     def _check(self) -> None:
         sizes = {arm: math.prod(map(len, grid.values())) for arm, grid in self.arms.items()}
@@ -55,13 +70,16 @@ class Search:
             counts = ", ".join(f"{arm} has {size}" for arm, size in sizes.items())
             raise UserError(
                 f"A search must try equally many candidates for every arm, but {counts}. An arm "
-                "with no key of its own, as the baseline, can try optimizer.learning_rate."
+                "with no key of its own, as the baseline, can try optimizer.learning_rate, and "
+                'with "inherit": True the others take its choice.'
             )
         if set(sizes.values()) == {1}:
             raise UserError(f"A search needs two values or more for each arm, as in {_EXAMPLE}.")
         if not (isinstance(self.seeds, Sequence) and all(type(x) is int for x in self.seeds)):
             raise UserError(f"The search's seeds are {self.seeds!r}, but must be like [100, 101].")
         require_seeds(self.seeds)
+        if not isinstance(self.inherit, bool):
+            raise UserError(f"The search's inherit is {self.inherit!r}, but must be True or False.")
         if not (isinstance(self.length, int | float) and 0 < self.length <= 1):
             raise UserError(
                 f"The search's length is {self.length!r}, but must be above 0 and at most 1. It is "

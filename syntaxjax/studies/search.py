@@ -56,7 +56,8 @@ class StudySearch:
 
     Args:
         design: One that has a `search`.
-        arms: Those that are to be reported. A control needs its arm's search.
+        arms: Those that are to be reported. A control needs its arm's search, and an arm that
+            inherits needs the baseline's.
         request: What the reported runs are measured on.
         catalogue: The probes that there are.
         folder: The study's.
@@ -73,14 +74,14 @@ class StudySearch:
         assert design.search
         self._design, self._search, self._folder = design, design.search, folder
         self._measure = _measure_of(design, design.search, request, catalogue)
-        self._needed = list(dict.fromkeys(map(design.true_arm, arms)))
+        self._needed = self._searches_for(arms)
         self._data_keys: dict[str, KeyValues] = {}  # by arm
         if reads_held_out_text(self._measure, catalogue):
             self._data_keys = {arm: _test_part(design, arm) for arm in self._needed}
 
         earlier = read_study(folder)
         self._require_own_seeds(earlier)
-        trained = dict.fromkeys(map(design.true_arm, trained_arms(earlier)))
+        trained = self._searches_for(trained_arms(earlier))
         self._records = {arm: self._settled(arm, earlier) for arm in trained}
         self._open = [arm for arm in self._needed if arm not in self._records]
         self._jobs: dict[str, list[Job]] = {}  # by arm
@@ -93,7 +94,21 @@ class StudySearch:
             self._jobs = self._planned_jobs()
             self.request = self._items.withheld_from(request)
 
+    def _searches_for(self, arms: Collection[str]) -> list[str]:
+        """The arms whose winners these take."""
+        baseline = [self._search.baseline] if self._search.inherit and arms else []
+        return list(dict.fromkeys([*baseline, *map(self._design.true_arm, arms)]))
+
     # Checks
+
+    def require_separate_arms(self) -> None:
+        """For shards, of which none may wait for another."""
+        baseline = self._search.baseline
+        if self._search.inherit and baseline in self._open and self._needed != [baseline]:
+            raise UserError(
+                f"The other arms inherit what the search chooses for {baseline}. Run the command "
+                f"with --arms {baseline} first, and then run the shards in that folder or its copies."
+            )
 
     def _require_own_seeds(self, earlier: Study) -> None:
         tried = read_study(self._folder / SEARCH_FOLDER).trials
@@ -119,6 +134,7 @@ class StudySearch:
             "measure": (what_it_measures(record["measure"]), what_it_measures(self._record)),
             "seeds": (record["seeds"], list(self._search.seeds)),
             "length": (record["length"], self._search.length),
+            "inherit": (record.get("inherited", []), sorted(self._search.inherited_keys(arm))),
             "budget": (len(tried), len(candidates)),
             "values": (tried, plain(candidates) if arm in self._search.arms else tried),
         }
@@ -192,7 +208,7 @@ class StudySearch:
         return [job for arm in self._open_among(arms) for job in self._jobs[arm]]
 
     def _open_among(self, arms: Collection[str]) -> list[str]:
-        return [arm for arm in self._open if arm in map(self._design.true_arm, arms)]
+        return [arm for arm in self._open if arm in self._searches_for(arms)]
 
     def save(self) -> None:
         """What its jobs need in their folder."""
@@ -267,17 +283,20 @@ class StudySearch:
             chosen=chosen,
             ties=ties,
             at_edge=at_edge,
+            inherited=sorted(self._search.inherited_keys(arm)),
         )
 
     def has_chosen(self, arm: str) -> bool:
-        return self._design.true_arm(arm) in self._records
+        return self._records.keys() >= set(self._searches_for([arm]))
 
     def design(self) -> Design:
         """That of the reported runs. Until an arm has a winner, its first candidate stands in."""
-        keys = {}
+        keys: dict[str, dict[str, Any]] = {arm: {} for arm in self._needed}
         for arm in self._needed:
-            chosen = self._records[arm]["chosen"] if arm in self._records else 0
-            keys[arm] = {**self._search.candidates(arm)[chosen], **self._data_keys.get(arm, {})}
+            for searched in self._searches_for([arm]):
+                chosen = self._records[searched]["chosen"] if searched in self._records else 0
+                keys[arm] |= self._search.candidates(searched)[chosen]
+            keys[arm] |= self._data_keys.get(arm, {})
         return self._design.with_keys(keys)
 
 

@@ -128,6 +128,8 @@ class Work:
 
     def do(self, workers: Workers, stack: int | None, shard: tuple[int, int]) -> Result:
         """Returns how many of the reported runs have `finished`, and the runs that `failed`."""
+        if self._search and shard[1] > 1:
+            self._search.require_separate_arms()
         jobs, failed = self._jobs_of_shard(*shard), []
         arms = {job.trial.arm for job in jobs}
         searched = self._search_jobs(arms)

@@ -191,6 +191,7 @@ def whole(tmp_path_factory):
         candidates = [{"keys": {key: x}, "scores": [60, None], "mean": None} for x in (0.5, 1, 2)]
         search = {"measure": Measure.of(PRIMARY).as_record(), "seeds": [100, 101], "length": 0.5}
         search |= {"items": "the files in tuning", "candidates": candidates, "chosen": chosen}
+        search["inherited"] = ["optimizer.learning_rate"] * (arm == "a")
         write_search(study, arm, search | {"ties": [], "at_edge": [key] * (chosen == 2)})
     return study, syntaxjax.report(study, study / "report")
 
@@ -237,6 +238,7 @@ def test_the_methods_name_the_held_out_text_the_primary_measure_and_the_search(w
         "The primary measure, declared before any result, was generalisation accuracy, on 400",
         "3 candidates for 50% of the steps, each with 2 seeds (100 and 101)",
         "Every arm had this same budget",
+        "choice of optimizer.learning_rate was also used for <b>$A$",
         "guess_tags.weight 2 (of 0.5, 1 and 2, at the edge of its range)",
         "differed from base: <b>$A$ (guess_tags.weight=2).",
     ):

@@ -143,6 +143,23 @@ def test_shards_in_folders_of_their_own_need_nothing_of_each_other(design, train
     assert list(read_study(tmp_path / "0").searches) == ["plain", "tags"]
 
 
+def test_arms_that_inherit_take_the_baselines_winner_and_wait_for_it(design, trainer, tmp_path):
+    design, out = searching(design, inherit=True), tmp_path / "out"
+    with pytest.raises(syntaxjax.UserError, match="--arms plain first"):
+        syntaxjax.study(design, out, shard="1/2")
+    with pytest.raises(syntaxjax.UserError, match="Every arm sets optimizer"):
+        syntaxjax.study(design, out, overrides={RATE: 0.5})
+    trainer.scores = {"plain+0.01": OSError("The disk is full."), "plain+0.1": 90, "tags+1.0": 90}
+    assert syntaxjax.study(design, out, arms=["tags"])["finished"] == 0
+
+    del trainer.scores["plain+0.01"]
+    assert syntaxjax.study(design, out)["failed"] == []
+    configs = [done.config for done in trainer.reported().values()]
+    chosen = [(config.optimizer.learning_rate, config.tag_head.weight) for config in configs]
+    assert chosen == [(0.1, 0), (0.1, 1), (0.1, 1)]
+    assert read_study(out).searches["tags"]["inherited"] == [RATE]
+
+
 def test_shorter_runs_keep_the_schedule_and_have_no_curve(design, trainer, tmp_path):
     schedule = {"train.steps": 400, "optimizer.warmup_steps": 40, "probes.names": "pairs"}
     design["arms"]["tags"] = {"tag_head.changes": [(100, 0.1)]}
@@ -249,6 +266,7 @@ def grids(values, key=WEIGHT):
         ({}, grids([1, 2, 3], "train.log_every"), "the same model"),
         ({}, {"length": 500}, "share of the reported runs' steps"),
         ({}, {"share": 1}, "below 1"),
+        ({}, grids([1, 2, 3], RATE) | {"inherit": True}, "tags would inherit optimizer"),
         ({}, {"steps": 500}, "A search's key"),
     ],
 )
