@@ -6,13 +6,13 @@ import glob
 import hashlib
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, cast
 
 from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.readers import tfds
-from syntaxjax.corpus.readers.files import FileName, hash_of_files
+from syntaxjax.corpus.readers.files import FileName, files_under, hash_of_files
 from syntaxjax.corpus.readers.passages import TextData, is_named, named_paths
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
@@ -67,8 +67,11 @@ def files_by_probe(files: ProbeFiles, catalogue: Catalogue) -> dict[str, str]:
 
 def pair_key(pair: MinimalPair) -> str:
     """Equal for a pair's copies, in any file, paradigm or format, and in either order."""
-    sentences = "\n".join(sorted([pair.good, pair.bad]))
-    return hashlib.sha256(sentences.encode(errors="replace")).hexdigest()[:12]
+    return item_key("\n".join(sorted([pair.good, pair.bad])))
+
+
+def item_key(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,7 +95,7 @@ class Request:
     stored_hash: str | None = None  # stands for pairs that are not, or cannot be, read again
     only_named: bool = False  # whether a study or report measures no probes but `probes`
     tuning_pairs: frozenset[str] = frozenset()  # the `pair_key`s of those that are left out
-    tuning_files: frozenset[str] = frozenset()  # the hashes of those that must not be reported
+    tuning_files: frozenset[str] = frozenset()  # the `item_key`s that no probe's files may have
     _text_hashes: dict[str, str] = dataclasses.field(default_factory=dict, init=False)  # by kind
     _by_limit: dict[int | None, "Request"] = dataclasses.field(default_factory=dict, init=False)
 
@@ -134,9 +137,24 @@ class Request:
         kept.name = whole.name
         return kept
 
-    def without_tuning_pairs_of(self, others: Iterable["Request"]) -> "Request":
-        keys = self.tuning_pairs.union(*(other.tuning_pairs for other in others))
-        return self if keys == self.tuning_pairs else dataclasses.replace(self, tuning_pairs=keys)
+    def without_tuning_items_of(self, others: Sequence["Request"]) -> "Request":
+        return dataclasses.replace(
+            self,
+            tuning_pairs=self.tuning_pairs.union(*(other.tuning_pairs for other in others)),
+            tuning_files=self.tuning_files.union(*(other.tuning_files for other in others)),
+        )
+
+    def require_untuned_files(self, catalogue: Catalogue) -> None:
+        """A probe reads its own files, so tuning items cannot be left out of them as pairs are."""
+        probes = trackable(catalogue)
+        for name, path in self.files.items() if self.tuning_files else ():
+            if name in probes and Path(path).exists():  # otherwise nothing more is measured
+                texts = probes[name].item_texts(Path(path))
+                if shared := [text for text in texts if item_key(text) in self.tuning_files]:
+                    raise UserError(
+                        f"The search tunes on {len(shared):,} of the items in {path}, such as "
+                        f"{shared[0][:80]!r}. Keep the search's files and the reported ones apart."
+                    )
 
     def with_limit(self, limit: int | None) -> "Request":
         if (limit or None) == (self.limit or None):
@@ -198,9 +216,8 @@ class Request:
             require_choice("A probe", name, known)
             if "files" in known[name].needs and name not in files:
                 raise UserError(f"The probe {name} needs data. Name it with --files {name}=PATH.")
-        for name, path in named.files.items():
-            if named.hash_for("files", name) in self.tuning_files:  # it also finds a wrong path
-                raise UserError(f"A search has tuned on {path}. Name other files to report on.")
+        for path in named.files.values():
+            files_under(Path(path))  # finds a wrong path
         limit = self.limit if named.limit is None else named.limit
         without_pairs = Request(
             probes=sorted({*self.probes, *named.probes, *files}),
@@ -210,6 +227,7 @@ class Request:
             tuning_pairs=self.tuning_pairs,
             tuning_files=self.tuning_files,
         )
+        without_pairs.require_untuned_files(catalogue)
         if is_named(named.pairs):
             request = dataclasses.replace(without_pairs, **storable_pairs(named))
             request.as_record()  # reads the pairs

@@ -3,10 +3,12 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from syntaxjax.config.component import Component
 from syntaxjax.config.keys import KeyValues
+from syntaxjax.corpus.readers.files import files_under, hash_of_files
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.probes.plots import ArmResults, PlotOrTable
 
@@ -15,6 +17,8 @@ from syntaxjax.probes.plots import ArmResults, PlotOrTable
 DATA_KINDS = ("pairs", "treebank", "text", "counts", "files")
 UNTRAINED = "untrained"
 DIRECTIONS = ("higher", "lower")
+#: For the kinds of file that have an item on each line, how many lines come before the items.
+_HEADER_LINES = {".csv": 1, ".tsv": 1, ".txt": 0, ".jsonl": 0}
 
 #: The help of the arguments that many probes have, for `with_help`.
 COMMON_HELP = {
@@ -178,6 +182,19 @@ class Probe(Component):
     def restricted(self, result: Mapping[str, Any], parts: Collection[str]) -> dict[str, Any]:
         """A result's headlines and their noise, on those parts alone. Empty if it cannot tell."""
         return {}
+
+    def item_texts(self, path: Path) -> Iterable[str]:
+        """A text for each item of its `files`, so that a search's items are never reported.
+
+        By default an item is a line of a table, of text or of JSON Lines, or any other file whole.
+        """
+        for file in files_under(path):
+            kind = file.suffix.lower()
+            if kind in _HEADER_LINES:
+                lines = file.read_text("utf-8-sig", errors="replace").splitlines()
+                yield from filter(None, map(str.strip, lines[_HEADER_LINES[kind] :]))
+            else:
+                yield f"the whole of a file, with the hash {hash_of_files(file)}"
 
     def figures(self, arms: Sequence[ArmResults]) -> Iterable[PlotOrTable]:
         """Its own plots and tables for a report, from each arm's results by seed."""

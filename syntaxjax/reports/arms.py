@@ -343,7 +343,7 @@ def _runs_of_study(
 def _shared_request(runs: Sequence[Run], studies: Sequence[study_folder.Study]) -> Request:
     """What the runs were last measured on. If they differ: the study's own, or the commonest.
 
-    It has none of the pairs that any of them was tuned on.
+    It has none of the items that any of them was tuned on.
     """
     of_studies = [Request.from_record(study.request) for study in studies if study.request]
     last = [Request.from_record(r["request"]) for r in map(last_measured, runs) if r]
@@ -354,4 +354,4 @@ def _shared_request(runs: Sequence[Run], studies: Sequence[study_folder.Study]) 
         shared = max(last, key=lambda request: (bool(request.pairs), uses[request.digest]))
     else:
         shared = Request(limit=DEFAULT_LIMIT)
-    return shared.without_tuning_pairs_of([*of_studies, *last])
+    return shared.without_tuning_items_of([*of_studies, *last])

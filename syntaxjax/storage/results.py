@@ -54,7 +54,7 @@ class StoredRequest(StoredPairs):
     files: list[tuple[str, str]]  # a probe's name and a path
     only_named: NotRequired[bool]  # whether the probes of every study are left out
     tuning_pairs: NotRequired[str]  # the keys of the pairs that a search has read, between spaces
-    tuning_files: NotRequired[list[str]]  # the hashes of the probes' files that it has read
+    tuning_files: NotRequired[list[str]]  # the hashes of its items in a probe's own files
 
 
 class LastMeasured(TypedDict):

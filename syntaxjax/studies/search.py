@@ -92,7 +92,7 @@ class StudySearch:
             self._items = tuning_items(design.search, self._measure, request, catalogue, own_folder)
             self._require_same_items()
             self._jobs = self._planned_jobs()
-            self.request = self._items.withheld_from(request)
+            self.request = self._items.withheld_from(request, catalogue)
 
     def _searches_for(self, arms: Collection[str]) -> list[str]:
         """The arms whose winners these take."""

@@ -9,7 +9,8 @@ from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.minimal_pairs.formats import MinimalPair
 from syntaxjax.evaluation.measures import Measure
-from syntaxjax.evaluation.request import Request, files_by_probe, pair_key
+from syntaxjax.evaluation.request import Request, files_by_probe, item_key, pair_key
+from syntaxjax.probes.base import Probe
 from syntaxjax.storage.records import digest_of, write_records
 from syntaxjax.studies.grids import Search
 from syntaxjax.studies.planning import needs_of
@@ -21,14 +22,16 @@ class TuningItems:
     description: str
     hash: str
     pairs: Sequence[MinimalPair] = ()
+    in_files: Sequence[str] = ()  # as `Probe.item_texts` gives them
 
-    def withheld_from(self, reported: Request) -> Request:
-        files = {self.request.hash_for("files", probe) for probe in self.request.files}
-        return dataclasses.replace(
+    def withheld_from(self, reported: Request, catalogue: Catalogue) -> Request:
+        request = dataclasses.replace(
             reported,
             tuning_pairs=reported.tuning_pairs.union(map(pair_key, self.pairs)),
-            tuning_files=reported.tuning_files | files,
+            tuning_files=reported.tuning_files.union(map(item_key, self.in_files)),
         )
+        request.require_untuned_files(catalogue)
+        return request
 
     def save(self, folder: Path) -> None:
         """Writes the file of pairs that the request names."""
@@ -49,7 +52,7 @@ def tuning_items(
     needs, probes = needs_of(measure, catalogue), [measure.probe] if measure.probe else []
     request = Request(probes, reported.limit, only_named=True)
     if "files" in needs:
-        return _of_files(measure.probe, files_by_probe(search.files, catalogue), request, reported)
+        return _of_files(measure.probe, files_by_probe(search.files, catalogue), request, catalogue)
     if search.files:
         raise UserError(f"The search's measure, {measure.name}, reads no files. Drop its files.")
     if "pairs" in needs:
@@ -63,30 +66,17 @@ def tuning_items(
 
 
 def _of_files(
-    probe: str, files: dict[str, str], request: Request, reported: Request
+    probe: str, files: dict[str, str], request: Request, catalogue: Catalogue
 ) -> TuningItems:
     if probe not in files:
         raise UserError(
             f"The search has no tuning items for {probe}. Give it files that the study does not "
             f'report, with "files": {{"{probe}": PATH}}.'
         )
-    request = dataclasses.replace(request, files={probe: files[probe]})
-    content = request.hash_for("files", probe)
-    if probe in reported.files and (
-        content == reported.hash_for("files", probe)
-        or _are_nested(Path(files[probe]), Path(reported.files[probe]))
-    ):
-        raise UserError(
-            f"The search's files for {probe}, {files[probe]}, are among those that the study "
-            "reports. Give it items of its own, in another file or folder."
-        )
-    description = f"the items of {Path(files[probe]).name}"
-    return TuningItems(request, description, digest_of([content, request.limit]))
-
-
-def _are_nested(first: Path, second: Path) -> bool:
-    first, second = first.resolve(), second.resolve()
-    return first.is_relative_to(second) or second.is_relative_to(first)
+    request, path = dataclasses.replace(request, files={probe: files[probe]}), Path(files[probe])
+    content = digest_of([request.hash_for("files", probe), request.limit])
+    texts = list(catalogue.find(Probe, probe)().item_texts(path))
+    return TuningItems(request, f"the items of {path.name}", content, in_files=texts)
 
 
 def _of_pairs(share: float, request: Request, reported: Request, folder: Path) -> TuningItems:

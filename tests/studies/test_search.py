@@ -223,13 +223,14 @@ class Lines(syntaxjax.Probe):
 
 
 def test_a_probes_files_are_tuned_on_files_of_their_own(design, trainer, tmp_path):
-    items, tuning = (write(tmp_path / f"{name}.txt", name) for name in ("items", "tuning"))
+    items = write(tmp_path / "items.csv", "text\nfirst\nsecond\n")
+    tuning = write(tmp_path / "tuning.csv", "text\nthird\nfourth\n")
     design |= {"components": [Lines], "files": {"lines": items}, "primary": "lines"}
     with pytest.raises(syntaxjax.UserError, match="whether more lines is better"):
         syntaxjax.study(searching(design, files={"lines": tuning}), tmp_path / "out")
     design["primary"] = {"name": "lines", "better": "higher"}
-    copy = write(tmp_path / "copy" / "items.txt", "items")
-    for files, message in (({}, "no tuning items"), ({"lines": copy}, "among those")):
+    both = write(tmp_path / "both" / "some.csv", "text\r\nsecond\r\nthird", "utf-8-sig").parent
+    for files, message in (({}, "no tuning items"), ({"lines": both}, "1 of the items.*'second'")):
         with pytest.raises(syntaxjax.UserError, match=message):
             syntaxjax.study(searching(design, files=files), tmp_path / "out")
 
@@ -237,8 +238,22 @@ def test_a_probes_files_are_tuned_on_files_of_their_own(design, trainer, tmp_pat
     syntaxjax.study(design, tmp_path / "out")
     assert trainer.searched()[0].request.files == {"lines": str(tuning)}
     assert trainer.reported()["plain"].config.probes.files == f"lines={items}"
-    with pytest.raises(syntaxjax.UserError, match="has tuned on"):
-        syntaxjax.study(design, tmp_path / "out", files={"lines": tuning})
+    with pytest.raises(syntaxjax.UserError, match="'third'"):
+        syntaxjax.study(design | {"search": None}, tmp_path / "out", files={"lines": both})
+
+
+def test_a_suite_of_syntaxgym_is_known_by_its_items_under_any_name(design, tmp_path):
+    def suite(name, *sentences):
+        regions = ([{"region_number": 1, "content": text}] for text in sentences)
+        items = [{"conditions": [{"condition_name": "a", "regions": x}]} for x in regions]
+        items = [item | {"item_number": number} for number, item in enumerate(items)]
+        predictions = [{"type": "formula", "formula": "(1;%a%) > 0"}]
+        content = {"meta": {"name": name}, "predictions": predictions, "items": items}
+        return {"syntaxgym": write(tmp_path / f"{name}.json", json.dumps(content))}
+
+    design |= {"primary": "syntaxgym", "files": suite("all", "Dogs bark.", "Cats purr.")}
+    with pytest.raises(syntaxjax.UserError, match=r"1 of the items.*Cats purr"):
+        syntaxjax.study(searching(design, files=suite("few", "Cats purr.")), tmp_path / "out")
 
 
 def grids(values, key=WEIGHT):

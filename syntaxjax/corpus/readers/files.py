@@ -280,14 +280,18 @@ def refuse_markup(path: Path, encoding: str, expected: str = "plain text") -> No
             )
 
 
-def hash_of_files(path: Path) -> str:
-    """Of a file's bytes, or of the names and bytes of all that are in a folder."""
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or all in a folder and its sub-folders but for hidden ones."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder.")
+    return list(filter(Path.is_file, sorted(path.rglob("[!.]*")) if path.is_dir() else [path]))
+
+
+def hash_of_files(path: Path) -> str:
+    """Of a file's bytes, or of the names and bytes of all that are in a folder."""
     digest = hashlib.sha256()
-    for file in sorted(path.rglob("[!.]*")) if path.is_dir() else [path]:
-        if file.is_file():
-            with file.open("rb") as content:
-                digest.update(f"{file.relative_to(path).as_posix()}\n".encode())
-                digest.update(hashlib.file_digest(content, "sha256").digest())
+    for file in files_under(path):
+        with file.open("rb") as content:
+            digest.update(f"{file.relative_to(path).as_posix()}\n".encode())
+            digest.update(hashlib.file_digest(content, "sha256").digest())
     return digest.hexdigest()

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 import numpy as np
 
@@ -158,3 +159,8 @@ class SyntaxGym(Probe):
     in_every_study = False
     rank = 12
     version = 2
+
+    def item_texts(self, path: Path) -> Iterator[str]:
+        for suite in read_suites(find_files(path, [".json"]), "utf-8"):
+            for item in suite.items:
+                yield " / ".join(sorted(x.joined()[0] for x in item.conditions.values()))
