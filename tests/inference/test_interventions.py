@@ -10,6 +10,7 @@ import pytest
 from support import SENTENCES, command, log_probabilities, token_surprisals, write
 
 import syntaxjax
+from syntaxjax.inference import batches
 from syntaxjax.inference.batches import stack
 from syntaxjax.inference.generation import generate_tokens
 from syntaxjax.models.networks import bind
@@ -73,6 +74,19 @@ def test_decoding_edits_the_prompt_and_the_output_at_their_positions(causal):
         assert (
             ids != log_probabilities(causal, prompt + ids).argmax(-1)[len(prompt) - 1 : -1].tolist()
         )
+
+
+def test_edits_and_means_are_the_same_when_rows_are_split_over_devices(causal, monkeypatch):
+    def measured():
+        edited = syntaxjax.intervene(causal, "mlp", lambda x: x + VECTOR, layers=0, positions=2)
+        edited = syntaxjax.ablate(edited, "1.0", data=SENTENCES)
+        outputs = syntaxjax.generate(edited, ["The", "The dogs", "A", "A cat"], max_tokens=4)
+        return syntaxjax.score_sentences(edited, SENTENCES), outputs
+
+    scores, outputs = measured()
+    assert jax.device_count() == 4
+    monkeypatch.setattr(batches, "_devices", lambda model: jax.devices())
+    assert measured() == (pytest.approx(scores, rel=1e-5), outputs)
 
 
 def test_a_sweep_compiles_once_and_leaves_the_model_as_it_was(causal):
