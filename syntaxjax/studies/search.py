@@ -107,7 +107,7 @@ class StudySearch:
         if self._search.inherit and baseline in self._open and self._needed != [baseline]:
             raise UserError(
                 f"The other arms inherit what the search chooses for {baseline}. Run the command "
-                f"with --arms {baseline} first, and then run the shards in that folder or its copies."
+                f"with --arms {baseline} first, and then the shards in that folder or its copies."
             )
 
     def _require_own_seeds(self, earlier: Study) -> None:

@@ -20,6 +20,7 @@ from syntaxjax.probes.records import History, ProbeRecord
 from syntaxjax.reports import arms as report_arms
 from syntaxjax.reports.answer import answer, power_of_answer
 from syntaxjax.reports.methods import methods_text
+from syntaxjax.reports.notes import all_notes
 from syntaxjax.reports.summary import all_findings
 from syntaxjax.reports.tidy import tidy_table
 from syntaxjax.storage.records import read_json
@@ -245,6 +246,13 @@ def test_the_methods_name_the_held_out_text_the_primary_measure_and_the_search(w
         assert phrase in result["methods"]
     assert "edge of its range for <b>$A$ (guess_tags.weight)" in " ".join(result["notes"])
     assert "chosen, at the edge" in (study / "report" / "tables" / "search.csv").read_text()
+
+
+def test_a_note_says_if_a_search_left_the_arms_with_other_learning_rates(whole):
+    comparison, findings = compared(whole[0])
+    assert "learning rates" not in " ".join(all_notes(comparison, findings))
+    comparison.arms[1].runs[0].run.values["optimizer.learning_rate"] = 0.5
+    assert "different learning rates" in " ".join(all_notes(comparison, findings))
 
 
 def test_the_methods_have_no_none_no_hash_and_no_unchanged_key(tmp_path):
