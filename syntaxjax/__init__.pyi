@@ -45,6 +45,8 @@ from .probes.behaviour.perplexity import perplexity as perplexity
 from .probes.behaviour.reading_times import reading_times as reading_times
 from .probes.behaviour.surprisal import surprisal as surprisal
 from .probes.behaviour.syntaxgym import syntaxgym as syntaxgym
+from .probes.causal.ablation import head_ablation as head_ablation
+from .probes.causal.erasure import concept_erasure as concept_erasure
 from .probes.dynamics.acquisition import age_of_acquisition as age_of_acquisition
 from .probes.dynamics.gradients import empirical_fisher as empirical_fisher
 from .probes.dynamics.gradients import example_batch as example_batch

@@ -45,6 +45,8 @@ SHIPPED = {
         "frequency_direction": "probes.frequency.frequency_direction:FrequencyDirection",
         "frequency_points": "probes.frequency.points:FrequencyPoints",
         "undertrained": "probes.frequency.undertrained:Undertrained",
+        "ablation": "probes.causal.ablation:Ablation",
+        "erasure": "probes.causal.erasure:Erasure",
         "heads": "probes.attention.head_views:HeadViews",
         "step": "probes.step.step_accuracy:StepAccuracy",
         "lookup_heads": "probes.step.lookup_heads:LookupHeads",

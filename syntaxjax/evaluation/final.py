@@ -33,6 +33,9 @@ from syntaxjax.storage.study_folder import TunedScore
 
 log = logging.getLogger(__name__)
 
+#: A stored result could not say what these arguments of a probe have read or written.
+_FOR_EVAL_ONLY = ("figure", "files", "probe", "pairs_limit")
+
 
 @dataclasses.dataclass
 class MeasuredRun:
@@ -61,7 +64,8 @@ def free_arguments(probe: Probe) -> list[str]:
     """Those of its `measure` that an arm can set. The others say which items are measured."""
     of_items = ("data", "limit", "counts", "encoding", "order", "columns", "items", "control")
     _, *names = inspect.signature(probe.measure).parameters
-    return [name for name in names if name not in (*of_items, *probe.study_options(1))]
+    fixed = (*of_items, *_FOR_EVAL_ONLY, *probe.also_reads, *probe.study_options(1))
+    return [name for name in names if name not in fixed]
 
 
 def study_probes(run: Run, request: Request) -> list[Probe]:
@@ -169,11 +173,15 @@ def _limit_of(record: ProbeRecord, run: Run) -> int | None:
     return record.inputs.settings.get("limit", in_training)
 
 
+def _pairs_limit_of(record: ProbeRecord, run: Run) -> int | None:
+    return record.inputs.settings.get("pairs_limit", _limit_of(record, run))
+
+
 def _is_of_other_data(record: ProbeRecord, request: Request, run: Run) -> bool | None:
     """Whether it is of other pairs or files than the request's. None if those cannot be read."""
     try:
         if "pairs" in record.inputs.data and not record.is_final:
-            request = request.with_limit(_limit_of(record, run))
+            request = request.with_limit(_pairs_limit_of(record, run))
         return any(
             request.hash_for(kind, record.probe) != record.inputs.data[kind]
             for kind in ("pairs", "files")
@@ -210,9 +218,9 @@ def _update_curves(
         model = LazyModel(run, step)
         for old in (point for point in dropped if point.step == step and point.probe in probes):
             try:
-                probe, limit = probes[old.probe], _limit_of(old, run)
-                options = {"limit": limit, **measured.arguments.get(old.probe, {})}
-                measurement = Measurement(probe, request.with_limit(limit), options)
+                options = {"limit": _limit_of(old, run), **measured.arguments.get(old.probe, {})}
+                limited = request.with_limit(_pairs_limit_of(old, run))
+                measurement = Measurement(probes[old.probe], limited, options)
                 points.append(store.measure_or_load(measurement, model))
             except UserError as error:
                 log.warning("Not measured in %s: %s. %s", run.path, old.probe, error)

@@ -162,7 +162,8 @@ class Measurement:
         self.probe, self.request, self.control = probe, request, control
         self.options = {name: value for name, value in options.items() if _takes(probe, name)}
         optional = ["counts"] if _takes(probe, "counts") else []
-        self._kinds = list(dict.fromkeys([*probe.needs, *optional]))
+        self._further = [kind for kind in probe.also_reads if request.names(kind, probe.name)]
+        self._kinds = list(dict.fromkeys([*probe.needs, *self._further, *optional]))
         named = [kind for kind in self._kinds if request.names(kind, probe.name)]
         self._hashes = {kind: request.hash_for(kind, probe.name) for kind in named}
 
@@ -170,10 +171,12 @@ class Measurement:
         probe, data = self.probe, {}
         for kind in self._kinds:
             digest = self._hashes.get(kind) or model.hash_of_own(kind, probe.reads_training_part)
-            data[kind if kind in probe.needs else OPTIONAL_COUNTS] = digest
+            data[kind if kind in (*probe.needs, *self._further) else OPTIONAL_COUNTS] = digest
         is_ours = is_shipped(type(probe))
         code = {"version": probe.version} if is_ours else {"source": source_hash(type(probe))}
         settings = {**self.options, **code, "control": self.control, **model.settings}
+        if "pairs" in self._further:  # its `limit` counts something else
+            settings["pairs_limit"] = self.request.limit or None
         return Inputs(model.weights, data, probe.name, plain(settings))
 
     def _untrained_id(self, model: LazyModel) -> str | None:
@@ -199,7 +202,7 @@ class Measurement:
         control = self.control and same_control is None
         arguments = {"encoding": self.request.encoding, "control": control}
         for kind in self._kinds:
-            name = "counts" if kind == "counts" else "data"
+            name = kind if kind in ("counts", *self._further) else "data"
             arguments[name] = self.request.data_for(kind, probe.name)
         options = {name: value for name, value in arguments.items() if _takes(probe, name)}
         try:

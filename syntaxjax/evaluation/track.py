@@ -54,8 +54,8 @@ def track(
 
     Args:
         model: A run's folder, a folder of exports, or with `revisions` a Hugging Face name.
-        probes: Those of `eval` that measure one model. The default, `all`, leaves out `structural`
-            and `linear`.
+        probes: Those of `eval` that measure one model. The default, `all`, leaves out `structural`,
+            `linear` and those that intervene.
         pairs: Minimal pairs, for `pairs` and `frequency_bias`.
         treebank: Trees; by default the run's held-out ones.
         text: Text for the other probes; by default the run's held-out text.

@@ -27,7 +27,7 @@ from syntaxjax.models.transformer import Rows
 from syntaxjax.runs.loading import Model, ModelLike, load_model, with_interventions
 
 REPLACEMENTS = ("mean", "zero")
-_SENTENCES_IN_MEAN = 1000
+SENTENCES_IN_MEAN = 1000
 
 
 def ablate(
@@ -81,10 +81,10 @@ def sentences_for_mean(
 ) -> tuple[str, list[str]]:
     """The name of the text, and some of its sentences: of pairs, both of evenly spaced ones."""
     if isinstance(data, PairFiles):
-        pairs = itertools.islice(data, 0, None, math.ceil(2 * data.count / _SENTENCES_IN_MEAN))
+        pairs = itertools.islice(data, 0, None, math.ceil(2 * data.count / SENTENCES_IN_MEAN))
         return data.name, [text for pair in pairs for text in (pair.good, pair.bad)]
     try:
-        text = Text(model, data, _SENTENCES_IN_MEAN, encoding)
+        text = Text(model, data, SENTENCES_IN_MEAN, encoding)
     except MissingData as error:
         raise UserError(
             f"{error.cause} A head's mean is taken over some text: name it with --ablate_data "

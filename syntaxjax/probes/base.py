@@ -99,6 +99,8 @@ class Probe(Component):
         needs: Which of `pairs`, `treebank`, `text` and `files` comes as `data`, if any; and
             `counts`, if its headline depends on them. Users name its files with
             `--files NAME=PATH`.
+        also_reads: Which of `pairs`, `treebank` and `counts` it reads too, if the user names them.
+            Each comes as the argument of that name.
         reads_training_part: True if it reads more of a run's dataset than the held-out part, as
             to fit a classifier. Arms with other training text are then not compared on it.
         headline: The number that reports compare.
@@ -124,6 +126,7 @@ class Probe(Component):
     component_type = "probe"
     measure: ClassVar[Callable[..., Mapping[str, Any]]]
     needs: ClassVar[Sequence[str]] = ()
+    also_reads: ClassVar[Sequence[str]] = ()
     reads_training_part: ClassVar[bool] = False
     headline: ClassVar[Headline | None] = None
     further_headlines: ClassVar[Sequence[Headline]] = ()
@@ -148,6 +151,10 @@ class Probe(Component):
             raise UserError(f"needs of {cls.name} must be a tuple. Add brackets and a comma.")
         for kind in cls.needs:
             require_choice(f"What the probe {cls.name} needs", kind, DATA_KINDS)
+        if not set(cls.also_reads) <= {"pairs", "treebank", "counts"}:
+            raise UserError(
+                f"also_reads of {cls.name} must be a tuple of pairs, treebank or counts."
+            )
         if cls.fields():
             raise UserError(f"The probe {cls.name} has a field. Make it an argument of measure().")
         further = cls.further_headlines

@@ -76,14 +76,14 @@ class Run:
 
     @functools.cached_property
     def family(self) -> Family:
-        return self._component(Family)
+        return self.component(Family, self.component_record("family"))
 
     @functools.cached_property
     def objective(self) -> BaseObjective:
-        return self._component(BaseObjective)
+        return self.component(BaseObjective, self.component_record("objective"))
 
-    def _component(self, base: type[Kind]) -> Kind:
-        record = self.component_record(base.component_type)
+    def component(self, base: type[Kind], record: ComponentRecord) -> Kind:
+        """One of those in its record, with the run's keys and the code that it trained with."""
         name, source = record["name"], record["source"]
         if not source:
             return Catalogue().find(base, name).from_config(self.values)

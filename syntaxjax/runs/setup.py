@@ -21,6 +21,7 @@ from syntaxjax.objectives.base import TrainingTasks
 from syntaxjax.runs.loading import Model, load_model
 from syntaxjax.runs.record import Components
 from syntaxjax.runs.resuming import continued_run
+from syntaxjax.runs.run import Run
 from syntaxjax.runs.validation import (
     check_against_length,
     require_annotation,
@@ -195,6 +196,13 @@ def _as_run(config: Config, shape: Architecture, mesh: Mesh, dtype: str) -> Arch
     if reason := obstacle(architecture, length, mesh.device, mesh.platform):
         raise UserError(f"model.attention cannot be fused: {reason}.")
     return architecture.replace(attention=KERNELS[mesh.platform])
+
+
+def losses_of(run: Run) -> Losses:
+    """Those of a stored run. It needs the run's dataset, and the code of a user's losses."""
+    records = [record for record in run.record["components"] if record["type"] == "loss"]
+    losses = [run.component(Loss, record) for record in records]
+    return Losses(losses, _loss_context(run.config, run.architecture, run.dataset()))
 
 
 def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) -> LossContext:

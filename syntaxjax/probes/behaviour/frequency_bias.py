@@ -10,7 +10,7 @@ import numpy as np
 from syntaxjax.corpus.readers.passages import TextData
 from syntaxjax.errors import require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairData, PairFiles
-from syntaxjax.inference.pair_scores import PairScorer
+from syntaxjax.inference.pair_scores import PairScorer, ScoredPair
 from syntaxjax.inference.scoring import scored_tokens, scoring_of
 from syntaxjax.inference.text import counts_source, token_counts
 from syntaxjax.probes import plots
@@ -62,8 +62,7 @@ def frequency_bias(
         kept: dict[str, array.array[float]] = collections.defaultdict(lambda: array.array("d"))
         in_file_order = array.array("d")
         for scored in scorer:
-            good, bad = (side.tokens[side.text_positions].tolist() for side in scored.sequences)
-            delta = pair_delta(good, bad, log_counts, pair_filter)
+            delta = pair_delta(*_text_tokens(scored), log_counts, pair_filter)
             in_file_order.extend((delta, scored.correct, copy_key(scored)))
             if not np.isnan(delta):
                 kept[scored.pair.paradigm].extend((delta, scored.correct))
@@ -94,6 +93,23 @@ def frequency_bias(
 
     keys = "bias", "within_paradigm_bias", "frequency_correlation"
     return controlled(model, measure, control, *keys)
+
+
+def bias_and_jackknife(scorer: PairScorer, counts: np.ndarray) -> tuple[float, list[float]]:
+    """Those of `frequency_bias` alone, for a probe that measures many models."""
+    log_counts = np.log(np.maximum(counts, 1))
+    rows = [
+        (pair_delta(*_text_tokens(scored), log_counts, "default"), scored.correct, copy_key(scored))
+        for scored in scorer
+    ]
+    deltas, correct, keys = np.array(rows, float).T
+    kept = ~np.isnan(deltas)
+    return accuracy_gap(deltas[kept], correct[kept]).bias, _jackknife(deltas, correct, keys)
+
+
+def _text_tokens(scored: ScoredPair) -> tuple[list[int], list[int]]:
+    good, bad = (side.tokens[side.text_positions].tolist() for side in scored.sequences)
+    return good, bad
 
 
 def pair_delta(good: list[int], bad: list[int], log_counts: np.ndarray, pair_filter: str) -> float:
