@@ -28,7 +28,9 @@ def test_a_probes_flags_are_the_arguments_of_a_public_function(name, capsys):
     with pytest.raises(SystemExit):
         main(["eval", name, "--help"])
     flags = set(re.findall(r"^  --(\w+)", capsys.readouterr().out, re.MULTILINE))
-    assert flags == {*inspect.signature(function).parameters, "json", "components"}
+    shared = {"json", "components", "ablate", "ablate_with", "ablate_data"}
+    assert flags - shared == inspect.signature(function).parameters.keys() - shared
+    assert ("ablate" in flags) == (name != "ablation")
 
 
 def modules_after(*arguments):
