@@ -12,7 +12,6 @@ plugins: [search]
 hooks: [docs/hooks/reference.py, docs/hooks/source_links.py]
 exclude_docs: |
   hooks/
-  figures/*.py
 markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 2}
