@@ -1,6 +1,6 @@
 """A loss: further terms that training minimises, and what it can read of a batch and its words.
 
-Shape letters: B rows, T tokens.
+Shape letters: B rows, T tokens, W words.
 """
 
 import dataclasses
@@ -95,20 +95,14 @@ class Words:
     def mean(self, x_BTD: jax.Array) -> jax.Array:
         """[B, T, D] at each word's first piece, the mean of `x` over its pieces; 0 elsewhere."""
         require_shape("What words.mean gets", x_BTD, (*self.ids.shape, *x_BTD.shape[-1:]))
-        return self._shares() @ x_BTD
+        return word_shares(self.ids, self.ids.shape[1]) @ x_BTD
 
     def attention(self, weights_BHTT: jax.Array) -> jax.Array:
         """[B, H, T, T] between words: the mean over a word's pieces, summed over the other's."""
         rows, length = self.ids.shape
         shape = rows, *weights_BHTT.shape[1:2], length, length
         require_shape("What words.attention gets", weights_BHTT, shape)
-        shares = self._shares()[:, None]
-        return shares @ weights_BHTT @ (shares > 0).mT.astype(weights_BHTT.dtype)
-
-    def _shares(self) -> jax.Array:
-        """[b, word, token] is 1 / n if the token is one of the word's n pieces."""
-        member = jax.nn.one_hot(self.ids, self.ids.shape[1], axis=1)
-        return member / jnp.maximum(member.sum(axis=2, keepdims=True), 1)
+        return between_words(weights_BHTT, self.ids, length)
 
     def _ancestors(self) -> jax.Array:
         """[b, i, j] is 1 if word j is word i or one of its ancestors."""
@@ -128,6 +122,18 @@ class Words:
             )
 
 
+def word_shares(word_ids_BT: jax.Array, words: int) -> jax.Array:
+    """[B, W, T] is 1 / n if the token is one of the word's n pieces."""
+    member = jax.nn.one_hot(word_ids_BT, words, axis=1)
+    return member / jnp.maximum(member.sum(axis=2, keepdims=True), 1)
+
+
+def between_words(weights_BHTT: jax.Array, word_ids_BT: jax.Array, words: int) -> jax.Array:
+    """[B, H, W, W] the mean over a word's pieces, summed over the other's."""
+    shares = word_shares(word_ids_BT, words)[:, None]
+    return shares @ weights_BHTT @ (shares > 0).mT.astype(weights_BHTT.dtype)
+
+
 class LossTerm(NamedTuple):
     """Adds weight * total / divisor to the loss, and logs total / divisor.
 
@@ -144,6 +150,11 @@ class LossTerm(NamedTuple):
     total: ArrayLike
     divisor: ArrayLike | None
     weight: ArrayLike | None = 1.0
+
+    def mean(self) -> jax.Array:
+        """total / divisor, without the weight, for a training loop of your own."""
+        divisor = jnp.asarray(1 if self.divisor is None else self.divisor)
+        return jnp.asarray(self.total) / jnp.where(divisor == 0, jnp.inf, divisor)
 
 
 def mean_over_labels(values_BM: jax.Array, batch: Batch) -> LossTerm:

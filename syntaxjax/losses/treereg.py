@@ -1,9 +1,5 @@
 """TreeReg (Nandi et al., 2024): hidden states are trained to split spans as the tree does.
 
-Let o(a, b) be the length of the part of h_b that is perpendicular to h_a, or 0 if a is outside the
-sentence. Splitting the tokens i..j after k scores o(i-1, k) + o(k, k+1) + o(k, j). The paper adds
-o(j, j+1), which is the same for every k.
-
 A sentence's own brackets are used if it has them, and a node with more than two children branches
 to the right. Otherwise they come from its dependency tree by one rule: a head first takes its
 right dependents and then its left ones, each side from the nearest outwards.
@@ -16,9 +12,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from syntaxjax.config.component import field
+from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LossInputs, LossTerm, Reads, WeightedLoss, Words
+from syntaxjax.losses.checks import as_indices, one_if_valid, require_axes, require_shape
 from syntaxjax.models.architecture import Params
 
 
@@ -47,28 +46,36 @@ class TreeReg(WeightedLoss):
     def terms(self, params: Params, seen: LossInputs) -> LossTerm:
         hidden = seen.hidden[self.layer]
         states = hidden[..., : max(2, round(self.share * hidden.shape[2]))].astype(jnp.float32)
-        return treereg_loss(states, self._tree(seen.words))
-
-    def _tree(self, words: Words) -> "Brackets":
-        if self.context.share_with_brackets == 1:
-            return own_brackets(words.ids, words.shared_brackets)
-        derived = brackets(words.ids, words.depths, words.distances)
-        if not self.context.share_with_brackets:
-            return derived
-        own, has_own = own_brackets(words.ids, words.shared_brackets), words.shared_brackets >= 0
-        return jax.tree.map(lambda first, second: jnp.where(has_own, first, second), own, derived)
+        return treereg_loss(states, binary_trees(seen.words, self.context.share_with_brackets))
 
 
 class Brackets(NamedTuple):
     """A binary tree has one constituent for each gap between two words, which splits there.
 
     All are [B, T], with a constituent's entries at the first token after its gap.
+
+    Args:
+        is_split: True at those tokens. The other entries are not read.
+        start: The position of the constituent's first token.
+        end: One past that of its last token.
+        sentence: The position of its sentence's first token.
     """
 
     is_split: jax.Array
-    start: jax.Array  # the constituent's first token
-    end: jax.Array  # one past its last token
-    sentence: jax.Array  # the sentence's first token
+    start: jax.Array
+    end: jax.Array
+    sentence: jax.Array
+
+
+def binary_trees(words: Words, share_with_brackets: float) -> Brackets:
+    """Each sentence's own brackets, or else those of its arcs. The share is the dataset's."""
+    if share_with_brackets == 1:
+        return own_brackets(words.ids, words.shared_brackets)
+    derived = brackets(words.ids, words.depths, words.distances)
+    if not share_with_brackets:
+        return derived
+    own, has_own = own_brackets(words.ids, words.shared_brackets), words.shared_brackets >= 0
+    return jax.tree.map(lambda first, second: jnp.where(has_own, first, second), own, derived)
 
 
 def own_brackets(word_ids_BT: jax.Array, shared_BT: jax.Array) -> Brackets:
@@ -116,8 +123,28 @@ def _split_in_turn(word_ids_BT: jax.Array, in_tree: jax.Array, turn: jax.Array) 
     return Brackets(turn >= 0, start, end, in_tree.argmax(axis=2))
 
 
-def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:
-    """Constituents of two words have one possible split, and are left out."""
+def treereg_loss(states: ArrayLike, brackets: Brackets) -> LossTerm:
+    """The cross-entropy of each constituent's true split: its mean in a sentence, then overall.
+
+    Let o(a, b) be the length of the part of h_b that is perpendicular to h_a, or 0 if a is outside
+    the sentence. Splitting the tokens i..j after k scores o(i-1, k) + o(k, k+1) + o(k, j), and the
+    softmax is over the gaps between words. The paper adds o(j, j+1), which is the same for every
+    k. Constituents of two words have one possible split, and are left out.
+
+    A constituent that does not hold its split raises a `UserError`; under `jit` it gives NaN.
+
+    Args:
+        states: [B, T, D] the hidden states h to train, such as a quarter of one layer's dimensions.
+        brackets: Those of a batch of `TrainingBatches`, or your own `Brackets`.
+
+    Returns:
+        The sum over sentences of three words or more, and their number. Its `mean()` is the loss.
+    """
+    states_BTD = jnp.asarray(states, jnp.float32)
+    require_axes("states", states_BTD, "BTD")
+    tree = _as_arrays(brackets, states_BTD.shape[:2])
+    factor = _one_if_splits_are_inside(tree)
+    states_BTD *= factor  # so that the gradient is NaN too, even if no constituent counts
     at = jnp.arange(states_BTD.shape[1])
     squares = jnp.sum(states_BTD**2, axis=2)
     products = jnp.einsum("bad,bcd->bac", states_BTD, states_BTD, precision="highest")
@@ -136,7 +163,27 @@ def treereg_loss(states_BTD: jax.Array, tree: Brackets) -> LossTerm:
     counts = tree.is_split & (is_candidate.sum(axis=2) > 1)
     losses = jnp.where(counts, -_diagonal(log_shares), 0)
     weights = counts / jnp.maximum(jnp.sum(in_sentence & counts[:, None, :], axis=2), 1)
-    return LossTerm(jnp.sum(losses * weights), jnp.round(weights.sum()))
+    return LossTerm(factor * jnp.sum(losses * weights), jnp.round(weights.sum()))
+
+
+def _as_arrays(brackets: Brackets, shape: tuple[int, ...]) -> Brackets:
+    if not isinstance(brackets, Brackets):
+        raise UserError('brackets must be a syntaxjax.Brackets, as batch["brackets"] is.')
+    for name, array in brackets._asdict().items():
+        require_shape(f"brackets.{name}", array, shape)
+    positions = (as_indices("brackets", array) for array in brackets[1:])
+    return Brackets(jnp.asarray(brackets.is_split, bool), *positions)
+
+
+def _one_if_splits_are_inside(tree: Brackets) -> jax.Array:
+    """See `one_if_valid`."""
+    length = tree.start.shape[1]
+    at = jnp.arange(length)
+    starts_before = (tree.sentence <= tree.start) & (tree.start < at)
+    ends_after = (at < tree.end) & (tree.end <= length)
+    is_valid = (starts_before & ends_after) | ~tree.is_split
+    rule = f"a constituent needs sentence <= start < its split < end <= {length}"
+    return one_if_valid("brackets.is_split", tree.is_split, is_valid, rule).min()
 
 
 # These two select with masks. Indexing would gather, and its gradient scatter: both slow on a TPU.

@@ -13,6 +13,7 @@ from scipy.sparse import csgraph
 from scipy.special import log_softmax, softmax
 from support import task_for
 
+import syntaxjax
 from syntaxjax.losses.base import ANNOTATIONS, Words
 from syntaxjax.losses.parent_head import ParentHead
 from syntaxjax.losses.tag_head import TagHead
@@ -157,6 +158,33 @@ def test_value_and_gradient(loss, reference):
     for step in 1e-6 * x * random.normal(size=(5, *x.shape)):
         expected = (reference(x + step) - reference(x - step)) / 2
         assert np.vdot(gradient, step) == pytest.approx(expected, rel=1e-3, abs=1e-12)
+
+
+def test_the_functions_also_take_words_that_are_numbered_one_by_one():
+    """As a Hugging Face tokenizer numbers them, with a column of annotation for each word."""
+    word_ids, distances = np.full((2, LENGTH), -1), np.full((2, 14, 14), -1)
+    parents, tags = np.full((2, 2, 14), -1)
+    for row, heads, words in SENTENCES:
+        first = word_ids[row].max() + 1
+        own = slice(first, first + len(words))
+        for number, pieces in enumerate(words, first):
+            word_ids[row, pieces] = number
+        parents[row, own] = [0 if head < 0 else first + head + 1 for head in heads]
+        tags[row, own], distances[row, own, own] = np.arange(len(words)) % 3, distances_in(heads)
+
+    @jax.jit
+    def losses(attention, hidden):
+        return [
+            syntaxjax.parent_head_loss(attention, word_ids, parents, CAUSAL).mean(),
+            syntaxjax.tree_planting_loss(attention, word_ids, distances, CAUSAL).mean(),
+            syntaxjax.tag_head_loss(hidden, word_ids, tags, KERNEL, BIAS).mean(),
+        ]
+
+    random = np.random.default_rng(0)
+    attention = softmax(random.normal(size=(2, 2, LENGTH, LENGTH)), axis=3)
+    hidden = random.normal(size=(2, LENGTH, WIDTH))
+    expected = parent_head(attention), tree_planting(attention), tag_head(hidden)
+    np.testing.assert_allclose(losses(attention, hidden), expected, rtol=1e-5)
 
 
 def test_no_loss_gathers_or_scatters_a_map_of_token_pairs(dataset):

@@ -101,6 +101,74 @@ def test_a_wrong_shape_or_type(name, change):
             call(*(valid | {name: change(valid[name])}).values())
 
 
+WORD_IDS, EVEN = np.array([[0, 1, 1, 2]]), np.full((1, 1, 4, 4), 0.25)
+STATES = RANDOM.normal(size=(1, 4, 2))
+# Three words of one, two and one tokens, and a column of padding.
+TREE_LOSSES = {
+    syntaxjax.parent_head_loss: {
+        "attention": EVEN,
+        "word_ids": WORD_IDS,
+        "parents": np.array([[2, 0, 2, -1]]),
+        "causal": False,
+    },
+    syntaxjax.tree_planting_loss: {
+        "attention": EVEN,
+        "word_ids": WORD_IDS,
+        "distances": np.array([[[0, 1, 2, -1], [1, 0, 1, -1], [2, 1, 0, -1], [-1] * 4]]),
+        "causal": False,
+    },
+    syntaxjax.tag_head_loss: {
+        "states": STATES,
+        "word_ids": WORD_IDS,
+        "tags": np.array([[0, 1, 0, -1]]),
+        "kernel": np.eye(2),
+        "bias": np.zeros(2),
+    },
+    syntaxjax.treereg_loss: {
+        "states": STATES,
+        "brackets": syntaxjax.Brackets(
+            *np.array([[[0, 1, 0, 1]], [[0, 0, 0, 1]], [[0, 4, 0, 4]], [[0, 0, 0, 0]]])
+        ),
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "change"),
+    [
+        (syntaxjax.parent_head_loss, "parents", lambda x: np.array([[1, -1, 1, -1]])),  # from 0
+        (syntaxjax.parent_head_loss, "parents", lambda x: np.array([[4, 0, 2, -1]])),
+        (syntaxjax.tree_planting_loss, "word_ids", lambda x: x + 2),
+        (syntaxjax.tree_planting_loss, "distances", abs),
+        (syntaxjax.tag_head_loss, "tags", lambda x: 2 * x),
+        (syntaxjax.tag_head_loss, "tags", lambda x: x.clip(0)),  # padded with a real tag
+        (syntaxjax.treereg_loss, "brackets", lambda x: x._replace(end=x.end - 1)),
+    ],
+)
+def test_a_tree_loss_with_a_value_out_of_range(function, name, change):
+    valid = TREE_LOSSES[function]
+    wrong = valid | {name: change(valid[name])}
+    compiled = jax.jit(jax.value_and_grad(lambda *arguments: function(*arguments).mean()))
+    assert all(np.isfinite(x).all() for x in compiled(*valid.values()))
+    assert all(np.isnan(x).any() for x in compiled(*wrong.values()))
+    with pytest.raises(syntaxjax.UserError, match=f"^{name}"):
+        function(**wrong)
+
+
+@pytest.mark.parametrize("function", TREE_LOSSES)
+def test_a_tree_loss_does_not_broadcast(function):
+    valid = TREE_LOSSES[function]
+    for name, value in valid.items():
+        with_axis = jax.tree.map(lambda x: np.asarray(x)[None, None], value)
+        with pytest.raises(syntaxjax.UserError, match=f"^{name}.* has the shape"):
+            jax.eval_shape(function, **valid | {name: with_axis})
+
+
+def test_the_mean_over_nothing_is_zero():
+    terms = [syntaxjax.LossTerm(6.0, divisor, weight=5) for divisor in (4, 0, None)]
+    assert [term.mean() for term in terms] == [1.5, 0, 6]
+
+
 def test_arcs_to_words_that_were_cut_off_are_dropped():
     *_, compiled = loss_with("parents")
     whole, cut = (
