@@ -23,7 +23,12 @@ from .losses.base import LossInputs as LossInputs
 from .losses.base import LossTerm as LossTerm
 from .losses.base import Reads as Reads
 from .losses.base import WeightedLoss as WeightedLoss
+from .losses.parent_head import parent_head_loss as parent_head_loss
 from .losses.smoothing import smoothed_cross_entropy as smoothed_cross_entropy
+from .losses.tag_head import tag_head_loss as tag_head_loss
+from .losses.tree_planting import tree_planting_loss as tree_planting_loss
+from .losses.treereg import Brackets as Brackets
+from .losses.treereg import treereg_loss as treereg_loss
 from .models.architecture import Architecture as Architecture
 from .models.families.base import Family as Family
 from .models.families.base import Stock as Stock
@@ -74,6 +79,7 @@ from .reports.page import report as report
 from .runs.export import export as export
 from .runs.loading import Model as Model
 from .runs.loading import load_model as load_model
+from .runs.training_batches import TrainingBatches as TrainingBatches
 from .step.transformations import transform as transform
 from .studies.demo import demo as demo
 from .studies.running import study as study

@@ -129,6 +129,5 @@ def test_the_python_examples_run(users_files, monkeypatch):
     monkeypatch.setattr(
         syntaxjax, "load_config", lambda name, keys: load_config(name, keys | SMALL)
     )
-    *examples, _, own_loss = blocks(ROOT / "docs" / "python.md", "python")
-    exec("".join([*examples, own_loss]), names)
+    exec("".join(blocks(ROOT / "docs" / "python.md", "python")), names)
     assert "state_size" in Path("runs/small_states/metrics.jsonl").read_text()
