@@ -38,6 +38,8 @@ from .objectives.base import Objective as Objective
 from .pretraining import train as train
 from .probes.attention.beyond_offsets import uas_beyond_offsets as uas_beyond_offsets
 from .probes.attention.entropy import attention_entropy as attention_entropy
+from .probes.attention.look import SentenceFigure as SentenceFigure
+from .probes.attention.look import look as look
 from .probes.attention.uas import attention_uas as attention_uas
 from .probes.base import Headline as Headline
 from .probes.base import Probe as Probe

@@ -23,7 +23,7 @@ from syntaxjax.corpus.readers.files import read_lines
 from syntaxjax.errors import UserError
 from syntaxjax.storage.paths import local_path
 
-_ABLATION = [
+ABLATION_FLAGS = [
     Flag(
         "ablate",
         "Heads to remove from the model, such as 2.3,4.1. Layers and heads count from 0.",
@@ -60,7 +60,7 @@ def evaluate(parser: Parser, arguments: Sequence[str]) -> None:
 def _ablation_flags(probe: "syntaxjax.Probe") -> list[Flag]:
     """None for a probe that has a use of its own for one of their names."""
     arguments = inspect.signature(probe.measure).parameters
-    return [] if any(flag.argument in arguments for flag in _ABLATION) else _ABLATION
+    return [] if any(flag.argument in arguments for flag in ABLATION_FLAGS) else ABLATION_FLAGS
 
 
 def _probes_to_offer(arguments: Sequence[str]) -> list[type["syntaxjax.Probe"]]:
@@ -124,8 +124,12 @@ def _ablated(
             data = PairFiles(options["data"], None, encoding, *layout)
         elif {"text", "treebank"} & set(probe.needs):
             data = options["data"]
-    heads = [head for listed in ablate for head in listed.split(",") if head.strip()]
+    heads = listed_heads(ablate)
     return syntaxjax.ablate(model, heads, replace_with=ablate_with, data=data, encoding=encoding)
+
+
+def listed_heads(values: Sequence[str]) -> list[str]:
+    return [head for listed in values for head in listed.split(",") if head.strip()]
 
 
 def compare(parser: Parser) -> None:

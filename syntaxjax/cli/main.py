@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 import syntaxjax
-from syntaxjax.cli import evaluate, prepare, train
+from syntaxjax.cli import evaluate, look, prepare, train
 from syntaxjax.cli.flags import Parser
 from syntaxjax.config.user_code import explained
 from syntaxjax.errors import UserError
@@ -30,6 +30,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "check": train.check,
     "compile": train.compile_update,
     "eval": evaluate.evaluate,
+    "look": look.look,
     "compare": evaluate.compare,
     "track": evaluate.track,
     "finetune": train.finetune,

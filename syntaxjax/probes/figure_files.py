@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FIGURE_HELP = {"figure": "A `.png` or `.pdf` file that gets the figure."}
+_MOST_PIXELS = 4e7
 
 
 def figure_path(name: PathLike | None) -> Path | None:
@@ -39,9 +41,13 @@ def new_figure(panels: int = 1, width: float = 4.8, height: float = 3.8) -> Iter
     with matplotlib.rc_context(STYLE):
         figure = Figure(figsize=(width * panels, height), layout="constrained")
         # A notebook shows a figure unasked only if pyplot has been used.
-        vars(figure)["_repr_png_"] = lambda: _rendered(figure, "png", dpi=100)
+        vars(figure)["_repr_png_"] = lambda: notebook_png(figure)
         with Panels(dict(enumerate(figure.subplots(1, panels, squeeze=False)[0]))).in_use():
             yield figure
+
+
+def notebook_png(figure: Figure) -> bytes:
+    return _rendered(figure, "png", dpi=100)
 
 
 def save_figure(figure: Figure, path: Path) -> None:
@@ -53,5 +59,6 @@ def _rendered(figure: Figure, kind: str, dpi: int) -> bytes:
 
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(), io.BytesIO() as file:
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(file, format=kind, dpi=dpi)
+        highest_dpi = math.sqrt(_MOST_PIXELS / figure.get_size_inches().prod())
+        figure.savefig(file, format=kind, dpi=min(dpi, highest_dpi))
         return file.getvalue()
