@@ -248,6 +248,7 @@ def collect(
     checked = [measure.checked(catalogue, request, tasks) for measure in asked]
     comparison.request = request
     _choose_measures(comparison, studies, checked[0] if primary else None, checked)
+    comparison.primary_is_late |= _primary_has_other_items(comparison, studies, catalogue)
 
     paths = [run.path for _, run, _ in finished]
     for arm, run, note in finished:
@@ -285,6 +286,19 @@ def _choose_measures(
     comparison.primary_is_late = primary is not None and planned != {primary.quantity}
     further = [Measure.of(record) for study in studies for record in study.measures]
     comparison.measures = [x for x in (*declared, *further, *asked) if x != primary]
+
+
+def _primary_has_other_items(
+    comparison: Comparison, studies: Sequence[study_folder.Study], catalogue: Catalogue
+) -> bool:
+    """Whether it is taken on other pairs or files than a study's own, as with `report --pairs`."""
+    probes, request = trackable(catalogue), comparison.request
+    if not comparison.primary or (name := comparison.primary.probe) not in probes:
+        return False
+    planned = [Request.from_record(study.request) for study in studies if study.request]
+    if "pairs" in probes[name].needs and request.names("pairs", name):
+        return any(other.stored_hash != request.hash_for("pairs", name) for other in planned)
+    return any(other.files.get(name) != request.files.get(name) for other in planned)
 
 
 def _numbers(names: Sequence[str]) -> dict[str, int]:

@@ -10,6 +10,7 @@ from support import SMALL, logged
 
 import syntaxjax
 from syntaxjax.evaluation.curves import ArmHistories, curves_and_onsets
+from syntaxjax.evaluation.measures import Measure
 from syntaxjax.evaluation.request import Request
 from syntaxjax.probes.records import History, parse_lines
 from syntaxjax.probes.table_formats import Table, in_latex
@@ -78,6 +79,20 @@ def test_a_report_can_lead_with_chosen_paradigms_and_says_that_it_chose_late(
     assert result["summary"][0]["mean"] == pytest.approx(margin, abs=1e-4)
     assert "chosen after results were seen" in result["answer"]
     assert (tmp_path / "figures" / f"pairs_margin_{name}_over_time.png").exists()
+
+
+def test_a_primary_measure_on_other_pairs_than_the_studys_counts_as_chosen_late(
+    compared, synthetic, tmp_path
+):
+    study = shutil.copytree(compared, tmp_path / "study")
+    record = json.loads((study / "study.json").read_text())
+    primary = Measure.of("pairs").as_record()
+    record |= {"primary": primary, "planned_primary": primary}
+    (study / "study.json").write_text(json.dumps(record))
+    moved = shutil.copy(synthetic[2], tmp_path)
+    assert not collect(study, None, Request(pairs=moved)).primary_is_late
+    assert collect(study, None, Request(limit=2)).primary_is_late
+    assert collect(study, None, Request()).primary_is_late  # it keeps the last limit
 
 
 def test_each_figure_is_also_a_png_and_a_pdf(compared):
