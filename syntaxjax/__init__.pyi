@@ -2,6 +2,7 @@ from .config.component import field as field
 from .config.loading import load_config as load_config
 from .corpus.datasets.prepare import merge_shards as merge_shards
 from .corpus.datasets.prepare import prepare as prepare
+from .corpus.derivation.derive import derive as derive
 from .corpus.parsing.parser_training import train_parser as train_parser
 from .errors import UserError as UserError
 from .evaluation.compare import compare as compare

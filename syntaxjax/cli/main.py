@@ -24,6 +24,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "parser": prepare.train_parser,
     "prepare": prepare.prepare,
     "merge": prepare.merge,
+    "derive": prepare.derive,
     "train": train.train,
     "study": train.study,
     "report": evaluate.report,
@@ -69,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
-    if arguments[0] not in ("prepare", "merge", "parser"):  # which run no model, in flat memory
+    if arguments[0] not in ("prepare", "merge", "derive", "parser"):  # no model; flat memory
         keep_freed_memory()
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         atexit.register(gc.freeze)  # or it would look through them all on its way out

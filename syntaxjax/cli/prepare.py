@@ -1,10 +1,10 @@
-"""The commands that work on text and trees: `parser`, `prepare`, `merge` and `transform`."""
+"""The commands on text and trees: `parser`, `prepare`, `merge`, `derive` and `transform`."""
 
 from typing import TYPE_CHECKING, Any, cast
 
 import syntaxjax
-from syntaxjax.cli.flags import Parser, flags_of, set_command
-from syntaxjax.cli.tables import Json, Printable
+from syntaxjax.cli.flags import Form, Parser, flags_of, set_command
+from syntaxjax.cli.tables import Json, Printable, render
 
 if TYPE_CHECKING:
     from syntaxjax.corpus.datasets.manifest import Manifest, ShardRecord
@@ -58,6 +58,18 @@ def _summary(manifest: "Manifest", out: str) -> Printable:
         **manifest["repairs"],
         "parts": {name: {key: part[key] for key in counts} for name, part in parts.items()},
     }
+
+
+def derive(parser: Parser) -> None:
+    """Make a dataset from another: filter its sentences, match a size, or reorder its words."""
+    flags = flags_of(syntaxjax.derive)
+    flags["remove"].form = flags["keep"].form = Form(metavar="FILTER")
+    set_command(parser, syntaxjax.derive, flags.values(), _render_derived)
+
+
+def _render_derived(result: dict[str, Any]) -> str:
+    counts = {key: value for key, value in result.items() if key != "description"}
+    return render(counts | {"examples": [{"": text} for text in result["examples"]]})
 
 
 def transform(parser: Parser) -> None:

@@ -3,8 +3,6 @@
 import collections
 import dataclasses
 import functools
-import hashlib
-import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, TypeGuard, cast
@@ -12,7 +10,6 @@ from typing import NamedTuple, Self, TypeGuard, cast
 import numpy as np
 
 from syntaxjax.config.catalogue import Catalogue
-from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
 from syntaxjax.probes.base import Headline, Probe
 from syntaxjax.probes.results import Z_95, Result, wilson_interval
@@ -220,34 +217,11 @@ def dataset_hashes(run: Run) -> dict[str, str]:
         return {}
     key = digest_of(dataset.manifest)
     if key not in _hashes_by_manifest:
-        _hashes_by_manifest[key] = _hash_parts(dataset)
+        _hashes_by_manifest[key] = dataset.hashes()
     return _hashes_by_manifest[key]
 
 
 _hashes_by_manifest: dict[str, dict[str, str]] = {}
-
-
-def _hash_parts(dataset: Dataset) -> dict[str, str]:
-    """Each hash includes the tokenizer, and nothing that other training text would change."""
-    manifest, columns = dataset.manifest, dataset.dev.columns
-
-    def hash_of(arrays: Iterable[np.ndarray]) -> str:
-        digests = [hashlib.sha256(array.data).hexdigest() for array in arrays]
-        return digest_of([manifest["tokenizer_fingerprint"], digests])
-
-    def by_name(column: str, names: Sequence[str]) -> np.ndarray:
-        """A dataset numbers its labels in the order in which all its text has them."""
-        return np.array([zlib.crc32(name.encode()) for name in names], "<u4")[columns[column]]
-
-    of_text = ("strings", "word_start", "word_end", "token_id", "sentence_starts_document")
-    text = [columns[name] for name in of_text]
-    tags = by_name("word_tag", manifest["tags"])
-    relations = by_name("word_relation", manifest["relations"])
-    return {
-        "text": hash_of(text),
-        "treebank": hash_of([*text, columns["word_head"], tags, relations]),
-        "counts": hash_of([dataset.token_counts]),
-    }
 
 
 class History(NamedTuple):

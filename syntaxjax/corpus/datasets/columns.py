@@ -37,6 +37,8 @@ COLUMNS = {
     "word_features": "<i4",
     "word_shared_brackets": "<i2",
 }
+#: By how a column's name starts, the column that says how many of its entries each sentence has.
+SIZES = {"token": "sentence_tokens", "word": "sentence_words", "strings": "sentence_bytes"}
 #: The columns that index a list of labels, and that list's name in the manifest.
 LABELS: dict[str, Literal["tags", "relations", "fine_tags", "features"]] = {
     "word_tag": "tags",
@@ -69,7 +71,7 @@ def encode_sentences(
     # Each gives a new label the next number. The empty label has 0.
     numbers = {name: defaultdict(itertools.count(1).__next__, {"": 0}) for name in LABELS}
     strings, owners = list[bytes](), list[int]()
-    words = sentences_with_trees = 0
+    words = 0
     for sentence, encoding in zip(sentences, encodings, strict=True):
         if len(encoding) > MAX_SENTENCE_TOKENS:
             raise UserError(
@@ -88,7 +90,6 @@ def encode_sentences(
                 map(numbers[name].__getitem__, fields[field]) if is_label else fields[field]
             )
         words += len(spans)
-        sentences_with_trees += max(fields["head"], default=NO_HEAD) != NO_HEAD
 
     values["sentence_tokens"] = list(map(len, encodings))
     values["sentence_bytes"] = list(map(len, strings))
@@ -98,23 +99,29 @@ def encode_sentences(
     columns = {name: np.array(values[name], dtype) for name, dtype in COLUMNS.items()}
     columns["strings"] = np.frombuffer(b"".join(strings), np.uint8)
     columns |= _token_annotation(columns, np.array(owners, np.int64), labels["word_tag"])
+    return Chunk(columns, count_columns(columns, words, tokenizer.unknown_id), labels)
 
-    arcs = np.count_nonzero(columns["token_parent"])
+
+def count_columns(columns: Mapping[str, np.ndarray], words: int, unknown_id: int) -> Counter[str]:
+    """A part's counts, but for `whitespace_words`. `words` includes those of unannotated text."""
+    arcs, sizes = np.count_nonzero(columns["token_parent"]), columns["sentence_words"]
+    sentence_of_word = np.arange(len(sizes)).repeat(sizes)
+    with_trees = np.bincount(sentence_of_word[columns["word_head"] != NO_HEAD])
     counts = {
-        "sentences": len(sentences),
-        "sentences_with_trees": sentences_with_trees,
+        "sentences": len(sizes),
+        "sentences_with_trees": np.count_nonzero(with_trees),
         "sentences_with_brackets": np.sum(columns["word_shared_brackets"] == 0),
         "words": words,
         "words_with_fine_tags": np.count_nonzero(columns["word_fine_tag"]),
         "words_with_features": np.count_nonzero(columns["word_features"]),
         "words_without_pieces": words - np.sum(columns["token_piece"] == 0),
-        "tokens": len(owners),
+        "tokens": len(columns["token_id"]),
         "tagged_tokens": np.sum(columns["token_pos"] != UNTAGGED),
-        "unknown_tokens": np.sum(columns["token_id"] == tokenizer.unknown_id),
+        "unknown_tokens": np.sum(columns["token_id"] == unknown_id),
         "arcs": arcs,
         "arcs_without_pieces": np.sum(columns["word_head"] > ROOT) - arcs,
     }
-    return Chunk(columns, Counter({name: int(n) for name, n in counts.items()}), labels)
+    return Counter({name: int(n) for name, n in counts.items()})
 
 
 def _token_annotation(

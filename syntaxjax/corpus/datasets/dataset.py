@@ -1,5 +1,7 @@
 """Reading a prepared dataset."""
 
+import collections
+import contextlib
 import copy
 import functools
 import hashlib
@@ -7,14 +9,22 @@ import io
 import json
 import logging
 import tokenize
-from collections.abc import Callable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, cast
 
 import filelock
 import numpy as np
 
-from syntaxjax.corpus.datasets.columns import COLUMNS, LABELS, MAX_SENTENCE_TOKENS, UNTAGGED
+from syntaxjax.corpus.datasets.columns import (
+    COLUMNS,
+    LABELS,
+    MAX_SENTENCE_TOKENS,
+    SIZES,
+    UNTAGGED,
+    count_columns,
+)
 from syntaxjax.corpus.datasets.manifest import (
     MANIFEST,
     PARTS,
@@ -43,10 +53,22 @@ from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, stored_tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.storage.migrations.datasets import blank_columns, has_first_rules, is_first_version
 from syntaxjax.storage.paths import PathLike, cache_folder, copy_folder, is_remote, location
+from syntaxjax.storage.records import digest_of
 
 log = logging.getLogger(__name__)
 
 _ENTRIES_AT_ONCE = 1 << 24
+#: By column, the count that would change if it were all zeros.
+_WITNESSES = {
+    "sentence_tokens": "tokens",
+    "token_parent": "arcs",
+    "token_piece": "words_without_pieces",
+    "token_pos": "tagged_tokens",
+    "word_head": "arcs_without_pieces",
+    "word_fine_tag": "words_with_fine_tags",
+    "word_features": "words_with_features",
+    "word_shared_brackets": "sentences_with_brackets",
+}
 
 
 def is_dataset(path: PathLike) -> bool:
@@ -88,10 +110,79 @@ class Part:
             if (file := self._file(name)).stat().st_size:
                 columns[name] = np.asarray(np.memmap(file, COLUMNS[name], mode="r"))
         columns |= blank_columns(self._manifest, len(columns["word_head"]))
-        for name, is_sound in _checks(columns, self.counts, self._manifest):
+        self._require_sound(_checks(columns, self.counts, self._manifest))
+        return columns
+
+    def _require_sound(self, checks: Iterable[tuple[str, bool]]) -> None:
+        for name, is_sound in checks:
             if not is_sound:
                 raise damaged(self._file(name), f"does not agree with {MANIFEST}")
-        return columns
+
+    def blocks(self, size: int) -> Iterator[tuple[int, "Part"]]:
+        """Runs of `size` sentences, each with the index of its first.
+
+        They are read and not mapped, so that a pass over a part of any size takes the same memory.
+        """
+        totals = collections.Counter(words_without_pieces=self.counts["words"])
+        with contextlib.ExitStack() as stack:
+            files = {
+                name: stack.enter_context(self._file(name).open("rb")) for name in self._stored
+            }
+
+            def read(name: str, count: int) -> np.ndarray:
+                column = np.fromfile(files[name], COLUMNS[name], max(0, count))
+                self._require_sound([(name, len(column) == count)])
+                return column
+
+            for first in range(0, self.counts["sentences"], size):
+                count = min(size, self.counts["sentences"] - first)
+                columns = {name: read(name, count) for name in files if name.startswith("sentence")}
+                for name in files.keys() - columns.keys():
+                    sizes = SIZES[name.partition("_")[0]]
+                    is_possible = 0 <= columns[sizes].min() and columns[sizes].sum() < 2**31
+                    self._require_sound([(sizes, is_possible)])
+                    columns[name] = read(name, int(columns[sizes].sum()))
+                columns |= blank_columns(self._manifest, len(columns["word_head"]))
+                counts = count_columns(columns, words=0, unknown_id=-1)
+                self._require_sound(_checks(columns, cast(PartCounts, counts), self._manifest))
+                totals.update(counts)
+                block = Part(self._folder, self.name, self._manifest)
+                block.columns = columns
+                yield first, block
+        stated = cast(Mapping[str, int], self.counts)
+        self._require_sound((name, totals[key] == stated[key]) for name, key in _WITNESSES.items())
+
+    def columns_of(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """Those of some sentences. `chosen` is [sentences] True or False."""
+        masks = {kind: chosen.repeat(self.columns[sizes]) for kind, sizes in SIZES.items()}
+        return {
+            name: column[masks.get(name.partition("_")[0], chosen)]
+            for name, column in self.columns.items()
+        }
+
+    def place(self, index: int) -> str:
+        """What a sentence's fresh shuffle follows from, so that its copies get other ones."""
+        return f"{self.name} {index}"
+
+    def hashes(self) -> dict[str, str]:
+        """Of its `text` and of its `treebank`, with the tokenizer. No other part changes them.
+
+        A reordered part has those of its sentences as they were written.
+        """
+        manifest, columns = self._manifest, self.columns
+        for derivation in manifest.get("derivations", ()):
+            if as_written := derivation.get("hashes_as_written", {}).get(self.name):
+                return as_written
+
+        def by_name(column: str) -> np.ndarray:
+            """A dataset numbers its labels in the order in which all its text has them."""
+            names = manifest[LABELS[column]]
+            return np.array([zlib.crc32(name.encode()) for name in names], "<u4")[columns[column]]
+
+        of_text = ("strings", "word_start", "word_end", "token_id", "sentence_starts_document")
+        text = [columns[name] for name in of_text]
+        trees = [columns["word_head"], by_name("word_tag"), by_name("word_relation")]
+        return {"text": _hash_of(text, manifest), "treebank": _hash_of(text + trees, manifest)}
 
     def __len__(self) -> int:
         return len(self.columns["sentence_tokens"])
@@ -122,14 +213,19 @@ class Part:
             whole[index] = len(without_speaker(self[index].words)) < counts[index]
         return whole
 
-    def __getitem__(self, index: int) -> Sentence:
-        """The sentence as it is stored, which is what the token columns were made from."""
-        words = slice(*self.word_bounds[index : index + 2])
+    def strings(self, index: int) -> tuple[str, list[str], list[str]]:
+        """A sentence's text, and its words' forms and lemmas."""
         strings = slice(*self._byte_bounds[index : index + 2])
         try:
             text, forms, lemmas = json.loads(self.columns["strings"][strings].tobytes())
         except (ValueError, TypeError, RecursionError):
             raise damaged(self._file("strings")) from None
+        return text, forms, lemmas
+
+    def __getitem__(self, index: int) -> Sentence:
+        """The sentence as it is stored, which is what the token columns were made from."""
+        words = slice(*self.word_bounds[index : index + 2])
+        text, forms, lemmas = self.strings(index)
         fields = {"form": forms, "lemma": lemmas}
         for field in set(Word._fields) - set(fields):
             fields[field] = self.columns[f"word_{field}"][words].tolist()
@@ -151,6 +247,11 @@ class Part:
 
     def __iter__(self) -> Iterator[Sentence]:
         return map(self.__getitem__, range(len(self)))
+
+
+def _hash_of(arrays: Iterable[np.ndarray], manifest: Manifest) -> str:
+    digests = [hashlib.sha256(array.data).hexdigest() for array in arrays]
+    return digest_of([manifest["tokenizer_fingerprint"], digests])
 
 
 def _checks(
@@ -212,7 +313,7 @@ def read_counts(file: Path) -> np.ndarray:
 
 
 class Dataset:
-    """A folder that `prepare` wrote.
+    """A folder that `prepare` or `derive` wrote.
 
     The path `FOLDER/test` opens it with its test part as the held-out text, in the place of `dev`.
     """
@@ -220,10 +321,10 @@ class Dataset:
     def __init__(self, path: PathLike) -> None:
         self.path = location(path)
         holds_out_test = _is_test_part(self.path)
-        folder = self.path.parent if holds_out_test else self.path
+        self.folder = folder = self.path.parent if holds_out_test else self.path
         if not (folder / MANIFEST).is_file():
             if (folder / PROGRESS).is_file():
-                raise UserError(f"{path} is unfinished. Repeat its `syntaxjax prepare` command.")
+                raise UserError(f"{path} is unfinished. Repeat its `prepare` or `derive` command.")
             if (folder / SHARD).is_file():
                 raise UserError(f"{path} is one shard. Join them all with `syntaxjax merge`.")
             raise UserError(
@@ -263,6 +364,14 @@ class Dataset:
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         return stored_tokenizer(self._local, self.manifest["tokenizer_fingerprint"])
+
+    def copy_tokenizer(self, folder: Path) -> None:
+        _ = self.tokenizer  # one that was replaced is refused
+        copy_folder(self._local / "tokenizer", folder / "tokenizer")
+
+    def hashes(self) -> dict[str, str]:
+        """By kind of data: of its held-out `text` and `treebank`, and of its token `counts`."""
+        return self.dev.hashes() | {"counts": _hash_of([self.token_counts], self.manifest)}
 
     @property
     def token_counts(self) -> np.ndarray:

@@ -51,6 +51,25 @@ class SourceRecord(TypedDict):
     tree_scheme: NotRequired[str | None]  # a shard has not seen enough to tell
 
 
+class FilterRecord(TypedDict):
+    action: str  # remove or keep
+    name: str
+    patterns: list[list[dict[str, Any]]]  # none for a function
+
+
+class DerivationRecord(TypedDict):
+    """What one `derive` did."""
+
+    source: str  # the fingerprint of the dataset that it read
+    seed: int
+    description: str  # for a paper's methods
+    filter: NotRequired[FilterRecord]
+    size_of: NotRequired[str]  # a fingerprint
+    reorder: NotRequired[str]
+    #: By held-out part, its `Part.hashes` before reordering, unless that changed its token count.
+    hashes_as_written: NotRequired[dict[str, dict[str, str]]]
+
+
 class Description(TypedDict):
     """What the text was, and how it was read."""
 
@@ -61,6 +80,7 @@ class Description(TypedDict):
     repairs: dict[str, int]  # how much was cut or skipped
     read: TextSummary
     rules_version: int
+    derivations: NotRequired[list[DerivationRecord]]  # in order; the rest is of the first source
 
 
 class Contents(TypedDict):

@@ -68,6 +68,14 @@ class DatasetWriter:
     def chunks(self) -> int:
         return self._progress["chunks"]
 
+    def tokens_in(self, part: PartName) -> int:
+        return self._progress[part]["tokens"]
+
+    def number_labels_as(self, other: Manifest) -> None:
+        """Before the first chunk, so that a label has one number in both datasets."""
+        for labels in LABELS.values():
+            self._progress[labels] = list(other[labels])
+
     def append(self, part: PartName, chunk: Chunk) -> None:
         progress = self._progress
         if chunk.counts["sentences_with_trees"]:
@@ -104,7 +112,9 @@ class DatasetWriter:
         shares = token_counts[token_counts > 0] / token_counts.sum()
         contents = self._progress.copy()
         del contents["chunks"]
-        description = _with_schemes(description, contents.pop("source_relations"))
+        relations = contents.pop("source_relations")
+        if "derivations" not in description:  # which has its source's schemes
+            description = _with_schemes(description, relations)
         schemes = {source["tree_scheme"] for source in description["sources"]}
         manifest: Manifest = {
             **contents,
