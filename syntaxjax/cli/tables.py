@@ -49,7 +49,7 @@ def render_report(result: Mapping[str, Any]) -> str:
     columns = ("arm", "seeds", "mean", "difference", "low", "high")
     notes = [{"note": note} for note in result["notes"]]
     blocks = [render({"Notes": notes})] if notes else []
-    for part, suffix in (("summary", ""), ("controls", ", against false syntax")):
+    for part, suffix in (("summary", ""), ("controls", ", against controls")):
         for measure in dict.fromkeys(row["measure"] for row in result[part]):
             rows = [row for row in result[part] if row["measure"] == measure]
             filled = [key for key in columns if any(row[key] is not None for row in rows)]

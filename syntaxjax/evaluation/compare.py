@@ -21,7 +21,7 @@ from syntaxjax.inference.pair_scores import PairScorer
 from syntaxjax.inference.scoring import scoring_of
 from syntaxjax.probes.base import with_help
 from syntaxjax.probes.records import PROBES, ProbeRecord, differences, read_results
-from syntaxjax.probes.results import Z_95, Result, effective_count, mean_accuracy
+from syntaxjax.probes.results import NOT_COMPARABLE, Z_95, Result, effective_count, mean_accuracy
 from syntaxjax.runs.loading import Model, ModelLike, load_model, require_model
 from syntaxjax.storage.records import plain
 
@@ -114,6 +114,7 @@ def compare(
         correct.append(np.fromiter((scored.correct for scored in scorer), bool))
         summary = scorer.summary()
         facts = {key: summary[key] for key in ("scoring", *_COUNTS)}
+        facts |= {"word_order": str(model.reordering)} if model.reordering else {}
         rows.append({"model": name, **_accuracy(correct[-1], whole), **facts})
         with code_as_loaded():
             further.measure(model, name, named_scoring, is_in_memory=source is model)
@@ -166,13 +167,14 @@ class _FurtherProbes:
             measurement = Measurement(chosen.probe, chosen.request, options, self._control)
             record = store.measure_or_load(measurement, lazy, others=self._stores)
             reason = self._why_not_comparable(record, model)
-            self.rows.append({"model": name, **record.as_line(), "not_comparable": reason})
+            self.rows.append({"model": name, **record.as_line(), NOT_COMPARABLE: reason})
         self._stores.append(store)
 
     def _why_not_comparable(self, record: ProbeRecord, model: Model) -> str:
         """With the first model's result, by the report's rule. Empty if they can be compared."""
         first = self._first_results.setdefault(record.probe, record)
         reasons = differences(record.values, first.values, record.comparable)
+        reasons += {x.values[NOT_COMPARABLE] for x in (record, first) if NOT_COMPARABLE in x.values}
         # Trees and pairs are scored by word or by sentence, and so is text whose words are counted.
         reads_text = bool({"text", "counts"} & record.inputs.data.keys())
         scores_tokens = reads_text and "words" not in record.comparable

@@ -24,7 +24,7 @@ from syntaxjax.evaluation.request import (
 from syntaxjax.inference.text import MissingData
 from syntaxjax.probes.base import UNTRAINED, Headline, Probe
 from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes, declarations
-from syntaxjax.probes.results import Result, result, with_untrained
+from syntaxjax.probes.results import NOT_COMPARABLE, Result, result, with_untrained
 from syntaxjax.runs.loading import (
     Model,
     interventions_id,
@@ -52,6 +52,8 @@ def run_probe(probe: Probe, model: Model, options: Mapping[str, Any], control: b
         if control and lacking:
             untrained = _checked(probe, probe.measure(untrained_model(model), **options))
             values |= {h.control_key: untrained[h.key] for h in lacking if h.key in untrained}
+    if model.reordering and not probe.follows_word_order():
+        values = {NOT_COMPARABLE: "this probe does not follow the model's word order", **values}
     return result(model, values)
 
 
@@ -143,7 +145,8 @@ def _design_of(model: Model) -> str:
     roles = filter(tokenizer.has, ("start", "end", "pad", "mask", "unknown"))
     specials = {role: tokenizer.special(role) for role in roles}
     tokens = [tokenizer.fingerprint, specials, tokenizer.special_ids, tokenizer.own_frame]
-    return digest_of([network, tokens, model.trained_length])
+    order = [model.reordering] if model.reordering else []
+    return digest_of([network, tokens, model.trained_length, *order])
 
 
 class Measurement:

@@ -21,7 +21,7 @@ from syntaxjax.probes.records import (
     dataset_hashes,
     scaled_jackknife,
 )
-from syntaxjax.probes.results import ratio_jackknife
+from syntaxjax.probes.results import NOT_COMPARABLE, ratio_jackknife
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.train import scheduled_steps
 from syntaxjax.storage.records import digest_of, plain, read_json
@@ -54,6 +54,7 @@ class Score(NamedTuple):
     jackknife: Sequence[float] = ()  # these three are as in `ProbeRecord`
     standard_error: float | None = None
     resolution: float = 0.0
+    has_verdict: bool = True  # False if the text was not in the model's word order
 
 
 @dataclasses.dataclass(frozen=True)
@@ -232,7 +233,8 @@ class Measure:
             is_equal = math.isclose(score.value, self.threshold)
             share = 100.0 * (is_equal or sign * score.value > sign * self.threshold)
         headline = Headline("", headline.label, digits=0, control="", control_label="")
-        return Score(headline, share, score.basis, None, score.items, score.partial, score.settings)
+        of_seeds = Score(headline, share, score.basis, None, score.items, score.partial)
+        return of_seeds._replace(settings=score.settings, has_verdict=score.has_verdict)
 
     def shown_as(self, headline: Headline) -> str:
         """Its label, from that of the headline that it is made from."""
@@ -304,7 +306,8 @@ def _mean_score(records: Sequence[ProbeRecord], measured: MeasuredRun) -> Score:
     value = None if last.score is None else float(np.mean([r.score or 0 for r in records]))
     window = [measured.step - (record.step or 0) for record in records[:-1]]
     if last.probe == HELD_OUT_LOSS:
-        basis = digest_of([held_out_id(run), _targets(run), last.series, window])
+        # In another word order, long sentences are cut elsewhere, and so other rows are scored.
+        basis = digest_of([held_out_id(run), _targets(run), last.series, window, run.reordering])
         items = f"{last.values['dev_targets']:,} tokens" if "dev_targets" in last.values else ""
         jackknife = _loss_jackknife(run, last.score)  # only the last step's groups are stored
         return Score(last.headline, value, basis, run.unigram_loss, items, jackknife=jackknife)
@@ -315,6 +318,7 @@ def _mean_score(records: Sequence[ProbeRecord], measured: MeasuredRun) -> Score:
     series = last.inputs._replace(settings=shared).series if own else last.series
     counts = [last.values.get(key) for key in last.comparable]
     jackknives = [record.jackknife for record in records]
+    settings = {**own, **{key: last.values.get(key) for key in last.may_differ}}
     has_same_groups = len(set(map(len, jackknives))) == 1
     return Score(
         last.headline,
@@ -324,10 +328,11 @@ def _mean_score(records: Sequence[ProbeRecord], measured: MeasuredRun) -> Score:
         control=last.control_score,
         items=last.items,
         partial=last.values.get("partial", ""),
-        settings={**own, **{key: last.values.get(key) for key in last.may_differ}},
+        settings=settings | {"word_order": str(run.reordering or "as written")},
         jackknife=np.mean(jackknives, axis=0).tolist() if has_same_groups else [],
         standard_error=last.standard_error,
         resolution=last.resolution / len(records),
+        has_verdict=NOT_COMPARABLE not in last.values,
     )
 
 
@@ -340,6 +345,7 @@ def _score_of_tuning(task: str, measured: MeasuredRun) -> Score | None:
         value=None if tuned["score"] is None else 100 * tuned["score"],
         basis=digest_of([tuned["metric"], tuned["series"]]),
         jackknife=scaled_jackknife(tuned.get("jackknife"), scale=100),
+        has_verdict=not measured.run.reordering,
     )
 
 

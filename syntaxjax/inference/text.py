@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset
+from syntaxjax.corpus.derivation.reordering import Reordering
 from syntaxjax.corpus.overlap import LEAST_SENTENCE_WORDS
 from syntaxjax.corpus.readers.passages import (
     PassageReader,
@@ -84,6 +85,7 @@ class Text:
 
     `limit` takes the first sentences of files. A dataset's are stored source by source, so
     there it takes evenly spaced ones. Each pass streams the text again.
+    A model of a reordered language gets each sentence in its own order.
     """
 
     def __init__(
@@ -244,18 +246,29 @@ class Text:
             self._model.tokenizer.warn_if_not_composing(self._reader.reading.first_decomposed)
 
     def _of_sources(self) -> Iterator[tuple[str, Sentence]]:
+        reordering = self._model.reordering
         for source in self._sources:
             for sentence in self._reader.read(source):
-                yield str(source), sentence
+                moved = reordering.apply(sentence, _letters(sentence)) if reordering else sentence
+                yield str(source), moved
 
     def _of_dataset(self, dataset: Dataset) -> Iterator[tuple[str, Sentence]]:
         part, sources = getattr(dataset, self._part), dataset.manifest["sources"]
         self._reader.reading.add_format(f"a dataset's {part.name} part")
+        wanted = self._model.reordering
+        stored = Reordering.of(dataset.manifest.get("derivations", ()))
+        if wanted and stored and wanted != stored:
+            raise UserError(
+                f"{self._model.name} knows the word order {wanted}, and {dataset.path} has "
+                f"{stored}, which is not comparable. Name the original dataset."
+            )
         count = min(len(part), self._limit or len(part))
         for number in range(count):
             index = number * len(part) // count
             source = sources[part.columns["sentence_source"][index]]["name"]
             sentence = part.corrected(index)
+            if wanted and not stored:
+                sentence = wanted.apply(sentence, part.place(index))
             self._reader.reading.add_sentence(source, sentence)
             yield source, sentence
 

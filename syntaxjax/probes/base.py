@@ -103,6 +103,9 @@ class Probe(Component):
             Each comes as the argument of that name.
         reads_training_part: True if it reads more of a run's dataset than the held-out part, as
             to fit a classifier. Arms with other training text are then not compared on it.
+        reorders_pairs: True if it scores its pairs with `minimal_pairs` or `score_pairs`, which put
+            them in the word order of a model of a reordered language. If not, such a model's
+            result is marked as not comparable.
         headline: The number that reports compare.
         further_headlines: Other numbers of the result, each with its own row and curve. The noise
             of one is under `KEY_jackknife` or `KEY_interval`. A result may lack some of them.
@@ -128,6 +131,7 @@ class Probe(Component):
     needs: ClassVar[Sequence[str]] = ()
     also_reads: ClassVar[Sequence[str]] = ()
     reads_training_part: ClassVar[bool] = False
+    reorders_pairs: ClassVar[bool] = False
     headline: ClassVar[Headline | None] = None
     further_headlines: ClassVar[Sequence[Headline]] = ()
     better: ClassVar[Mapping[str, str]] = {}
@@ -171,6 +175,12 @@ class Probe(Component):
     @property
     def headlines(self) -> list[Headline]:
         return [self.headline, *self.further_headlines] if self.headline else []
+
+    def follows_word_order(self) -> bool:
+        """Whether a model of a reordered language gets all its sentences in that order."""
+        if "files" in self.needs or ("pairs" in self.needs and not self.reorders_pairs):
+            return False
+        return bool({*self.needs} - {"counts"})  # any other may have sentences in its code
 
     def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         """Whether a study should measure it on a run with these dotted config keys."""

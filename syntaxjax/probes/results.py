@@ -20,13 +20,16 @@ from syntaxjax.training.logs import JACKKNIFE_GROUPS
 #: Plain JSON values. What is undefined is None.
 Result = dict[str, Any]
 
+#: The key of a result that gets no verdict. Its value says why.
+NOT_COMPARABLE = "not_comparable"
 Z_95 = 1.959963984540054
 _RESAMPLES = 1000
 
 
 def result(model: Model, values: Mapping[str, Any]) -> Result:
     step = {} if model.step is None else {"step": model.step}
-    return plain({"model": model.name, **step, **values})
+    order = {"word_order": str(model.reordering)} if model.reordering else {}
+    return plain({"model": model.name, **step, **order, **values})
 
 
 def controlled(

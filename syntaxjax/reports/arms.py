@@ -13,6 +13,7 @@ import pandas
 
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.keys import KeyValues
+from syntaxjax.corpus.datasets.manifest import DerivationRecord
 from syntaxjax.corpus.readers.files import Paths, as_list
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.evaluation.curves import ArmHistories
@@ -26,6 +27,8 @@ from syntaxjax.runs.series import open_run
 from syntaxjax.storage import study_folder
 from syntaxjax.storage.paths import location, without_folders
 from syntaxjax.storage.records import digest_of
+
+FALSE_SYNTAX, SAME_SIZE = "false syntax", "same size"
 
 
 @dataclasses.dataclass
@@ -62,11 +65,24 @@ class Arm:
         return sorted({part["dtype"] for m in self.runs for part in m.run.record["hardware"]})
 
     def is_control_of(self, other: "Arm") -> bool:
-        """Whether the two differ in nothing but that this one's losses had false syntax."""
+        """Whether the two differ in nothing but this one's false syntax or random sentences."""
         mine, theirs = self.runs[0].run, other.runs[0].run
         with_true_syntax = _stages(mine, without="data.false_syntax")
         is_scored_alike = self.runs[0].arguments == other.runs[0].arguments
-        return is_scored_alike and _stages(mine) != _stages(theirs) == with_true_syntax
+        has_false_syntax = _stages(mine) != _stages(theirs) == with_true_syntax
+        return is_scored_alike and (has_false_syntax or self.matches_size_of(other))
+
+    def matches_size_of(self, other: "Arm") -> bool:
+        """Whether it lacks random sentences, where the other lacks those that a filter chose."""
+        mine, theirs = self.runs[0].run, other.runs[0].run
+        if not mine.derivations or "filter" in (last := mine.derivations[-1]):
+            return False
+        return (
+            last.get("size_of") == theirs.record["dataset"]["fingerprint"]
+            and any(x["source"] == last["source"] and "filter" in x for x in theirs.derivations)
+            and mine.reordering == theirs.reordering
+            and _stages(mine, without="dataset") == _stages(theirs, without="dataset")
+        )
 
     def unchanged_syntax(self) -> str:
         """For a control, such as `4% of arcs, 9% of tags`; empty if it was not recorded."""
@@ -143,6 +159,11 @@ class Comparison:
         pairs = itertools.product(self.arms, repeat=2)
         return [(arm, control) for arm, control in pairs if control.is_control_of(arm)]
 
+    @property
+    def kinds_of_control(self) -> list[str]:
+        kinds = (SAME_SIZE if x.matches_size_of(arm) else FALSE_SYNTAX for arm, x in self.controls)
+        return sorted(set(kinds))
+
     def controls_of(self, arm: Arm) -> list[Arm]:
         return [control for true, control in self.controls if true is arm]
 
@@ -186,7 +207,8 @@ def _changes(first: MeasuredRun, other: MeasuredRun) -> Iterator[str]:
         if key in now.values and old != new and before.settings.get(key) != now.settings.get(key):
             yield f"no {key}" if new is None else f"{key}={new}"
     if before.datasets != now.datasets:
-        yield "another dataset"
+        steps = [step for record in other.run.derivations for step in _derived_with(record)]
+        yield f"data derived with {' and '.join(steps)}" if steps else "another dataset"
     for name in sorted(before.code.keys() & now.code.keys()):
         if before.code[name] != now.code[name]:
             yield f"other code for {name}"
@@ -197,6 +219,15 @@ def _changes(first: MeasuredRun, other: MeasuredRun) -> Iterator[str]:
             if (value := mine.get(name)) != theirs.get(name):
                 setting = f"its usual {name}" if value is None else f"{name}={value}"
                 yield f"the probe {probe} with {setting}"
+
+
+def _derived_with(record: DerivationRecord) -> Iterator[str]:
+    if chosen := record.get("filter"):
+        yield f"{chosen['action']}={chosen['name']}"
+    if "size_of" in record:
+        yield "size_of"
+    if "reorder" in record:
+        yield f"reorder={record['reorder']}"
 
 
 class _FinishedRun(NamedTuple):

@@ -28,6 +28,7 @@ _FALSE_SYNTAX = {
     "chains": "each word's parent was the word before it",
     "permuted_tags": "tags were permuted among word types of like frequency",
 }
+_MOST_PARTS = 20  # of a measure, that are named
 _PRECISIONS = {"bfloat16_products": "float32 with bfloat16 matrix products"}
 _PACKAGES = {"syntaxjax": "syntaxjax", "jax": "JAX", "flax": "Flax", "optax": "Optax"}
 
@@ -68,6 +69,10 @@ def _data(arm: Arm) -> Iterator[str]:
     )
     kind = "synthetic " if dataset["synthetic"] else ""
     yield f"The training text had {dataset['train']['whitespace_words']:,} {kind}words ({train})."
+    for derivation in arm.runs[0].run.derivations:
+        yield from derivation["description"]
+    if arm.runs[0].run.reordering:
+        yield "Held-out text and any minimal pairs were reordered in the same way."
     if parser := dataset["parser"]:
         yield f"The text was tagged and parsed by spaCy's {parser['name']} {parser['version']}."
     if dev:
@@ -214,7 +219,9 @@ def _measures(comparison: Comparison, findings: Sequence[Findings]) -> Iterator[
             items = f", on {of_measure.items}" if of_measure.items else ""
             yield f"The primary measure, {when}, was {name}{items}. Any other is exploratory."
         # A label may leave these out.
-        details = [f"was taken on {listed(definition.only)} alone"] if definition.only else []
+        only = definition.only
+        parts = only if len(only) <= _MOST_PARTS else [f"{len(only)} parts of its data"]
+        details = [f"was taken on {listed(parts)} alone"] if only else []
         if definition.last > 1:
             details.append(f"is a mean over the last {definition.last} points of each run's curve")
         if definition.threshold is not None:

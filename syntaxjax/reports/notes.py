@@ -54,6 +54,12 @@ def _notes_on_runs(comparison: Comparison) -> Iterator[str]:
             yield "The runs were trained on different datasets, and each is measured on its own."
         else:
             yield "The runs were trained on different datasets, with the same held-out text."
+    if reordered := [arm.label for arm in comparison.arms if arm.runs[0].run.reordering]:
+        yield (
+            f"The words were reordered for {listed(reordered)}, in training, in held-out text and "
+            "in minimal pairs. A measure of any other text is not comparable. Nor is the held-out "
+            "loss of two word orders, which is of other rows: compare their perplexity."
+        )
     for arm, measured in comparison.runs():
         if measured.step < measured.run.values["train.steps"]:
             yield f"{arm.label}, seed {measured.seed}, has stopped at step {measured.step:,}."

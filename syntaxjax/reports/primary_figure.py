@@ -195,7 +195,9 @@ class PrimaryFigure:
                 handles.append(Line2D([], [], marker="o", markersize=5, **style))
         grey = functools.partial(Line2D, [], [], color=GREY, markersize=5, markerfacecolor="white")
         if has_controls:
-            handles.append(grey(linestyle="--", marker="o", label="Control (false syntax)"))
+            kinds = " or ".join(self._comparison.kinds_of_control)
+            label = f"Control ({kinds})" if kinds else "Control"
+            handles.append(grey(linestyle="--", marker="o", label=label))
         if self._floor is not None:
             name = printable(self._headline.control_label)
             label = f"{name}: {self._floor:.{self._headline.digits}f}"

@@ -236,7 +236,8 @@ def _are_alike(arm: Arm, by_seed: pandas.DataFrame) -> bool:
 def _are_comparable(arm: Arm, other: Arm, mine: pandas.DataFrame, theirs: pandas.DataFrame) -> bool:
     same_schedule = arm.earlier_lengths == other.earlier_lengths
     same_basis = mine.basis.iloc[0] == theirs.basis.iloc[0]
-    return _are_alike(other, theirs) and same_schedule and same_basis
+    have_verdicts = mine.has_verdict.all() and theirs.has_verdict.all()
+    return _are_alike(other, theirs) and same_schedule and same_basis and have_verdicts
 
 
 def _paired_test(

@@ -38,6 +38,10 @@ _TASKS = {
     "causal": ("text-generation", "Causal"),
     "seq2seq": ("text-generation", "Seq2Seq"),
 }
+_REORDERED_NOTE = (
+    "**This is a model of a reordered language**: the words of each sentence were {}. syntaxjax "
+    "reorders minimal pairs and held-out text for it. transformers and other tools do not."
+)
 _PREFIX_NOTE = (
     "STEP's prefix is in `prefix.safetensors`, which transformers does not read. A fine-tuned "
     "model needs `prefix.weight` put before its `inputs_embeds`; `syntaxjax generate` does that."
@@ -225,6 +229,8 @@ def _write(model: Model, params: Params, stock: Stock, folder: Path) -> None:
     config = {"architectures": [stock.class_name], **ids, **stock.config, "dtype": "float32"}
     own = {"fingerprint": tokenizer.fingerprint, "vocab_size": model.architecture.vocab_size}
     config[SECTION] = stock.config.get(SECTION, {}) | {"tokenizer": own}
+    if model.reordering:
+        config[SECTION]["reordering"] = model.reordering._asdict()
     write_json(folder / "config.json", config)
     write_weights(folder, params, stock)
 
@@ -260,6 +266,8 @@ def model_card(model: Model, head: str, notes: Sequence[str] = ()) -> str:
     ]
     for note in notes:
         lines += ["", note]
+    if model.reordering:
+        lines += ["", _REORDERED_NOTE.format(model.reordering.in_words())]
     if model.objective.writes_text and (model.t5.relations or model.t5.tuned_prefix):
         lines += ["", _PREFIX_NOTE]
     if tuned := model.step_facts.get("finetuned"):
@@ -288,6 +296,7 @@ def _data(model: Model, run: Run) -> list[str]:
         f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
         f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {values['seed']}.",
     ]
+    lines += [f"- Derived: {_code(' '.join(step['description']))}" for step in run.derivations]
     if packing := run.record.get("packing"):
         longest = int(min(packing["longest_segment"], progress.get("length_limit", math.inf)))
         lines.append(

@@ -1,6 +1,7 @@
 """A model is a model: one of our runs, one checkpoint of it, or a Hugging Face name or folder."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import jax
 from syntaxjax.config.catalogue import Catalogue, References
 from syntaxjax.config.source_hash import source_hash
 from syntaxjax.corpus.datasets.dataset import is_dataset
+from syntaxjax.corpus.derivation.reordering import Reordering
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer, load_tokenizer
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
@@ -26,6 +28,8 @@ from syntaxjax.storage.hub_settings import read_settings
 from syntaxjax.storage.paths import PathLike, is_remote
 from syntaxjax.training import checkpoints
 from syntaxjax.training.compiled import keep_compilations
+
+log = logging.getLogger(__name__)
 
 
 class Intervention(NamedTuple):
@@ -50,6 +54,7 @@ class Model:
             edits lie among them, under `edits`.
         architecture: Its size and design.
         loss_params: By name, the parameters of the losses that its run was trained with.
+        reordering: How `derive` had reordered the words that it was trained on, if it had.
     """
 
     name: str
@@ -66,6 +71,7 @@ class Model:
     devices: tuple[Any, ...] = dataclasses.field(default=(), repr=False)  # for probes; () is all
     unsaved_loss_params: Params | None = dataclasses.field(default=None, repr=False)
     interventions: tuple[Intervention, ...] = dataclasses.field(default=(), repr=False)
+    reordering: Reordering | None = dataclasses.field(default=None, repr=False)
 
     @property
     def unedited_name(self) -> str:
@@ -139,12 +145,21 @@ def load_model(model: ModelLike, *, components: References = ()) -> Model:
         return model
     name = str(model)
     if run_and_step := find_run(name, components):
-        return load_checkpoint(*run_and_step)
-    if is_dataset(name):
+        loaded = load_checkpoint(*run_and_step)
+    elif is_dataset(name):
         raise UserError(f"{name} is a dataset, not a model. Name a run's folder.")
-    if is_remote(name):
+    elif is_remote(name):
         raise UserError(f"{name} is not a run, or a checkpoint of one.")
-    return _load_published(name, Catalogue(components))
+    else:
+        loaded = _load_published(name, Catalogue(components))
+    if loaded.reordering:
+        log.info(
+            "%s was trained on reordered words (%s). Minimal pairs and held-out text are reordered "
+            "for it. Any other text is read as it is written.",
+            name,
+            loaded.reordering,
+        )
+    return loaded
 
 
 def require_model(model: ModelLike, components: References = ()) -> None:
@@ -166,6 +181,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
             f"{architecture.vocab_size}. They do not belong together."
         )
     stated = read_settings(name, "tokenizer_config.json").get("model_max_length")
+    order = config.values.get(SECTION, {}).get("reordering")
     return Model(
         name=name,
         architecture=architecture,
@@ -175,6 +191,7 @@ def _load_published(name: str, catalogue: Catalogue) -> Model:
         tokenizer=tokenizer,
         trained_length=int(min(stated or math.inf, architecture.max_positions)),
         step_facts=config.values.get(SECTION, {}).get("step", {}),
+        reordering=Reordering.named(order.get("kind"), order.get("seed", 0)) if order else None,
     )
 
 
@@ -221,6 +238,7 @@ def model_of_run(run: Run, step: int, params: Params, progress: Mapping[str, flo
         progress=progress,
         step_facts=run.record.get("step", {}),
         unsaved_loss_params=params.get(LOSS_PARAMS),
+        reordering=run.reordering,
     )
 
 

@@ -10,7 +10,7 @@ from syntaxjax.config.keys import SECTIONS, KeyValues, default_values
 from syntaxjax.config.loading import flat_config
 from syntaxjax.config.shipped import SHIPPED, shipped_class
 from syntaxjax.config.source_hash import source_hash
-from syntaxjax.corpus.datasets.manifest import PartCounts, SourceRecord
+from syntaxjax.corpus.datasets.manifest import DerivationRecord, PartCounts, SourceRecord
 from syntaxjax.corpus.parsing.annotation import ParserRecord
 from syntaxjax.losses.base import Loss
 from syntaxjax.losses.function import FunctionLoss
@@ -45,6 +45,7 @@ class DatasetFacts(TypedDict):
     parser: ParserRecord | None
     tree_schemes: list[str]
     sources: list[SourceRecord]
+    derivations: NotRequired[list[DerivationRecord]]
 
 
 class Origin(TypedDict):

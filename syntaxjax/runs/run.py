@@ -14,6 +14,8 @@ from syntaxjax.config.keys import Config, KeyValues
 from syntaxjax.config.shipped import shipped_class
 from syntaxjax.config.source_hash import is_same_code, source_hash
 from syntaxjax.corpus.datasets.dataset import Dataset, is_dataset, read_counts
+from syntaxjax.corpus.datasets.manifest import DerivationRecord
+from syntaxjax.corpus.derivation.reordering import Reordering
 from syntaxjax.corpus.tokenizers.tokenizer import (
     Tokenizer,
     load_tokenizer,
@@ -73,6 +75,15 @@ class Run:
     @property
     def writes_text(self) -> bool:
         return self.component_record("objective")["writes_text"]
+
+    @property
+    def derivations(self) -> list[DerivationRecord]:
+        """How its dataset was made from another, if it was."""
+        return self.record["dataset"].get("derivations", [])
+
+    @property
+    def reordering(self) -> Reordering | None:
+        return Reordering.of(self.derivations)
 
     @functools.cached_property
     def family(self) -> Family:

@@ -197,7 +197,7 @@ def new_record(setup: TrainingSetup) -> RunRecord:
         "format_version": RUN_VERSION,
         "config": config.as_record(),
         "architecture": setup.architecture.as_record(),
-        "dataset": {name: manifest[name] for name in DatasetFacts.__annotations__},
+        "dataset": {key: manifest[key] for key in DatasetFacts.__annotations__ if key in manifest},
         "trained_length": length,
         **setup.tasks.facts,
         "components": setup.components.records(),

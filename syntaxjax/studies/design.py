@@ -23,8 +23,11 @@ from syntaxjax.storage.results import ProbeArguments
 from syntaxjax.studies.grids import Search
 
 REPORT_FOLDER, SEARCH_FOLDER, DATA_FOLDER = "report", "search", "data"
-#: Stands among an arm's config keys.
-ARGUMENTS = "probe_arguments"
+#: These stand among an arm's config keys.
+ARGUMENTS, DERIVE = "probe_arguments", "derive"
+FILTER_KEYS = ("remove", "keep")
+_DERIVATION_KEYS = (*FILTER_KEYS, "size_of", "reorder", "seed")
+_SAME_SIZE = "size"  # the kind of a filter's control
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +57,9 @@ class Design:
         settings = [*self.arms.values()] if isinstance(self.arms, Mapping) else []
         if not settings or not all(isinstance(keys, Mapping) for keys in settings):
             raise UserError('A study\'s arms must be like {"baseline": {}, "NAME": {KEY: VALUE}}.')
-        in_use = {REPORT_FOLDER: True, SEARCH_FOLDER: self.search, DATA_FOLDER: self.data}
+        self._check_derivations()
+        makes_data = self.data or any(map(self.derivation_of, self.arms))
+        in_use = {REPORT_FOLDER: True, SEARCH_FOLDER: self.search, DATA_FOLDER: makes_data}
         for names in (self.arms, self.finetune):
             _require_folder_names(names, [name for name, is_used in in_use.items() if is_used])
         if any("seed" in keys for keys in (self.overrides, *settings)):
@@ -70,6 +75,21 @@ class Design:
                 "A study's data must be a function that makes it in a folder. Name a dataset that "
                 "exists with the config key data.path."
             )
+
+    def _check_derivations(self) -> None:
+        for arm in self.arms:
+            if not isinstance(options := self.keys_of(arm).get(DERIVE, {}), Mapping):
+                raise UserError(f'The derive of {arm} must be like {{"remove": "passive"}}.')
+            for key in options:
+                require_choice(f"A key in the derive of {arm}", key, _DERIVATION_KEYS)
+            searched = self._grid_of(arm)
+            if DERIVE in searched or (options and "data.path" in searched):
+                raise UserError(f"The search of {arm} cannot vary derived data. Add arms for that.")
+
+    def derivation_of(self, arm: str) -> dict[str, Any]:
+        """The arguments of `derive`, if the arm changes its data."""
+        options = self.keys_of(arm).get(DERIVE, {})
+        return {key: value for key, value in options.items() if value is not None}
 
     def with_overrides(self, overrides: KeyValues) -> "Design":
         """An arm's own settings still win, or an override could make all arms the same."""
@@ -88,9 +108,10 @@ class Design:
         return self.controls.get(arm, arm)
 
     def with_keys(self, by_arm: Mapping[str, KeyValues]) -> "Design":
-        """Those arms get these keys too, and so do their controls."""
+        """Those arms get these keys too, and so do their controls that are given none."""
         arms = {
-            arm: {**keys, **by_arm.get(self.true_arm(arm), {})} for arm, keys in self.arms.items()
+            arm: {**keys, **by_arm.get(arm, by_arm.get(self.true_arm(arm), {}))}
+            for arm, keys in self.arms.items()
         }
         return dataclasses.replace(self, arms=arms)
 
@@ -113,6 +134,7 @@ class Design:
     def config_of(self, arm: str, seed: int) -> ConfigDict:
         """`{seed}` in a value stands for the seed, so that each can have a parent of its own."""
         values: dict[str, Any] = self.keys_of(arm) | {"seed": seed}
+        values.pop(DERIVE, None)  # the study turns it into a `data.path`
         config = load_config(values.pop("config", self.config), {"components": self.components})
         for source in (self.overrides, self.arms[arm]):
             config = override(config, {"components": source.get("components", ())})
@@ -158,7 +180,10 @@ def _with_controls(
     controls: str | Sequence[str] | Mapping[str, str],
     random_controls: Collection[str],
 ) -> Design:
-    """After each named arm, ARM_control: the same with false syntax, of any kind that is given."""
+    """After each named arm, ARM_control, of any kind that is given.
+
+    By default a filtered arm's has as many random sentences, and any other's has false syntax.
+    """
     names = [controls] if isinstance(controls, str) else list(controls)
     for name in names:
         require_choice("The arm of a control", name, plan.arms)
@@ -169,9 +194,20 @@ def _with_controls(
         arms[name] = settings
         if name in names:
             usual = "random" if f"{name}_control" in random_controls else "wrong"
+            usual = _SAME_SIZE if plan.derivation_of(name).keys() & FILTER_KEYS else usual
             kind = controls[name] if isinstance(controls, Mapping) else usual
-            arms[f"{name}_control"] = {**settings, "data.false_syntax": kind}
+            arms[f"{name}_control"] = {**settings, **_keys_of_control(plan, name, kind)}
             if name in labels:
                 labels.setdefault(f"{name}_control", f"{labels[name]} (control)")
     true_arms = {f"{name}_control": name for name in names}
     return dataclasses.replace(plan, arms=arms, labels=labels, controls=true_arms)
+
+
+def _keys_of_control(plan: Design, arm: str, kind: str) -> KeyValues:
+    if kind != _SAME_SIZE:
+        return {"data.false_syntax": kind}
+    options = plan.derivation_of(arm)
+    if not options.keys() & FILTER_KEYS:
+        raise UserError(f"The arm {arm} filters no sentences, so it has no control of its size.")
+    unfiltered = {key: value for key, value in options.items() if key not in FILTER_KEYS}
+    return {DERIVE: unfiltered | {"size_of": arm}}

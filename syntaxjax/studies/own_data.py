@@ -23,17 +23,18 @@ log = logging.getLogger(__name__)
 _FOLDER = "{folder}"  # stands for the data's folder in what is stored, so that a study can move
 
 
-def made_once(study: Path, make: Callable[[Path], Any]) -> Any:
+def made_once(study: Path, make: Callable[[Path], Any], recipe: object = None) -> Any:
     """What `make(folder)` returns, as JSON holds it. It is called only if it has never finished.
 
-    The folder is named after the function's code and arguments, so data that was made otherwise
-    is never taken for its own. Of several commands on one study, one makes it and the others wait.
+    The folder is named after the `recipe`, or else the function's code and arguments, so data that
+    was made otherwise is never taken for its own. Of several commands on one study, one makes it
+    and the others wait.
     """
     if is_remote(study):
         raise UserError("A study that makes its own data needs a local --out.")
     if not (study / study_folder.RECORD).is_file():  # so that the folder is known as a study's
         study_folder.write_study(study, study_folder.Study())
-    folder = study / DATA_FOLDER / digest_of(source_hash(make))[:8]
+    folder = study / DATA_FOLDER / digest_of(source_hash(recipe or make))[:8]
     record, in_json = folder.with_suffix(".json"), json.dumps(str(folder))[1:-1]
     folder.parent.mkdir(exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):

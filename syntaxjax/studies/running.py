@@ -31,6 +31,7 @@ from syntaxjax.runs.loading import require_model
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.paths import PathLike, is_remote, local_path, location
 from syntaxjax.storage.study_folder import RECORD, Study, read_study
+from syntaxjax.studies.derived_data import filters_of, with_derived_data, with_filter_measures
 from syntaxjax.studies.design import REPORT_FOLDER, Design, load_design
 from syntaxjax.studies.job import stored_run
 from syntaxjax.studies.own_data import with_own_data
@@ -115,6 +116,7 @@ def study(
         files=files_by_probe(plan.files, catalogue) | files_by_probe(files, catalogue),
     )
     plan, request = _measures_and_request(plan, earlier, named, catalogue)
+    plan = with_derived_data(plan, [*arms, *(trial.arm for trial in earlier.trials)], folder)
     plan.config_of(arms[0], 0)  # reads the user's files as they are now
     with code_as_loaded(), explained(), contextlib.ExitStack() as running:
         work = Work(plan, arms, folder, request, catalogue, fine_tuning)
@@ -167,6 +169,8 @@ def _measures_and_request(
     What the design and the command leave out is as the folder has it.
     """
     stored = Request.from_record(earlier.request) if earlier.request else Request()
+    if any(filters_of(plan)):
+        plan = with_filter_measures(plan, stored.updated(named, catalogue))
     primary, further = plan.primary or earlier.primary, plan.measures or earlier.measures
     request = stored.updated(dataclasses.replace(named, only_named=bool(primary)), catalogue)
     given = [primary, *further] if primary else further

@@ -297,6 +297,10 @@ class StudySearch:
                 chosen = self._records[searched]["chosen"] if searched in self._records else 0
                 keys[arm] |= self._search.candidates(searched)[chosen]
             keys[arm] |= self._data_keys.get(arm, {})
+        for control, arm in self._design.controls.items():
+            if arm in self._data_keys and self._design.derivation_of(control):  # its own dataset
+                path = self._design.config_of(control, 0).data.path
+                keys[control] = {**keys[arm], "data.path": f"{path}/test"}
         return self._design.with_keys(keys)
 
 

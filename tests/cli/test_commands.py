@@ -225,7 +225,7 @@ def test_a_report_has_a_table_for_each_measure_with_the_columns_that_it_fills():
         "  a        2  1.0000              baseline",
         "  b        2  1.0000      0.5000  unclear",
         "",
-        "UAS, against false syntax",
+        "UAS, against controls",
         "  arm  seeds    mean  verdict",
         "  a        2  1.0000  baseline",
         "",

@@ -139,7 +139,7 @@ class Part:
                 columns = {name: read(name, count) for name in files if name.startswith("sentence")}
                 for name in files.keys() - columns.keys():
                     sizes = SIZES[name.partition("_")[0]]
-                    is_possible = 0 <= columns[sizes].min() and columns[sizes].sum() < 2**31
+                    is_possible = columns[sizes].min() >= 0 and columns[sizes].sum() < 2**31
                     self._require_sound([(sizes, is_possible)])
                     columns[name] = read(name, int(columns[sizes].sum()))
                 columns |= blank_columns(self._manifest, len(columns["word_head"]))

@@ -62,7 +62,7 @@ class DerivationRecord(TypedDict):
 
     source: str  # the fingerprint of the dataset that it read
     seed: int
-    description: str  # for a paper's methods
+    description: list[str]  # sentences for a paper's methods
     filter: NotRequired[FilterRecord]
     size_of: NotRequired[str]  # a fingerprint
     reorder: NotRequired[str]

@@ -82,9 +82,9 @@ def derive(
     folder = None if dry_run else _new_folder(out, source)
 
     sizes, matched, examples = _survey(source, chosen, reordering)
-    record = DerivationRecord(source=source.manifest["fingerprint"], seed=seed, description="")
+    kept, steps = np.ones(len(sizes), bool), list[str]()
+    record = DerivationRecord(source=source.manifest["fingerprint"], seed=seed, description=steps)
     summary: dict[str, Any] = {"source_sentences": len(sizes), "source_tokens": int(sizes.sum())}
-    kept, steps = np.ones(len(sizes), bool), []
     if chosen:
         _require_some_matches(matched, chosen, source)
         count, tokens = int(matched.sum()), int(sizes.sum(where=matched))
@@ -105,12 +105,11 @@ def derive(
     if reordering:
         record["reorder"] = reordering.kind
         steps.append(f"The words of each sentence were {reordering.in_words()}.")
-    record["description"] = " ".join(steps)
     summary |= {"sentences": int(kept.sum()), "tokens": int(sizes.sum(where=kept))}
     if folder:
         manifest = _Writing(source, kept, reordering).write(folder, record)
         summary = {"dataset": str(out), **summary, "tokens": manifest["tokens"]}
-    return summary | {"description": record["description"], "examples": examples}
+    return summary | {"description": " ".join(steps), "examples": examples}
 
 
 def _check_source(source: Dataset, other: Dataset | None, reordering: Reordering | None) -> None:
@@ -152,7 +151,7 @@ def _survey(
     total = source.train.counts["sentences"]
     sizes, matched, examples = np.zeros(total, np.int16), np.ones(total, bool), []
     blocks = source.train.blocks(_SENTENCES_PER_BLOCK)
-    for first, block in tqdm(blocks, "Reading", _block_count(source.train), delay=2):
+    for first, block in tqdm(blocks, "Reading", _block_count(source.train), mininterval=2, delay=2):
         own = slice(first, first + len(block))
         sizes[own] = block.columns["sentence_tokens"]
         if matches:
@@ -223,7 +222,7 @@ class _Writing(NamedTuple):
             total = sum(_block_count(getattr(source, name)) for name in PARTS)
             blocks = itertools.islice(self._blocks(), writer.chunks, None)
             for name, first, block in tqdm(
-                blocks, "Writing", total, initial=writer.chunks, delay=2
+                blocks, "Writing", total, initial=writer.chunks, mininterval=2, delay=2
             ):
                 writer.append(name, self._chunk(name, first, block))
             if self.reordering:

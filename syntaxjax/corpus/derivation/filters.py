@@ -45,24 +45,27 @@ def _word(**attributes: str) -> dict[str, Any]:
 
 
 def _related(operator: str, **attributes: str) -> dict[str, Any]:
-    return _word(**attributes) | {"LEFT_ID": "word", "REL_OP": operator, "RIGHT_ID": "other"}
+    return _word(**attributes) | {"LEFT_ID": "word", "REL_OP": operator, "RIGHT_ID": operator}
 
 
 # Each list of relations has UD's, and then ClearNLP's. `>++` is a child to the right of the word,
-# and `$++` is a sibling to its right.
-_SUBJECT = _word(DEP="nsubj nsubj:pass nsubj:outer nsubjpass")
+# `<++` is its parent to the right, and `$++` is a sibling to its right.
+# Only UD sees a subject in the "dog" of "there is a dog", and in the "what" of "what you say is
+# true". So ours precedes its predicate, and is no such pronoun.
+_SUBJECT = [_word(DEP="nsubj nsubj:pass nsubj:outer nsubjpass"), _related("<++")]
+_SUBJECT[0]["RIGHT_ATTRS"]["LOWER"] = {"NOT_IN": ["what", "whatever", "whoever"]}
 _PASSIVE = "aux:pass nsubj:pass csubj:pass obl:agent auxpass nsubjpass csubjpass agent"
 _REFLEXIVES = "myself yourself himself herself itself oneself ourselves yourselves themselves"
 _SHIPPED = [
     Filter("passive", [[_word(DEP=_PASSIVE)]], paradigms=["passive_1", "passive_2"]),
     Filter(
         "subject_with_pp",
-        [[_SUBJECT, _related(">++", DEP="nmod prep")]],
+        [[*_SUBJECT, _related(">++", DEP="nmod prep")]],
         paradigms=["distractor_agreement_relational_noun"],
     ),
     Filter(
         "subject_with_relative",
-        [[_SUBJECT, _related(">++", DEP="acl:relcl relcl")]],
+        [[*_SUBJECT, _related(">++", DEP="acl:relcl relcl")]],
         paradigms=["distractor_agreement_relative_clause"],
     ),
     Filter(
@@ -95,7 +98,7 @@ FILTERS = {shipped.name: shipped for shipped in _SHIPPED}
 
 
 def load_filter(given: FilterLike) -> Filter:
-    """From a shipped name, a pattern or a list of patterns, their JSON or its file, or a function."""
+    """From a shipped name, one pattern or several, their JSON or its file, or a function."""
     if callable(given):
         return Filter(getattr(given, "__name__", type(given).__name__), predicate=given)
     name = "pattern"
@@ -115,7 +118,13 @@ def load_filter(given: FilterLike) -> Filter:
         raise UserError(
             f"A pattern must be a list of words for spaCy's DependencyMatcher: {_EXAMPLE}"
         )
-    return Filter(name, patterns)
+    return Filter(name, json.loads(json.dumps(patterns, default=_listed)))  # a manifest holds them
+
+
+def _listed(value: object) -> list[str]:
+    if not isinstance(value, set | frozenset):
+        raise UserError(f"A pattern holds text, numbers and lists, not a {type(value).__name__}.")
+    return sorted(map(str, value))
 
 
 def _is_pattern(content: object) -> bool:
@@ -203,8 +212,9 @@ class _PatternMatcher:
         return matched
 
     def _may_match(self, pattern: Pattern, block: Part) -> np.ndarray:
-        """[sentences]: False where a label that it needs is absent. That spares spaCy most text."""
+        """[sentences]: False where a label or a word that it needs is absent, to spare spaCy."""
         possible = block.columns["sentence_words"] > 0
+        forms = []
         for attribute, condition in _conditions(pattern):
             needed = condition.get("IN") if isinstance(condition, Mapping) else [condition]
             if attribute in ("DEP", "POS", "TAG") and needed:
@@ -212,6 +222,11 @@ class _PatternMatcher:
                 is_needed = np.isin(self._manifest[LABELS[column]], needed)
                 so_far = np.append(0, np.cumsum(is_needed[block.columns[column]]))
                 possible &= np.diff(so_far[block.word_bounds]) > 0
+            elif attribute == "LOWER" and needed:
+                forms.append(set(needed))
+        for index in np.flatnonzero(possible).tolist() if forms else ():
+            present = set(map(str.lower, block.strings(index)[1]))
+            possible[index] = all(present & needed for needed in forms)
         return possible
 
     def _document(self, sentences: Sequence[Sentence]) -> Any:

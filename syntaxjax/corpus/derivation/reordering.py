@@ -6,6 +6,7 @@ were: a clitic or a full stop that moved by itself would be tokenized otherwise.
 """
 
 import bisect
+import functools
 import hashlib
 import itertools
 import re
@@ -123,6 +124,7 @@ def _permutation(length: int, key: str) -> list[int]:
     return np.frombuffer(digest, "<u8").argsort(kind="stable").tolist()
 
 
+@functools.lru_cache(maxsize=1024)
 def _fixed_permutation(length: int, seed: int) -> list[int]:
     """Never the order as written, which one seed in six would give to windows of three."""
     drawn = (_permutation(length, f"{seed} {length} {draw}") for draw in itertools.count())

@@ -194,6 +194,7 @@ class FrequencyBias(Probe):
     version = 2
     measure = staticmethod(frequency_bias)
     needs = ("pairs", "counts")
+    reorders_pairs = True
     headline = Headline(key="bias", label="Frequency bias (points)", scale=100, digits=1)
     may_differ = ("scoring",)
     suits_t5 = False

@@ -217,6 +217,7 @@ class MinimalPairs(Probe):
     version = 3
     measure = staticmethod(minimal_pairs)
     needs = ("pairs",)
+    reorders_pairs = True
     headline = Headline(
         key="accuracy",
         label="Minimal-pair accuracy (%)",
