@@ -26,6 +26,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - data.md
+      - derive.md
       - files.md
       - configs.md
       - studies.md

@@ -71,9 +71,9 @@ def study(
     It returns what `report` returns, and under `failed` the runs that did, each with its error.
 
     Args:
-        design: hierarchy, which_syntax, smoothing, sudden_drops, step, frequency_direction or
-            combined, each with `:laptop` or `:paper`; or `FILE.py[:VARIANT]`. In Python, also a
-            dictionary.
+        design: hierarchy, which_syntax, smoothing, sudden_drops, step, frequency_direction,
+            combined, impossible or rearing, each with `:laptop` or `:paper`; or
+            `FILE.py[:VARIANT]`. In Python, also a dictionary.
         out: A new folder or `gs://` path, or this study's own.
         overrides: Config keys for all arms, such as `data.path`. An arm's own keys win.
         pairs: Minimal pairs, such as BLiMP's data folder; by default those of the last call, as

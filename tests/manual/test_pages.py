@@ -20,7 +20,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 # In an order in which each finds what the earlier ones made.
 RUN_IN_ORDER = (
     "data README tutorial configs methods recipes probes syntax_probes behaviour studies "
-    "reports own_idea babylm huggingface finetuning transformations"
+    "reports own_idea babylm huggingface finetuning transformations derive"
 )
 NEEDS_A_DOWNLOAD = re.compile(r"gpt2|bert|pythia|t5-small|glue_data")
 TINY = SMALL | {"probes.limit": 2, "probes.pairs_limit": 1, "probes.every": 0}

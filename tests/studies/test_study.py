@@ -12,6 +12,7 @@ from syntaxjax.studies import job, running
 from syntaxjax.studies.design import load_design
 
 SHIPPED = ("which_syntax", "smoothing", "sudden_drops", "step", "frequency_direction", "combined")
+SHIPPED += ("impossible", "rearing")
 ARMS = {"plain": {}, "smooth": {"smoothing.kind": "syntactic"}}
 
 
@@ -73,7 +74,8 @@ def test_a_shipped_study_has_valid_and_distinct_arms(name, scale):
     configs = [design.config_of(arm, 0) for arm in design.arms]
     for config in configs:
         validate(config)
-    assert len({config.to_json() for config in configs}) == len(configs) >= 4
+    arms = zip(configs, map(design.derivation_of, design.arms), strict=True)
+    assert len({f"{config.to_json()} {data}" for config, data in arms}) == len(configs) >= 4
 
 
 @pytest.mark.parametrize(
