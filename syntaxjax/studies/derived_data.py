@@ -23,10 +23,13 @@ _OTHER_PARADIGMS = "Minimal-pair accuracy on the other paradigms (%)"
 
 def with_derived_data(design: Design, arms: Collection[str], study: Path) -> Design:
     """Each of these arms that derives its data gets the `data.path` of that, which is made once."""
+    needed = {*arms, *map(design.true_arm, arms)}
+    if design.search and design.search.inherit:
+        needed.add(design.search.baseline)
     changed = {
         arm: {**design.arms[arm], "data.path": _path_of(design, arm, study)}
         for arm in design.arms
-        if arm in {*arms, *map(design.true_arm, arms)} and design.derivation_of(arm)
+        if arm in needed and design.derivation_of(arm)
     }
     return dataclasses.replace(design, arms={**design.arms, **changed})
 

@@ -82,7 +82,7 @@ class Design:
                 raise UserError(f'The derive of {arm} must be like {{"remove": "passive"}}.')
             for key in options:
                 require_choice(f"A key in the derive of {arm}", key, _DERIVATION_KEYS)
-            searched = self._grid_of(arm)
+            searched = self._searched(arm)
             if DERIVE in searched or (options and "data.path" in searched):
                 raise UserError(f"The search of {arm} cannot vary derived data. Add arms for that.")
 
