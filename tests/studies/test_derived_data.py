@@ -77,7 +77,7 @@ def test_derived_arms_are_compared_but_not_on_text_in_another_order(studied):
     assert {(x["arm"], x["against"]) for x in report["controls"]} == {
         ("filtered", "filtered_control")
     }
-    for said in ("“subject_with_pp” were removed", "Random training sentences", "were reversed"):
+    for said in ("“subject_with_pp” were removed", "random training sentences", "were reversed"):
         assert said in report["methods"]
 
 

@@ -12,7 +12,7 @@ import tokenize
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import filelock
 import numpy as np
@@ -226,7 +226,7 @@ class Part:
         """The sentence as it is stored, which is what the token columns were made from."""
         words = slice(*self.word_bounds[index : index + 2])
         text, forms, lemmas = self.strings(index)
-        fields = {"form": forms, "lemma": lemmas}
+        fields: dict[str, list[Any]] = {"form": forms, "lemma": lemmas}
         for field in set(Word._fields) - set(fields):
             fields[field] = self.columns[f"word_{field}"][words].tolist()
             if labels := LABELS.get(f"word_{field}"):

@@ -78,7 +78,7 @@ class Reordering(NamedTuple):
         Brackets are dropped, since a constituent's words are no longer neighbours.
         """
         text, spans = sentence.text, _moving_spans(sentence)
-        parts, new_starts, size, previous_end = [], [0] * len(spans), 0, 0
+        parts, new_starts, size, previous_end = list[str](), [0] * len(spans), 0, 0
         for (slot_start, slot_end), old in zip(spans, self.order(len(spans), key), strict=True):
             gap, moved = text[previous_end:slot_start], text[slice(*spans[old])]
             parts += gap, moved
