@@ -96,7 +96,8 @@ def train(config: ConfigDict) -> Iterator[dict[str, float]]:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    config = syntaxjax.load_config("causal:tiny", {"data.path": sys.argv[1], "train.steps": 200})
+    sizes = {"train.steps": 200, "data.batch_size": 8, "data.sequence_length": 64}
+    config = syntaxjax.load_config("causal:tiny", {"data.path": sys.argv[1], **sizes})
     for step, losses in enumerate(train(config), 1):
         if step == 1 or step % 20 == 0:
             print(f"step {step:3}", *(f"{name} {loss:.3f}" for name, loss in losses.items()))
