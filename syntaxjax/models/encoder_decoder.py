@@ -165,10 +165,20 @@ class EncoderDecoder(LanguageModel):
 
     def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:
         """The decoder's state once it has repeated the sentinel at `at`, as in denoising."""
-        sentinel = take_positions(rows["tokens"], at_B[:, None])
+        return self._after_sentinel(self.body(rows).final, rows, at_B[:, None])[:, 0]
+
+    def hidden_from(
+        self, rows: Rows, layer: jax.Array, x_BTD: jax.Array, mask: AttentionMask | None = None
+    ) -> jax.Array:
+        """The layer is the encoder's, and each row has one sentinel."""
+        encoded = self.body.from_layer(rows, layer, x_BTD, mask=mask)
+        return self._after_sentinel(encoded, rows, rows["at"])
+
+    def _after_sentinel(self, encoded: jax.Array, rows: Rows, at_B1: jax.Array) -> jax.Array:
+        sentinel = take_positions(rows["tokens"], at_B1)
         tokens = jnp.pad(sentinel, ((0, 0), (1, 0)), constant_values=self.architecture.padding_id)
         targets = {"target_tokens": tokens, "target_segments": jnp.ones_like(tokens)}
-        return self.decode(self.body(rows).final, {**rows, **targets})[:, 1]
+        return self.decode(encoded, {**rows, **targets})[:, 1:]
 
 
 def bind_t5(architecture: Seq2SeqArchitecture, params: Params) -> EncoderDecoder:

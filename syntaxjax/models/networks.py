@@ -9,6 +9,7 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from syntaxjax.models.architecture import Architecture, Params
+from syntaxjax.models.attention_mask import AttentionMask
 from syntaxjax.models.cpu_kernels import matmul_transposed
 from syntaxjax.models.edits import EDITS, NO_EDITS, Editor
 from syntaxjax.models.layers import INITIAL_STD, Linear, TokenTable, activate, norm_layer
@@ -72,6 +73,12 @@ class LanguageModel(Network):
     def hidden_at(self, rows: Rows, at_B: jax.Array) -> jax.Array:
         """[B, D]: the state that predicts for each row's position `at`."""
         return self.body(rows, at=at_B[:, None]).final[:, 0]
+
+    def hidden_from(
+        self, rows: Rows, layer: jax.Array, x_BTD: jax.Array, mask: AttentionMask | None = None
+    ) -> jax.Array:
+        """[B, M, D]: `hidden_at` the rows' `at` [B, M], from `x` as that layer's states."""
+        return self.body.from_layer(rows, layer, x_BTD, rows["at"], mask)
 
     def features(self, hidden: jax.Array) -> jax.Array:
         """[..., D] -> [..., D], in the space of the output table."""

@@ -235,13 +235,18 @@ class Transformer(nnx.Module):
         return Outputs(self.finish(x, output_seed), layers, observed)
 
     def from_layer(
-        self, rows: Rows, layer: int | jax.Array, x_BTD: jax.Array, at: jax.Array | None = None
+        self,
+        rows: Rows,
+        layer: int | jax.Array,
+        x_BTD: jax.Array,
+        at: jax.Array | None = None,
+        mask: AttentionMask | None = None,
     ) -> jax.Array:
         """`Outputs.final`, where `x` stands for `Outputs.layers[layer]`. No lower block is run.
 
         `layer` may be an input of the program, so that one program serves all layers.
         """
-        edit, mask, x = self.editor.on_rows(rows), self.attention_mask(rows), x_BTD
+        edit, mask, x = self.editor.on_rows(rows), mask or self.attention_mask(rows), x_BTD
 
         def run(index: int, at: jax.Array | None, x: jax.Array) -> jax.Array:
             block = self.blocks[index]

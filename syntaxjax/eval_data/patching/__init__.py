@@ -1,0 +1,1 @@
+"""Items for patching: pairs of prompts that call for different next words."""
