@@ -50,7 +50,7 @@ COMPONENTS = Flag(
 )
 _PROBE_FILES = Flag(
     "files",
-    "Run a probe that reads its own files: syntaxgym, reading_times or babylm.",
+    "Run a probe that reads its own files, such as syntaxgym or reading_times.",
     Form(action="append", metavar="PROBE=PATH"),
 )
 #: The help of a probe's usual arguments, if its docstring gives none.

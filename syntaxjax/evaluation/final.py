@@ -76,7 +76,7 @@ def study_probes(run: Run, request: Request) -> list[Probe]:
         is_wanted = probe.name in request.probes or (
             probe.in_every_study and not request.only_named
         )
-        without_default = [kind for kind in probe.needs if kind in ("pairs", "files")]
+        without_default = [kind for kind in probe.required_data if kind in ("pairs", "files")]
         has_data = all(request.names(kind, probe.name) for kind in without_default)
         if is_wanted and has_data and probe.suits(run.values, run.writes_text):
             chosen.append(probe)

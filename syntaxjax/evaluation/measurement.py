@@ -127,7 +127,7 @@ class LazyModel:
 
     def hash_of_own(self, kind: str, reads_training_part: bool) -> str:
         """The hash of the text, trees or counts that a probe reads when none are named."""
-        if not self.run:
+        if not self.run or kind == "files":  # a probe's default files are part of its code
             return "none"
         fingerprint = self.run.record["dataset"]["fingerprint"]
         if reads_training_part:
@@ -257,7 +257,7 @@ def select_measurements(
     in_run = {"treebank": held_out["arcs"], "text": held_out["tokens"], "counts": not is_pretrained}
 
     def lacking(name: str) -> list[str]:
-        needs = probes[name].needs
+        needs = probes[name].required_data
         return [kind for kind in needs if not (request.names(kind, name) or in_run.get(kind))]
 
     if names == ["all"]:

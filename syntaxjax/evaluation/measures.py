@@ -175,7 +175,7 @@ class Measure:
         if self.probe:
             probe = catalogue.find(Probe, self.probe)()
             for kind, flag in (("pairs", "--pairs"), ("files", f"--files {probe.name}=PATH")):
-                if kind in probe.needs and not request.names(kind, probe.name):
+                if kind in probe.required_data and not request.names(kind, probe.name):
                     raise UserError(f"The measure {self.name} needs data. Name it with {flag}.")
             if not self.only or request.stored_hash:  # the pairs are gone, and cannot be asked
                 return

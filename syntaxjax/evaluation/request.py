@@ -214,7 +214,7 @@ class Request:
         files, known = {**self.files, **named.files}, trackable(catalogue)
         for name in named.probes:
             require_choice("A probe", name, known)
-            if "files" in known[name].needs and name not in files:
+            if "files" in known[name].required_data and name not in files:
                 raise UserError(f"The probe {name} needs data. Name it with --files {name}=PATH.")
         for path in named.files.values():
             files_under(Path(path))  # finds a wrong path

@@ -101,6 +101,7 @@ class Probe(Component):
             `--files NAME=PATH`.
         also_reads: Which of `pairs`, `treebank` and `counts` it reads too, if the user names them.
             Each comes as the argument of that name.
+        has_default_files: True if it runs without named `files` too. Its `data` is then None.
         reads_training_part: True if it reads more of a run's dataset than the held-out part, as
             to fit a classifier. Arms with other training text are then not compared on it.
         reorders_pairs: True if it scores its pairs with `minimal_pairs` or `score_pairs`, which put
@@ -130,6 +131,7 @@ class Probe(Component):
     measure: ClassVar[Callable[..., Mapping[str, Any]]]
     needs: ClassVar[Sequence[str]] = ()
     also_reads: ClassVar[Sequence[str]] = ()
+    has_default_files: ClassVar[bool] = False
     reads_training_part: ClassVar[bool] = False
     reorders_pairs: ClassVar[bool] = False
     headline: ClassVar[Headline | None] = None
@@ -181,6 +183,10 @@ class Probe(Component):
         if "files" in self.needs or ("pairs" in self.needs and not self.reorders_pairs):
             return False
         return bool({*self.needs} - {"counts"})  # any other may have sentences in its code
+    @property
+    def required_data(self) -> list[str]:
+        """Those of `needs` that it has no data of its own for."""
+        return [kind for kind in self.needs if not (kind == "files" and self.has_default_files)]
 
     def suits(self, run_config: KeyValues, writes_text: bool) -> bool:
         """Whether a study should measure it on a run with these dotted config keys."""
