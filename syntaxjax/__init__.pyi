@@ -55,6 +55,9 @@ from .probes.behaviour.surprisal import surprisal as surprisal
 from .probes.behaviour.syntaxgym import syntaxgym as syntaxgym
 from .probes.causal.ablation import head_ablation as head_ablation
 from .probes.causal.erasure import concept_erasure as concept_erasure
+from .probes.causal.das import causal_direction as causal_direction
+from .probes.causal.patching import activation_patching as activation_patching
+from .probes.causal.sites import heat_map as heat_map
 from .probes.dynamics.acquisition import age_of_acquisition as age_of_acquisition
 from .probes.dynamics.gradients import empirical_fisher as empirical_fisher
 from .probes.dynamics.gradients import example_batch as example_batch

@@ -40,6 +40,8 @@ SHIPPED = {
         "beyond_offsets": "probes.attention.beyond_offsets:BeyondOffsets",
         "structural": "probes.representations.structural:Structural",
         "linear": "probes.representations.linear:LinearProbes",
+        "patching": "probes.causal.patching:Patching",
+        "das": "probes.causal.das:CausalDirection",
         "frequency_bias": "probes.behaviour.frequency_bias:FrequencyBias",
         "anisotropy": "probes.representations.anisotropy:Anisotropy",
         "frequency_direction": "probes.frequency.frequency_direction:FrequencyDirection",

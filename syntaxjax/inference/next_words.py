@@ -18,7 +18,7 @@ _FURTHER_MASKS = 2
 class Input(NamedTuple):
     tokens: tuple[int, ...]
     #: The positions that base and source have in common: the last token of each word, and then
-    #: all tokens after the last word.
+    #: all tokens after the last word. A template's empty region has -1.
     aligned: tuple[int, ...]
     at: int  # the position whose output is read
 
@@ -102,8 +102,10 @@ def _input(model: Model, place: str, prompt: Prompt, earlier: Sequence[int]) -> 
             f"{place}: {len(tokens)} tokens, and the model was trained on {model.trained_length}. "
             "Shorten it."
         )
-    counts = (sum(begin < end for begin, _ in encoding.offsets) for end in prompt.ends)
-    last_tokens = (max(0, start + count - 1) for count in counts)
-    aligned = itertools.chain(last_tokens, range(start + len(encoding.ids), len(tokens)))
+    aligned = []
+    for before, end in itertools.pairwise([0, *prompt.ends]):
+        count = sum(begin < end for begin, _ in encoding.offsets)
+        aligned.append(start + count - 1 if end > before and count else -1)
+    aligned += range(start + len(encoding.ids), len(tokens))
     at = row["at"] if "at" in row else asked_positions(row)[0]
     return Input(tokens, tuple(aligned), int(at))

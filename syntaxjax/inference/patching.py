@@ -15,7 +15,7 @@ import numpy as np
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.patching.items import Item
 from syntaxjax.inference.batches import bucket_length, chunks, map_rows, on_cpu, with_progress
-from syntaxjax.inference.next_words import Question, next_word_questions, reads_causally
+from syntaxjax.inference.next_words import Input, Question, next_word_questions, reads_causally
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.attention_mask import AttentionMask
 from syntaxjax.models.edits import Edit, recorder, with_edits
@@ -41,7 +41,9 @@ class Patch(NamedTuple):
 Patches = Callable[[int, int, np.ndarray], Iterable[Patch]]
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
+    """One question's base, with vectors added at some of its tokens."""
+
     number: int  # of its question, in the group
     column: int
     change: dict[int, np.ndarray]  # by position
@@ -55,19 +57,21 @@ class Patcher:
     """Measures patches on a model's items. A group of items is held at a time, on one device."""
 
     def __init__(self, model: Model, items: Sequence[Item], heads: bool = False) -> None:
-        _require_usual_network(model)
         self._model, self._heads, self._items = model, heads, len(items)
         self.questions = next_word_questions(model, items)
-        self._layout = _Layout.of(model, self.questions)
-        architecture = model.architecture
-        per_question = 2 * (architecture.layers + 1) * self._layout.longest * architecture.width
-        self._groups = list(chunks(self.questions, max(1, _STORED // per_question)))
-        self._group = functools.lru_cache(maxsize=1)(self._read_group)
+        self._layout = Layout.of(model, self.questions)
+        size = self._layout.layers_held(model.architecture) // (model.architecture.layers + 1)
+        self._chunks = list(chunks(self.questions, max(1, size)))
+        self._held: dict[int, Group] = {}  # the last one, so that a small set is run only once
         #: [N] log p(base_next) - log p(source_next) without a patch. `log_odds` fills it in.
         self.margins = np.zeros(len(items))
 
-    def _read_group(self, number: int) -> "_Group":
-        return _Group(self._model, self._groups[number], self._layout, self._heads)
+    def _group(self, number: int) -> "Group":
+        if number not in self._held:
+            self._held.clear()
+            layers, questions = range(self._model.architecture.layers + 1), self._chunks[number]
+            self._held[number] = Group(self._model, questions, self._layout, layers, self._heads)
+        return self._held[number]
 
     def log_odds(
         self,
@@ -88,7 +92,7 @@ class Patcher:
         """
         effects = np.zeros((self._items, len(layers), columns))
         self.margins = np.zeros(self._items)
-        for number in with_progress(range(len(self._groups)), "groups of items"):
+        for number in with_progress(range(len(self._chunks)), "groups of items"):
             group = self._group(number)
             np.subtract.at(self.margins, [x.item for x in group.questions], group.unpatched)
             gradients = group.gradients(site) if estimate else None
@@ -96,7 +100,7 @@ class Patcher:
                 runs = group.runs(site, layer, patches)
                 measured = (
                     _estimates(runs, gradients, layer)
-                    if gradients
+                    if gradients is not None
                     else group.effects(runs, site, layer)
                 )
                 for run, effect in measured:
@@ -114,7 +118,7 @@ def _require_usual_network(model: Model) -> None:
         )
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     """The one shape of all batches, and how their scores are read."""
 
     longest: int  # input
@@ -124,7 +128,8 @@ class _Layout(NamedTuple):
     is_paired: bool  # whether every question has two labels, so that no softmax is needed
 
     @classmethod
-    def of(cls, model: Model, questions: Sequence[Question]) -> "_Layout":
+    def of(cls, model: Model, questions: Sequence[Question]) -> "Layout":
+        _require_usual_network(model)
         architecture, causal = model.architecture, reads_causally(model)
         longest = max(len(side.tokens) for x in questions for side in (x.base, x.source))
         is_paired = all(min(x.base_label, x.source_label) >= 0 for x in questions)
@@ -135,59 +140,64 @@ class _Layout(NamedTuple):
         is_ours = (architecture.network or LanguageModel).__module__.startswith("syntaxjax.")
         if causal and is_ours and not goes_by_place:
             length = max(_SHARED_ROW, bucket_length(4 * longest, 8 * longest))
-            return cls(longest, length, _SHARED_ROW // 4, causal, is_paired)
+            return cls(longest, length, _SHARED_ROW // 3, causal, is_paired)
         length = bucket_length(longest, architecture.max_positions)
         return cls(longest, length, 1, causal, is_paired)
 
-
-class Activations:
-    """Those of some questions' bases and sources, without a patch."""
-
-    def __init__(
-        self, model: Model, questions: Sequence[Question], longest: int, heads: bool = False
-    ) -> None:
-        inputs = dict.fromkeys(side.tokens for x in questions for side in (x.base, x.source))
-        causal = reads_causally(model)
-        rows = ((tokens, {"tokens": tokens, "causal": causal}) for tokens in inputs)
-        self._by_tokens = dict(map_rows(_activations, model, rows, heads, shortest=longest))
-
-    def of_base(self, question: Question, site: str, layer: int) -> np.ndarray:
-        """[T, D]"""
-        return self._by_tokens[question.base.tokens][site][layer, : len(question.base.tokens)]
-
-    def difference(self, question: Question, site: str, layer: int) -> np.ndarray:
-        """[A, D] the source's minus the base's."""
-        base, source = (
-            self._by_tokens[side.tokens][site][layer, list(side.aligned)]
-            for side in (question.base, question.source)
-        )
-        return source - base
+    def layers_held(self, architecture: Architecture) -> int:
+        """How many layers of activations fit in memory, summed over all questions."""
+        return _STORED // (2 * self.longest * architecture.width)
 
 
-class _Group:
-    """Questions whose activations fit in memory together."""
+class Group:
+    """Some questions, with their bases' and sources' unpatched activations in some layers."""
 
     def __init__(
-        self, model: Model, questions: Sequence[Question], layout: _Layout, heads: bool
+        self,
+        model: Model,
+        questions: Sequence[Question],
+        layout: Layout,
+        layers: Sequence[int],
+        heads: bool = False,
     ) -> None:
         self._model, self.questions, self._layout = model, questions, layout
-        self._stored = Activations(model, questions, layout.longest, heads)
-        runs = (_Run(number, 0, {}) for number in range(len(questions)))
-        scored = self._scores(runs, "residual", model.architecture.layers)
-        self.unpatched = [score for _, score in scored]
+        inputs = dict.fromkeys(side.tokens for x in questions for side in (x.base, x.source))
+        rows = ((tokens, {"tokens": tokens, "causal": layout.causal}) for tokens in inputs)
+        self._stored = {
+            (tokens, site, layer): array[layer, : len(tokens)].copy()
+            for tokens, sites in map_rows(_activations, model, rows, heads, shortest=layout.longest)
+            for site, array in sites.items()
+            for layer in layers
+            if layer < len(array)
+        }
 
-    def runs(self, site: str, layer: int, patches: Patches) -> Iterator[_Run]:
+    @functools.cached_property
+    def unpatched(self) -> list[float]:
+        """Each question's score. It needs the last layer."""
+        runs = (Run(number, 0, {}) for number in range(len(self.questions)))
+        return [x for _, x in self._scores(runs, "residual", self._model.architecture.layers)]
+
+    def aligned(self, side: Input, site: str, layer: int) -> np.ndarray:
+        """[A, D] the activations of a base or a source."""
+        return self._stored[side.tokens, site, layer][list(side.aligned)]
+
+    def runs(
+        self, site: str, layer: int, patches: Patches, numbers: Iterable[int] | None = None
+    ) -> Iterator[Run]:
         """Those that change something. A question's come together, the latest patch first."""
-        for number, question in enumerate(self.questions):
-            difference, runs = self._stored.difference(question, site, layer), []
-            for column, where, vectors in patches(question.item, layer, difference):
-                positions = [question.base.aligned[index] for index in where]
+        for number in range(len(self.questions)) if numbers is None else numbers:
+            item, base, source, *_ = self.questions[number]
+            difference = self.aligned(source, site, layer) - self.aligned(base, site, layer)
+            difference[np.minimum(base.aligned, source.aligned) < 0] = 0
+            runs = []
+            for column, where, vectors in patches(item, layer, difference):
+                positions = [base.aligned[index] for index in where]
                 change = {at: x for at, x in zip(positions, vectors, strict=True) if x.any()}
                 if change:
-                    runs.append(_Run(number, column, change))
+                    runs.append(Run(number, column, change))
             yield from sorted(runs, key=lambda run: -run.start)
 
-    def effects(self, runs: Iterable[_Run], site: str, layer: int) -> Iterator[tuple[_Run, float]]:
+    def effects(self, runs: Iterable[Run], site: str, layer: int) -> Iterator[tuple[Run, float]]:
         for run, score in self._scores(runs, site, layer):
             yield run, score - self.unpatched[run.number]
 
@@ -195,29 +205,36 @@ class _Group:
         """By question, [layers, T, D] the gradient of its score."""
         layout = self._layout
         rows = (
-            (number, question_row(question) | {"causal": layout.causal})
+            (number, _base_row(question) | {"causal": layout.causal})
             for number, question in enumerate(self.questions)
         )
         arguments = site, layout.is_paired
         return dict(map_rows(_gradients, self._model, rows, *arguments, shortest=layout.longest))
 
-    def _scores(self, runs: Iterable[_Run], site: str, layer: int) -> Iterator[tuple[_Run, float]]:
-        model, layout = self._model, self._layout
-        count = max(1, (_CPU_TOKENS if on_cpu() else _ACCELERATOR_TOKENS) // layout.length)
-        for rows in chunks(self._packed(runs), count):
-            batch = self._batch(rows, count, site, layer)
+    def _scores(self, runs: Iterable[Run], site: str, layer: int) -> Iterator[tuple[Run, float]]:
+        architecture, params = self._model.architecture, self._model.params
+        tokens = _CPU_TOKENS if on_cpu() else _ACCELERATOR_TOKENS
+        for rows, batch in self.batches(runs, site, layer, tokens):
             # Accelerators round float32 matmuls unless told not to.
             with jax.default_matmul_precision("highest"):
-                scores = scores_from(model.architecture, model.params, batch, layout.is_paired)
+                scores = _patched_scores(architecture, params, batch, site, self._layout.is_paired)
             for row, of_row in zip(rows, np.asarray(scores).tolist(), strict=False):
-                yield from zip((run for run, _ in row), of_row, strict=False)
+                yield from zip(row, of_row, strict=False)
 
-    def _packed(self, runs: Iterable[_Run]) -> Iterator[list[tuple[_Run, int]]]:
+    def batches(
+        self, runs: Iterable[Run], site: str, layer: int, tokens: int
+    ) -> Iterator[tuple[list[list[Run]], Rows]]:
+        """The runs in each row, and the arrays of `patched_hidden`, of about so many tokens."""
+        count = max(1, tokens // self._layout.length)
+        for rows in chunks(self._packed(runs), count):
+            yield [[run for run, _ in row] for row in rows], self._batch(rows, count, site, layer)
+
+    def _packed(self, runs: Iterable[Run]) -> Iterator[list[tuple[Run, int]]]:
         """Rows of runs, each with the first of its tokens that the row must hold.
 
         The tokens before a patch are unchanged, so it reads them from the run before it.
         """
-        row: list[tuple[_Run, int]] = []
+        row: list[tuple[Run, int]] = []
         used = 0
         for run in runs:
             base = self.questions[run.number].base
@@ -232,17 +249,15 @@ class _Group:
             yield row
 
     def _batch(
-        self, rows: Sequence[Sequence[tuple[_Run, int]]], count: int, site: str, layer: int
+        self, rows: Sequence[Sequence[tuple[Run, int]]], count: int, site: str, layer: int
     ) -> dict[str, Any]:
-        """The arrays of `scores_from`."""
         architecture, (_, length, runs, causal, _) = self._model.architecture, self._layout
-        shapes = dict.fromkeys(("tokens", "positions", "segments"), length)
-        shapes |= dict.fromkeys(("at", "base_label", "source_label"), runs)
-        batch = {name: np.zeros((count, size), np.int32) for name, size in shapes.items()}
-        changed = batch["states"] = np.zeros((count, length, architecture.width), np.float32)
-        if site == "heads":
-            width = architecture.heads * architecture.head_size
-            changed = batch["added_to_heads"] = np.zeros((count, length, width), np.float32)
+        by_token = ("tokens", "positions", "segments", "columns")
+        batch: dict[str, Any] = {name: np.zeros((count, length), np.int32) for name in by_token}
+        for name, unused in (("at", 0), ("base_label", -1), ("source_label", -1)):
+            batch[name] = np.full((count, runs), unused, np.int32)
+        batch["states"] = np.zeros((count, length, architecture.width), np.float32)
+        batch["change"] = np.zeros((count, length, _width(architecture, site)), np.float32)
         if runs > 1:
             batch["visible"] = np.zeros((count, length, length), bool)
 
@@ -256,10 +271,11 @@ class _Group:
                 batch["tokens"][index, own] = question.base.tokens[first:]
                 batch["positions"][index, own] = range(first, size)
                 batch["segments"][index, own] = 1
-                states = self._stored.of_base(question, "residual", layer)
+                states = self._stored[question.base.tokens, "residual", layer]
                 batch["states"][index, own] = states[first:]
                 for position, vector in run.change.items():
-                    changed[index, places[position]] += vector
+                    batch["change"][index, places[position]] = vector
+                    batch["columns"][index, places[position]] = run.column
                 if runs > 1:
                     batch["visible"][index, own[:, None], places] = np.tri(size)[first:]
                 batch["at"][index, slot] = places[question.base.at]
@@ -269,15 +285,14 @@ class _Group:
 
 
 def _estimates(
-    runs: Iterable[_Run], gradients: dict[int, np.ndarray], layer: int
-) -> Iterator[tuple[_Run, float]]:
+    runs: Iterable[Run], gradients: dict[int, np.ndarray], layer: int
+) -> Iterator[tuple[Run, float]]:
     for run in runs:
         gradient_TD = gradients[run.number][layer]
         yield run, sum(float(vector @ gradient_TD[at]) for at, vector in run.change.items())
 
 
-def question_row(question: Question) -> dict[str, Any]:
-    """The base, as a row of its own."""
+def _base_row(question: Question) -> dict[str, Any]:
     labels = {"base_label": question.base_label, "source_label": question.source_label}
     return {"tokens": question.base.tokens, "at": question.base.at, **labels}
 
@@ -295,27 +310,35 @@ def _activations(
     return arrays
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def scores_from(
-    architecture: Architecture, params: Params, rows: Rows, is_paired: bool
-) -> jax.Array:
-    """[B, M] log p(`source_label`) - log p(`base_label`) at `at`, which are [B, M] too.
+def patched_hidden(
+    architecture: Architecture, params: Params, rows: Rows, site: str
+) -> tuple[LanguageModel, jax.Array]:
+    """The network, and [B, M, D] what its head reads at the rows' `at` [B, M].
 
-    The run starts at `layer`, from `states` [B, T, D]. The rows may have `added_to_heads`
-    [B, T, D] for the first block that is run, and `visible` [B, T, T] in place of the usual mask.
+    The run starts at `layer`, from `states` [B, T, D]. `change` [B, T, D] is added to those, or to
+    the heads of the first block that is run. `visible` [B, T, T] replaces the usual mask.
     """
 
     def add(x_BTHd: jax.Array, layer: int, arrays: None) -> jax.Array:
-        return x_BTHd + (layer == rows["layer"]) * rows["added_to_heads"].reshape(x_BTHd.shape)
+        return x_BTHd + (layer == rows["layer"]) * rows["change"].reshape(x_BTHd.shape)
 
-    if "added_to_heads" in rows:
+    states, mask = rows["states"], None
+    if site == "heads":
         params = with_edits(params, Edit("heads", add))
-    network, mask = bind(architecture, params), None
+    else:
+        states += rows["change"]
     if "visible" in rows:
         positions = rows["positions"] if architecture.positions == "rotary" else None
         mask = AttentionMask(rows["visible"], positions=positions)
-    hidden = network.hidden_from(rows, rows["layer"], rows["states"], mask)
-    return _scores(network, hidden, rows, is_paired)
+    network = bind(architecture, params)
+    return network, network.hidden_from(rows, rows["layer"], states, mask)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3, 4))
+def _patched_scores(
+    architecture: Architecture, params: Params, rows: Rows, site: str, is_paired: bool
+) -> jax.Array:
+    return _scores(*patched_hidden(architecture, params, rows, site), rows, is_paired)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3, 4))
@@ -332,12 +355,16 @@ def _gradients(
         return _scores(network, network.hidden_at(rows, rows["at"]), rows, is_paired).sum()
 
     count, length = rows["tokens"].shape
-    width = architecture.heads * architecture.head_size if site == "heads" else architecture.width
-    return jax.grad(total)(jnp.zeros((count, architecture.layers + 1, length, width)))
+    shape = count, architecture.layers + 1, length, _width(architecture, site)
+    return jax.grad(total)(jnp.zeros(shape))
+
+
+def _width(architecture: Architecture, site: str) -> int:
+    return architecture.heads * architecture.head_size if site == "heads" else architecture.width
 
 
 def _scores(network: LanguageModel, hidden: jax.Array, rows: Rows, is_paired: bool) -> jax.Array:
-    """A label of -1 counts as 0."""
+    """log p(`source_label`) - log p(`base_label`). A label of -1 counts as 0."""
     source, base = rows["source_label"], rows["base_label"]
     if is_paired and type(network).project is LanguageModel.project:
         # The softmax's sum cancels, so two rows of the output table are all that is needed.

@@ -33,16 +33,22 @@ def figure_path(name: PathLike | None) -> Path | None:
 
 
 @contextlib.contextmanager
-def new_figure(panels: int = 1, width: float = 4.8, height: float = 3.8) -> Iterator[Figure]:
-    """Inside it, `new_axes` gives this figure's panels from left to right. Sizes are of a panel."""
+def new_figure(
+    panels: int = 1, width: float = 4.8, height: float = 3.8, rows: int = 1
+) -> Iterator[Figure]:
+    """Inside it, `new_axes` gives this figure's panels in reading order. Sizes are of a panel."""
     import matplotlib
     from matplotlib.figure import Figure
 
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(width * panels, height), layout="constrained")
+        columns = -(-panels // rows)
+        figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
         # A notebook shows a figure unasked only if pyplot has been used.
         vars(figure)["_repr_png_"] = lambda: notebook_png(figure)
         with Panels(dict(enumerate(figure.subplots(1, panels, squeeze=False)[0]))).in_use():
+        vars(figure)["_repr_png_"] = lambda: _rendered(figure, "png", dpi=100)
+        axes = {place: figure.add_subplot(rows, columns, place + 1) for place in range(panels)}
+        with Panels(axes).in_use():
             yield figure
 
 

@@ -100,6 +100,8 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     assert [row["step"] for row in first] == [0, 20, 40, 60]
     on_request = {"structural", "linear", "syntaxgym", "reading_times", "babylm"}
     usual = trackable(Catalogue()).keys() - on_request - {"ablation", "erasure"}
+    on_request |= {"patching", "das"}
+    usual = trackable(Catalogue()).keys() - on_request
     assert all(row.keys() == {"step", *usual} for row in first)
     assert all(None not in row.values() for row in first)
     assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]

@@ -1,8 +1,12 @@
 """A base prompt, whose run is patched, and a source prompt, which gives the activations."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
+
+_TEMPLATE_ITEMS = 100  # unless a limit says otherwise
 
 
 class Prompt(NamedTuple):
@@ -36,8 +40,31 @@ class Item(NamedTuple):
         return self._replace(base=self.source, source=self.base)
 
 
-class PatchingTask(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class PatchingTask:
     name: str
-    regions: list[str]  # a template's names for them; for rows, the words of the longest base
     items: list[Item]
-    is_generated: bool
+    regions: Sequence[str] = ()  # a template's; rows have none
+
+    @property
+    def is_generated(self) -> bool:
+        return bool(self.regions)
+
+    def first(self, limit: int | None) -> Self:
+        default = _TEMPLATE_ITEMS if self.is_generated else None
+        return dataclasses.replace(self, items=self.items[: limit or default])
+
+    @functools.cached_property
+    def columns(self) -> list[str]:
+        """The names of a heat map's: the regions, the first row's words, or numbers."""
+        if self.regions:
+            return list(self.regions)
+        lengths, first = {len(item.base.ends) for item in self.items}, self.items[0]
+        if len(lengths) > 1:
+            return [*map(str, range(1, max(lengths))), "last"]
+        pairs = zip(first.base.text.split(), first.source.text.split(), strict=True)
+        return ["/".join(dict.fromkeys(pair)) for pair in pairs]
+
+    def column_of(self, item: Item) -> list[int]:
+        """By word. An item's last word is in the last column, however many words it has."""
+        return [*range(len(item.base.ends) - 1), len(self.columns) - 1]

@@ -37,6 +37,7 @@ def read_tasks(
     data: files.Paths | NamedRows | None, names: Sequence[str], encoding: str
 ) -> PatchingData:
     """Rows make one task. Of a file of templates, it reads those of `names`, or else all."""
+    names = names.split(",") if isinstance(names, str) else names
     if not is_given(data):
         return _of_templates({"agreement": AGREEMENT}, names, [])
     named: Any = data if isinstance(data, list | tuple) else [data]
@@ -44,7 +45,7 @@ def read_tasks(
     if len(paths) == 1 and (templates := _templates_in(paths[0], encoding)):
         return _of_templates(templates, names, paths)
     if names:
-        raise UserError(f"{names[0]} would be a task in a file of templates, but --data has rows.")
+        raise UserError("--tasks chooses among templates, but --data has rows. Drop --tasks.")
 
     tables: list[Any] = paths or [data]
     sources = [RowSource(table, encoding) for table in tables]
@@ -55,9 +56,7 @@ def read_tasks(
     base, source = items[0].base, items[0].source
     cells = base.text, source.text, base.next_word.strip(), source.next_word.strip()
     read = summarise(sources, {"rows": len(items)}, dict(zip(_COLUMNS, cells, strict=True)))
-    words = max((item.base.text.split() for item in items), key=len)
-    task = PatchingTask("rows", words, items, is_generated=False)
-    return PatchingData([task], paths, {"data": name, "read": read})
+    return PatchingData([PatchingTask("rows", items)], paths, {"data": name, "read": read})
 
 
 def _templates_in(path: Path, encoding: str) -> dict[str, Any]:

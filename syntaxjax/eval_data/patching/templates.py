@@ -13,11 +13,18 @@ _DRAWS = 2000
 #: A variable or a stretch of fixed words, with the spaces before it.
 _REGION = re.compile(r"(\s*)(?:\{([^{}]*)\}|([^{}]*[^{}\s]))")
 
-_NOUNS = (  # each has its plural in -s
-    "boy girl king friend brother sister mother father student writer player leader worker "  # noqa: SIM905
-    "driver soldier artist neighbor visitor dog cat bird horse"
-).split()
-_PLACES = "house door car tree table window river road garden school wall bridge".split()  # noqa: SIM905
+# fmt: off
+_NOUNS = [  # each has its plural in -s
+    "boy", "girl", "king", "friend", "brother", "sister", "mother", "father", "student", "writer",
+    "player", "leader", "worker", "driver", "soldier", "artist", "neighbor", "visitor", "dog",
+    "cat", "bird", "horse",
+]
+_PLACES = [
+    "house", "door", "car", "tree", "table", "window", "river", "road", "garden", "school", "wall",
+    "bridge",
+]
+# fmt: on
+#: Results are stored under the probes' versions, so raise those if this changes.
 AGREEMENT = {
     "templates": ["The {subject} {preposition} the {noun}"],
     "label": "subject",
@@ -47,7 +54,7 @@ def generate_task(name: str, template: Any, place: str) -> PatchingTask:
         raise UserError(f"{place} is not a template in CausalGym's format: {cause}.") from None
     items = [either for item in pairs.values() for either in (item, item.swapped())]
     names = [words or f"{{{variable}}}" for _, variable, words in regions]
-    return PatchingTask(name, names, items, is_generated=True)
+    return PatchingTask(name, items, names)
 
 
 def _draw_pair(
