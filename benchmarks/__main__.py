@@ -17,7 +17,7 @@ from syntaxjax.cli.main import keep_freed_memory
 
 keep_freed_memory()  # as the command does; PyTorch gets it too
 
-from benchmarks import commands, host, inference, machine, training
+from benchmarks import commands, host, inference, machine, patching, training
 from benchmarks.timing import Measurement
 from syntaxjax.storage.records import write_json
 
@@ -27,7 +27,7 @@ log = logging.getLogger("benchmarks")
 def measurements(flags: argparse.Namespace, folder: Path) -> dict[str, Callable[[], Any]]:
     """By name, from each module's `rows`: those that the device and the flags allow."""
     # Rows with child processes come first, before this process has filled the device's memory.
-    modules = host, commands, training, inference
+    modules = host, commands, training, inference, patching
     return {name: row for module in modules for name, row in module.rows(flags, folder).items()}
 
 
@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("--blimp", help="BLiMP's data folder, for scoring and decoding")
     parser.add_argument("--bert", help="such as bert-base-uncased, to score with it too")
     parser.add_argument("--t5", help="such as google-t5/t5-small, to decode with")
+    parser.add_argument("--pythia", help="such as EleutherAI/pythia-70m, to patch")
     parser.add_argument("--torch_compile", action="store_true", help="add torch.compile's rows")
     parser.add_argument("--only", nargs="+", metavar="NAME", help="these measurements alone")
     parser.add_argument("--rounds", type=int, default=5)

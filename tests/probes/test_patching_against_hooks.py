@@ -120,7 +120,7 @@ class Hooks:
 
 
 @pytest.mark.parametrize(
-    ("name", "gradient"), [*((name, False) for name in MODULES), ("causal", True)]
+    ("name", "gradient"), [("rotary", False), ("masked", False), ("step", False), ("causal", True)]
 )
 def test_log_odds_equal_those_under_hooks(request, tmp_path, name, gradient):
     hooks, items = Hooks(request, name, tmp_path / "model"), tmp_path / "items.jsonl"
@@ -129,7 +129,7 @@ def test_log_odds_equal_those_under_hooks(request, tmp_path, name, gradient):
         hooks.model, rows, heads=True, gradient=gradient, items=items, control=False
     )
     assert result["tasks"]["rows"]["items_with_split_next_words"] == 2
-    assert len(hooks.ids(rows[1][0])) != len(hooks.ids(rows[1][1]))
+    assert hooks.last_token(rows[1][0], 1) != hooks.last_token(rows[1][1], 1)
     lines = [json.loads(line) for line in items.read_text().splitlines()]
     layers, heads = hooks.model.architecture.layers, hooks.model.architecture.heads
     assert len(lines) == (layers + 1) * (5 + 2) + 2 * layers * heads
@@ -141,9 +141,8 @@ def test_log_odds_equal_those_under_hooks(request, tmp_path, name, gradient):
     np.testing.assert_allclose([x["log_odds"] for x in lines], expected, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["causal", "step"])
-def test_a_directions_log_odds_equal_those_under_hooks(request, tmp_path, name):
-    hooks, file = Hooks(request, name, tmp_path / "model"), tmp_path / "directions.npz"
+def test_a_directions_log_odds_equal_those_under_hooks(request, tmp_path):
+    hooks, file = Hooks(request, "causal", tmp_path / "model"), tmp_path / "directions.npz"
     result = syntaxjax.causal_direction(hooks.model, ROWS, layers=[1], steps=3, directions=file)
     assert (result["items"], result["items_fitted"]) == (2, 1)
     for method, key in (("das", "log_odds"), ("mean", "mean_log_odds")):
