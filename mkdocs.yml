@@ -45,6 +45,7 @@ nav:
       - syntax_probes.md
       - behaviour.md
       - interventions.md
+      - patching.md
       - step.md
       - transformations.md
   - Measurements:
