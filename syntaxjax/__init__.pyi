@@ -54,8 +54,8 @@ from .probes.behaviour.reading_times import reading_times as reading_times
 from .probes.behaviour.surprisal import surprisal as surprisal
 from .probes.behaviour.syntaxgym import syntaxgym as syntaxgym
 from .probes.causal.ablation import head_ablation as head_ablation
-from .probes.causal.erasure import concept_erasure as concept_erasure
 from .probes.causal.das import causal_direction as causal_direction
+from .probes.causal.erasure import concept_erasure as concept_erasure
 from .probes.causal.patching import activation_patching as activation_patching
 from .probes.causal.sites import heat_map as heat_map
 from .probes.dynamics.acquisition import age_of_acquisition as age_of_acquisition

@@ -34,7 +34,7 @@ from syntaxjax.storage.study_folder import TunedScore
 log = logging.getLogger(__name__)
 
 #: A stored result could not say what these arguments of a probe have read or written.
-_FOR_EVAL_ONLY = ("figure", "files", "probe", "pairs_limit")
+_FOR_EVAL_ONLY = ("figure", "directions", "files", "probe", "pairs_limit")
 
 
 @dataclasses.dataclass

@@ -183,6 +183,7 @@ class Probe(Component):
         if "files" in self.needs or ("pairs" in self.needs and not self.reorders_pairs):
             return False
         return bool({*self.needs} - {"counts"})  # any other may have sentences in its code
+
     @property
     def required_data(self) -> list[str]:
         """Those of `needs` that it has no data of its own for."""

@@ -45,8 +45,6 @@ def new_figure(
         figure = Figure(figsize=(width * columns, height * rows), layout="constrained")
         # A notebook shows a figure unasked only if pyplot has been used.
         vars(figure)["_repr_png_"] = lambda: notebook_png(figure)
-        with Panels(dict(enumerate(figure.subplots(1, panels, squeeze=False)[0]))).in_use():
-        vars(figure)["_repr_png_"] = lambda: _rendered(figure, "png", dpi=100)
         axes = {place: figure.add_subplot(rows, columns, place + 1) for place in range(panels)}
         with Panels(axes).in_use():
             yield figure

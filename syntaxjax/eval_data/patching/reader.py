@@ -81,7 +81,7 @@ def _of_templates(
         require_choice(f"A task of {origin}", name, templates)
     chosen = dict.fromkeys(names or templates)
     tasks = [generate_task(name, templates[name], f"{origin}, {name}") for name in chosen]
-    return PatchingData(tasks, paths, {"data": origin})
+    return PatchingData(tasks, paths, {"data": origin, "templates": ", ".join(chosen)})
 
 
 def _is_header(columns: Collection[str]) -> bool:

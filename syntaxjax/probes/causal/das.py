@@ -104,6 +104,7 @@ def causal_direction(
         return _summary(measured) | {
             "method": "DAS",
             "scoring": scoring_of(model, None, left_to_right=True),
+            "layers": layers,
             "steps": steps,
             "control_words": list(words),
             **read.summary,

@@ -78,6 +78,7 @@ def activation_patching(
         values = _summary(measured) | {
             "method": "gradient patching" if gradient else "patching",
             "scoring": scoring_of(model, None, left_to_right=True),
+            "layers": layers,
             **read.summary,
             "tasks": {x.words.task.name: _of_one_task(x) for x in measured},
             "words": [row for x in measured for row in x.word_rows],

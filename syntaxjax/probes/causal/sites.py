@@ -226,8 +226,8 @@ class SiteProbe(Probe):
 
     needs = ("files",)
     has_default_files = True
-    comparable = ("method", "items")
-    may_differ = ("scoring",)
+    comparable = ("method", "items", "templates")
+    may_differ = ("scoring", "layers")
     in_every_study = in_all = False
     section = "Causal tests"
 
