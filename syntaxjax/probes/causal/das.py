@@ -93,7 +93,7 @@ def causal_direction(
     def measure(model: Model) -> Result:
         # All are tokenized first, so that a wrong item is found before any fitting.
         patchers = [Patcher(model, split.with_control(split.test.items)) for split in splits]
-        measured, arrays = [], {}
+        measured, arrays = [], dict[str, Any]()
         for split in splits:
             fitted = _fit(model, split, layers, steps, learning_rate, seed)
             measured.append(_measured(model, patchers.pop(0), split, layers, fitted))
