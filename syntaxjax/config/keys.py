@@ -48,6 +48,16 @@ class DataKeys(Keys):
     name = "data"
 
     path: str = field("", "A prepared dataset.", role=Role.LOCAL)
+    stages: str = field(
+        "",
+        "Datasets to read in turn before data.path, each until a step: DATASET=STEP, with commas "
+        "between.",
+    )
+    mixture: str = field(
+        "",
+        "Datasets to mix into data.path, each with its share of the rows: DATASET=SHARE, with "
+        "commas between.",
+    )
     batch_size: int = field(32, "Rows in one update, over all devices.", above=0)
     sequence_length: int = field(
         64,

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from syntaxjax.corpus.scripts import UNSPACED_CHARACTER
 
+#: Raise it if `find_copies` would find other passages. Runs with several datasets leave those out.
+RULES_VERSION = 1
 #: Shorter sentences recur by chance, and so do runs of passages that have fewer words in all.
 LEAST_SENTENCE_WORDS = 8
 LEAST_RUN_WORDS = 20
@@ -28,11 +30,21 @@ def find_leaks(held_out: Iterable[str], training: Iterable[str]) -> set[int]:
     passages = list(map(_plain, held_out))
     keys = {unit.key for unit in _units(passages)}
     shared = keys.intersection(unit.key for unit in _units(map(_plain, training) if keys else ()))
-    leaks: set[int] = set()
-    for unit in _units(passages if shared else ()):
-        if unit.key in shared and sum(map(_count_words, unit.texts)) >= unit.least_words:
-            leaks.update(range(unit.end - len(unit.texts), unit.end))
-    return leaks
+    return _passages_with(shared, passages)
+
+
+def find_copies(held_out: Iterable[str], training: Iterable[str]) -> set[int]:
+    """The indices of the training passages that repeat held-out text. Reads each once."""
+    keys = {unit.key for unit in _units(map(_plain, held_out))}
+    return _passages_with(keys, map(_plain, training))
+
+
+def _passages_with(keys: set[int], passages: Iterable[bytes]) -> set[int]:
+    indices: set[int] = set()
+    for unit in _units(passages if keys else ()):
+        if unit.key in keys and sum(map(_count_words, unit.texts)) >= unit.least_words:
+            indices.update(range(unit.end - len(unit.texts), unit.end))
+    return indices
 
 
 class _Unit(NamedTuple):

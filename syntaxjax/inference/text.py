@@ -319,8 +319,10 @@ def knows_its_counts(model: Model) -> bool:
     return model.run is not None and not model.run.config.model.pretrained
 
 
-def counts_source(counts: TextData | None) -> dict[str, str]:
+def counts_source(counts: TextData | None, model: Model | None = None) -> dict[str, str]:
     if counts is None or not is_named(counts):
+        if model and model.run and model.run.other_datasets:
+            return {"counts": "the run's main dataset, without the others that it read"}
         return {"counts": "the run's training text"}
     return {"counts": " ".join(named_paths(counts)) or str(text_sources(counts)[0])}
 

@@ -17,6 +17,7 @@ from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.batch import HostBatch
 from syntaxjax.objectives.input_pipeline import InputPipeline
+from syntaxjax.objectives.mixture import Mixture
 from syntaxjax.objectives.task import LanguageModelTask
 from syntaxjax.objectives.unigram import unigram_losses
 from syntaxjax.step.examples import ExampleCounts
@@ -87,6 +88,8 @@ class BaseObjective(Component):
     scorings: tuple[str, ...] = ("default",)
     #: Whether it can align words, tags and trees with its batches, for the losses.
     has_annotation: ClassVar[bool] = False
+    #: Whether it reads `data.stages` and `data.mixture`.
+    mixes_datasets: ClassVar[bool] = False
     #: Those of its keys that do not decide which tokens the held-out loss is taken over.
     training_only: ClassVar[tuple[str, ...]] = ()
     #: That of `model.pretrained`, in a run that goes on from one.
@@ -120,7 +123,7 @@ class BaseObjective(Component):
     def tasks(
         self,
         config: Config,
-        dataset: Dataset,
+        mixture: Mixture,
         architecture: Architecture,
         losses: Losses,
         mesh: Mesh,
@@ -174,6 +177,7 @@ class Objective(BaseObjective):
     """
 
     has_annotation = True
+    mixes_datasets = True
 
     def labelled(
         self, rows: dict[str, np.ndarray], tokenizer: Tokenizer, random: np.random.Generator
@@ -198,15 +202,16 @@ class Objective(BaseObjective):
     def tasks(
         self,
         config: Config,
-        dataset: Dataset,
+        mixture: Mixture,
         architecture: Architecture,
         losses: Losses,
         mesh: Mesh,
     ) -> TrainingTasks:
         mesh.require_divisible(config.data.batch_size, config.train.accumulate)
+        dataset = mixture.main
         pipeline = InputPipeline(
             config=config,
-            dataset=dataset,
+            mixture=mixture,
             tokenizer=self.tokenizer(dataset.tokenizer),
             labelled=self.labelled,
             ends_text=self.ends_text,
@@ -220,7 +225,7 @@ class Objective(BaseObjective):
                 batches, counts, pipeline.tokenizer, self.causal, self.predicts_next
             )
 
-        facts = TaskFacts(tokenizer=pipeline.tokenizer.record, packing=pipeline.rows.summary)
+        facts = TaskFacts(tokenizer=pipeline.tokenizer.record, packing=pipeline.packing)
         if unchanged := pipeline.unchanged_shares():
             facts["false_syntax_unchanged"] = unchanged
         return TrainingTasks(
@@ -228,7 +233,7 @@ class Objective(BaseObjective):
                 pipeline, architecture, self.causal, mesh.row_shards, losses=losses
             ),
             steps=pipeline.steps,
-            longest_input=pipeline.rows.summary["longest_segment"],
+            longest_input=pipeline.packing["longest_segment"],
             held_out=pipeline.held_out_batches if dataset.dev.counts["tokens"] else None,
             facts=facts,
             unigram_losses=floors,

@@ -17,6 +17,7 @@ from syntaxjax.losses.combined import Losses
 from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.encoder_decoder import Seq2SeqArchitecture
 from syntaxjax.objectives.base import BaseObjective, Framed, ModelInput, TaskFacts, TrainingTasks
+from syntaxjax.objectives.mixture import Mixture
 from syntaxjax.objectives.mlm import masked_question
 from syntaxjax.step.examples import (
     DenoisingSource,
@@ -115,13 +116,13 @@ class Step(BaseObjective):
     def tasks(
         self,
         config: Config,
-        dataset: Dataset,
+        mixture: Mixture,
         architecture: Architecture,
         losses: Losses,
         mesh: Mesh,
     ) -> TrainingTasks:
         assert isinstance(architecture, Seq2SeqArchitecture)
-        sources, held_out, facts = self._sources(config, dataset, architecture.relations)
+        sources, held_out, facts = self._sources(config, mixture.main, architecture.relations)
         frozen = EMBEDDINGS if self.freeze_embeddings else ()
         tasks = []
         for source in sources:

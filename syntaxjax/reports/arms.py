@@ -20,6 +20,7 @@ from syntaxjax.evaluation.curves import ArmHistories
 from syntaxjax.evaluation.final import MeasuredRun, measure_run
 from syntaxjax.evaluation.measures import Measure
 from syntaxjax.evaluation.request import DEFAULT_LIMIT, Request, trackable
+from syntaxjax.objectives.mixture import MIXTURE_KEYS
 from syntaxjax.probes.plots import COLOUR_COUNT, ArmResults, file_names
 from syntaxjax.probes.records import last_measured
 from syntaxjax.runs.run import Run
@@ -206,7 +207,9 @@ def _changes(first: MeasuredRun, other: MeasuredRun) -> Iterator[str]:
         )
         if key in now.values and old != new and before.settings.get(key) != now.settings.get(key):
             yield f"no {key}" if new is None else f"{key}={new}"
-    if before.datasets != now.datasets:
+    said = [key for key in MIXTURE_KEYS if before.values[key] != now.values[key]]
+    uses = {*before.datasets, *now.datasets}.difference(said)
+    if any(before.datasets.get(use) != now.datasets.get(use) for use in uses):
         steps = [step for record in other.run.derivations for step in _derived_with(record)]
         yield f"data derived with {' and '.join(steps)}" if steps else "another dataset"
     for name in sorted(before.code.keys() & now.code.keys()):

@@ -11,6 +11,7 @@ from syntaxjax.probes.base import Probe
 from syntaxjax.reports.arms import Arm, Comparison
 from syntaxjax.reports.phrases import counted, listed, measure_name
 from syntaxjax.reports.summary import Findings
+from syntaxjax.runs.mixture_text import mixture_in_words
 from syntaxjax.storage.migrations.runs import FINETUNING_VERSION
 from syntaxjax.storage.records import read_versioned
 from syntaxjax.storage.study_folder import SearchRecord, tuning_folder
@@ -37,7 +38,7 @@ def methods_text(comparison: Comparison, findings: Sequence[Findings]) -> str:
     """Paragraphs on training, the arms, any search, the measures, and the tests."""
     arms = comparison.arms
     paragraphs = [
-        _by_arm(arms, _data, _model, _objective, _training, _seeds, _software),
+        _by_arm(arms, _data, _mixture, _model, _objective, _training, _seeds, _software),
         [*_by_arm(arms, _losses, _false_syntax), *_differences(comparison)],
         list(_search(comparison)),
         [*_measures(comparison, findings), *_by_arm(arms, _fine_tuning, _scoring)],
@@ -68,7 +69,8 @@ def _data(arm: Arm) -> Iterator[str]:
         for part in ("train", "dev")
     )
     kind = "synthetic " if dataset["synthetic"] else ""
-    yield f"The training text had {dataset['train']['whitespace_words']:,} {kind}words ({train})."
+    text = "main text" if arm.runs[0].run.other_datasets else "training text"
+    yield f"The {text} had {dataset['train']['whitespace_words']:,} {kind}words ({train})."
     for derivation in arm.runs[0].run.derivations:
         yield from derivation["description"]
     if arm.runs[0].run.reordering:
@@ -79,6 +81,12 @@ def _data(arm: Arm) -> Iterator[str]:
         yield f"The held-out text was {dev}."
     elif any("dev_cross_entropy" in line for line in arm.runs[0].history.log):
         yield f"The held-out text was a further part of {train}, which was not trained on."
+
+
+def _mixture(arm: Arm) -> Iterator[str]:
+    measured = arm.runs[0]
+    progress = next((line for line in reversed(measured.history.log) if "words_seen" in line), {})
+    yield from mixture_in_words(measured.run.record, progress)
 
 
 def _model(arm: Arm) -> Iterator[str]:

@@ -60,6 +60,11 @@ def _notes_on_runs(comparison: Comparison) -> Iterator[str]:
             "in minimal pairs. A measure of any other text is not comparable. Nor is the held-out "
             "loss of two word orders, which is of other rows: compare their perplexity."
         )
+    if mixed := [arm.label for arm in comparison.arms if arm.runs[0].run.other_datasets]:
+        yield (
+            f"{listed(mixed)} read several datasets. The held-out text, and the token counts of "
+            "the measures of frequency, are those of the main one alone."
+        )
     for arm, measured in comparison.runs():
         if measured.step < measured.run.values["train.steps"]:
             yield f"{arm.label}, seed {measured.seed}, has stopped at step {measured.step:,}."

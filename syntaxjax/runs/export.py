@@ -15,6 +15,7 @@ from syntaxjax.models.architecture import Params
 from syntaxjax.models.families.base import SECTION, Stock
 from syntaxjax.runs.huggingface import stock_of, write_weights
 from syntaxjax.runs.loading import Model, ModelLike, load_checkpoint, load_model, stored_weights_id
+from syntaxjax.runs.mixture_text import mixture_in_words
 from syntaxjax.runs.record import Identity, Stage
 from syntaxjax.runs.run import Run
 from syntaxjax.storage.folders import claim, whole_or_nothing
@@ -291,12 +292,15 @@ def _data(model: Model, run: Run) -> list[str]:
     dataset, progress, values = run.record["dataset"], model.progress, run.values
     sources = [_code(Path(s["name"]).name) for s in dataset["sources"] if s["part"] == "train"]
     lines = [
-        f"- Training text: {abridged(sources, 20)}; {dataset['train']['whitespace_words']:,} "
-        "words, counted by white space where the script has it.",
+        f"- {'Main' if run.other_datasets else 'Training'} text: {abridged(sources, 20)}; "
+        f"{dataset['train']['whitespace_words']:,} words, counted by white space where the script "
+        "has it.",
         f"- Words seen: {progress['words_seen']:,.0f} ({progress['tokens_seen']:,.0f} tokens, "
-        f"{progress['epochs']:.2f} epochs), in {model.step:,} steps with seed {values['seed']}.",
+        f"{progress['epochs']:.2f} epochs{' of that text' if run.other_datasets else ''}), in "
+        f"{model.step:,} steps with seed {values['seed']}.",
     ]
     lines += [f"- Derived: {_code(' '.join(step['description']))}" for step in run.derivations]
+    lines += [f"- {sentence}" for sentence in mixture_in_words(run.record, progress, _code)]
     if packing := run.record.get("packing"):
         longest = int(min(packing["longest_segment"], progress.get("length_limit", math.inf)))
         lines.append(
@@ -312,7 +316,9 @@ def _data(model: Model, run: Run) -> list[str]:
         pipeline = f"{_code(_public(parser['name']))} {_code(parser['version'])}"
         lines.append(f"- Tagged and parsed by the spaCy pipeline {pipeline}.")
         if words := parser.get(TRAINING_WORDS):
-            total = words + dataset["train"]["whitespace_words"]
+            total = words + sum(
+                x["train"]["whitespace_words"] for x in (dataset, *run.other_datasets)
+            )
             lines.append(
                 f"- That pipeline was trained by syntaxjax on {words:,} words of a treebank, "
                 f"punctuation included. With the training text, that is {total:,} words."

@@ -37,7 +37,7 @@ _LEAST_TOKENS_ON_A_DEVICE = 4096
 def fit_to_devices(setup: TrainingSetup) -> TrainingSetup:
     """Chooses what the config leaves open. All processes must call this, and they choose alike."""
     # Hosts with other configs would compile other programs, and wait for each other.
-    paths = ("data.path", "components")
+    paths = ("data.path", "data.stages", "data.mixture", "components")
     hosts.require_same("config", {k: v for k, v in setup.config.values.items() if k not in paths})
     return fit_in_memory(choose_attention(setup))
 

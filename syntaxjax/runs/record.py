@@ -16,6 +16,7 @@ from syntaxjax.losses.base import Loss
 from syntaxjax.losses.function import FunctionLoss
 from syntaxjax.models.families.base import Family
 from syntaxjax.objectives.base import BaseObjective, TaskFacts
+from syntaxjax.objectives.mixture import MIXTURE_KEYS
 from syntaxjax.storage.records import plain
 
 #: Keys that name weights. It is the weights that count, and not where they lie.
@@ -46,6 +47,22 @@ class DatasetFacts(TypedDict):
     tree_schemes: list[str]
     sources: list[SourceRecord]
     derivations: NotRequired[list[DerivationRecord]]
+
+
+class OtherDataset(DatasetFacts):
+    path: str
+    sentences_left_out: int  # as copies of the main dataset's held-out text
+
+
+class MixtureFacts(TypedDict):
+    """Of `data.stages` and `data.mixture`. Dataset 0 is the main one, and 1 the first other."""
+
+    others: list[OtherDataset]
+    stages: list[tuple[int, int]]  # a dataset, and the step until which it is read
+    shares: list[tuple[int, float]]  # a dataset, and its share of the rows after that
+    tags: list[str]  # of all the datasets, as the losses number them
+    relations: list[str]
+    digests: dict[str, str]  # by key, of its numbers and its datasets' contents
 
 
 class Origin(TypedDict):
@@ -79,6 +96,7 @@ class RunRecord(Stage, TaskFacts):
     format_version: int
     architecture: dict[str, Any]  # the fields of `Architecture`
     dataset: DatasetFacts
+    mixture: NotRequired[MixtureFacts]
     trained_length: int  # positions past this were never trained
     loss_shapes: dict[str, Any]  # by loss, those of its parameters
     origins: dict[str, Origin]  # by the key that names them, the weights that it started from
@@ -102,7 +120,7 @@ class Identity:
     values: KeyValues  # of every key
     roles: Mapping[str, Role]  # of the keys that this run uses
     code: Mapping[str, Code]  # by component
-    datasets: Mapping[str, str]  # by what each is for, its fingerprint
+    datasets: Mapping[str, str]  # by what each is for, its fingerprint; or by key, a digest
     origins: Mapping[str, Origin]
 
     @classmethod
@@ -112,6 +130,8 @@ class Identity:
         datasets = {"dataset": record["dataset"]["fingerprint"]}
         if "denoising_fingerprint" in record:
             datasets["dataset to denoise"] = record["denoising_fingerprint"]
+        if "mixture" in record:
+            datasets |= record["mixture"]["digests"]
         values = flat_config(stage["config"])
         return cls.of_parts(values, stage["components"], datasets, record["origins"])
 
@@ -151,6 +171,11 @@ class Identity:
             if key in self.origins and key in new.origins:
                 if self.origins[key]["weights"] != new.origins[key]["weights"]:
                     changes.append(f"other weights in {key} ({self.origins[key]['name']})")
+            elif key in MIXTURE_KEYS:
+                before, now = self.values[key], new.values[key]
+                if self.datasets.get(key) != new.datasets.get(key):
+                    changed = f"{key}={before} (now {now})"
+                    changes.append(f"other text in {key}={now}" if before == now else changed)
             elif self.values.get(key) != new.values.get(key):
                 changes.append(f"{key}={self.values.get(key)} (now {new.values.get(key)})")
 
@@ -164,7 +189,7 @@ class Identity:
 
         if Role.FIXED in roles:
             for use in {**self.datasets, **new.datasets}:
-                if self.datasets.get(use) != new.datasets.get(use):
+                if use not in MIXTURE_KEYS and self.datasets.get(use) != new.datasets.get(use):
                     changes.append(f"another {use}")
         return changes
 
@@ -185,6 +210,7 @@ class Identity:
             and values.get(key) != default_values().get(key)
         }
         code = {f"the code of {name}": code.hash for name, code in self.code.items()}
+        # The digests of the mixture's keys replace their values, which hold paths.
         return dict(sorted({**settings, **code, **self.datasets}.items()))
 
 

@@ -13,6 +13,7 @@ from syntaxjax.config.source_hash import is_same_code
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
+from syntaxjax.objectives.mixture import MIXTURE_KEYS
 from syntaxjax.runs.record import Hardware, Identity, RunRecord
 from syntaxjax.runs.run import RECORD, Run, find_run
 from syntaxjax.storage.folders import claim
@@ -85,7 +86,8 @@ def changes_from(
 
 def _require_same_on_all_hosts(record: RunRecord) -> None:
     identity = Identity.of(record)
-    values = {k: v for k, v in identity.values.items() if k not in ("data.path", "components")}
+    paths = ("data.path", *MIXTURE_KEYS, "components")
+    values = {k: v for k, v in identity.values.items() if k not in paths}
     facts = {
         "dataset": identity.datasets,
         "config": [values, identity.code],

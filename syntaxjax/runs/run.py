@@ -30,6 +30,7 @@ from syntaxjax.runs.record import (
     ComponentRecord,
     EarlierStage,
     Identity,
+    OtherDataset,
     RunRecord,
     component_record,
 )
@@ -209,6 +210,11 @@ class Run:
             for stage, before, after in zip(stages, settings, settings[1:], strict=False)
             if before != after and stage["until_step"]
         ]
+
+    @property
+    def other_datasets(self) -> list[OtherDataset]:
+        """Those that it read besides that of `data.path`."""
+        return self.record["mixture"]["others"] if "mixture" in self.record else []
 
     def dataset(self) -> Dataset:
         path = location(self.config.data.path)

@@ -18,12 +18,14 @@ from syntaxjax.models.architecture import Architecture
 from syntaxjax.models.families.base import Family
 from syntaxjax.models.fused_attention import KERNELS, obstacle
 from syntaxjax.objectives.base import TrainingTasks
+from syntaxjax.objectives.mixture import Mixture
 from syntaxjax.runs.loading import Model, load_model
 from syntaxjax.runs.record import Components
 from syntaxjax.runs.resuming import continued_run
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.validation import (
     check_against_length,
+    check_mixture,
     require_annotation,
     require_false_syntax_is_read,
 )
@@ -53,12 +55,17 @@ _SHAPE_KEYS = (
 class TrainingSetup:
     config: Config  # resolved: it has the model's shape as built, and the steps that a budget sets
     components: Components
-    dataset: Dataset
+    mixture: Mixture
     tokenizer: Tokenizer  # the model's
     architecture: Architecture
     tasks: TrainingTasks
     trainer: Trainer
     pretrained: Model | None = None
+
+    @property
+    def dataset(self) -> Dataset:
+        """That of `data.path`."""
+        return self.mixture.main
 
 
 def set_up_run(
@@ -123,13 +130,17 @@ def set_up(
     architecture = _as_run(
         config, objective.adapt(shape, dataset), mesh, dtype or config.model.dtype
     )
-    losses = Losses(components.losses, _loss_context(config, architecture, dataset))
+    mixture = Mixture(config.data, dataset)
+    context = _loss_context(config, architecture, dataset)
+    tags, relations = mixture.labels("word_tag"), mixture.labels("word_relation")
+    losses = Losses(components.losses, dataclasses.replace(context, tags=tags, relations=relations))
     for loss in components.losses:
         require_annotation(loss, objective, dataset)
     if not further_losses:  # a plain function does not say what it reads
         require_false_syntax_is_read(config.data.false_syntax, components.losses)
     with_a_count = config.replace({"train.accumulate": config.train.accumulate or 1})
-    tasks = objective.tasks(with_a_count, dataset, architecture, losses, mesh)
+    tasks = objective.tasks(with_a_count, mixture, architecture, losses, mesh)
+    check_mixture(mixture, components.losses, tasks.steps)
 
     resolved = {"data.path": str(dataset.path), "train.steps": tasks.steps}
     config = config.replace({**resolved, **_family_keys_as_built(config, family, shape)})
@@ -139,7 +150,7 @@ def set_up(
     return TrainingSetup(
         config=config,
         components=components,
-        dataset=dataset,
+        mixture=mixture,
         tokenizer=tokenizer,
         architecture=architecture,
         tasks=tasks,
@@ -202,7 +213,11 @@ def losses_of(run: Run) -> Losses:
     """Those of a stored run. It needs the run's dataset, and the code of a user's losses."""
     records = [record for record in run.record["components"] if record["type"] == "loss"]
     losses = [run.component(Loss, record) for record in records]
-    return Losses(losses, _loss_context(run.config, run.architecture, run.dataset()))
+    context = _loss_context(run.config, run.architecture, run.dataset())
+    if mixture := run.record.get("mixture"):
+        tags, relations = tuple(mixture["tags"]), tuple(mixture["relations"])
+        context = dataclasses.replace(context, tags=tags, relations=relations)
+    return Losses(losses, context)
 
 
 def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) -> LossContext:

@@ -11,6 +11,7 @@ import jax
 
 from syntaxjax.config.keys import Config
 from syntaxjax.config.user_code import explained
+from syntaxjax.objectives.mixture import parse_shares, parse_stages
 from syntaxjax.runs.fitting import choose_attention, costliest_step
 from syntaxjax.runs.run import Run
 from syntaxjax.runs.setup import TrainingSetup, quiet, set_up_run
@@ -21,7 +22,7 @@ from syntaxjax.training.loop import Training, fit_stack, stack_id
 from syntaxjax.training.memory import is_out_of_memory, needed_bytes, step_budget
 from syntaxjax.training.mesh import first_devices
 
-_FILES_OF_A_RUN = 64  # its dataset's columns, its lock, its logs and its saves
+_FILES_OF_A_DATASET = 64  # its columns, and its run's lock, logs and saves
 _TOKENS_THAT_FILL_A_DEVICE = 4096
 
 
@@ -73,7 +74,9 @@ def pretrain_stacked(
     A run that is left alone is split over its devices, as `train` would split it.
     An error that belongs to no one run, such as a lack of memory, is raised.
     """
-    _allow_open_files(_FILES_OF_A_RUN * len(planned))
+    keys = [run.config.data for run in planned]
+    datasets = sum(1 + len(parse_stages(x.stages)) + len(parse_shares(x.mixture)) for x in keys)
+    _allow_open_files(_FILES_OF_A_DATASET * datasets)
     errors: list[Exception | None] = [None] * len(planned)
     runs: dict[int, Run] = {}
     trainings: dict[int, Training] = {}

@@ -8,15 +8,18 @@ import logging
 import math
 import platform
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
 import syntaxjax
 from syntaxjax.config.keys import Config
+from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
 from syntaxjax.losses.base import LOSS_PARAMS
 from syntaxjax.models.architecture import Params
+from syntaxjax.objectives.mixture import Mixture
 from syntaxjax.runs.fitting import MEMORY_ADVICE, fit_to_devices
 from syntaxjax.runs.loading import Model, model_of_run, stored_weights_id, weights_id
 from syntaxjax.runs.record import DatasetFacts, Origin, RunRecord, code_hash
@@ -82,8 +85,8 @@ def _sharing_traces(setup: TrainingSetup) -> TrainingSetup:
     """
     if any(map(code_hash, setup.components.used)):
         return setup
-    trainer, manifest = setup.trainer, setup.dataset.manifest
-    data = [manifest[name] for name in ("fingerprint", "tags", "relations")]
+    trainer, manifests = setup.trainer, [dataset.manifest for dataset in setup.mixture.datasets]
+    data = [[x[name] for name in ("fingerprint", "tags", "relations")] for x in manifests]
     # A T5's rows and a control's counts of false tags depend on the seed.
     shapes = jax.tree.map(np.shape, trainer.batch(0))
     losses = setup.components.losses
@@ -125,13 +128,16 @@ def _advice_if_out_of_memory() -> Iterator[None]:
 
 def _log_size(setup: TrainingSetup) -> None:
     trainer, dataset, steps = setup.trainer, setup.dataset, setup.config.train.steps
-    epochs = trainer.task.pipeline.progress(steps)["epochs"]
-    synthetic = " synthetic" if dataset.manifest["synthetic"] else ""
+    progress = trainer.task.pipeline.progress(steps)
+    epochs, synthetic = progress["epochs"], " synthetic" if dataset.manifest["synthetic"] else ""
     log.info(
         f"{trainer.parameter_count:,} parameters in {setup.architecture.dtype} on {trainer.mesh}; "
         f"{steps} steps are {epochs:.2f} epochs of {dataset.train.counts['tokens']:,}{synthetic} "
         "tokens."
     )
+    for number, other in enumerate(setup.mixture.datasets[1:], start=1):
+        epochs, tokens = progress[f"epochs_{number}"], other.train.counts["tokens"]
+        log.info(f"They also read {epochs:.2f} epochs of the {tokens:,} tokens of {other.path}.")
 
 
 def _model_at(setup: TrainingSetup, run: Run, step: int, params: Params) -> Model:
@@ -186,7 +192,7 @@ def scheduled_steps(steps: int, every: int, per_decade: int = 0) -> set[int]:
 
 
 def new_record(setup: TrainingSetup) -> RunRecord:
-    config, trainer, manifest = setup.config, setup.trainer, dict(setup.dataset.manifest)
+    config, trainer = setup.config, setup.trainer
     progress = trainer.task.pipeline.progress
     length = setup.tasks.longest_input
     length = int(min(length, progress(config.train.steps).get("length_limit", length)))
@@ -197,7 +203,7 @@ def new_record(setup: TrainingSetup) -> RunRecord:
         "format_version": RUN_VERSION,
         "config": config.as_record(),
         "architecture": setup.architecture.as_record(),
-        "dataset": {key: manifest[key] for key in DatasetFacts.__annotations__ if key in manifest},
+        "dataset": _dataset_facts(setup.dataset),
         "trained_length": length,
         **setup.tasks.facts,
         "components": setup.components.records(),
@@ -208,7 +214,30 @@ def new_record(setup: TrainingSetup) -> RunRecord:
         "device": jax.devices()[0].device_kind,
         "earlier_stages": [],
     }
+    if setup.mixture.digests:
+        record["mixture"] = _mixture_facts(setup.mixture)
     return plain(record)
+
+
+def _dataset_facts(dataset: Dataset) -> dict[str, Any]:
+    manifest = dict(dataset.manifest)
+    return {key: manifest[key] for key in DatasetFacts.__annotations__ if key in manifest}
+
+
+def _mixture_facts(mixture: Mixture) -> dict[str, Any]:
+    others = [
+        _dataset_facts(dataset) | {"path": str(dataset.path), "sentences_left_out": len(left_out)}
+        for dataset, left_out in zip(mixture.datasets[1:], mixture.left_out[1:], strict=True)
+    ]
+    shares = [(number, float(share)) for number, share in mixture.shares]
+    return {
+        "others": others,
+        "stages": mixture.stages,
+        "shares": shares,
+        "tags": mixture.labels("word_tag"),
+        "relations": mixture.labels("word_relation"),
+        "digests": mixture.digests,
+    }
 
 
 def versions() -> dict[str, str]:

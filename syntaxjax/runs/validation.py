@@ -3,7 +3,7 @@
 import collections
 import importlib.util
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,6 +16,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.losses.base import Loss
 from syntaxjax.models.families.base import Family
 from syntaxjax.objectives.base import BaseObjective
+from syntaxjax.objectives.mixture import MAIN, Mixture, parse_shares, parse_stages
 from syntaxjax.runs.record import Components
 
 log = logging.getLogger(__name__)
@@ -38,6 +39,12 @@ def validate(editable: ConfigDict) -> Config:
         raise UserError(
             f"The family {family.name} has one place for its norms. Set model.pre_norm to "
             f"{str(family.pre_norm).lower()}."
+        )
+    stages, shares = parse_stages(config.data.stages), parse_shares(config.data.mixture)
+    if (stages or shares) and not objective.mixes_datasets:
+        raise UserError(
+            f"The objective {objective.name} reads one dataset. Drop data.stages and data.mixture, "
+            "and prepare the texts together, or go on from a first run with model.pretrained."
         )
     family.check(editable)
     objective.check(editable)
@@ -82,6 +89,11 @@ def check_against_length(config: Config) -> None:
     if optimizer.decay != "constant" and (optimizer.decay_steps or steps) < steps:
         raise UserError(
             "optimizer.decay_steps is below train.steps, so the last steps would learn nothing."
+        )
+    if (stages := parse_stages(config.data.stages)) and stages[-1][1] > steps:
+        raise UserError(
+            f"data.stages goes on until step {stages[-1][1]}, but the run ends at step {steps}. "
+            "Shorten the stages, or train for longer."
         )
     for key, field in declared_fields(config.catalogue).items():
         if field.is_step and (last := max(_steps_in(config.values[key]), default=0)) > steps:
@@ -137,15 +149,7 @@ def require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -
             f"The loss {loss.name} needs the words' annotation, which masked and causal models "
             f"have, and the objective {objective.name} does not."
         )
-    coverage = {}
-    if "tags" in needs:
-        coverage["POS tags"] = counts["tagged_tokens"] / max(1, counts["tokens"]), "tokens"
-    if needs - {"tags", "shared_brackets"}:
-        with_trees = counts["sentences_with_trees"] if counts["arcs"] else 0
-        coverage["trees"] = with_trees / counts["sentences"], "sentences"
-    if "shared_brackets" in needs:
-        coverage["brackets"] = counts["sentences_with_brackets"] / counts["sentences"], "sentences"
-    for annotation, (share, unit) in coverage.items():
+    for annotation, (share, unit) in _coverage(needs, dataset).items():
         if not share and annotation == "trees" and counts["sentences_with_brackets"]:
             raise UserError(
                 f"The loss {loss.name} needs dependency arcs, and {dataset.path} has constituency "
@@ -159,3 +163,51 @@ def require_annotation(loss: Loss, objective: BaseObjective, dataset: Dataset) -
             )
         if share < 1:
             log.info("%.1f%% of the %s have %s, for %s.", 100 * share, unit, annotation, loss.name)
+
+
+def _coverage(needs: Collection[str], dataset: Dataset) -> dict[str, tuple[float, str]]:
+    """By the annotation's name in a message, the share that has it, and what that is a share of."""
+    counts, coverage = dataset.train.counts, {}
+    if "tags" in needs:
+        coverage["POS tags"] = counts["tagged_tokens"] / max(1, counts["tokens"]), "tokens"
+    if set(needs) - {"tags", "shared_brackets"}:
+        with_trees = counts["sentences_with_trees"] if counts["arcs"] else 0
+        coverage["trees"] = with_trees / counts["sentences"], "sentences"
+    if "shared_brackets" in needs:
+        coverage["brackets"] = counts["sentences_with_brackets"] / counts["sentences"], "sentences"
+    return coverage
+
+
+def check_mixture(mixture: Mixture, losses: Sequence[Loss], steps: int) -> None:
+    """Every dataset must be read, and have what the losses that are on meanwhile read of it."""
+    for number, rows in enumerate(mixture.rows_before(steps)):
+        dataset = mixture.datasets[number]
+        if not rows:
+            raise UserError(
+                f"None of the run's {steps} steps would read {dataset.path}. Train for longer, or "
+                "change data.stages or data.mixture."
+            )
+        for loss in losses if number != MAIN else ():
+            schedule = (loss.schedule(step, steps) for step in mixture.steps_reading(number, steps))
+            if any(values is not None for values in schedule):
+                _require_annotation_of_other(loss, dataset, mixture.main)
+
+
+def _require_annotation_of_other(loss: Loss, other: Dataset, main: Dataset) -> None:
+    # What a loss needs without reading it in a batch, such as counts of tags, comes from `main`.
+    needs = set(loss.needs()) & set(loss.reads().words)
+    for annotation, (share, unit) in _coverage(needs, other).items():
+        if not share:
+            raise UserError(
+                f"The loss {loss.name} needs {annotation}, and {other.path} has none. Prepare it "
+                f"as {main.path} was, or read it in a stage in which the loss is off, with "
+                f"{loss.name}.changes."
+            )
+        if share < 1:
+            log.info(f"{share:.1%} of the {unit} of {other.path} have {annotation}.")
+        ours, theirs = (" and ".join(x.manifest["tree_schemes"]) for x in (main, other))
+        if annotation == "trees" and ours != theirs:
+            log.warning(
+                f"The loss {loss.name} will read trees of different schemes: {ours} in "
+                f"{main.path}, and {theirs} in {other.path}."
+            )

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from syntaxjax.config.catalogue import References
 from syntaxjax.config.component import Role
-from syntaxjax.config.keys import Config
+from syntaxjax.config.keys import Config, DataKeys
 from syntaxjax.config.loading import flat_config
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import Diverged, UserError
@@ -20,6 +20,7 @@ from syntaxjax.evaluation.measures import Measure
 from syntaxjax.evaluation.request import Request, storable_pairs
 from syntaxjax.finetuning.classification import finetune
 from syntaxjax.finetuning.seq2seq import finetune_seq2seq
+from syntaxjax.objectives.mixture import Mixture
 from syntaxjax.pretraining import train
 from syntaxjax.runs.loading import Model, load_checkpoint
 from syntaxjax.runs.record import ORIGIN_KEYS, Components, Identity, RunRecord
@@ -178,7 +179,8 @@ def has_finished(trial: Trial) -> bool:
 def settings_digest(config: ConfigDict) -> str:
     """Of what decides what a run learns. Defaults are left out, so a new key changes nothing."""
     values = flat_config(config)
-    datasets = {"dataset": Dataset(config.data.path).manifest["fingerprint"]}
+    mixture = Mixture(DataKeys.from_config(values), Dataset(config.data.path))
+    datasets = {"dataset": mixture.main.manifest["fingerprint"], **mixture.digests}
     identity = Identity.of_parts(values, Components.of(values).records(), datasets, origins={})
     return digest_of([identity.settings, config.train.branch_from])
 

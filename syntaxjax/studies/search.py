@@ -23,6 +23,7 @@ from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.errors import UserError
 from syntaxjax.evaluation.measures import Measure
 from syntaxjax.evaluation.request import Request, files_by_probe
+from syntaxjax.objectives.mixture import parse_stages
 from syntaxjax.runs.record import Components
 from syntaxjax.runs.validation import validate
 from syntaxjax.storage.records import digest_of, plain
@@ -193,11 +194,14 @@ class StudySearch:
         for keys in self._search.candidates(arm):
             if (name := _name_of(arm, keys)) in arms:
                 raise UserError(f"The search of {arm} has {_in_words(keys)} twice. Drop one.")
-            config = design.with_keys({arm: keys}).config_of(arm, 0)
+            candidate = design.with_keys({arm: keys})
+            config = candidate.config_of(arm, 0)
+            stages = candidate.keys_of(arm).get("data.stages", config.data.stages)  # with {seed}
             arms[name] = {
                 **design.arms[arm],
                 **keys,
                 **_shortened(config, self._search.length),
+                **_shortened_stages(stages, self._search.length),
                 **_only_the_curve_of(self._measure, config),
                 ARGUMENTS: arguments,
             }
@@ -359,6 +363,11 @@ def _shortened(config: ConfigDict, length: float) -> KeyValues:
     names = [*_DURATIONS, *_INTERVALS, *(key for key, field in fields.items() if field.is_step)]
     unused = {"train.profile": (), "checkpoint.keep_state": (), "checkpoint.words": ()}
     return {key: scaled(values[key]) for key in names if values[key]} | unused
+
+
+def _shortened_stages(stages: str | None, length: float) -> KeyValues:
+    entries = [f"{path}={max(1, round(x * length))}" for path, x in parse_stages(str(stages or ""))]
+    return {"data.stages": ",".join(entries)} if entries else {}
 
 
 def _only_the_curve_of(measure: Measure, config: ConfigDict) -> KeyValues:

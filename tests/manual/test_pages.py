@@ -76,6 +76,7 @@ def users_files(synthetic, tmp_path, monkeypatch):
         write(tmp_path / f"{part}.csv", "\n".join(["text,label", *rows]))
     for name in ("train", "trees", *(f"en_ewt-ud-{part}" for part in ("train", "dev", "test"))):
         shutil.copy(synthetic[0 if "train" in name else 1], f"{name}.conllu")
+    write(tmp_path / "brackets.txt", "( [ ] )\n{ }\n" * 20)
     Path("blimp/data").mkdir(parents=True)
     shutil.copy(synthetic[2], "blimp/data")
     save_components(tmp_path)
@@ -88,7 +89,7 @@ def at_small_size(arguments):
     keys = TINY | (entry if "entry" in str(arguments) else {})
     tiny = [f"--config.{key}={value}" for key, value in keys.items()]
     more = {
-        "prepare": ["--vocab_size=420", "--workers=1"],
+        "prepare": ["--workers=1", *([] if "--tokenizer" in arguments else ["--vocab_size=420"])],
         "parser": ["--epochs=1"],
         "train": tiny,
         "study": [*tiny, "--seeds=0", "--limit=2", "--arms=baseline"],

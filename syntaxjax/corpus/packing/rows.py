@@ -42,16 +42,27 @@ class PackedRows:
     """A fixed assignment of a part's segments to rows."""
 
     def __init__(
-        self, part: Part, length: int, context: str, specials: int, longest: int = 0
+        self,
+        part: Part,
+        length: int,
+        context: str,
+        specials: int,
+        longest: int = 0,
+        left_out: Sequence[int] = (),
     ) -> None:
         """Each segment takes `specials` more positions, around its text.
 
-        With those, it has at most `longest` positions; by default a whole row.
+        With those, it has at most `longest` positions; by default a whole row. No row has a
+        segment that holds any of the sentences `left_out`, whose indices are in order.
         """
         self.length, self._specials, self._part, self._context = length, specials, part, context
         capacity = (longest or length) - specials
         self._starts, self._ends, self.sentences_split = _segments(part, capacity, context)
-        bounds = part.token_bounds
+        bounds, self._left_out = part.token_bounds, left_out
+        if left_out:
+            begun = np.searchsorted(bounds[:-1].take(left_out), self._ends)
+            ended = np.searchsorted(bounds[1:].take(left_out), self._starts, "right")
+            self._starts, self._ends = self._starts[begun <= ended], self._ends[begun <= ended]
         self._ends_sentence = bounds[np.searchsorted(bounds, self._ends)] == self._ends
         self._order, self._row_bounds = _pack(self._ends - self._starts + specials, length)
         sizes = np.concatenate([[0], np.cumsum((self._ends - self._starts)[self._order])])
@@ -62,7 +73,9 @@ class PackedRows:
         return len(self._row_bounds) - 1
 
     def with_longest(self, longest: int) -> "PackedRows":
-        return PackedRows(self._part, self.length, self._context, self._specials, longest)
+        return PackedRows(
+            self._part, self.length, self._context, self._specials, longest, self._left_out
+        )
 
     @functools.cached_property
     def summary(self) -> PackingSummary:

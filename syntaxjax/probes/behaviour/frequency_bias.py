@@ -84,7 +84,7 @@ def frequency_bias(
             "accuracy_of_kept": correct.mean() if len(correct) else None,
             "pairs_kept": len(deltas),
             "pair_filter": pair_filter,
-            **counts_source(counts),
+            **counts_source(counts, model),
             **scorer.summary(),
             "thresholds": overall.thresholds,
             "groups": overall.groups,

@@ -71,7 +71,7 @@ def perplexity(
     values["jackknife"] = np.exp(ratio_jackknife(nats, lengths))
     values["uniform_perplexity"] = model.architecture.vocab_size
     if frequency:
-        values |= frequency.summary() | counts_source(counts)
+        values |= frequency.summary() | counts_source(counts, model)
     values |= {"scoring": scoring, **text.summary()}
     return result(model, values | {"sources": {name: summary(t) for name, t in sources.items()}})
 

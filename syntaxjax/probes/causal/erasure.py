@@ -147,7 +147,7 @@ def concept_erasure(
     settings = {"concept": concept, "layer": layer, "rank": eraser.rank, "draws": draws}
     settings |= {"fitted_on": source, "fitted_vectors": parts["eraser"].count}
     if frequencies is not None:
-        settings |= counts_source(counts)
+        settings |= counts_source(counts, model)
     check = _check(parts["probe"], parts["test"], eraser, controls)
     measured = result(model, headlines | settings | {"check": check} | tables)
     if path:

@@ -54,7 +54,7 @@ def frequency_direction(
     values = {key: first[key] for key in ("held_out_pearson", "untrained_pearson")}
     values |= {"tokens": len(ids), "unseen_tokens": (frequencies == 0).sum()}
     values["tokens_counted"] = frequencies.sum()
-    return result(model, values | note_on_weights(model) | counts_source(counts) | tables)
+    return result(model, values | note_on_weights(model) | counts_source(counts, model) | tables)
 
 
 def probe_table(

@@ -84,7 +84,9 @@ def frequency_steering(
     values |= noise_of_mean(expected[:, scales.index(1)] - expected[:, scales.index(0)], positions)
     values |= {"expected_log10_count": unsteered, "vector_length": length}
     values["positions"] = positions.sum()
-    return result(model, values | counts_source(counts) | text.summary() | {"strengths": shifts})
+    return result(
+        model, values | counts_source(counts, model) | text.summary() | {"strengths": shifts}
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)

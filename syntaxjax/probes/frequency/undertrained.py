@@ -46,7 +46,9 @@ def undertrained_tokens(model: ModelLike, *, share: float = 0.02, verify: bool =
     if verify and not model.objective.causal:
         raise UserError("Only a causal model can be asked to repeat a token. Drop --verify.")
     tokenizer = model.tokenizer
-    counts = token_counts(model, None) if knows_its_counts(model) else None
+    # A token that the main dataset lacks may have been trained in another.
+    has_counts = knows_its_counts(model) and not (model.run and model.run.other_datasets)
+    counts = token_counts(model, None) if has_counts else None
     name, indicator, reference = _indicator(model, counts)
     ordinary = np.setdiff1d(ordinary_ids(model), tokenizer.never_used_ids)
     reachable = np.array([i for i in ordinary.tolist() if tokenizer.is_reachable(i)], int)
