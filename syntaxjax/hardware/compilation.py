@@ -135,7 +135,9 @@ def planned(
         raise UserError(f"vocab_size must be at least {_SMALLEST_VOCABULARY}.")
     with tempfile.TemporaryDirectory() as scratch:
         path = editable.data.path or f"{scratch}/dataset"
-        config, shape = validate(override(completed(editable), {"data.path": path})), None
+        # One batch may hold more than ten epochs of the synthetic text, so it has no budget.
+        budget = {} if editable.data.path else {"train.words": 0, "train.epochs": 0.0}
+        config, shape = validate(override(completed(editable), {"data.path": path, **budget})), None
         if config.model.pretrained:
             shape, objective = _pretrained_shape(config)
             config = with_pretrained_shape(config, shape, objective)

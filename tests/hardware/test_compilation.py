@@ -131,6 +131,11 @@ def test_a_penalty_that_starts_later_is_compiled():
         assert setup.trainer.loss_schedule(compilation.costliest_step(setup))
 
 
+def test_a_budget_in_epochs_needs_no_dataset_however_large_the_batch():
+    with compilation.planned(syntaxjax.load_config("babylm:hybrid_strict"), jax.devices()) as setup:
+        assert setup.trainer.task.pipeline.batch(0)["tokens"].shape == (256, 512)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("size", ["small", "base"])
 def test_the_papers_t5_needs_no_download(size):
