@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from syntaxjax.errors import UserError
@@ -32,6 +33,7 @@ MEMORY_ADVICE = (
 _MOST_STEPS_SEARCHED = 1_000_000
 #: With fewer tokens in a microbatch, an accelerator idles for longer than recomputation takes.
 _LEAST_TOKENS_ON_A_DEVICE = 4096
+_ESTIMATE_MAY_BE_OVER = 2  # times the activations' true size
 
 
 def fit_to_devices(setup: TrainingSetup) -> TrainingSetup:
@@ -72,12 +74,18 @@ def fit_in_memory(setup: TrainingSetup, *, must_fit: bool = True) -> TrainingSet
     splits = _splits(setup)
     if len(splits) == 1 or _generous_bytes(setup) < budget:
         return setup
-    state = sum(
-        math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
-        for leaf in jax.tree.leaves(setup.trainer.state_shapes)
-    )
+    # Compiling is slow, so splits that would not be enough are skipped: first by an estimate, and
+    # then by what the last one needed. Only the activations shrink with the microbatches.
+    shapes = setup.trainer.state_shapes
+    fixed = _bytes_on_a_device(shapes) + _bytes_on_a_device(shapes.params)  # with the gradient
+    room = max(1, budget - fixed)
+    too_few = {False: _activation_bytes(setup) / room, True: 0.0}  # microbatches, by remat
+    most = max((split.microbatches for split in splits if not split.remat), default=0)
+    if too_few[False] < _ESTIMATE_MAY_BE_OVER * most:  # a rough figure must not force recomputation
+        too_few[False] = min(too_few[False], most - 1)
+
     log.info("Asking the compiler how much memory a step needs.")
-    step, too_few = costliest_step(setup), {False: 0.0, True: 0.0}
+    step = costliest_step(setup)
     for split in splits:
         if split.microbatches <= too_few[split.remat] and split != splits[-1]:
             continue
@@ -87,8 +95,9 @@ def fit_in_memory(setup: TrainingSetup, *, must_fit: bool = True) -> TrainingSet
         if needed <= budget:
             log.info("%s needs %.1f GiB on each device.", _in_words(split), needed / GIB)
             return tried
-        if math.isfinite(needed):  # compiling is slow, so skip those that cannot be enough
-            too_few[split.remat] = split.microbatches * (needed - state) / max(budget - state, 1)
+        if math.isfinite(needed):
+            log.info("%s would need %.1f GiB, which is too much.", _in_words(split), needed / GIB)
+            too_few[split.remat] = split.microbatches * (needed - fixed) / room
     # The budget leaves room to spare, so the smallest may yet run.
     if must_fit and not math.isfinite(needed):
         raise UserError(f"{_in_words(splits[-1])} does not fit in memory. {MEMORY_ADVICE}")
@@ -117,17 +126,39 @@ def _rows_on_a_device(task: Task, mesh: Mesh) -> int:
     return len(task.pipeline.batch(0)["segments"]) // task.pipeline.microbatches // mesh.row_shards
 
 
+def _bytes_on_a_device(shapes: Any) -> int:
+    return sum(
+        math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
+        for leaf in jax.tree.leaves(shapes)
+    )
+
+
+def _activation_bytes(setup: TrainingSetup) -> float:
+    """Roughly what the blocks keep on a device for the backward pass of an unsplit batch."""
+    shape, mesh = setup.architecture, setup.trainer.mesh
+    has_maps = shape.attention == "plain"
+    blocks = shape.layers - 1  # the last may run at the scored positions alone
+    numbers = max(_kept_numbers(task, mesh, blocks, has_maps) for task in setup.trainer.tasks)
+    return numbers * jnp.dtype(shape.array_dtype).itemsize / mesh.tensor
+
+
+def _kept_numbers(task: Task, mesh: Mesh, blocks: int, has_maps: bool, logits: int = 0) -> int:
+    """For the backward pass on one device: arrays by token, and any attention maps and logits."""
+    shape, batch = task.architecture, task.pipeline.batch(0)
+    length = sum(rows.shape[1] for name, rows in batch.items() if name.endswith("segments"))
+    in_a_block = 16 * shape.width + 2 * shape.feedforward + has_maps * 2 * shape.heads * length
+    return _rows_on_a_device(task, mesh) * length * (blocks * in_a_block + logits)
+
+
 def _generous_bytes(setup: TrainingSetup) -> float:
     """Several times what a step needs on a device, to spare a small model a second compilation."""
     shape, trainer = setup.architecture, setup.trainer
-    numbers = 4.0 * trainer.parameter_count  # with the gradient and two moments
-    for task in trainer.tasks:
-        batch = task.pipeline.batch(0)
-        length = sum(rows.shape[1] for name, rows in batch.items() if name.endswith("segments"))
-        in_a_block = 32 * shape.width + 8 * shape.feedforward + 8 * shape.heads * length
-        for_a_token = shape.layers * in_a_block + 4 * shape.vocab_size
-        numbers += _rows_on_a_device(task, trainer.mesh) * length * for_a_token
-    return 2 * 4 * numbers
+    numbers = sum(
+        _kept_numbers(task, trainer.mesh, shape.layers, has_maps=True, logits=shape.vocab_size)
+        for task in trainer.tasks
+    )
+    state = 4 * trainer.parameter_count  # with the gradient and two moments
+    return 4 * (2 * state + 8 * numbers)
 
 
 def costliest_step(setup: TrainingSetup) -> int:

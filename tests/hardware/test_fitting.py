@@ -63,21 +63,32 @@ def test_a_t5s_parts_draw_the_dropout_of_the_whole(dataset):
 
 
 def test_the_compiler_finds_a_split_that_fits_where_the_whole_batch_does_not():
-    """The shipped config's rows and heads, in one narrow block."""
-    keys = {"model.layers": 1, "model.width": 24, "model.feedforward": 24}
-    config = syntaxjax.load_config("sudden_drops:baseline", keys | {"train.device_memory": 2})
+    """The shipped config's rows and heads, in two narrow blocks."""
+    keys = {"model.layers": 2, "model.width": 24, "model.feedforward": 24}
+    config = syntaxjax.load_config("sudden_drops:baseline", keys | {"train.device_memory": 3})
     with planned(config, jax.devices()[:1], vocab_size=500) as setup:
-        trainer = fitting.fit_in_memory(setup).trainer
-    maps = 256 * 12 * 512 * 512 * 4
-    assert 0 < needed_bytes(trainer.trace(0).lower()) < 2 * GIB < maps
+        fitted = fitting.fit_in_memory(setup)
+    maps, needed = 2 * 256 * 12 * 512 * 512 * 4, needed_bytes(fitted.trainer.trace(0).lower())
+    assert 0 < needed < 3 * GIB < maps
+    # A first estimate that is too high would skip splits that fit.
+    assert (
+        0.5 < fitting._activation_bytes(setup) / (needed * fitted.architecture.microbatches) < 1.1
+    )
 
 
 @pytest.fixture
-def chosen(dataset, monkeypatch):
+def compiled():
+    """The splits that the compiler has been asked about."""
+    return []
+
+
+@pytest.fixture
+def chosen(dataset, compiled, monkeypatch):
     """The choice for 16 rows of 1,024 tokens that take 16 GiB, or 4 with recomputation."""
 
     def choose(keys, most=math.inf):
         def needed(architecture):
+            compiled.append((architecture.microbatches, architecture.remat))
             size = (4 if architecture.remat else 16) * GIB / architecture.microbatches
             return size if size < most else math.inf
 
@@ -113,6 +124,25 @@ def test_the_fastest_that_fits_is_chosen_and_what_the_user_set_stands(
     chosen, memory, keys, expected
 ):
     assert chosen(keys | {"train.device_memory": memory}) == expected
+
+
+@pytest.mark.parametrize(
+    ("memory", "estimate", "expected"),
+    [
+        (5, 16, [(4, False)]),
+        (5, 1, [(1, False), (4, False)]),  # the compiler's first figure corrects a low estimate
+        (5, 30, [(4, False)]),  # a high one does not bring recomputation
+        (3, 16, [(4, False), (1, True), (2, True)]),
+        (1.5, 16, [(1, True), (4, True)]),
+    ],
+    ids=str,
+)
+def test_splits_that_cannot_be_enough_are_not_compiled(
+    chosen, compiled, monkeypatch, memory, estimate, expected
+):
+    monkeypatch.setattr(fitting, "_activation_bytes", lambda setup: estimate * GIB)
+    assert chosen({"train.device_memory": memory}) == expected[-1]
+    assert compiled == expected
 
 
 def test_what_the_compiler_refuses_is_passed_over_and_in_the_end_is_an_error(chosen):
