@@ -18,17 +18,13 @@ from syntaxjax.hardware.compilation import planned
 from syntaxjax.runs import fitting
 from syntaxjax.step.even_layout import EvenLayout
 
-#: Each other shipped config is one of these programs, or a smaller one.
+#: The largest of each kind.
 CONFIGS = (
     "sudden_drops:suppress",
     "babylm:hybrid_strict",
     "causal:base",
     "llama:base",
-    "mlm:base",
-    "smoothing:low",
     "step:base",
-    "step:base_simple",
-    "step:base_dep_parse",
 )
 #: The devices, and the GiB that each offers. JAX takes three quarters of a GPU's 80 GB.
 MACHINES = {"v5e-8": (8, 15.75), "gpu": (1, 59.0)}

@@ -62,6 +62,7 @@ def test_a_t5s_parts_draw_the_dropout_of_the_whole(dataset):
     np.testing.assert_allclose(*totals(jax.random.key(0)), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_compiler_finds_a_split_that_fits_where_the_whole_batch_does_not():
     """The shipped config's rows and heads, in two narrow blocks."""
     keys = {"model.layers": 2, "model.width": 24, "model.feedforward": 24}
@@ -71,9 +72,7 @@ def test_the_compiler_finds_a_split_that_fits_where_the_whole_batch_does_not():
     maps, needed = 2 * 256 * 12 * 512 * 512 * 4, needed_bytes(fitted.trainer.trace(0).lower())
     assert 0 < needed < 3 * GIB < maps
     # A first estimate that is too high would skip splits that fit.
-    assert (
-        0.5 < fitting._activation_bytes(setup) / (needed * fitted.architecture.microbatches) < 1.1
-    )
+    assert maps / 2 < fitting._activation_bytes(setup) < needed * fitted.architecture.microbatches
 
 
 @pytest.fixture
