@@ -25,6 +25,7 @@ from syntaxjax.inference.ablation import (
 )
 from syntaxjax.inference.interventions import read_heads, select
 from syntaxjax.inference.text import MissingData, Text, read_sentences
+from syntaxjax.probes import plots
 from syntaxjax.probes.attention.uas import tally_of
 from syntaxjax.probes.base import Probe, with_help
 from syntaxjax.probes.causal.effects import (
@@ -132,7 +133,7 @@ def head_ablation(
     }
     measured = result(model, headlines | settings | tables)
     if path:
-        save_effects(measured, f"{len(chosen)} of the heads ablated", path)
+        save_effects(measured, f"Ablating {plots.label(measured['heads'])}", "ablated", path)
     return measured
 
 

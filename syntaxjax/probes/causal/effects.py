@@ -195,13 +195,17 @@ class EffectProbe(Probe):
             yield Plot(f"{self.name}_{panel.name}", caption, _draw(panel, arms))
 
 
-def save_effects(result: Mapping[str, Any], name: str, path: Path) -> None:
+def save_effects(result: Mapping[str, Any], title: str, name: str, path: Path) -> None:
     """The figures of a report, side by side, for one model."""
     arms = [ArmResults(name, 1, {0: result}, {})]
     panels = _panels(arms)
-    with new_figure(len(panels), height=max(_height(panel, arms) for panel in panels)) as figure:
+    height = max(_height(panel, arms) for panel in panels)
+    with new_figure(len(panels), height=height + 0.6) as figure:
+        figure.suptitle(f"{title}\nBars: a 95% interval, and the range of the draws", fontsize=10)
         for panel in panels:
             axes = _draw(panel, arms)
+            if _height(panel, arms) < height:  # its one row is not stretched
+                axes.set(box_aspect=0.15, anchor="N")
             legend = axes.get_legend()
             assert legend
             legend.remove()  # it would hide marks, and all panels have the same
@@ -251,16 +255,17 @@ def _draw(panel: _Panel, arms: Sequence[ArmResults]) -> "Axes":
             [seed[table][row] for _, table, row in panel.rows] for seed in arm.results.values()
         ]
         centres = np.arange(count) + spacing * (place - (len(arms) - 1) / 2)
+        name = plots.label(arm.name)
         for key, bar, label, fill, y in (
-            ("change", "interval", arm.name, "full", centres - spacing / 5),
-            ("random_change", "random_range", f"{arm.name}, random", "none", centres + spacing / 5),
+            ("change", "interval", name, "full", centres - spacing / 5),
+            ("random_change", "random_range", f"{name}, random", "none", centres + spacing / 5),
         ):
             values = panel.scale * np.array([[row[key] for row in rows] for rows in seeds], float)
             low, high = values.min(axis=0), values.max(axis=0)
             if len(seeds) == 1:
                 bars = [row[bar] or [None, None] for row in seeds[0]]
                 low, high = panel.scale * np.array(bars, float).T
-            style = plots.line_style(arm) | {"fillstyle": fill, "label": plots.label(label)}
+            style = plots.line_style(arm) | {"fillstyle": fill, "label": label}
             style |= {"linestyle": "", "marker": plots.marker(arm), "markersize": 4}
             axes.plot(values.mean(axis=0), y, **style)
             axes.hlines(y, low, high, color=plots.colour(arm), linewidth=1)

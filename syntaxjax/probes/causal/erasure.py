@@ -151,7 +151,7 @@ def concept_erasure(
     check = _check(parts["probe"], parts["test"], eraser, controls)
     measured = result(model, headlines | settings | {"check": check} | tables)
     if path:
-        save_effects(measured, f"no {concept.replace('_', ' ')}", path)
+        save_effects(measured, f"Erasing {concept.replace('_', ' ')}", "erased", path)
     return measured
 
 
