@@ -31,6 +31,7 @@ nav:
       - configs.md
       - studies.md
       - reports.md
+      - hierarchy.md
       - stacking.md
       - own_idea.md
       - finetuning.md

@@ -5,6 +5,7 @@ from .corpus.datasets.prepare import prepare as prepare
 from .corpus.derivation.derive import derive as derive
 from .corpus.parsing.parser_training import train_parser as train_parser
 from .errors import UserError as UserError
+from .eval_data.testbeds import testbed as testbed
 from .evaluation.compare import compare as compare
 from .evaluation.track import track as track
 from .finetuning.classification import finetune as finetune
@@ -47,6 +48,7 @@ from .probes.base import Probe as Probe
 from .probes.behaviour.babylm import babylm_tasks as babylm_tasks
 from .probes.behaviour.context import context_window as context_window
 from .probes.behaviour.frequency_bias import frequency_bias as frequency_bias
+from .probes.behaviour.hierarchy import hierarchical_generalisation as hierarchical_generalisation
 from .probes.behaviour.pairs import minimal_pairs as minimal_pairs
 from .probes.behaviour.pairs import score_pairs as score_pairs
 from .probes.behaviour.perplexity import perplexity as perplexity

@@ -25,6 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "prepare": prepare.prepare,
     "merge": prepare.merge,
     "derive": prepare.derive,
+    "testbed": prepare.testbed,
     "train": train.train,
     "study": train.study,
     "report": evaluate.report,

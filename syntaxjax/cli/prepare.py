@@ -1,4 +1,4 @@
-"""The commands on text and trees: `parser`, `prepare`, `merge`, `derive` and `transform`."""
+"""The commands that work on text and trees, such as `prepare`."""
 
 from typing import TYPE_CHECKING, Any, cast
 
@@ -70,6 +70,13 @@ def derive(parser: Parser) -> None:
 def _render_derived(result: dict[str, Any]) -> str:
     counts = {key: value for key, value in result.items() if key != "description"}
     return render(counts | {"examples": [{"": text} for text in result["examples"]]})
+
+
+def testbed(parser: Parser) -> None:
+    """Generate text that fits both a linear and a hierarchical rule, with trees and tests."""
+    flags = flags_of(syntaxjax.testbed)
+    flags["inputs"].name = "input"
+    set_command(parser, syntaxjax.testbed, flags.values())
 
 
 def transform(parser: Parser) -> None:

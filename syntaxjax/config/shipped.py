@@ -36,6 +36,7 @@ SHIPPED = {
         "pairs": "probes.behaviour.pairs:MinimalPairs",
         "babylm": "probes.behaviour.babylm:BabyLm",
         "syntaxgym": "probes.behaviour.syntaxgym:SyntaxGym",
+        "hierarchy": "probes.behaviour.hierarchy:Hierarchy",
         "uas": "probes.attention.uas:AttentionUas",
         "beyond_offsets": "probes.attention.beyond_offsets:BeyondOffsets",
         "structural": "probes.representations.structural:Structural",

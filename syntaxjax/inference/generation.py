@@ -61,13 +61,13 @@ def generate(
     model = load_model(model)
     if model.objective.writes_text:
         return _answers(model, texts, rules, beams, length_penalty, max_tokens)
-    _require_causal(model)
+    require_causal(model)
     if rules is not None or beams > 1:
         raise UserError(f"--rules and --beams are for a T5, which {model.name} is not. Drop them.")
     return _continuations(model, texts, max_tokens)
 
 
-def _require_causal(model: Model) -> None:
+def require_causal(model: Model) -> None:
     objective = model.objective
     if not any(map(objective.scores_left_to_right, objective.scorings)):
         raise UserError(
@@ -116,7 +116,7 @@ def generate_tokens(
     model: Model, prompts: Sequence[Sequence[int]], max_tokens: int = MAX_TOKENS
 ) -> list[list[int]]:
     """A causal model's greedy continuation of each prompt's ids, without the end token."""
-    _require_causal(model)
+    require_causal(model)
     architecture, limit = model.architecture, model.architecture.max_positions
     for number, prompt in enumerate(prompts, 1):
         if len(prompt) >= limit:

@@ -99,7 +99,7 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     first = command(capsys, *arguments)["headlines"]
     assert [row["step"] for row in first] == [0, 20, 40, 60]
     on_request = {"structural", "linear", "syntaxgym", "reading_times", "babylm"}
-    on_request |= {"ablation", "erasure", "patching", "das"}
+    on_request |= {"ablation", "erasure", "patching", "das", "hierarchy"}
     usual = trackable(Catalogue()).keys() - on_request
     assert all(row.keys() == {"step", *usual} for row in first)
     assert all(None not in row.values() for row in first)

@@ -12,7 +12,7 @@ from syntaxjax.studies import job, running
 from syntaxjax.studies.design import load_design
 
 SHIPPED = ("which_syntax", "smoothing", "sudden_drops", "step", "frequency_direction", "combined")
-SHIPPED += ("impossible", "rearing")
+SHIPPED += ("impossible", "rearing", "hierarchy")
 ARMS = {"plain": {}, "smooth": {"smoothing.kind": "syntactic"}}
 
 

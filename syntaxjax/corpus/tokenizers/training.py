@@ -1,4 +1,4 @@
-"""Training a BPE vocabulary: SentencePiece's, or byte-level as GPT-2 and GPT-BERT have."""
+"""Training a vocabulary: SentencePiece's BPE, byte-level BPE as GPT-2 has, or whole words."""
 
 import collections
 import io
@@ -117,3 +117,13 @@ def train_byte_level(texts: Iterable[str], vocab_size: int, lowercase: bool) -> 
     start, end = ((token, backend.get_vocab()[token]) for token in ("<s>", "</s>"))
     backend.post_processor = processors.RobertaProcessing(end, start, trim_offsets=False)
     return Tokenizer(backend, special_tokens)
+
+
+def word_level(texts: Iterable[str]) -> Tokenizer:
+    """One token for each word between white space, for a language of few words."""
+    words = sorted({word for text in texts for word in text.split()})
+    pieces = dict.fromkeys([*SPECIAL_TOKENS.values(), *words])
+    vocabulary = {piece: number for number, piece in enumerate(pieces)}
+    backend = tokenizers.Tokenizer(models.WordLevel(vocabulary, SPECIAL_TOKENS["unk_token"]))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return Tokenizer(backend, SPECIAL_TOKENS).with_start_and_end()
