@@ -265,10 +265,10 @@ def _draw(panel: _Panel, arms: Sequence[ArmResults]) -> "Axes":
             if len(seeds) == 1:
                 bars = [row[bar] or [None, None] for row in seeds[0]]
                 low, high = panel.scale * np.array(bars, float).T
-            style = plots.line_style(arm) | {"fillstyle": fill, "label": label}
-            style |= {"linestyle": "", "marker": plots.marker(arm), "markersize": 4}
-            axes.plot(values.mean(axis=0), y, **style)
-            axes.hlines(y, low, high, color=plots.colour(arm), linewidth=1)
+            colour, marker = plots.colour(arm), plots.marker(arm)
+            means = values.mean(axis=0)
+            axes.plot(means, y, marker, markersize=4, color=colour, fillstyle=fill, label=label)
+            axes.hlines(y, low, high, color=colour, linewidth=1)
     axes.axvline(0, color=GREY, linestyle=":")
     axes.set_yticks(range(count), [plots.label(label) for label, _, _ in panel.rows])
     axes.set_ylim(count - 0.5, -0.5)
