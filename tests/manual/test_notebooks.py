@@ -11,6 +11,7 @@ LAST_OUTPUTS = {
     "emergence": "image/png",
     "step": "exact_match",
     "probing": "Anisotropy",
+    "patching": "image/png",
 }
 
 
