@@ -99,8 +99,8 @@ def _input(model: Model, place: str, prompt: Prompt, earlier: Sequence[int]) -> 
         )
     if len(tokens) > model.trained_length:
         raise UserError(
-            f"{place}: {len(tokens)} tokens, and the model was trained on {model.trained_length}. "
-            "Shorten it."
+            f"{place}: predicting the next word takes {len(tokens)} tokens, and the model was "
+            f"trained on {model.trained_length}. Use a shorter prompt, or a word of fewer tokens."
         )
     aligned = []
     for before, end in itertools.pairwise([0, *prompt.ends]):
