@@ -141,7 +141,7 @@ def study(parser: Parser) -> None:
 
 
 def demo(parser: Parser) -> None:
-    """Run a small study on built-in synthetic text, with no network."""
+    """Show a model learning the wrong rule, and the right one with trees. It needs no data."""
     set_command(parser, syntaxjax.demo, flags_of(syntaxjax.demo).values(), render_report)
 
 

@@ -48,8 +48,8 @@ def set_files(folder: Path) -> dict[str, Path]:
     """By the set's name, the files such as `question.gen` or `gen.tsv` that a folder has."""
     found = collections.defaultdict(list)
     for path in sorted(folder.glob("[!.]*")):
-        if path.is_file() and (name := _SET_NAME.fullmatch(path.name)):
-            found[name[2].lower()].append(path)
+        if path.is_file() and (match := _SET_NAME.fullmatch(path.name)):
+            found[match[2].lower()].append(path)
     for name, paths in found.items():
         if len(paths) > 1:
             raise UserError(

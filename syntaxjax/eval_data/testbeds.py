@@ -4,7 +4,6 @@ import itertools
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NotRequired, TypedDict
 
 from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.grammars.tasks import TASKS, draw_sets
@@ -24,12 +23,6 @@ _RECORD, _VERSION = "testbed.json", 1
 _FEWEST_LINES, _MOST_LINES = 500, 500_000
 
 
-class Testbed(TypedDict):
-    dataset: str  # for `data.path`
-    lines: str  # for the probe `hierarchy`
-    trees: NotRequired[str]
-
-
 def testbed(
     out: PathLike,
     *,
@@ -39,7 +32,7 @@ def testbed(
     seed: int | None = None,
     inputs: PathLike | None = None,
     encoding: str = "utf-8",
-) -> Testbed:
+) -> dict[str, str]:
     """Generates text that fits both a linear and a hierarchical rule, and tests that part them.
 
     `OUT/lines` has the files `TASK.train`, `.dev`, `.test` and `.gen` in McCoy's layout, and
@@ -57,6 +50,9 @@ def testbed(
         inputs: In place of generating, a folder with your own train and gen files in that layout,
             and any dev and test. Square brackets in the lines are read as their trees.
         encoding: Of your own files.
+
+    Returns:
+        The paths of the `dataset`, the `lines` and any `trees`.
     """
     folder = local_path(out)
     if inputs is None:
@@ -80,7 +76,9 @@ def require_testbed(task: str, centre_embedded: float, lines: int) -> None:
         raise UserError(f"lines is {lines}, but must be from {_FEWEST_LINES} to {_MOST_LINES:,}.")
 
 
-def _generated(folder: Path, task: str, centre_embedded: float, lines: int, seed: int) -> Testbed:
+def _generated(
+    folder: Path, task: str, centre_embedded: float, lines: int, seed: int
+) -> dict[str, str]:
     require_testbed(task, centre_embedded, lines)
     _claim(folder, {"task": task, "centre_embedded": centre_embedded, "lines": lines, "seed": seed})
     sets, trees = draw_sets(task, centre_embedded, lines, seed), {}
@@ -93,7 +91,7 @@ def _generated(folder: Path, task: str, centre_embedded: float, lines: int, seed
     return made | {"trees": str(folder / "trees")}
 
 
-def _of_own_files(folder: Path, own: Path, encoding: str) -> Testbed:
+def _of_own_files(folder: Path, own: Path, encoding: str) -> dict[str, str]:
     if "train" not in (paths := set_files(own)):
         raise UserError(f"{own} is not a folder with a training set, such as question.train.")
     read_items(find_tests(own), encoding)  # a fault in them is found before any training
@@ -108,7 +106,7 @@ def _of_own_files(folder: Path, own: Path, encoding: str) -> Testbed:
     for name, lines in sets.items():
         _write(folder / "lines" / f"own.{name}", (_as_text(line, "\t") for line in lines))
     kind, extension = ("trees", "mrg") if has_trees else ("text", "txt")
-    parts = {
+    parts: dict[str, Path] = {
         name: _write(folder / kind / f"{name}.{extension}", texts)
         for name, texts in for_training.items()
     }
@@ -147,9 +145,11 @@ def _write(path: Path, texts: Iterable[str]) -> Path:
     return path
 
 
-def _with_dataset(folder: Path, parts: Mapping[str, Path], all_text: Iterable[str]) -> Testbed:
+def _with_dataset(
+    folder: Path, parts: Mapping[str, Path], all_text: Iterable[str]
+) -> dict[str, str]:
     dataset = folder / "dataset"
     with tempfile.TemporaryDirectory() as tokenizer:
         word_level(all_text).save(Path(tokenizer))
         prepare(parts["train"], dataset, dev=parts.get("dev", ()), tokenizer=tokenizer)
-    return Testbed(dataset=str(dataset), lines=str(folder / "lines"))
+    return {"dataset": str(dataset), "lines": str(folder / "lines")}

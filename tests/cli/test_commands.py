@@ -6,13 +6,12 @@ import subprocess
 import sys
 
 import pytest
-from support import SMALL, command, write
+from support import SMALL, command, logged, write
 
 import syntaxjax
 from syntaxjax.cli.main import COMMANDS, main
 from syntaxjax.cli.tables import render, render_comparison, render_report
 from syntaxjax.config.shipped import SHIPPED, shipped_class
-from syntaxjax.models.cpu_kernels import COMPILER_OPTIONS
 
 
 def python(*arguments):
@@ -234,23 +233,19 @@ def test_a_report_has_a_table_for_each_measure_with_the_columns_that_it_fills():
 
 
 @pytest.mark.slow
-def test_the_demo_learns(tmp_path, capsys, monkeypatch):
-    """Each arm has one seed, and the T5 is cut short."""
+def test_the_demo_reports_which_rule_each_arm_uses(quick_reports, tmp_path, capsys, monkeypatch):
+    """One seed of two steps, in this process."""
     demo = importlib.import_module("syntaxjax.studies.demo")
-    study, short = demo.study, {"train.steps": 2}
+    study, small = demo.study, {"seeds": [0], "limit": 8, "parallel": 1}
 
-    def shortened(design, folder, **options):
-        return study(design | {"seeds": [0]}, folder, **options)
+    def shortened(design, folder, overrides, **options):
+        overrides = overrides | {"model.layers": 2, "train.devices": 1, "probes.limit": 8}
+        return study(f"{design},lines=500", folder, overrides=overrides, **options | small)
 
-    # Optimising the program is worth its time in a run this long.
-    monkeypatch.setitem(COMPILER_OPTIONS, "xla_backend_optimization_level", 3)
     monkeypatch.setattr(demo, "study", shortened)
-    monkeypatch.setattr(demo, "_T5", demo._T5 | short)
-    result = command(capsys, "demo", "--out", tmp_path)
-    loss, accuracy, uas = result["scores"].values()
-    assert result["data"] == "synthetic"
-    assert loss["trained"] < loss["baseline"] - 1
-    assert accuracy["trained"] > max(accuracy["untrained"], accuracy["baseline"]) + 0.05
-    assert uas["trained"] > uas["untrained"] + 0.15
-    over_false_syntax = {row["measure"]: row["difference"] for row in result["controls"]}
-    assert over_false_syntax["UAS beyond fixed offsets (%)"] > 20
+    result = command(capsys, "demo", "--out", tmp_path, "--steps", 2)
+    first = [(row["measure"], row["arm"]) for row in result["summary"][:2]]
+    assert first == [("Generalisation accuracy (%)", arm) for arm in ("baseline", "tree_planting")]
+    measures = {row["measure"] for row in result["summary"]}
+    assert {"Seeds that generalise (%)", "In-distribution accuracy (%)"} <= measures
+    assert len(logged(tmp_path / "tree_planting" / "seed_0", "tree_planting")) == 1

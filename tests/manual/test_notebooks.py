@@ -8,6 +8,7 @@ NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 LAST_OUTPUTS = {
     "smoothing": "index.html",
     "own_loss": "depth\\\\_control",
+    "hierarchy": "Seeds that generalise",
     "emergence": "image/png",
     "step": "exact_match",
     "probing": "Anisotropy",
@@ -29,6 +30,7 @@ def test_a_notebook_runs_at_small_size(path, synthetic, dataset, masked, tmp_pat
         "SEEDS": [0],
         "LIMIT": 2,
         "SETTINGS": SMALL | (STEP if path.stem == "step" else {}),
+        "DESIGN": "laptop,lines=500",
         "CONFIG": "step:tiny",
         "TOKENIZER": str(dataset),
         "MODEL": str(masked.run.path),

@@ -97,7 +97,7 @@ def _outcomes(model: Model, items: Sequence[Item], with_linear: bool) -> dict[st
         agree = np.array([x.linear == x.line.target[x.deciding] for x in items])
         outcomes["linear"] = accuracy & agree
         undecided = np.flatnonzero(~accuracy & ~agree)
-        wrong = [items[number] for number in undecided]
+        wrong = [items[number] for number in undecided.tolist()]
         by_rule = [[*item.line.target[: item.deciding], item.linear] for item in wrong]
         written = _written_words(model, wrong, by_rule)
         outcomes["linear"][undecided] = [words[-2] for words in written]
