@@ -15,7 +15,7 @@ FILTER = "demonstrative_adjective"
 DESIGN = {
     "arms": {"baseline": {}, "tree_planting": {"tree_planting.weight": 0.5}},
     "controls": {"baseline": "size", "tree_planting": "wrong"},
-    "labels": {"baseline": "Filtered", "baseline_control": "Same size, unfiltered"}
+    "labels": {"baseline": "Filtered", "baseline_control": "Unfiltered"}
     | {"tree_planting": "Tree planting"},
     "seeds": [0, 1, 2, 3, 4],
     "primary": {"name": "pairs", "only": FILTERS[FILTER].paradigms, "difference": 2}

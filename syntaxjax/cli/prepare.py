@@ -68,8 +68,9 @@ def derive(parser: Parser) -> None:
 
 
 def _render_derived(result: dict[str, Any]) -> str:
-    counts = {key: value for key, value in result.items() if key != "description"}
-    return render(counts | {"examples": [{"": text} for text in result["examples"]]})
+    counts = {key: value for key, value in result.items() if key not in ("description", "examples")}
+    examples = [{"sentence": text} for text in result["examples"]]
+    return render(counts | ({"examples": examples} if examples else {}))
 
 
 def testbed(parser: Parser) -> None:

@@ -46,7 +46,7 @@ from syntaxjax.storage.records import write_bytes, write_json
 log = logging.getLogger(__name__)
 
 
-_TOKENS_PER_BLOCK = 1 << 22
+_TOKENS_PER_BLOCK = 1 << 19
 
 
 class DatasetWriter:

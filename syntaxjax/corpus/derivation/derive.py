@@ -192,13 +192,12 @@ def _cut_down(sizes: np.ndarray, kept: np.ndarray, other: Dataset, seed: int) ->
     for first in range(0, len(sizes), _SENTENCES_PER_BLOCK):
         order = first + random.permutation(np.flatnonzero(kept[first:][:_SENTENCES_PER_BLOCK]))
         seen += int(sizes[order].sum())
-        limit = wanted * seen // available
-        # A sentence that crosses the limit is not skipped for a shorter one, but at the very end.
-        for index, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
-            if taken + size <= limit:
-                fewer[index], taken = True, taken + size
-            elif seen < available:
-                break
+        chosen = order[taken + sizes[order].cumsum() <= wanted * seen // available]
+        fewer[chosen], taken = True, taken + int(sizes[chosen].sum())
+    # Less than one sentence is missing now. Short ones from anywhere make that up.
+    for index in random.permutation(np.flatnonzero(kept & ~fewer & (sizes <= wanted - taken))):
+        if taken + int(sizes[index]) <= wanted:
+            fewer[index], taken = True, taken + int(sizes[index])
     if not taken:
         raise UserError(f"{other.path} has fewer tokens than one sentence. Name a larger dataset.")
     return fewer
