@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from syntaxjax.errors import UserError
 from syntaxjax.eval_data.patching.items import Item, Prompt
 from syntaxjax.inference.questions import asked_positions
@@ -35,6 +37,11 @@ class Question(NamedTuple):
     source: Input
     base_label: int  # the token of base_next that is predicted here, or -1
     source_label: int
+
+    @property
+    def is_in_both(self) -> np.ndarray:
+        """By aligned position. A region that is empty in the base or in the source has no state."""
+        return np.minimum(self.base.aligned, self.source.aligned) >= 0
 
 
 def reads_causally(model: Model) -> bool:

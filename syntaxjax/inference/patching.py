@@ -188,7 +188,7 @@ class Group:
         for number in range(len(self.questions)) if numbers is None else numbers:
             item, base, source, *_ = self.questions[number]
             difference = self.aligned(source, site, layer) - self.aligned(base, site, layer)
-            difference[np.minimum(base.aligned, source.aligned) < 0] = 0
+            difference[~self.questions[number].is_in_both] = 0
             runs = []
             for column, where, vectors in patches(item, layer, difference):
                 positions = [base.aligned[index] for index in where]

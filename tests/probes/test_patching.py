@@ -7,7 +7,7 @@ import numpy as np
 import pandas
 import pytest
 from probes import planted
-from support import command, write, write_lines
+from support import SMALL, command, write, write_lines
 
 import syntaxjax
 from syntaxjax.eval_data.patching.reader import read_tasks
@@ -83,6 +83,25 @@ def test_das_finds_the_planted_direction_and_nothing_else(templates, tmp_path):
     assert rivals["random"] < FULL / 4 < FULL * 0.8 < min(rivals["probe"], rivals["mean"])
     assert result["selectivity"] > FULL / 2 > result["control_log_odds"]
     assert (tmp_path / "das.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_an_empty_region_adds_no_state_to_its_directions(tmp_path):
+    """The last word's state would stand in for it, and that has the subject's number."""
+    variables = TEMPLATE["variables"] | {"adjective": ["", "old"], "place": ["tree", "cars"]}
+    template = TEMPLATE | {
+        "templates": ["the {subject} {preposition} the {adjective} {place}"],
+        "label": ["subject", "preposition"],
+        "variables": variables,
+    }
+    file = write(tmp_path / "optional.json", json.dumps(template))
+    options = {"limit": 4, "layers": [2], "steps": 10, "control_words": ["tree", "car"]}
+    syntaxjax.causal_direction(
+        planted.planted_model(), file, directions=tmp_path / "a.npz", **options
+    )
+    *_, adjective, place = np.abs(
+        np.load(tmp_path / "a.npz")["optional/mean"][0] @ planted.DIRECTION
+    )
+    assert adjective < 0.1 < 0.9 < place
 
 
 def test_rows_of_unequal_length_keep_their_numbers_in_any_grouping(tmp_path, monkeypatch):
@@ -185,3 +204,21 @@ def test_eval_track_and_a_report_agree(causal, tmp_path, capsys, quick_reports):
     (row,) = (row for row in summary if row["measure"].startswith("Patching"))
     assert row["mean"] == pytest.approx(default["log_odds"])
     assert list(tmp_path.glob("report/figures/patching_*.png"))
+
+
+@pytest.mark.slow
+def test_das_runs_in_a_study(dataset, tmp_path, quick_reports):
+    rows = planted.patching_rows(8)
+    for row in rows:
+        is_plural = row["source_next"].endswith("s")
+        row["base_type"], row["source_type"] = ("pl", "sg") if is_plural else ("sg", "pl")
+    file, options = write_lines(tmp_path / "rows.jsonl", rows), {"steps": 2, "layers": [1]}
+    keys = {"data.path": str(dataset), "train.steps": 2, "probe_arguments": {"das": options}}
+    design = {"config": "causal:tiny", "overrides": SMALL | keys, "arms": {"only": {}}}
+    design |= {"primary": "loss", "measures": ["das", "das.selectivity"]}
+    report = syntaxjax.study(design, tmp_path / "out", seeds=[0], files={"das": file})
+    direct = syntaxjax.causal_direction(tmp_path / "out/only/seed_0", file, **options)
+    means = {row["measure"]: row["mean"] for row in report["summary"]}
+    assert means["DAS: log odds (nats)"] == pytest.approx(direct["log_odds"])
+    assert means["DAS: selectivity (nats)"] == pytest.approx(direct["selectivity"])
+    assert len(list(tmp_path.glob("out/report/figures/das_*.png"))) == 2

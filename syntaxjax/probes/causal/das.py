@@ -273,8 +273,9 @@ def _states_by_column(
         for prompt, side in ((item.base, question.base), (item.source, question.source)):
             aligned = group.aligned(side, "residual", layer)
             for word, column in enumerate(split.test.column_of(item)):
-                states[column].append(aligned[word])
-                types[column].append(prompt.type == max(split.control_words))
+                if question.is_in_both[word]:
+                    states[column].append(aligned[word])
+                    types[column].append(prompt.type == max(split.control_words))
     for of_column, labels in zip(states, types, strict=True):
         yield np.array(of_column, np.float64), np.array(labels, bool)
 
