@@ -18,6 +18,7 @@ from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 from syntaxjax.inference.batches import map_rows
 from syntaxjax.inference.interventions import Heads, Numbers, select
+from syntaxjax.inference.pair_scores import in_word_order
 from syntaxjax.inference.text import MissingData, Text, frame, room_for_text
 from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.edits import Edit, recorder, with_edits
@@ -82,7 +83,7 @@ def sentences_for_mean(
     """The name of the text, and some of its sentences: of pairs, both of evenly spaced ones."""
     if isinstance(data, PairFiles):
         pairs = itertools.islice(data, 0, None, math.ceil(2 * data.count / SENTENCES_IN_MEAN))
-        return data.name, [text for pair in pairs for text in (pair.good, pair.bad)]
+        return data.name, [text for pair in pairs for text in in_word_order(model, pair)]
     try:
         text = Text(model, data, SENTENCES_IN_MEAN, encoding)
     except MissingData as error:

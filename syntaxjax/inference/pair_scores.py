@@ -64,6 +64,18 @@ class ScoredPair(NamedTuple):
         return self.finite and self.good == self.bad
 
 
+def in_word_order(model: Model, pair: MinimalPair) -> tuple[str, str]:
+    """The good and the bad sentence, in the word order of the model's language."""
+    if not model.reordering:
+        return pair.good, pair.bad
+    if any(pair.prefixes):
+        raise UserError(
+            f"{pair.place}: the model reads reordered words ({model.reordering}), which would mix "
+            "a prefix with its continuation. Use pairs of whole sentences."
+        )
+    return model.reordering.of_pair(pair.good, pair.bad)
+
+
 class PairScorer:
     """Yields the scored pairs, and then knows what a result must say about them.
 
@@ -93,22 +105,11 @@ class PairScorer:
 
     def _encode(self, pairs: list[MinimalPair]) -> tuple[list[Framed], list[str]]:
         """The good and the bad sentence of each pair, and the part of each that is scored."""
-        texts = [text for pair in pairs for text in self._as_read(pair)]
+        texts = [text for pair in pairs for text in in_word_order(self.model, pair)]
         places = [pair.place for pair in pairs for _ in ("good", "bad")]
         starts = [start for pair in pairs for start in scored_from(pair, self.model.tokenizer)]
         scored = [text[start:] for text, start in zip(texts, starts, strict=True)]
         return encode_whole(self.model, texts, places, starts), scored
-
-    def _as_read(self, pair: MinimalPair) -> tuple[str, str]:
-        """In the word order of the model's language."""
-        if not (reordering := self.model.reordering):
-            return pair.good, pair.bad
-        if any(pair.prefixes):
-            raise UserError(
-                f"{pair.place}: the model reads reordered words ({reordering}), which would mix a "
-                "prefix with its continuation. Use pairs of whole sentences."
-            )
-        return reordering.of_pair(pair.good, pair.bad)
 
     def __iter__(self) -> Iterator[ScoredPair]:
         kept = _last_pass.get(self._pairs)

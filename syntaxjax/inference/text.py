@@ -139,10 +139,15 @@ class Text:
         self, stream: Iterable[tuple[str, Sentence]]
     ) -> Iterator[tuple[str, Sentence]]:
         for source, sentence in stream:
-            if self._scored_elsewhere and _letters(sentence) in self._scored_elsewhere:
+            if self._scored_elsewhere and self._copy_key(sentence) in self._scored_elsewhere:
                 self.counts["sentences_also_scored"] += 1
             else:
                 yield source, sentence
+
+    def _copy_key(self, sentence: Sentence) -> str:
+        """A dataset's sentence and its copy in a file may have been shuffled in different ways."""
+        letters = _letters(sentence)
+        return "".join(sorted(letters)) if self._model.reordering else letters
 
     def sequences(self, model: Model) -> Iterator[tuple[Place, Framed]]:
         """Each sentence, framed. One that is too long for the model comes in parts."""
@@ -204,11 +209,11 @@ class Text:
         if any(source in theirs for source in ours):
             raise UserError(f"{flag} names a file of --data. Name other trees, or drop it.")
         if not self.dataset or other.name != self.name:  # `prepare` has kept its two parts apart
-            scored = {_letters(sentence) for _, sentence in self.sentences()}
-            copies = [sentence for _, sentence in other.sentences() if _letters(sentence) in scored]
+            scored = {self._copy_key(sentence) for _, sentence in self.sentences()}
+            copies = [x for _, x in other.sentences() if self._copy_key(x) in scored]
             if len(copies) <= _USUAL_SHARE_OF_COPIES * other.counts["sentences"]:
                 copies = [copy for copy in copies if len(copy.words) >= LEAST_SENTENCE_WORDS]
-            other._scored_elsewhere = set(map(_letters, copies))
+            other._scored_elsewhere = set(map(self._copy_key, copies))
         return other
 
     def summary(self) -> DataSummary:

@@ -180,7 +180,8 @@ class Probe(Component):
 
     def follows_word_order(self) -> bool:
         """Whether a model of a reordered language gets all its sentences in that order."""
-        if "files" in self.needs or ("pairs" in self.needs and not self.reorders_pairs):
+        reads_pairs = "pairs" in (*self.needs, *self.also_reads)
+        if "files" in self.needs or (reads_pairs and not self.reorders_pairs):
             return False
         return bool({*self.needs} - {"counts"})  # any other may have sentences in its code
 

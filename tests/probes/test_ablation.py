@@ -1,5 +1,7 @@
 """The probe `ablation`, on a model whose circuit is known, and on runs."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,10 @@ from probes import planted
 from support import SMALL, command, write
 
 import syntaxjax
+from syntaxjax.corpus.derivation.reordering import Reordering
+from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
+from syntaxjax.inference.ablation import sentences_for_mean
+from syntaxjax.inference.text import Text
 from syntaxjax.probes.causal.ablation import random_heads
 from syntaxjax.probes.records import read_results
 
@@ -80,6 +86,33 @@ def test_a_further_probe_is_measured_under_each_ablation_and_drawn(tmp_path):
     )
     assert effect["interval"] is None
     assert options["figure"].read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_reordered_model_is_ablated_in_its_order_or_the_result_is_marked():
+    model = dataclasses.replace(planted.planted_model(), reordering=Reordering("reverse"))
+    _, sentences = sentences_for_mean(model, PairFiles(PAIRS[:1], None))
+    assert [x.split()[::-1] for x in sentences] == [PAIRS[0][x].split() for x in ("good", "bad")]
+
+    class AsWritten(syntaxjax.Probe):
+        name = "as_written"
+        headline = syntaxjax.Headline("score")
+
+        def measure(self, model):
+            return {"score": syntaxjax.score_sentences(model, TEXT[:1])[0]}
+
+    options = {"heads": PLANTED, "pairs": PAIRS, "draws": 1}
+    marks = [
+        syntaxjax.head_ablation(model, TEXT, probe=probe, **options).get("not_comparable")
+        for probe in ("pairs", AsWritten.name)
+    ]
+    assert marks == [None, "the probe as_written does not follow the model's word order"]
+
+
+def test_a_scored_sentence_is_not_fitted_on_in_another_shuffle(causal):
+    model = dataclasses.replace(causal, reordering=Reordering("shuffle"))
+    as_written = syntaxjax.read_sentences(causal, limit=5)
+    with pytest.raises(syntaxjax.UserError, match="also in --data"):
+        list(Text(model, None, 5).separate(as_written, None, "--treebank").sentences())
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)

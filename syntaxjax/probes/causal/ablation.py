@@ -39,7 +39,7 @@ from syntaxjax.probes.causal.effects import (
     save_effects,
 )
 from syntaxjax.probes.figure_files import figure_path
-from syntaxjax.probes.results import Result, result, seeded
+from syntaxjax.probes.results import NOT_COMPARABLE, Result, result, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model, with_interventions
 from syntaxjax.runs.setup import losses_of
 from syntaxjax.storage.paths import PathLike
@@ -131,6 +131,8 @@ def head_ablation(
         "ablate_with": ablate_with,
         "random_heads": list(map(_written, controls)),
     }
+    if further and model.reordering and not further.probe.follows_word_order():
+        settings[NOT_COMPARABLE] = f"the probe {probe} does not follow the model's word order"
     measured = result(model, headlines | settings | tables)
     if path:
         save_effects(measured, f"Ablating {plots.label(measured['heads'])}", "ablated", path)
@@ -244,7 +246,7 @@ class _FurtherProbe:
         # A published model has no catalogue, so a user's probe is found among those defined.
         defined = [cls for cls in DEFINED if issubclass(cls, Probe) and not is_shipped(cls)]
         newest = {cls.name: cls for cls in defined}
-        self._probe = probe = (newest.get(name) or Catalogue().find(Probe, name, "--probe"))()
+        self.probe = probe = (newest.get(name) or Catalogue().find(Probe, name, "--probe"))()
         if not (probe.headline and probe.reads_weights):
             raise UserError(
                 f"The probe {name} has no headline to measure on a model. Name another."
@@ -254,16 +256,17 @@ class _FurtherProbe:
         self._key, self.name = probe.headline.key, f"{name}: {probe.headline.key}"
 
         options: Result = {"limit": items.limit, "encoding": items.encoding, "control": False}
+        options |= {"scoring": items.scoring} if items.scoring else {}
         data = {"text": items.data, "treebank": items.data, "pairs": items.pairs, "files": files}
         for kind in data.keys() & set(probe.needs):
-            if kind in ("pairs", "files") and data[kind] is None:
+            if kind in ("pairs", "files") and kind in probe.required_data and data[kind] is None:
                 raise UserError(f"The probe {name} needs data. Name it with --{kind}.")
             options["data"] = data[kind]
         takes = inspect.signature(probe.measure).parameters
         self._options = {key: value for key, value in options.items() if key in takes}
 
     def __call__(self, model: Model) -> Score:
-        values = plain(self._probe.measure(model, **self._options))
+        values = plain(self.probe.measure(model, **self._options))
         return Score.of(values[self._key], values.get("jackknife"))
 
 

@@ -178,7 +178,7 @@ class EffectProbe(Probe):
     """Its result comes from `measure_effects`."""
 
     needs = ("text",)
-    reads_training_part = True
+    reads_training_part = reorders_pairs = True
     comparable = ("scoring", "scored_tokens")
     may_differ = ("pairs_scoring",)
     in_every_study = in_all = False  # it scores everything several times
