@@ -215,9 +215,10 @@ def test_a_comparison_marks_the_row_that_is_not_comparable():
 def test_a_report_has_a_table_for_each_measure_with_the_columns_that_it_fills():
     baseline = {"measure": "UAS", "arm": "a", "seeds": 2, "mean": 1.0, "verdict": "baseline"}
     baseline |= dict.fromkeys(("difference", "low", "high", "corrected_p", "caveat"))
-    baseline |= {"detectable": None, "missing": ""}
+    baseline |= {"detectable": None, "missing": "", "power": "", "exploratory": False}
     other = baseline | {"arm": "b", "difference": 0.5, "verdict": "unclear"}
     result = {"report": "a.html", "notes": [], "summary": [baseline, other], "controls": [baseline]}
+    result |= {"primary": "uas", "answer": "No evidence.", "power": "It needs 9 seeds."}
     assert render_report(result).splitlines() == [
         "UAS",
         "  arm  seeds    mean  difference  verdict",
@@ -227,6 +228,8 @@ def test_a_report_has_a_table_for_each_measure_with_the_columns_that_it_fills():
         "UAS, against controls",
         "  arm  seeds    mean  verdict",
         "  a        2  1.0000  baseline",
+        "",
+        "No evidence. It needs 9 seeds.",
         "",
         "Report:  a.html",
     ]
