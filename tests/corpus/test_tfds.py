@@ -20,7 +20,7 @@ from syntaxjax.storage.records import read_records, write_records
 TREES = """# sent_id = a
 # text = Il parle du chat, don't va au
 1\tIl\til\tPRON\t_\t_\t2\tnsubj\t_\t_
-2\tparle\tparler\tVERB\t_\t_\t0\troot\t_\t_
+2\tparle\tparler\tVERB\tV\tNumber=Sing|Person=3\t0\troot\t_\t_
 3-4\tdu\t_\t_\t_\t_\t_\t_\t_\t_
 3\tde\tde\tADP\t_\t_\t5\tcase\t_\t_
 4\tle\tle\tDET\t_\t_\t5\tdet\t_\t_

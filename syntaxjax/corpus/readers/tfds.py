@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -88,15 +89,17 @@ def conllu_lines(example: Mapping[str, Any]) -> list[str]:
 
     TFDS keeps the lines of multi-word tokens and empty nodes, and drops every line's ID.
     """
-    rows = list(zip(*(example[field] for field in _TREE_FIELDS), strict=True))
-    if any(head != "None" for *_, head, _ in rows):
+    absent = ["None"] * len(example["tokens"])
+    columns = [example.get(field, absent) for field in (*_TREE_FIELDS, "xpos", "feats")]
+    rows = list(zip(*columns, strict=True))
+    if any(row[3] != "None" for row in rows):
         rows = [row for row in rows if row[3] != "None" or _is_multiword(row)]  # no empty nodes
     forms = ["".join(row[0].split()) for row in rows]
     written = example.get("text", "").split()
     lines, text = [f"# text = {' '.join(written)}"], "".join(written)
     number = covered = 0
     for index, row in enumerate(rows):
-        form, lemma, tag, head, relation = row
+        form, lemma, tag, head, relation, fine_tag, features = row
         if number >= covered:
             text = text.removeprefix(forms[index])
         if _is_multiword(row):
@@ -105,9 +108,16 @@ def conllu_lines(example: Mapping[str, Any]) -> list[str]:
         else:
             number += 1
             name = str(number)
-        head = "_" if head == "None" else head
-        lines.append("\t".join((name, form, lemma, tag, "_", "_", head, relation, "_", "_")))
+        head, fine_tag = ("_" if cell == "None" else cell for cell in (head, fine_tag))
+        cells = name, form, lemma, tag, fine_tag, _features(features), head, relation, "_", "_"
+        lines.append("\t".join(cells))
     return lines
+
+
+def _features(printed: str) -> str:
+    """TFDS stores `Number=Sing` as Python prints it: `{'Number': 'Sing'}`."""
+    pairs = re.findall(r"'([^']+)': '([^']+)'", printed)
+    return "|".join(f"{name}={value}" for name, value in pairs) or "_"
 
 
 def _is_multiword(row: Sequence[str]) -> bool:
