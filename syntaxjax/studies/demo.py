@@ -9,7 +9,7 @@ from syntaxjax.studies.running import study
 #: With less centre-embedding than the study's, the baseline keeps the linear rule for longer.
 _DESIGN = "hierarchy:laptop,centre_embedded=0.02"
 _ARMS = ("baseline", "tree_planting")
-#: Six find a difference of 1.5 standard deviations 84% of the time. These follow the study's.
+#: Six find a difference of 1.5 standard deviations 83% of the time. These follow the study's.
 _SEEDS = range(12, 18)
 _MOST_PROCESSES = 4  # each compiles for itself, so more would gain little
 
