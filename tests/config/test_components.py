@@ -69,6 +69,7 @@ def test_every_shipped_component_is_in_the_table_under_its_name():
             importlib.import_module(module.name)
     defined = {(each.component_type, each.name): each for each in DEFINED if is_shipped(each)}
     del defined["loss", "extra_loss"]  # `train` makes it from a function
+    del defined["loss", "all_annotation"]  # `TrainingBatches` reads through it
     listed = {(sort, name): shipped_class(sort, name) for sort in SHIPPED for name in SHIPPED[sort]}
     assert defined == listed
 

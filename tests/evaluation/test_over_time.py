@@ -101,7 +101,7 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     on_request = {"structural", "linear", "syntaxgym", "reading_times", "babylm"}
     on_request |= {"ablation", "erasure", "patching", "das", "hierarchy"}
     usual = trackable(Catalogue()).keys() - on_request
-    assert all(row.keys() == {"step", *usual} for row in first)
+    assert all(row.keys() == {"step", "pairs.margin", *usual} for row in first)
     assert all(None not in row.values() for row in first)
     assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]
     assert first[0]["cka"] == pytest.approx(1)
