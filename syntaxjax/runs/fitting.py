@@ -17,7 +17,7 @@ from syntaxjax.errors import UserError
 from syntaxjax.models.batch import HostBatch
 from syntaxjax.models.fused_attention import KERNELS, obstacle
 from syntaxjax.models.kernel_check import disagreement
-from syntaxjax.runs.record import code_hash
+from syntaxjax.runs.record import code_hash, without_paths
 from syntaxjax.runs.setup import TrainingSetup
 from syntaxjax.training import hosts
 from syntaxjax.training.memory import GIB, needed_bytes, step_budget
@@ -39,8 +39,7 @@ _ESTIMATE_MAY_BE_OVER = 2  # times the activations' true size
 def fit_to_devices(setup: TrainingSetup) -> TrainingSetup:
     """Chooses what the config leaves open. All processes must call this, and they choose alike."""
     # Hosts with other configs would compile other programs, and wait for each other.
-    paths = ("data.path", "data.stages", "data.mixture", "components")
-    hosts.require_same("config", {k: v for k, v in setup.config.values.items() if k not in paths})
+    hosts.require_same("config", without_paths(setup.config.values))
     return fit_in_memory(choose_attention(setup))
 
 

@@ -260,3 +260,9 @@ def component_record(component: Component) -> ComponentRecord:
         record["writes_text"] = component.writes_text
         record["target_keys"] = [fields[n].key for n in fields if n not in component.training_only]
     return record
+
+
+def without_paths(values: Mapping[str, object]) -> dict[str, object]:
+    """The keys that all hosts must share. Each may keep the same files in another place."""
+    paths = ("data.path", *MIXTURE_KEYS, "components")
+    return {key: value for key, value in values.items() if key not in paths}

@@ -13,8 +13,7 @@ from syntaxjax.config.source_hash import is_same_code
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.tokenizers.tokenizer import Tokenizer
 from syntaxjax.errors import UserError
-from syntaxjax.objectives.mixture import MIXTURE_KEYS
-from syntaxjax.runs.record import Hardware, Identity, RunRecord
+from syntaxjax.runs.record import Hardware, Identity, RunRecord, without_paths
 from syntaxjax.runs.run import RECORD, Run, find_run
 from syntaxjax.storage.folders import claim
 from syntaxjax.storage.migrations.runs import UNKNOWN_SOURCE, last_hardware
@@ -86,8 +85,7 @@ def changes_from(
 
 def _require_same_on_all_hosts(record: RunRecord) -> None:
     identity = Identity.of(record)
-    paths = ("data.path", *MIXTURE_KEYS, "components")
-    values = {k: v for k, v in identity.values.items() if k not in paths}
+    values = without_paths(identity.values)
     facts = {
         "dataset": identity.datasets,
         "config": [values, identity.code],

@@ -131,9 +131,9 @@ def set_up(
         config, objective.adapt(shape, dataset), mesh, dtype or config.model.dtype
     )
     mixture = Mixture(config.data, dataset)
-    context = _loss_context(config, architecture, dataset)
     tags, relations = mixture.labels("word_tag"), mixture.labels("word_relation")
-    losses = Losses(components.losses, dataclasses.replace(context, tags=tags, relations=relations))
+    context = _loss_context(config, architecture, dataset, tags, relations)
+    losses = Losses(components.losses, context)
     for loss in components.losses:
         require_annotation(loss, objective, dataset)
     if not further_losses:  # a plain function does not say what it reads
@@ -213,16 +213,23 @@ def losses_of(run: Run) -> Losses:
     """Those of a stored run. It needs the run's dataset, and the code of a user's losses."""
     records = [record for record in run.record["components"] if record["type"] == "loss"]
     losses = [run.component(Loss, record) for record in records]
-    context = _loss_context(run.config, run.architecture, run.dataset())
+    dataset = run.dataset()
     if mixture := run.record.get("mixture"):
         tags, relations = tuple(mixture["tags"]), tuple(mixture["relations"])
-        context = dataclasses.replace(context, tags=tags, relations=relations)
-    return Losses(losses, context)
+    else:
+        tags = dataset.training_labels("word_tag")
+        relations = dataset.training_labels("word_relation")
+    return Losses(losses, _loss_context(run.config, run.architecture, dataset, tags, relations))
 
 
-def _loss_context(config: Config, architecture: Architecture, dataset: Dataset) -> LossContext:
+def _loss_context(
+    config: Config,
+    architecture: Architecture,
+    dataset: Dataset,
+    tags: tuple[str, ...],
+    relations: tuple[str, ...],
+) -> LossContext:
     pos_counts = false_pos_counts(dataset.pos_counts, config.data.false_syntax, config.seed)
-    tags, relations = dataset.training_labels("word_tag"), dataset.training_labels("word_relation")
     counts = dataset.train.counts
     share_with_brackets = counts["sentences_with_brackets"] / max(1, counts["sentences"])
     return LossContext(architecture, tags, relations, pos_counts, share_with_brackets)
