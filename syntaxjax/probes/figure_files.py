@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import math
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from syntaxjax.errors import UserError
-from syntaxjax.probes.plots import STYLE, Panels
+from syntaxjax.probes.plots import DPI, STYLE, Panels, rendered
 from syntaxjax.storage.paths import PathLike, local_path
 
 if TYPE_CHECKING:
@@ -55,14 +53,12 @@ def notebook_png(figure: Figure) -> bytes:
 
 
 def save_figure(figure: Figure, path: Path) -> None:
-    path.write_bytes(_rendered(figure, path.suffix.lower()[1:], dpi=170))
+    path.write_bytes(_rendered(figure, path.suffix.lower()[1:], dpi=DPI))
 
 
 def _rendered(figure: Figure, kind: str, dpi: int) -> bytes:
     import matplotlib
 
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(), io.BytesIO() as file:
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        highest_dpi = math.sqrt(_MOST_PIXELS / figure.get_size_inches().prod())
-        figure.savefig(file, format=kind, dpi=min(dpi, highest_dpi))
-        return file.getvalue()
+    highest_dpi = math.sqrt(_MOST_PIXELS / figure.get_size_inches().prod())
+    with matplotlib.rc_context(STYLE):
+        return rendered(figure, kind, min(dpi, highest_dpi))

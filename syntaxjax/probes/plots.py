@@ -18,6 +18,7 @@ from syntaxjax.probes.table_formats import Table, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
 # Okabe and Ito's colour-blind safe palette, with a darker yellow.
@@ -35,6 +36,7 @@ STYLE: dict[Any, Any] = AS_TEXT | {
     "legend.fontsize": 9,
     "pdf.fonttype": 42,
 }
+DPI = 170  # of a saved figure
 _LONGEST_LABEL, _MOST_NAMED_HEADS, _LONGEST_FILE_NAME = 28, 12, 60
 
 #: Picks the values to draw from a probe's result.
@@ -161,14 +163,16 @@ class Plot:
     axes: Axes
 
     def files(self) -> dict[str, bytes]:
-        made, figure = {}, self.axes.get_figure(root=True)
+        figure = self.axes.get_figure(root=True)
         assert figure
-        for kind in ("png", "pdf"):
-            with warnings.catch_warnings(), io.BytesIO() as file:
-                warnings.filterwarnings("ignore", "Glyph .* missing")
-                figure.savefig(file, format=kind, dpi=170)
-                made[f"figures/{self.name}.{kind}"] = file.getvalue()
-        return made
+        return {f"figures/{self.name}.{kind}": rendered(figure, kind) for kind in ("png", "pdf")}
+
+
+def rendered(figure: Figure, kind: str, dpi: float = DPI) -> bytes:
+    with warnings.catch_warnings(), io.BytesIO() as file:
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(file, format=kind, dpi=dpi)
+        return file.getvalue()
 
 
 PlotOrTable = Plot | Table
