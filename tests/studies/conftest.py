@@ -2,6 +2,15 @@ import pytest
 from support import write
 
 import syntaxjax
+from syntaxjax.studies import job, running
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    done = []
+    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
+    monkeypatch.setattr(job.Job, "_complete", lambda self, _: done.append(self))
+    return done
 
 
 @pytest.fixture(scope="session")

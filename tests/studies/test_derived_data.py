@@ -11,7 +11,7 @@ from syntaxjax.config.catalogue import Catalogue
 from syntaxjax.corpus.datasets.dataset import Dataset
 from syntaxjax.corpus.derivation.reordering import Reordering
 from syntaxjax.evaluation.request import Request
-from syntaxjax.studies import derived_data, job, running
+from syntaxjax.studies import derived_data
 from syntaxjax.studies.design import load_design
 from syntaxjax.studies.search import StudySearch
 
@@ -42,14 +42,6 @@ def design_for(dataset, **more):
 
 def backwards(text):
     return " ".join(text.split()[::-1])
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    done = []
-    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
-    monkeypatch.setattr(job.Job, "_complete", lambda self, _: done.append(self))
-    return done
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from syntaxjax.evaluation.final import measure_run
 from syntaxjax.evaluation.request import Request
 from syntaxjax.runs.series import open_run
 from syntaxjax.storage.study_folder import read_study
-from syntaxjax.studies import job, running
+from syntaxjax.studies import running
 from syntaxjax.studies.forecast import estimates, in_words
 from syntaxjax.studies.own_data import made_once
 
@@ -23,14 +23,6 @@ WITHOUT_START = {"probe_arguments": {"pairs": {"scoring": "causal_no_bos"}}}
 def design_for(dataset, **more):
     overrides = SMALL | {"data.path": str(dataset)}
     return {"config": "causal:tiny", "overrides": overrides, "seeds": [0]} | more
-
-
-@pytest.fixture
-def jobs(monkeypatch):
-    done = []
-    monkeypatch.setattr(running, "report", lambda *arguments, **options: {})
-    monkeypatch.setattr(job.Job, "_complete", lambda self, _: done.append(self))
-    return done
 
 
 def test_arms_share_a_run_and_a_primary_that_changes_is_marked(
