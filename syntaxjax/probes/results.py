@@ -32,6 +32,12 @@ def result(model: Model, values: Mapping[str, Any]) -> Result:
     return plain({"model": model.name, **step, **order, **values})
 
 
+def read_as_written(model: Model, values: Mapping[str, Any]) -> Result:
+    """Marks the values of a probe that does not reorder its text, if the model needs that."""
+    reason = "this probe does not follow the model's word order"
+    return {NOT_COMPARABLE: reason, **values} if model.reordering else dict(values)
+
+
 def controlled(
     model: Model, measure: Callable[[Model], Mapping[str, Any]], control: bool, *keys: str
 ) -> Result:

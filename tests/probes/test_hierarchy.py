@@ -17,6 +17,7 @@ QUESTIONS = [
     "the hen that doesn't rest does jump . quest\tdoes the hen that doesn't rest jump ?",
     "the hens that do rest don't jump . quest\tdon't the hens that do rest jump ?",
 ]
+FITS_BOTH_RULES = "the hen does rest . quest\tdoes the hen rest ?"
 BRACKETED = [
     "[ [ [ the hen ] [ does rest ] ] . ] quest\t[ does [ [ the hen ] rest ] ] ?",
     "[ [ [ the hens ] [ do rest ] ] . ] decl\t[ [ the hens ] [ do rest ] ] .",
@@ -74,7 +75,8 @@ def test_scores_equal_those_of_generating_with_words_of_several_pieces(tmp_path,
     prompts = [line.partition("\t")[0] for line in QUESTIONS]
     outputs = syntaxjax.generate(model, prompts, max_tokens=20)
     assert [prompt + output for prompt, output in zip(prompts, outputs, strict=True)] == lines
-    folder, items = own_files(tmp_path / "own", gen=QUESTIONS, test=QUESTIONS[:2]), tmp_path / "i"
+    folder = own_files(tmp_path / "own", gen=[FITS_BOTH_RULES, *QUESTIONS], test=QUESTIONS[:2])
+    items = tmp_path / "items"
     flags = "--model", tmp_path / "run", "--data", folder, "--items", items
     result = command(capsys, "eval", "hierarchy", *flags)
     keys = "accuracy", "linear", "exact", "lines", "test_accuracy", "test_exact", "test_lines"
@@ -86,6 +88,11 @@ def test_scores_equal_those_of_generating_with_words_of_several_pieces(tmp_path,
 def test_a_masked_model_is_refused(masked, tmp_path):
     with pytest.raises(syntaxjax.UserError, match="Name a causal model"):
         syntaxjax.hierarchical_generalisation(masked, own_files(tmp_path, gen=QUESTIONS))
+
+
+def test_a_generalisation_set_that_fits_both_rules_is_refused(tmp_path):
+    with pytest.raises(syntaxjax.UserError, match="no generalisation set"):
+        syntaxjax.hierarchical_generalisation("unread", own_files(tmp_path, gen=[FITS_BOTH_RULES]))
 
 
 def test_a_generated_testbed_has_a_token_for_each_word_and_is_made_once(tmp_path, capsys):

@@ -19,7 +19,14 @@ from syntaxjax.models.architecture import Architecture, Params
 from syntaxjax.models.networks import bind
 from syntaxjax.models.transformer import Rows
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, item_writer, ratio_jackknife, result, wilson_interval
+from syntaxjax.probes.results import (
+    Result,
+    item_writer,
+    ratio_jackknife,
+    read_as_written,
+    result,
+    wilson_interval,
+)
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
@@ -45,7 +52,8 @@ def hierarchical_generalisation(
     On the generalisation set, `accuracy` is the share of lines in which it writes the right word,
     and `linear` the share in which it writes the linear rule's. `exact` is the share in which its
     whole greedy output is the target. `test_accuracy` and `test_exact` are of the in-distribution
-    test. Lines that only copy their source are left out.
+    test. Lines that only copy their source are left out, and so are those questions of the
+    generalisation set in which both rules give the same word.
 
     Args:
         data: A testbed, a folder with files in McCoy's layout such as `question.gen` and
@@ -56,13 +64,9 @@ def hierarchical_generalisation(
     require_positive(limit=limit)
     paths = find_tests(data)
     sets = read_items(paths, encoding)
+    sets["gen"] = _where_the_rules_disagree(sets["gen"], paths["gen"])
     model = load_model(model)
     require_causal(model)
-    if agreeing := sum(x.linear == x.line.target[x.deciding] for x in sets["gen"]):
-        log.warning(
-            f"The linear rule gives the right word in {agreeing:,} of the {len(sets['gen']):,} "
-            f"lines of {paths['gen']}. In a generalisation set it should give none."
-        )
     values: Result = {}
     with item_writer(items, list(paths.values()), _ITEM_KEYS) as write:
         for name, all_items in sets.items():
@@ -75,7 +79,23 @@ def hierarchical_generalisation(
                 texts = {"prompt": " ".join(line.prompt), "target": " ".join(line.target)}
                 of_line = {key: holds[number] for key, holds in outcomes.items()}
                 write({"set": name, **texts, "deciding_word": line.target[deciding], **of_line})
-    return result(model, values | {"chance": 0.5, "data": " ".join(as_list(data))})
+    values |= {"chance": 0.5, "data": " ".join(as_list(data))}
+    return read_as_written(model, result(model, values))
+
+
+def _where_the_rules_disagree(items: Sequence[Item], path: Path) -> list[Item]:
+    kept = [item for item in items if item.linear != item.line.target[item.deciding]]
+    if not kept:
+        raise UserError(
+            f"The linear rule gives the right word in every line of {path}, so it is no "
+            "generalisation set. Name one in which the two rules disagree."
+        )
+    if len(kept) < len(items):
+        log.warning(
+            f"Left out {len(items) - len(kept):,} of the {len(items):,} lines of {path}, in which "
+            "the linear rule gives the right word too."
+        )
+    return kept
 
 
 def _share(key: str, holds: np.ndarray, items: Sequence[Item]) -> Result:
@@ -94,9 +114,8 @@ def _outcomes(model: Model, items: Sequence[Item], with_linear: bool) -> dict[st
     accuracy = np.array([words[x.deciding] for x, words in zip(items, written, strict=True)])
     outcomes = {"accuracy": accuracy, "exact": np.array([words.all() for words in written])}
     if with_linear and all(item.linear for item in items):
-        agree = np.array([x.linear == x.line.target[x.deciding] for x in items])
-        outcomes["linear"] = accuracy & agree
-        undecided = np.flatnonzero(~accuracy & ~agree)
+        outcomes["linear"] = np.zeros_like(accuracy)
+        undecided = np.flatnonzero(~accuracy)
         wrong = [items[number] for number in undecided.tolist()]
         by_rule = [[*item.line.target[: item.deciding], item.linear] for item in wrong]
         written = _written_words(model, wrong, by_rule)
