@@ -24,7 +24,7 @@ from syntaxjax.evaluation.request import (
 from syntaxjax.inference.text import MissingData
 from syntaxjax.probes.base import UNTRAINED, Headline, Probe
 from syntaxjax.probes.records import METADATA_KEYS, ProbeRecord, dataset_hashes, declarations
-from syntaxjax.probes.results import NOT_COMPARABLE, Result, result, with_untrained
+from syntaxjax.probes.results import Result, read_as_written, result, with_untrained
 from syntaxjax.runs.loading import (
     Model,
     interventions_id,
@@ -52,9 +52,7 @@ def run_probe(probe: Probe, model: Model, options: Mapping[str, Any], control: b
         if control and lacking:
             untrained = _checked(probe, probe.measure(untrained_model(model), **options))
             values |= {h.control_key: untrained[h.key] for h in lacking if h.key in untrained}
-    if model.reordering and not probe.follows_word_order():
-        values = {NOT_COMPARABLE: "this probe does not follow the model's word order", **values}
-    return result(model, values)
+    return result(model, values if probe.follows_word_order() else read_as_written(model, values))
 
 
 def _takes(probe: Probe, argument: str) -> bool:

@@ -1,5 +1,6 @@
 """SyntaxGym, on invented suites and on the published ones."""
 
+import dataclasses
 import json
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from support import command, log_probabilities, surprisal_after, write
 
 import syntaxjax
+from syntaxjax.corpus.derivation.reordering import Reordering
 from syntaxjax.eval_data.syntaxgym import Formula
 from syntaxjax.storage.records import read_records
 
@@ -116,6 +118,12 @@ def test_a_masked_model_does_not_see_what_follows_a_region(masked, suites, tmp_p
 
 
 ALWAYS, NEVER = "(3;%match%) > 0", "(3;%match%) < 0"
+
+
+def test_a_model_of_another_word_order_is_marked_as_not_comparable(causal, suites):
+    reordered = dataclasses.replace(causal, reordering=Reordering("reverse"))
+    assert "not_comparable" not in syntaxjax.syntaxgym(causal, suites, control=False)
+    assert "word order" in syntaxjax.syntaxgym(reordered, suites, control=False)["not_comparable"]
 
 
 def test_the_first_prediction_counts_and_each_has_a_figure(causal, tmp_path):

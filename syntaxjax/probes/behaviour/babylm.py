@@ -28,7 +28,13 @@ from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
 from syntaxjax.probes.behaviour.pairs import minimal_pairs
 from syntaxjax.probes.behaviour.reading_times import reading_times
 from syntaxjax.probes.dynamics.acquisition import age_of_acquisition
-from syntaxjax.probes.results import Result, ratio_jackknife, result, wilson_interval
+from syntaxjax.probes.results import (
+    Result,
+    ratio_jackknife,
+    read_as_written,
+    result,
+    wilson_interval,
+)
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike, local_path
 
@@ -127,7 +133,8 @@ def babylm_tasks(
     if limit:
         values["partial"] = f"The first {limit:,} items of each subset"
     tasks = {score.task: score.as_row() for score in scores}
-    return result(model, values | {"tasks": tasks, "absent": absent, "failed": failed})
+    values |= {"tasks": tasks, "absent": absent, "failed": failed}
+    return read_as_written(model, result(model, values))
 
 
 def _data_folder(data: Paths) -> Path:

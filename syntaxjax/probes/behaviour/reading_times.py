@@ -14,7 +14,14 @@ from syntaxjax.eval_data.tables import NamedRows, is_path
 from syntaxjax.inference.batches import with_progress
 from syntaxjax.inference.regions import Regions, RegionScorer
 from syntaxjax.probes.base import COMMON_HELP, Headline, Probe, with_help
-from syntaxjax.probes.results import Result, bootstrap_interval, jackknife, result, seeded
+from syntaxjax.probes.results import (
+    Result,
+    bootstrap_interval,
+    jackknife,
+    read_as_written,
+    result,
+    seeded,
+)
 from syntaxjax.runs.loading import ModelLike, load_model
 
 _SHUFFLES = 20
@@ -89,7 +96,8 @@ def reading_times(
     values = summary(main) | {"mean_of": main, "words": len(surprisals), **scorer.summary()}
     gain = functools.partial(mean_gain, main, surprisals)
     values |= {"jackknife": jackknife(gain, len(surprisals))}
-    return result(model, values | {"read": table.read, "measures": measures})
+    values |= {"read": table.read, "measures": measures}
+    return read_as_written(model, result(model, values))
 
 
 def _one_table(data: Any) -> Any:

@@ -26,6 +26,7 @@ from syntaxjax.probes.results import (
     item_writer,
     mean_accuracy,
     ratio_jackknife,
+    read_as_written,
 )
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
@@ -95,7 +96,7 @@ def syntaxgym(
             "suites": {name: _of_one_suite(holds) for name, holds in by_suite.items()},
         }
 
-    return controlled(trained, measure, control, "accuracy")
+    return read_as_written(trained, controlled(trained, measure, control, "accuracy"))
 
 
 def _of_one_suite(holds: np.ndarray) -> Result:

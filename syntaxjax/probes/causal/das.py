@@ -33,7 +33,7 @@ from syntaxjax.probes.base import Headline, with_help
 from syntaxjax.probes.causal import sites
 from syntaxjax.probes.causal.sites import Sweep
 from syntaxjax.probes.figure_files import figure_path
-from syntaxjax.probes.results import Result, controlled, seeded
+from syntaxjax.probes.results import Result, controlled, read_as_written, seeded
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike, local_path
 
@@ -116,7 +116,7 @@ def causal_direction(
     result = controlled(trained, measure, control, "log_odds", "selectivity")
     if path:
         sites.heat_map(result, figure=path)
-    return result
+    return read_as_written(trained, result)
 
 
 def _directions_path(name: PathLike | None) -> Path | None:

@@ -19,7 +19,7 @@ from syntaxjax.probes.base import Headline, with_help
 from syntaxjax.probes.causal import sites
 from syntaxjax.probes.causal.sites import Sweep
 from syntaxjax.probes.figure_files import figure_path
-from syntaxjax.probes.results import Result, controlled, item_writer, pearson
+from syntaxjax.probes.results import Result, controlled, item_writer, pearson, read_as_written
 from syntaxjax.runs.loading import Model, ModelLike, load_model
 from syntaxjax.storage.paths import PathLike
 
@@ -88,7 +88,7 @@ def activation_patching(
     result = controlled(trained, measure, control, "log_odds")
     if path:
         sites.heat_map(result, figure=path)
-    return result
+    return read_as_written(trained, result)
 
 
 class _Measured(NamedTuple):
