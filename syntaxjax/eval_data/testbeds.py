@@ -9,7 +9,7 @@ from syntaxjax.corpus.datasets.prepare import prepare
 from syntaxjax.corpus.grammars.tasks import TASKS, draw_sets
 from syntaxjax.corpus.readers.files import hash_of_files
 from syntaxjax.corpus.readers.treebank import format_sentence
-from syntaxjax.corpus.synthetic import SYNTHETIC_LABEL
+from syntaxjax.corpus.synthetic import DESCRIPTION_LABEL, SYNTHETIC_LABEL
 from syntaxjax.corpus.tokenizers.training import word_level
 from syntaxjax.errors import UserError, require_choice
 from syntaxjax.eval_data.rule_tests import TaskLine, find_tests, read_items, read_lines, set_files
@@ -82,13 +82,25 @@ def _generated(
     require_testbed(task, centre_embedded, lines)
     _claim(folder, {"task": task, "centre_embedded": centre_embedded, "lines": lines, "seed": seed})
     sets, trees = draw_sets(task, centre_embedded, lines, seed), {}
+    header = f"{SYNTHETIC_LABEL}\n{DESCRIPTION_LABEL}{_description(task, centre_embedded, lines)}\n"
     for name, drawn in sets.items():
         _write(folder / "lines" / f"{task}.{name}", (line.as_row() for line in drawn))
         blocks = (format_sentence(line.as_sentence()) for line in drawn)
         path = folder / "trees" / f"{task}_{name}.conllu"
-        trees[name] = _write(path, [f"{SYNTHETIC_LABEL}\n", *blocks])
+        trees[name] = _write(path, [header, *blocks])
     made = _with_dataset(folder, trees, (line.as_row() for line in itertools.chain(*sets.values())))
     return made | {"trees": str(folder / "trees")}
+
+
+def _description(task: str, centre_embedded: float, lines: int) -> str:
+    name, embedding = {
+        "questions": ("question formation", "declaratives"),
+        "tense": ("tense reinflection", "sentences"),
+    }[task]
+    return (
+        f"A grammar generated {lines:,} training lines of {name}, in which "
+        f"{100 * centre_embedded:.3g}% of the {embedding} had a relative clause on the subject."
+    )
 
 
 def _of_own_files(folder: Path, own: Path, encoding: str) -> dict[str, str]:

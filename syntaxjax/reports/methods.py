@@ -71,6 +71,7 @@ def _data(arm: Arm) -> Iterator[str]:
     kind = "synthetic " if dataset["synthetic"] else ""
     text = "main text" if arm.runs[0].run.other_datasets else "training text"
     yield f"The {text} had {dataset['train']['whitespace_words']:,} {kind}words ({train})."
+    yield from (file["description"] for file in dataset["sources"] if "description" in file)
     for derivation in arm.runs[0].run.derivations:
         yield from derivation["description"]
     if arm.runs[0].run.reordering:

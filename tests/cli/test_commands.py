@@ -251,4 +251,5 @@ def test_the_demo_reports_which_rule_each_arm_uses(quick_reports, tmp_path, caps
     assert first == [("Generalisation accuracy (%)", arm) for arm in ("baseline", "tree_planting")]
     measures = {row["measure"] for row in result["summary"]}
     assert {"Seeds that generalise (%)", "In-distribution accuracy (%)"} <= measures
+    assert result["methods"].count("500 training lines of question formation, in which 2% of") == 1
     assert len(logged(tmp_path / "tree_planting" / "seed_0", "tree_planting")) == 1

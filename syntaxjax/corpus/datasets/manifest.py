@@ -48,6 +48,7 @@ class SourceRecord(TypedDict):
     sha256: str  # of the passages as read
     unspaced: bool  # whether it has text without spaces between the words
     synthetic: bool
+    description: NotRequired[str]  # of how synthetic text was generated
     tree_scheme: NotRequired[str | None]  # a shard has not seen enough to tell
 
 

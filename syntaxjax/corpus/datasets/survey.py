@@ -17,7 +17,7 @@ from syntaxjax.corpus.datasets.packed import Passage
 from syntaxjax.corpus.datasets.workers import in_workers, worker_count
 from syntaxjax.corpus.readers.passages import PassageReader, TextSource, TreeFormat, tree_format
 from syntaxjax.corpus.sentence import Sentence
-from syntaxjax.corpus.synthetic import is_synthetic
+from syntaxjax.corpus.synthetic import is_synthetic, synthetic_description
 from syntaxjax.errors import UserError
 
 _HASHED_WORD = "Word(form=%r, start=%d, end=%d, lemma=%r, tag=%r, head=%d, relation=%r)"
@@ -37,7 +37,7 @@ class Source:
 
     def record(self) -> SourceRecord:
         name, reading = str(self.origin), self.reader.reading
-        return SourceRecord(
+        record = SourceRecord(
             name=name,
             part=self.part,
             passages=reading.counts["passages"],
@@ -47,6 +47,9 @@ class Source:
             unspaced=reading.is_unspaced(name),
             synthetic=is_synthetic(name, self.reader.encoding),
         )
+        if record["synthetic"] and (text := synthetic_description(name, self.reader.encoding)):
+            record["description"] = text
+        return record
 
     def passages(self) -> Iterator[Passage]:
         if not self.trees:
