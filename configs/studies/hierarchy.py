@@ -1,11 +1,11 @@
 """Does a model learn the hierarchical rule from text that a linear rule fits as well?
 
     syntaxjax study --design hierarchy:laptop --out DIR
-    syntaxjax study --design hierarchy:laptop,task=tense,centre_embedded=0.3 --out DIR
+    syntaxjax study --design hierarchy:laptop,task=tense --out DIR
 
-The study generates its own data. The laptop's settings were chosen for questions, on seeds from 100
-up and on text from another seed. The paper's scale has the sizes of Murty et al. (2023), and its
-losses' settings are not tuned.
+The study generates its own data. The laptop's settings were chosen on seeds from 100 up, and its
+losses' on questions alone. The paper's scale has the sizes of Murty et al. (2023), and its losses'
+settings are not tuned.
 """
 
 import functools
@@ -62,6 +62,8 @@ _DATA = {
     "laptop": {"task": "questions", "centre_embedded": CENTRE_EMBEDDED, "lines": LINES},
     "paper": {"task": "questions", "centre_embedded": 1 / 3, "lines": 100_000},
 }
+#: At the laptop's scale. A model of tense keeps the linear rule for longer.
+_TENSE_STEPS, _TENSE_CENTRE_EMBEDDED = 1500, 0.33
 
 
 def _make(folder: Path, **settings: Any) -> dict[str, Any]:
@@ -92,10 +94,14 @@ def get_study(variant: str = "laptop") -> dict[str, Any]:
         laptop={"config": "laptop", "overrides": dict(_LAPTOP), "limit": 500},
         paper={"config": "causal:tiny", "overrides": dict(_PAPER), "limit": 0},
     )
+    data = _data_settings(_DATA[scale], options)
+    if scale == "laptop" and data["task"] == "tense":
+        design["overrides"]["train.steps"] = _TENSE_STEPS
+        data = _data_settings(_DATA[scale] | {"centre_embedded": _TENSE_CENTRE_EMBEDDED}, options)
     if options:
         design["question"] = f"{question} ({', '.join(options).replace('_', '-')})"
     return design | {
-        "data": functools.partial(_make, **_data_settings(_DATA[scale], options)),
+        "data": functools.partial(_make, **data),
         "arms": dict(_ARMS),
         "controls": ["treereg", "tree_planting"],
         "labels": {"baseline": "Baseline", "treereg": "TreeReg", "tree_planting": "Tree planting"},

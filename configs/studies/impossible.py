@@ -24,7 +24,7 @@ DESIGN = {
 
 
 def get_study(scale: str = "laptop") -> dict[str, Any]:
-    laptop = {"train.steps": 1500, "eval.every": 250, "eval.tokens": 20_000, "probes.limit": 500}
+    laptop = {"train.steps": 400, "eval.every": 100, "eval.tokens": 20_000, "probes.limit": 500}
     paper = {"train.steps": 3000, "eval.every": 100, "probes.limit": 1000}
     return at_scale(
         scale,

@@ -29,6 +29,6 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
     return at_scale(
         scale,
         "Does a syntactic loss recover what a model loses when it never sees a construction?",
-        laptop=DESIGN | {"config": "laptop", "overrides": filtered | laptop, "limit": 0},
+        laptop=DESIGN | {"config": "laptop", "overrides": filtered | laptop, "limit": 300},
         paper=DESIGN | {"config": "babylm:hybrid", "overrides": filtered, "limit": 0},
     )
