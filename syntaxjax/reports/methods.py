@@ -68,6 +68,7 @@ def _data(arm: Arm) -> Iterator[str]:
         )
         for part in ("train", "dev")
     )
+    dev = "in other files with the same names" if dev == train else dev
     kind = "synthetic " if dataset["synthetic"] else ""
     text = "main text" if arm.runs[0].run.other_datasets else "training text"
     yield f"The {text} had {dataset['train']['whitespace_words']:,} {kind}words ({train})."
@@ -104,7 +105,9 @@ def _model(arm: Arm) -> Iterator[str]:
 def _training(arm: Arm) -> Iterator[str]:
     measured = arm.runs[0]
     keys = measured.run.values
-    seen = "" if measured.words_seen is None else f" ({measured.words_seen:,.0f} words)"
+    seen = ""
+    if measured.words_seen is not None:  # rounded, since each seed and arm reads other words
+        seen = f" (about {float(f'{measured.words_seen:.3g}'):,.0f} words)"
     yield (
         f"Training took {counted(measured.step, 'step')} of {keys['data.batch_size']} rows of "
         f"{keys['data.sequence_length']} tokens{seen}, with "

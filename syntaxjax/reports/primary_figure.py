@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, NullLocator
 
 from syntaxjax.evaluation.curves import ArmCurve, arm_curves, scale_steps, tracking
 from syntaxjax.probes import plots
@@ -73,7 +74,9 @@ class PrimaryFigure:
         self.draw_seeds(panels[0], inches=3.6 if is_narrow else seeds_width - 0.7)
         if self._curves:
             self._draw_curves(panels[1])
-            if _align(*panels) and not is_narrow and self._curve_label == self._headline.label:
+            if self._falls_steeply():
+                _use_log_scale(panels[1])
+            elif _align(*panels) and not is_narrow and self._curve_label == self._headline.label:
                 panels[1].set_ylabel("")
         _add_legend(panels[0].figure, self._legend())
         return Plot(NARROW if is_narrow else PRIMARY, self._caption(), panels[0])
@@ -167,6 +170,14 @@ class PrimaryFigure:
         axes.set_ylabel(textwrap.fill(printable(self._curve_label), _LABEL_WIDTH))
         scale_steps(axes)
 
+    def _falls_steeply(self) -> bool:
+        """As a perplexity does. On a linear axis, its first point would flatten the rest."""
+        lowest = min(curve.scores.min() for curve in self._curves)
+        has_room = lowest > 0 and (self._floor is None or self._floor > 0)
+        return has_room and all(
+            curve.scores[:, 0].min() > _FAR * curve.scores[:, -1].max() for curve in self._curves
+        )
+
     def _with_bands(self) -> list[ArmCurve]:
         solid = [x for x in self._curves if not _is_dashed(x) and len(x.seeds) > 1]
         return solid if len(solid) <= _MOST_BANDS else []
@@ -252,6 +263,14 @@ def _align(seeds: Axes, curves: Axes) -> bool:
     for axes in (seeds, curves):
         axes.set_ylim(min(limits), max(limits))
     return True
+
+
+def _use_log_scale(axes: Axes) -> None:
+    """With plain numbers, since our figures do not typeset formulas."""
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:,g}")
+    axes.yaxis.set_minor_locator(NullLocator())
 
 
 def _add_legend(figure: Figure | SubFigure, handles: Sequence[Line2D]) -> None:

@@ -118,7 +118,7 @@ class Perplexity(Probe):
     version = 2
     measure = staticmethod(perplexity)
     needs = ("text",)
-    headline = Headline(key="perplexity", label="Perplexity", control="")
+    headline = Headline(key="perplexity", label="Perplexity", digits=1, control="")
     better = {"perplexity": "lower"}
     comparable = ("scoring", "scored_tokens")
     in_every_study = False
