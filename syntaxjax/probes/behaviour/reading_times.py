@@ -96,8 +96,8 @@ def reading_times(
     values = summary(main) | {"mean_of": main, "words": len(surprisals), **scorer.summary()}
     gain = functools.partial(mean_gain, main, surprisals)
     values |= {"jackknife": jackknife(gain, len(surprisals))}
-    values |= {"read": table.read, "measures": measures}
-    return read_as_written(model, result(model, values))
+    measured = result(model, values | {"read": table.read, "measures": measures})
+    return read_as_written(model, measured)
 
 
 def _one_table(data: Any) -> Any:
