@@ -58,7 +58,7 @@ _ARMS = {
         "tree_planting.heads": 4,
     },
 }
-_DATA = {
+_DATA: dict[str, dict[str, Any]] = {
     "laptop": {"task": "questions", "centre_embedded": CENTRE_EMBEDDED, "lines": LINES},
     "paper": {"task": "questions", "centre_embedded": 1 / 3, "lines": 100_000},
 }
@@ -71,8 +71,9 @@ def _make(folder: Path, **settings: Any) -> dict[str, Any]:
     return {"overrides": {"data.path": made["dataset"]}, "files": {"hierarchy": made["lines"]}}
 
 
-def _data_settings(defaults: dict[str, Any], options: list[str]) -> dict[str, Any]:
-    settings = dict(defaults)
+def _data_options(defaults: dict[str, Any], options: list[str]) -> dict[str, Any]:
+    """Each `KEY=VALUE`, with the type of its default."""
+    settings = {}
     for option in options:
         key, _, value = (part.strip() for part in option.partition("="))
         require_choice("An option of hierarchy", key, defaults)
@@ -80,7 +81,6 @@ def _data_settings(defaults: dict[str, Any], options: list[str]) -> dict[str, An
             settings[key] = type(defaults[key])(value)
         except ValueError:
             raise UserError(f"{key} is {value!r}. Write it as in {key}={defaults[key]}.") from None
-    require_testbed(**settings)
     return settings
 
 
@@ -94,10 +94,12 @@ def get_study(variant: str = "laptop") -> dict[str, Any]:
         laptop={"config": "laptop", "overrides": dict(_LAPTOP), "limit": 500},
         paper={"config": "causal:tiny", "overrides": dict(_PAPER), "limit": 0},
     )
-    data = _data_settings(_DATA[scale], options)
-    if scale == "laptop" and data["task"] == "tense":
+    named = _data_options(_DATA[scale], options)
+    if scale == "laptop" and named.get("task") == "tense":
         design["overrides"]["train.steps"] = _TENSE_STEPS
-        data = _data_settings(_DATA[scale] | {"centre_embedded": _TENSE_CENTRE_EMBEDDED}, options)
+        named.setdefault("centre_embedded", _TENSE_CENTRE_EMBEDDED)
+    data = _DATA[scale] | named
+    require_testbed(**data)
     if options:
         design["question"] = f"{question} ({', '.join(options).replace('_', '-')})"
     return design | {

@@ -24,6 +24,7 @@ from syntaxjax.reports.summary import INCOMPARABLE, Findings
 PRIMARY, NARROW = "primary", "primary_narrow"
 _GAP = 0.6  # between two arms' groups, where a swarm of dots is 1 wide
 _FAR = 10  # a floor this many times the seeds' range away would flatten them: the curves show it
+_STEEP = 10  # curves that fall by more than this factor get a log axis
 _MOST_BANDS, _LABEL_WIDTH = 4, 30
 _LETTERS_IN_AN_INCH = 14  # at 9 points
 
@@ -175,7 +176,7 @@ class PrimaryFigure:
         lowest = min(curve.scores.min() for curve in self._curves)
         has_room = lowest > 0 and (self._floor is None or self._floor > 0)
         return has_room and all(
-            curve.scores[:, 0].min() > _FAR * curve.scores[:, -1].max() for curve in self._curves
+            curve.scores[:, 0].min() > _STEEP * curve.scores[:, -1].max() for curve in self._curves
         )
 
     def _with_bands(self) -> list[ArmCurve]:
