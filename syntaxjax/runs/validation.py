@@ -111,9 +111,11 @@ def _warn_of_idle_keys(config: Config, components: Components) -> None:
     """Of keys that were changed from their defaults, and have no effect."""
     reasons: dict[str, str] = {}
     for base in (Family, BaseObjective, Loss):
-        state = "is off" if base is Loss else "is not used"
         for component in config.catalogue.all(base):
-            reason = f"the {component.component_type} {component.name} {state}"
+            # Several families or objectives may share a key, so the reason names none of them.
+            reason = f"this run's {component.component_type} does not have it"
+            if base is Loss:
+                reason = f"the loss {component.name} is off"
             reasons |= dict.fromkeys(component.roles(), reason)
     if components.objective.writes_text:
         of_rows = ("data.context", "data.short_epochs")

@@ -63,7 +63,9 @@ def test_a_syntactic_loss_needs_annotation(dataset, tmp_path, settings):
 
 def test_a_setting_with_no_effect_gets_a_warning(caplog):
     validate(syntaxjax.load_config("mlm:tiny", {"data.path": "somewhere", "smoothing.alpha": 0.5}))
-    assert "smoothing.alpha has no effect" in caplog.text
+    assert "smoothing.alpha has no effect, because the loss smoothing is off" in caplog.text
+    validate(syntaxjax.load_config("mlm:tiny", {"data.path": "somewhere", "model.rotary_base": 9}))
+    assert "rotary_base has no effect, because this run's family does not have it" in caplog.text
 
 
 def test_a_config_file_takes_a_variant(tmp_path):
