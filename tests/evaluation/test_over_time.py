@@ -37,14 +37,15 @@ def run(masked, tmp_path):
     return shutil.copytree(masked.run.path, tmp_path / "run")
 
 
-def test_the_three_onsets_of_a_run(run):
+def test_the_onsets_of_a_run(run):
     records = []
-    for step, value, later in zip(
-        STEPS, SIGMOID, np.roll(SIGMOID, 4) * (STEPS > 4000), strict=True
-    ):
+    delayed = [np.roll(SIGMOID, points) * (1000 * points < STEPS) for points in (0, 2, 3, 4)]
+    for step, value, beyond, margin, accuracy in zip(STEPS, *delayed, strict=True):
+        pairs = {"accuracy": accuracy, "margin": margin}
         records += [
             {"step": step, "probe": "uas", "series": "a", "uas": value},
-            {"step": step, "probe": "pairs", "series": "b", "accuracy": later},
+            {"step": step, "probe": "pairs", "series": "b", **pairs},
+            {"step": step, "probe": "beyond_offsets", "series": "d", "beyond": beyond},
             {"step": step, "attention_penalty_weight": 0.1},
             {"step": step, "dev_cross_entropy": 6 - 3 * value},
         ]
@@ -52,7 +53,13 @@ def test_the_three_onsets_of_a_run(run):
     write_records(run / "metrics.jsonl", [*records, other_data])
     found = syntaxjax.onsets(run, window=5000)["onsets"]
     steps = {name: onset["step"] for name, onset in found.items()}
-    assert steps == {"structure": 22_000, "capability": 26_000, "alternative_strategy": 22_000}
+    assert steps == {
+        "structure": 22_000,
+        "beyond_offsets": 24_000,
+        "margin": 25_000,
+        "capability": 26_000,
+        "alternative_strategy": 22_000,
+    }
 
 
 def test_a_longer_curve_that_the_last_report_left_out_has_no_onset(run):
@@ -105,7 +112,8 @@ def test_every_probe_runs_over_the_checkpoints_once(run, synthetic, capsys, monk
     assert all(None not in row.values() for row in first)
     assert first[1]["uas"] == syntaxjax.attention_uas(run / "checkpoints" / "20", limit=8)["uas"]
     assert first[0]["cka"] == pytest.approx(1)
-    assert set(syntaxjax.onsets(run)["onsets"]) == {"structure", "capability"}
+    of_probes = {"structure", "beyond_offsets", "capability", "margin"}
+    assert set(syntaxjax.onsets(run)["onsets"]) == of_probes
     monkeypatch.setattr(measurement, "load_checkpoint", lambda *_: pytest.fail("measured again"))
     assert command(capsys, *arguments)["headlines"] == first
 

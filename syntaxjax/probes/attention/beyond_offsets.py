@@ -205,6 +205,7 @@ class BeyondOffsets(Probe):
         digits=1,
         control="offset_floor",
         control_label="The second best offset for each relation",
+        onset="beyond_offsets",
         trials="arcs",
     )
     better = {"beyond": "higher"}

@@ -235,6 +235,7 @@ class MinimalPairs(Probe):
             digits=2,
             control="chance_margin",
             control_label="Chance",
+            onset="margin",
         ),
     )
     better = {"accuracy": "higher", "margin": "higher"}

@@ -135,7 +135,8 @@ def _scatter(at: np.ndarray, curve: np.ndarray) -> np.ndarray:
 def onsets(model: ModelLike, *, window: int | None = None) -> Result:
     """The onsets in a run's curves: `structure` in UAS, and `capability` in minimal pairs.
 
-    If it suppressed attention syntax, also `alternative_strategy`, in the held-out loss while
+    `beyond_offsets` and `margin` are those of these two curves' more sensitive forms. If the run
+    suppressed attention syntax, it also has `alternative_strategy`, in the held-out loss while
     suppression was on. The curves are the longest that training or `track` recorded.
 
     Args:
@@ -150,13 +151,16 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
 def onsets_in(history: History, window: int | None = None) -> Result:
     window = _usual_window(history) if window is None else window
     require_positive(window=window)
-    headlines = {probe.name: probe.headline for probe in Catalogue().all(Probe)}
-    headlines |= {point.probe: point.headline for point in history.points}
-    curves = {
-        headline.onset: _longest_curve(history, probe, headline)
-        for probe, headline in headlines.items()
-        if headline and headline.onset and probe != HELD_OUT_LOSS
+    # A stored result says what its own probe declared, which may be a user's probe.
+    declared = [(point.probe, point) for point in history.points if point.probe != HELD_OUT_LOSS]
+    shipped = [(probe.name, probe) for probe in Catalogue().all(Probe)]
+    with_onset = {
+        headline.onset: (probe, headline)
+        for probe, source in (*shipped, *declared)
+        for headline in (source.headline, *source.further_headlines)
+        if headline and headline.onset
     }
+    curves = {name: _longest_curve(history, *of_probe) for name, of_probe in with_onset.items()}
     weights = {line["step"]: line[_WEIGHT] for line in history.log if _WEIGHT in line}
     if suppressed := [step for step, weight in weights.items() if weight > 0]:
         loss, _ = _longest_curve(history, HELD_OUT_LOSS, LOSS_HEADLINE)
@@ -194,9 +198,11 @@ def _longest_curve(
     points = max(reversed(history.curves(probe).values()), key=len, default={})
     curve, variances = {}, [0.0]
     for step, point in points.items():
-        curve[step] = share = point.values[(point.headline or headline).key]
+        if (value := point.values.get(headline.key)) is None:
+            continue
+        curve[step] = value
         if trials := point.values.get(headline.trials):
-            variances.append(share * (1 - share) / trials)
+            variances.append(value * (1 - value) / trials)
     return curve, max(variances) ** 0.5
 
 
