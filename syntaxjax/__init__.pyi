@@ -4,6 +4,7 @@ from .corpus.datasets.prepare import merge_shards as merge_shards
 from .corpus.datasets.prepare import prepare as prepare
 from .corpus.derivation.derive import derive as derive
 from .corpus.parsing.parser_training import train_parser as train_parser
+from .corpus.synthetic import write_synthetic as write_synthetic
 from .errors import UserError as UserError
 from .eval_data.testbeds import testbed as testbed
 from .evaluation.compare import compare as compare

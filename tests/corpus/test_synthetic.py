@@ -3,12 +3,12 @@ import collections
 import conllu
 import numpy as np
 
-from syntaxjax.corpus.synthetic import write_synthetic
+from syntaxjax import write_synthetic
 from syntaxjax.eval_data.minimal_pairs.reader import PairFiles
 
 
 def test_the_text_is_zipfian_with_well_formed_trees_and_matching_pairs(tmp_path):
-    train, _, pairs = write_synthetic(tmp_path, sentences=8000, pairs_per_paradigm=20)
+    train, _, pairs = write_synthetic(str(tmp_path), sentences=8000, pairs_per_paradigm=20)
     trees = conllu.parse(train.read_text())
 
     def size(node):
