@@ -151,16 +151,10 @@ def onsets(model: ModelLike, *, window: int | None = None) -> Result:
 def onsets_in(history: History, window: int | None = None) -> Result:
     window = _usual_window(history) if window is None else window
     require_positive(window=window)
-    # A stored result says what its own probe declared, which may be a user's probe.
-    declared = [(point.probe, point) for point in history.points if point.probe != HELD_OUT_LOSS]
-    shipped = [(probe.name, probe) for probe in Catalogue().all(Probe)]
-    with_onset = {
-        headline.onset: (probe, headline)
-        for probe, source in (*shipped, *declared)
-        for headline in (source.headline, *source.further_headlines)
-        if headline and headline.onset
+    curves = {
+        name: _longest_curve(history, probe, headline)
+        for name, (probe, headline) in _declared_onsets(history).items()
     }
-    curves = {name: _longest_curve(history, *of_probe) for name, of_probe in with_onset.items()}
     weights = {line["step"]: line[_WEIGHT] for line in history.log if _WEIGHT in line}
     if suppressed := [step for step, weight in weights.items() if weight > 0]:
         loss, _ = _longest_curve(history, HELD_OUT_LOSS, LOSS_HEADLINE)
@@ -178,6 +172,18 @@ def onsets_in(history: History, window: int | None = None) -> Result:
     if not by_name:
         raise UserError(" ".join(f"{name}: {reason}" for name, reason in missing.items()))
     return {"window": window, "onsets": by_name, "missing": missing}
+
+
+def _declared_onsets(history: History) -> dict[str, tuple[str, Headline]]:
+    """By an onset's name, its probe and headline. A user's probe is known by its stored results."""
+    shipped = [(x.name, [x.headline, *x.further_headlines]) for x in Catalogue().all(Probe)]
+    stored = [(x.probe, [x.headline, *x.further_headlines]) for x in history.points]
+    return {
+        headline.onset: (probe, headline)
+        for probe, headlines in shipped + stored
+        for headline in headlines
+        if headline and headline.onset and probe != HELD_OUT_LOSS
+    }
 
 
 def _usual_window(history: History) -> int:
