@@ -1,16 +1,19 @@
-"""The recipe that learns the most grammar in minutes of a CPU. It has no syntactic loss.
+"""The recipes that learn the most grammar in minutes of a CPU. They have no syntactic loss.
 
     syntaxjax train --config=laptop --config.data.path=DATASET --workdir=RUN
 
-A causal model of Llama's design, trained with Muon. It is tuned for about 8M words and 4,096
-pieces. docs/results.md has its scores, and docs/recipes.md what each ingredient is worth.
+causal (the default): a model of Llama's design, trained with Muon.
+masked: the same layers, read in both directions. It exports as `EuroBertForMaskedLM`.
+
+Both are tuned for about 8M words and 4,096 pieces. docs/results.md has their scores, and
+docs/recipes.md what each ingredient is worth.
 """
 
 from ml_collections import ConfigDict
 
-from syntaxjax import load_config
+from syntaxjax import UserError, load_config
 
-RECIPE: dict[str, object] = {
+CAUSAL: dict[str, object] = {
     "model.family": "llama",
     "model.layers": 4,
     "model.width": 96,
@@ -28,7 +31,20 @@ RECIPE: dict[str, object] = {
     "train.steps": 6000,
     "eval.every": 1000,
 }
+MASKED: dict[str, object] = CAUSAL | {
+    "objective": "mlm",
+    "masking.rate": 0.3,
+    "masking.mask_share": 1.0,
+    "masking.random_share": 0.0,
+    "model.tie_embeddings": True,
+    "model.rotary_base": 100.0,  # so that most dimensions turn noticeably within a short row
+    "optimizer.learning_rate": 1.5e-2,
+    "data.batch_size": 48,  # only masked tokens reach the output layer, so a row costs less
+}
+VARIANTS = {"causal": CAUSAL, "masked": MASKED}
 
 
-def get_config() -> ConfigDict:
-    return load_config("causal:tiny", RECIPE)
+def get_config(variant: str = "causal") -> ConfigDict:
+    if variant not in VARIANTS:
+        raise UserError(f"The variant of laptop must be one of: {', '.join(VARIANTS)}.")
+    return load_config("causal:tiny", VARIANTS[variant])

@@ -74,11 +74,8 @@ def get_study() -> dict[str, Any]:
     return {
         "question": "Does training on tree distances put the tree into the hidden states?",
         "components": [TreeDistance, TreeNeighbours],
-        "config": "mlm:tiny",
+        "config": "laptop:masked",
         "overrides": {
-            "data.batch_size": 48,
-            "data.sequence_length": 48,
-            "masking.rate": 0.25,
             "train.steps": 600,
             "eval.every": 100,
             "eval.tokens": 20_000,

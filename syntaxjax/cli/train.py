@@ -34,8 +34,9 @@ _PREFIX = "--config."
 _TRY_AGAIN = 75  # EX_TEMPFAIL
 _CONFIG = Flag(
     "config",
-    "laptop, mlm:tiny|small|base, causal:..., llama:..., hybrid:..., smoothing:..., "
-    "sudden_drops:..., step:..., babylm:..., continued:causal|masked|t5, or FILE.py.",
+    "laptop, laptop:masked, mlm:tiny|small|base, causal:..., llama:..., hybrid:..., "
+    "smoothing:..., sudden_drops:..., step:..., babylm:..., continued:causal|masked|t5, or "
+    "FILE.py.",
     Form(metavar="NAME[:VARIANT]"),
     required=True,
 )
