@@ -176,13 +176,13 @@ def onsets_in(history: History, window: int | None = None) -> Result:
 
 def _declared_onsets(history: History) -> dict[str, tuple[str, Headline]]:
     """By an onset's name, its probe and headline. A user's probe is known by its stored results."""
-    shipped = [(x.name, [x.headline, *x.further_headlines]) for x in Catalogue().all(Probe)]
-    stored = [(x.probe, [x.headline, *x.further_headlines]) for x in history.points]
+    shipped = [(probe.name, probe().headlines) for probe in Catalogue().all(Probe)]
+    stored = [(x.probe, [x.headline, *x.further_headlines]) for x in history.points if x.headline]
     return {
         headline.onset: (probe, headline)
         for probe, headlines in shipped + stored
         for headline in headlines
-        if headline and headline.onset and probe != HELD_OUT_LOSS
+        if headline.onset and probe != HELD_OUT_LOSS
     }
 
 
