@@ -33,13 +33,15 @@ CAUSAL: dict[str, object] = {
 }
 MASKED: dict[str, object] = CAUSAL | {
     "objective": "mlm",
-    "masking.rate": 0.3,
+    "masking.unit": "word",  # or a word's other pieces would give a masked one away
+    "masking.start_rate": 0.35,
+    "masking.rate": 0.2,
     "masking.mask_share": 1.0,
     "masking.random_share": 0.0,
     "model.tie_embeddings": True,
     "model.rotary_base": 100.0,  # so that most dimensions turn noticeably within a short row
     "optimizer.learning_rate": 1.5e-2,
-    "data.batch_size": 48,  # only masked tokens reach the output layer, so a row costs less
+    "train.steps": 8000,  # only masked tokens reach the output layer, so a step costs less
 }
 VARIANTS = {"causal": CAUSAL, "masked": MASKED}
 

@@ -6,7 +6,15 @@ choice. The laptop's fall before, during and after that model's own onset.
 
 from typing import Any
 
-from syntaxjax.configs.studies import LAPTOP, PAPER, at_scale
+from syntaxjax.configs.studies import MASKED_LAPTOP, PAPER, at_scale
+
+_DENSE_CURVES = {
+    "probes.names": "uas,beyond_offsets",
+    "probes.per_decade": 10,
+    "checkpoint.per_decade": 10,  # so that `track` can add other curves later
+}
+#: Fewer pairs are too noisy to show an onset, and these take half as long as the training.
+_WITH_PAIRS = {"probes.names": "uas,beyond_offsets,pairs", "probes.pairs_limit": 20}
 
 
 def _arms(suppress: float, promote: float, releases: tuple[int, ...], **shared: Any) -> dict:
@@ -26,9 +34,12 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
         scale,
         "Does learning depend on syntactic attention, and does briefly suppressing it help?",
         laptop={
-            "config": "mlm:tiny",
-            "overrides": LAPTOP,
-            "arms": _arms(2.0, -0.1, (300, 600, 1000), normalize="arc"),
+            "config": "laptop:masked",
+            "overrides": MASKED_LAPTOP | _DENSE_CURVES,
+            "arms": _arms(2.0, -0.1, (300, 600, 1000), normalize="arc") | {"baseline": _WITH_PAIRS},
+            "seeds": [0, 1, 2, 3, 4],
+            "primary": {"name": "pairs", "difference": 1},
+            "measures": ["pairs.margin", "uas", "beyond_offsets"],
         },
         paper={
             "config": "sudden_drops:baseline",
