@@ -4,9 +4,9 @@ from typing import Any
 
 from syntaxjax import UserError
 
-#: `laptop:masked` cut short, to 6.1M tokens. Its loss drops early, so that is watched closely.
+#: `laptop:masked` cut short, to 4.1M tokens. Its loss drops early, so that is watched closely.
 MASKED_LAPTOP: dict[str, Any] = {
-    "train.steps": 3000,
+    "train.steps": 2000,
     "eval.every": 50,
     "eval.tokens": 10_000,
     "checkpoint.every": 500,

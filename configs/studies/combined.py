@@ -24,7 +24,7 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
         laptop={
             "config": "laptop:masked",
             "overrides": MASKED_LAPTOP | _CURVES,
-            "arms": _arms(weight=2.0, normalize="arc", release_step=300),
+            "arms": _arms(weight=0.5, normalize="arc", release_step=100),
         },
         paper={
             "config": "smoothing:baseline",
