@@ -142,9 +142,8 @@ def _clause(arms: Sequence[Arm], outcome: _Outcome, primary: Findings) -> str:
     if outcome.of_controls == NO_EVIDENCE:
         which = f"all {controls}" if len(of_controls) > len(arms) else controls
         return f"{clause}, but with no evidence that {it} {verb(outcome.verdict)} {which}"
-    if outcome.of_controls == outcome.verdict:
-        return f"{clause}, and {controls} {_by(of_controls, primary)}"
-    return f"{clause}, but {it} {verb(outcome.of_controls)} {controls} {_by(of_controls, primary)}"
+    link = "and" if outcome.of_controls == outcome.verdict else f"but {it}"
+    return f"{clause}, {link} {verb(outcome.of_controls)} {controls} {_by(of_controls, primary)}"
 
 
 def _names(arms: Sequence[Arm], conjunction: str = "and") -> str:

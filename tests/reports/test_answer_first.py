@@ -93,7 +93,7 @@ def compared(study):
     [
         (
             {"a": HIGH, "a_control": NEAR_LOW},
-            "a beats the baseline by 40.0 points, and its control by 40.2 points.",
+            "a beats the baseline by 40.0 points, and beats its control by 40.2 points.",
         ),
         (
             {"a": HIGH, "a_control": NEAR_HIGH},
