@@ -61,9 +61,17 @@ class Mlm(Objective):
     longest_span: int = field(
         3, "A span has from 1 to this many tokens.", above=0, key="masking.longest_span"
     )
+    split_share: float = field(
+        0.0,
+        "The chance that a word is cut between two of its pieces, whose parts are chosen apart.",
+        at_least=0,
+        at_most=1,
+        key="masking.split_share",
+    )
 
     def idle_keys(self) -> dict[str, str]:
-        return {} if self.unit == "span" else {"longest_span": "masking.unit is not span"}
+        units = {"longest_span": "span", "split_share": "word"}
+        return {key: f"masking.unit is not {x}" for key, x in units.items() if x != self.unit}
 
     def check(self, config: Any) -> None:
         if self.mask_share + self.random_share > 1 + 1e-9:
@@ -79,6 +87,8 @@ class Mlm(Objective):
         if self.start_rate is not None:
             rate = f"from {self.start_rate:.0%} to {rate}"
         units = {"word": " by whole words", "span": f" in spans of up to {self.longest_span}"}
+        if self.split_share:
+            units["word"] = f" by words, cut at {self.split_share:.0%} of their pieces' boundaries"
         return f"{rate} of tokens chosen{units.get(self.unit, '')}"
 
     def rate_at(self, progress: float) -> float:
@@ -109,8 +119,11 @@ class Mlm(Objective):
         if self.unit == "token":
             return choose_tokens(is_text, rate, slots, random)
         if self.unit == "word":
-            return choose_units(is_text, word_starts(rows), rate, slots, random)
-        starts = span_starts(is_text.shape, self.longest_span, random)
+            starts = word_starts(rows)
+            if self.split_share:
+                starts = starts | (random.random(starts.shape) < self.split_share)
+        else:
+            starts = span_starts(is_text.shape, self.longest_span, random)
         return choose_units(is_text, starts, rate, slots, random)
 
     def question(self, tokenizer: Tokenizer, sequence: Framed, position: int) -> ModelInput:

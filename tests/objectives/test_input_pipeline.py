@@ -110,6 +110,18 @@ def test_whole_words_are_chosen_together_and_share_their_fate(dataset):
         )
 
 
+@pytest.mark.parametrize("share", [0.2, 1.0])
+def test_a_split_word_has_parts_that_are_chosen_apart(dataset, share):
+    changes = {"masking.unit": "word", "masking.split_share": share, "masking.rate": 0.3}
+    batch = pipeline_for(dataset, changes | {"data.batch_size": 2048}).batch(0)
+    words, chosen = batch["word_ids"], chosen_tokens(batch)
+    assert chosen[words >= 0].mean() == pytest.approx(0.3, abs=0.005)
+    is_later_piece = (words >= 0) & (words != np.arange(words.shape[1]))
+    differs = chosen != np.roll(chosen, 1, axis=1)
+    # Two parts that are chosen independently differ with probability 2 * rate * (1 - rate).
+    assert differs[is_later_piece].mean() == pytest.approx(share * 2 * 0.3 * 0.7, rel=0.1)
+
+
 def test_spans_are_uniform_in_length():
     random, is_text = np.random.default_rng(0), np.ones((2000, 512), int)
     starts = mlm.span_starts(is_text.shape, 3, random)
