@@ -34,7 +34,7 @@ CAUSAL: dict[str, object] = {
 MASKED: dict[str, object] = CAUSAL | {
     "objective": "mlm",
     "masking.unit": "word",  # or a word's other pieces would give a masked one away
-    "masking.split_share": 0.2,  # but scoring hides one piece at a time, so that is trained too
+    "masking.split_share": 0.2,  # scoring hides one piece at a time, so train on that too
     "masking.start_rate": 0.35,
     "masking.rate": 0.2,
     "masking.mask_share": 1.0,
