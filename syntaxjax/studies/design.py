@@ -115,6 +115,11 @@ class Design:
         }
         return dataclasses.replace(self, arms=arms)
 
+    def in_folder(self, folder: Path) -> "Design":
+        """`{study}` in an arm's value stands for the folder, so that it can name another's run."""
+        arms = {arm: _filled(keys, "{study}", str(folder)) for arm, keys in self.arms.items()}
+        return dataclasses.replace(self, arms=arms)
+
     def keys_of(self, arm: str) -> dict[str, Any]:
         """All that the design sets for the arm's training."""
         keys = {**self.overrides, **self.arms[arm]}
@@ -138,10 +143,15 @@ class Design:
         config = load_config(values.pop("config", self.config), {"components": self.components})
         for source in (self.overrides, self.arms[arm]):
             config = override(config, {"components": source.get("components", ())})
-        for key, value in values.items():
-            if isinstance(value, str | os.PathLike):
-                values[key] = os.fspath(value).replace("{seed}", str(seed))
-        return override(config, values)
+        return override(config, _filled(values, "{seed}", str(seed)))
+
+
+def _filled(keys: KeyValues, placeholder: str, text: str) -> dict[str, Any]:
+    filled = dict(keys)
+    for key, value in keys.items():
+        if isinstance(value, str | os.PathLike):
+            filled[key] = os.fspath(value).replace(placeholder, text)
+    return filled
 
 
 def _require_folder_names(names: Collection[str], reserved: Sequence[str]) -> None:

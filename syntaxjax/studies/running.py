@@ -95,7 +95,7 @@ def study(
     plan = load_design(design, _arms_with_random_syntax(folder)).with_overrides(overrides or {})
     plan = dataclasses.replace(
         plan, seeds=seeds or plan.seeds, limit=plan.limit if limit is None else limit
-    )
+    ).in_folder(folder)
     arms = list(dict.fromkeys(arms or plan.arms))
     for arm in arms:
         require_choice("An arm", arm, plan.arms)

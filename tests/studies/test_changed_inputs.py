@@ -197,7 +197,7 @@ def test_a_step_past_the_end_gets_a_warning(tmp_path, capsys, key, value):
 
 
 def test_seeds_that_each_branch_from_their_own_parent_form_one_arm(study, design, tmp_path):
-    parent = study / "plain" / "seed_{seed}" / "checkpoints" / "1"
+    parent = "{study}/plain/seed_{seed}/checkpoints/1"
     branched = {"train.branch_from": parent, "optimizer.learning_rate": 0.1}
     result = syntaxjax.study(design | {"arms": {"plain": {}, "branched": branched}}, study)
     assert rows(result, LOSS)["branched"]["paired_seeds"] == 2
@@ -208,6 +208,15 @@ def test_seeds_that_each_branch_from_their_own_parent_form_one_arm(study, design
     assert logged(loose[1])[0] == logged(study / "plain" / "seed_1")[0]
     result = syntaxjax.report(loose, tmp_path / "report")
     assert [(row["arm"], row["seeds"]) for row in rows(result, LOSS).values()] == [("one", 2)]
+
+
+def test_a_study_with_branches_may_move(study, design, tmp_path, monkeypatch):
+    branched = {"train.branch_from": "{study}/plain/seed_0/checkpoints/1"}
+    design = design | {"arms": {"plain": {}, "branched": branched}, "seeds": [0]}
+    syntaxjax.study(design, study)
+    assert logged(study / "branched" / "seed_0") == logged(study / "plain" / "seed_0")
+    monkeypatch.setattr(job, "train", lambda *_: pytest.fail("trained again"))
+    assert syntaxjax.study(design, study.rename(tmp_path / "moved"))["failed"] == []
 
 
 def test_an_interrupted_series_of_exports_goes_on(study, tmp_path, monkeypatch):
