@@ -4,22 +4,14 @@ from typing import Any
 
 from syntaxjax import UserError
 
-#: `mlm:tiny` on 4.6M tokens, watched closely. Short rows and more masks bring its onset forward.
-LAPTOP: dict[str, Any] = {
-    "data.batch_size": 72,
-    "data.sequence_length": 32,
-    "masking.rate": 0.25,
-    "optimizer.warmup_fraction": 0.1,
-    "optimizer.beta2": 0.98,
-    "train.steps": 2000,
+#: `laptop:masked` cut short, to 6.1M tokens. Its loss drops early, so that is watched closely.
+MASKED_LAPTOP: dict[str, Any] = {
+    "train.steps": 3000,
     "eval.every": 50,
-    "eval.tokens": 20_000,
-    "checkpoint.every": 1000,
-    "probes.names": "uas,pairs,anisotropy",
-    "probes.every": 100,
-    "probes.per_decade": 4,
+    "eval.tokens": 10_000,
+    "checkpoint.every": 500,
+    "probes.every": 500,
     "probes.limit": 300,
-    "probes.pairs_limit": 5,
 }
 PAPER: dict[str, Any] = {
     "probes.names": "uas,pairs,anisotropy",

@@ -6,7 +6,9 @@ share that 3,000 steps are of Chen et al.'s.
 
 from typing import Any
 
-from syntaxjax.configs.studies import LAPTOP, PAPER, at_scale
+from syntaxjax.configs.studies import MASKED_LAPTOP, PAPER, at_scale
+
+_CURVES = {"probes.names": "uas,pairs,anisotropy", "probes.pairs_limit": 10}
 
 
 def _arms(**penalty: Any) -> dict[str, dict[str, Any]]:
@@ -20,9 +22,9 @@ def get_study(scale: str = "laptop") -> dict[str, Any]:
         scale,
         "Do Syntactic Smoothing and brief suppression of syntactic attention add up?",
         laptop={
-            "config": "mlm:tiny",
-            "overrides": LAPTOP,
-            "arms": _arms(weight=2.0, normalize="arc", release_step=300),
+            "config": "laptop:masked",
+            "overrides": MASKED_LAPTOP | _CURVES,
+            "arms": _arms(weight=0.5, normalize="arc", release_step=100),
         },
         paper={
             "config": "smoothing:baseline",
