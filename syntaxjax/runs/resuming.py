@@ -164,7 +164,10 @@ def branch_point(name: str) -> tuple[Run, int] | None:
 def _checked_branch_point(name: str, record: RunRecord) -> tuple[Run, int]:
     parent, step = branch_point(name) or (None, 0)
     if parent is None:
-        raise UserError(f"train.branch_from must be RUN or RUN/checkpoints/STEP, not {name}.")
+        raise UserError(
+            "train.branch_from must be RUN or RUN/checkpoints/STEP, but there is no run at "
+            f"{name}. Train the run to branch from first, or correct the path."
+        )
     saved = checkpoints.saved_steps(parent.path / checkpoints.RESUME)
     if step not in saved:
         raise UserError(
