@@ -4,8 +4,8 @@ At the paper's scale, a release at 3,000 steps is reported to be best; the other
 choice. That release is half-way to the step at which the suppressed run's loss drops.
 
 The laptop's settings come from pilots with another seed. A weight of 0.5 holds UAS to about half
-the baseline's. Under it, the loss falls fastest from step 200 to 250. So the releases are half-way
-to that drop, at its end, and long after it.
+the baseline's. Under it, the loss's second drop is steepest from step 200 to 250. So the releases
+are half-way to that drop, at its end, and long after it.
 """
 
 from typing import Any

@@ -116,9 +116,10 @@ class Design:
         return dataclasses.replace(self, arms=arms)
 
     def in_folder(self, folder: Path) -> "Design":
-        """`{study}` in an arm's value stands for the folder, so that it can name another's run."""
+        """`{study}` in a value stands for the folder, so that an arm can name another's run."""
         arms = {arm: _filled(keys, "{study}", str(folder)) for arm, keys in self.arms.items()}
-        return dataclasses.replace(self, arms=arms)
+        overrides = _filled(self.overrides, "{study}", str(folder))
+        return dataclasses.replace(self, arms=arms, overrides=overrides)
 
     def keys_of(self, arm: str) -> dict[str, Any]:
         """All that the design sets for the arm's training."""

@@ -46,6 +46,17 @@ def unfinished_parent(job: Job, trials: Sequence[Trial]) -> UserError | None:
     return None
 
 
+def require_parents(jobs: Sequence[Job], left_out: Sequence[Trial]) -> None:
+    """`left_out` are the trials of the design's arms that this command does not train."""
+    for job in jobs:
+        for key, parent, _ in _origins(job, left_out):
+            if not stored_run(parent) and not stored_run(job.trial):
+                raise UserError(
+                    f"The {key} of {job.trial.arm} is in the run {parent}, which has not been "
+                    f"trained. Add {parent.arm} to --arms."
+                )
+
+
 def _origins(job: Job, trials: Sequence[Trial]) -> Iterator[tuple[str, Trial, int | None]]:
     """Each key that points into one of the trials, that trial, and the step if it names one."""
     values = flat_config(job.config)

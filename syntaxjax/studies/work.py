@@ -16,6 +16,7 @@ from syntaxjax.storage.study_folder import MeasureRecord, Study, Trial, read_stu
 from syntaxjax.studies.design import Design
 from syntaxjax.studies.forecast import forecast
 from syntaxjax.studies.job import Failure, Job, conflict, may_conflict, stored_run, trained_arms
+from syntaxjax.studies.parents import require_parents
 from syntaxjax.studies.planning import jobs_of, trials_of, twins
 from syntaxjax.studies.search import StudySearch, what_it_measures
 from syntaxjax.studies.workers import Workers
@@ -57,6 +58,8 @@ class Work:
         self._request = self._search.request if self._search else request
         self._trials = trials_of(design, arms, folder, earlier.trials)
         self.jobs = self._jobs_of(self._trials)
+        left_out = [arm for arm in design.arms if arm not in arms]
+        require_parents(self.jobs, trials_of(design, left_out, folder))
         for first, second in twins(self.jobs) if not self._search else ():
             log.warning("The arms %s and %s have the same settings.", first, second)
 

@@ -146,6 +146,15 @@ def test_alike_arms_go_together_and_a_branch_waits_for_its_parent(dataset, tmp_p
     ]
 
 
+def test_a_branch_whose_parent_is_left_out_is_refused_at_once(dataset, tmp_path, attempts):
+    branch = {"train.branch_from": "{study}/parent/seed_{seed}/checkpoints/2"}
+    arms = {"plain": {}, "parent": {"attention_penalty.weight": 0.1}, "branch": branch}
+    design = {"arms": arms, "overrides": SMALL | {"data.path": dataset}}
+    with pytest.raises(syntaxjax.UserError, match="Add parent to --arms"):
+        syntaxjax.study(design, tmp_path, arms=["plain", "branch"])
+    assert attempts == []
+
+
 def test_workers_get_a_run_only_after_its_parent(dataset, tmp_path, attempts, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "link").symlink_to("study")
